@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.24)
+project(rle LANGUAGES CXX)
+
+option(RLE_WERROR "Treat compiler warnings as errors" OFF)
+option(RLE_TESTING "Build what only the tests need" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib")
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+include(cmake/Dependencies.cmake)
+include(cmake/InstructionSets.cmake)
+
+# Kernels read one buffer under several types, so aliasing rules are off.
+add_library(rle_options INTERFACE)
+target_include_directories(rle_options INTERFACE csrc)
+target_compile_options(rle_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-fno-strict-aliasing>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${RLE_WERROR}>>:-Werror>")
+
+file(GLOB_RECURSE RLE_CORE_SOURCES CONFIGURE_DEPENDS csrc/core/*.cpp)
+file(GLOB_RECURSE RLE_CPU_SOURCES CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+file(GLOB_RECURSE RLE_CUDA_SOURCES CONFIGURE_DEPENDS csrc/cuda/*.cu)
+file(GLOB_RECURSE RLE_OPS_SOURCES CONFIGURE_DEPENDS csrc/ops/*.cpp)
+file(GLOB_RECURSE RLE_PYTHON_SOURCES CONFIGURE_DEPENDS csrc/python/*.cpp)
+
+add_library(rle_core STATIC ${RLE_CORE_SOURCES})
+target_link_libraries(rle_core PUBLIC rle_options)
+
+rle_add_cpu_library(rle_cpu ${RLE_CPU_SOURCES})
+
+add_library(rle_ops SHARED ${RLE_OPS_SOURCES})
+target_compile_definitions(rle_ops PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
+target_include_directories(rle_ops SYSTEM PRIVATE ${RLE_TORCH_DIR}/include)
+target_link_libraries(rle_ops PRIVATE rle_cpu ${RLE_TORCH_CPU} ${CMAKE_DL_LIBS})
+
+pybind11_add_module(_native NO_EXTRAS ${RLE_PYTHON_SOURCES})
+# After pybind11's own headers, so that the copy bundled with torch is never picked.
+target_compile_options(_native PRIVATE -idirafter${RLE_TORCH_DIR}/include)
+target_link_libraries(_native PRIVATE rle_core ${CMAKE_DL_LIBS})
+
+install(TARGETS rle_ops _native LIBRARY DESTINATION rle)
+
+include(cmake/Cuda.cmake)
+
+if(RLE_TESTING)
+  add_subdirectory(tests/native)
+endif()

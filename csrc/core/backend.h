@@ -1,0 +1,20 @@
+#pragma once
+
+#include "core/macros.h"
+
+namespace rle {
+
+class RunKernels;
+
+// The kernels of one kind of device, by family. Operators are written once against these.
+struct Backend {
+  const RunKernels& runs;
+};
+
+enum class DeviceKind : bool { kCpu, kCuda };
+
+// Sends tensors of that kind to `backend`, which must outlive every call. The CUDA library calls
+// this as it loads.
+RLE_EXPORT void install_backend(DeviceKind kind, const Backend& backend);
+
+}  // namespace rle

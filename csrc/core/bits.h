@@ -1,0 +1,47 @@
+// Elements as raw bits. Kernels are instantiated per width, not per dtype.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "core/macros.h"
+
+namespace rle {
+
+struct Bits128 {
+  uint64_t low;
+  uint64_t high;
+};
+
+RLE_HOST_DEVICE bool operator==(Bits128 a, Bits128 b) {
+  return ((a.low ^ b.low) | (a.high ^ b.high)) == 0;
+}
+
+RLE_HOST_DEVICE Bits128 operator&(Bits128 a, Bits128 b) { return {a.low & b.low, a.high & b.high}; }
+
+template <class To, class From>
+RLE_HOST_DEVICE To same_bits(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+// Calls `body.operator()<T>()`, where T is the unsigned type of `width` bytes.
+template <class Body>
+decltype(auto) with_width(int width, const Body& body) {
+  switch (width) {
+    case 1:
+      return body.template operator()<uint8_t>();
+    case 2:
+      return body.template operator()<uint16_t>();
+    case 4:
+      return body.template operator()<uint32_t>();
+    case 8:
+      return body.template operator()<uint64_t>();
+    default:
+      return body.template operator()<Bits128>();
+  }
+}
+
+}  // namespace rle

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/macros.h"
+
+namespace rle {
+
+// Grouped by kind, which the predicates below rely on. The numbers are never stored.
+enum class Dtype : uint8_t {
+  kBool,
+  kUInt8,
+  kUInt16,
+  kUInt32,
+  kUInt64,
+  kInt8,
+  kInt16,
+  kInt32,
+  kInt64,
+  kFloat8E4M3FN,
+  kFloat8E5M2,
+  kFloat8E4M3FNUZ,
+  kFloat8E5M2FNUZ,
+  kFloat16,
+  kBFloat16,
+  kFloat32,
+  kFloat64,
+  kComplex64,
+  kComplex128,
+};
+
+inline constexpr int kDtypeCount = static_cast<int>(Dtype::kComplex128) + 1;
+
+RLE_HOST_DEVICE constexpr bool is_integer(Dtype dtype) {
+  return dtype >= Dtype::kUInt8 && dtype <= Dtype::kInt64;
+}
+
+RLE_HOST_DEVICE constexpr bool is_float8(Dtype dtype) {
+  return dtype >= Dtype::kFloat8E4M3FN && dtype <= Dtype::kFloat8E5M2FNUZ;
+}
+
+// In these, the pattern of -0.0 is the only NaN.
+RLE_HOST_DEVICE constexpr bool is_fnuz(Dtype dtype) {
+  return dtype == Dtype::kFloat8E4M3FNUZ || dtype == Dtype::kFloat8E5M2FNUZ;
+}
+
+RLE_HOST_DEVICE constexpr bool is_real_floating(Dtype dtype) {
+  return dtype >= Dtype::kFloat8E4M3FN && dtype <= Dtype::kFloat64;
+}
+
+RLE_HOST_DEVICE constexpr bool is_complex(Dtype dtype) { return dtype >= Dtype::kComplex64; }
+
+RLE_HOST_DEVICE constexpr Dtype real_part_of(Dtype dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == Dtype::kComplex64 ? Dtype::kFloat32 : Dtype::kFloat64;
+}
+
+// Bytes per element.
+RLE_HOST_DEVICE constexpr int width_of(Dtype dtype) {
+  switch (dtype) {
+    case Dtype::kUInt16:
+    case Dtype::kInt16:
+    case Dtype::kFloat16:
+    case Dtype::kBFloat16:
+      return 2;
+    case Dtype::kUInt32:
+    case Dtype::kInt32:
+    case Dtype::kFloat32:
+      return 4;
+    case Dtype::kUInt64:
+    case Dtype::kInt64:
+    case Dtype::kFloat64:
+    case Dtype::kComplex64:
+      return 8;
+    case Dtype::kComplex128:
+      return 16;
+    default:
+      return 1;
+  }
+}
+
+// The name that torch gives it.
+inline const char* name_of(Dtype dtype) {
+  constexpr const char* kNames[kDtypeCount] = {
+      "bool",        "uint8",           "uint16",          "uint32",    "uint64",
+      "int8",        "int16",           "int32",           "int64",     "float8_e4m3fn",
+      "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float16",   "bfloat16",
+      "float32",     "float64",         "complex64",       "complex128"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+}  // namespace rle

@@ -1,0 +1,89 @@
+// Note [Entries]
+// Both encodings are a list of entries, each a value and a step. An entry spans some elements:
+//   value runs   the step is a length; the entry spans `step` elements and fills them all
+//   sparse runs  the step is a gap; the entry spans `step + 1` elements and fills the last
+// Laid end to end, the spans of all entries form one line. Item i owns the entries from
+// offsets[i] to offsets[i + 1], and its elements begin where the first of them lies on that line.
+//
+// Unchecked calls accept any steps: a negative one counts as 0, sums stop at kInt64Max, what lies
+// past an item's end is dropped, and what no entry reaches is zero.
+#pragma once
+
+#include <cstdint>
+
+#include "core/items.h"
+#include "core/numbers.h"
+
+namespace rle {
+
+enum class Coding : bool { kRuns, kSparse };
+
+// What an entry spans beyond its step.
+RLE_HOST_DEVICE constexpr int span_bias(Coding coding) { return coding == Coding::kSparse ? 1 : 0; }
+
+RLE_HOST_DEVICE constexpr int64_t span_of(int64_t step, Coding coding) {
+  return saturating_add(greater<int64_t>(step, 0), span_bias(coding));
+}
+
+// A 1-D tensor.
+struct Column {
+  char* data = nullptr;
+  int64_t stride = 1;
+  Dtype dtype = Dtype::kInt64;
+
+  RLE_HOST_DEVICE int64_t integer(int64_t index) const {
+    return load_integer(data, index * stride, dtype);
+  }
+  template <class T>
+  RLE_HOST_DEVICE T& at(int64_t index) const {
+    return reinterpret_cast<T*>(data)[index * stride];
+  }
+};
+
+struct Entries {
+  Coding coding;
+  int64_t capacity;  // The size of both columns.
+  Column values;
+  Column steps;
+  Column count;    // If it has data, one element: the entries from there on are padding.
+  Column offsets;  // If it has data, one more than there are items.
+
+  RLE_HOST_DEVICE int64_t given_count() const {
+    return count.data != nullptr ? count.integer(0) : capacity;
+  }
+
+  // How many entries are not padding.
+  RLE_HOST_DEVICE int64_t live() const { return clamped<int64_t>(given_count(), 0, capacity); }
+
+  // For item 0 to items.count.
+  RLE_HOST_DEVICE int64_t first_entry(int64_t item) const {
+    if (offsets.data == nullptr) return item == 0 ? 0 : live();
+    return clamped<int64_t>(offsets.integer(item), 0, live());
+  }
+};
+
+inline constexpr int64_t kNowhere = kInt64Max;
+
+// What is wrong with an encoding. Each place is the first of its kind, or kNowhere.
+struct Verdict {
+  int64_t count = 0;  // As given, or the capacity.
+  int64_t total = 0;  // Of all spans.
+  int64_t negative_entry = kNowhere;
+  int64_t bad_offset = kNowhere;
+  int64_t bad_item = kNowhere;
+  int64_t bad_item_span = 0;
+};
+
+// For index 0 to `items`: offsets must rise from 0 to the number of entries.
+RLE_HOST_DEVICE bool offset_fits(const Entries& entries, int64_t items, int64_t index) {
+  const int64_t offset = entries.offsets.integer(index);
+  if (index == items && offset != entries.live()) return false;
+  if (index == 0) return offset == 0;
+  return offset >= entries.offsets.integer(index - 1) && offset <= entries.live();
+}
+
+RLE_HOST_DEVICE bool span_fits(Coding coding, int64_t span, int64_t item_size) {
+  return coding == Coding::kRuns ? span == item_size : span <= item_size;
+}
+
+}  // namespace rle

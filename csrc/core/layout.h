@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/integers.h"
+
+namespace rle {
+
+// Every collapsed dim has two elements or more, so only 2^41 elements can need more.
+inline constexpr int kMaxRank = 40;
+
+// Where a tensor's elements lie: its dims collapsed, innermost first, with strides in elements.
+struct Layout {
+  int rank;  // At least 1.
+  int64_t sizes[kMaxRank];
+  int64_t strides[kMaxRank];
+
+  // An element's offset, and how many elements its row holds from there on.
+  struct Place {
+    int64_t offset;
+    int64_t left_in_row;
+  };
+
+  RLE_HOST_DEVICE bool contiguous() const { return rank == 1 && strides[0] == 1; }
+
+  // `index` counts in logical row-major order.
+  RLE_HOST_DEVICE Place locate(int64_t index) const {
+    if (rank == 1) return {index * strides[0], sizes[0] - index};
+    int64_t outer = index / sizes[0];
+    const int64_t column = index - outer * sizes[0];
+    int64_t offset = column * strides[0];
+    for (int dim = 1; dim < rank - 1; ++dim) {
+      const int64_t next = outer / sizes[dim];
+      offset += (outer - next * sizes[dim]) * strides[dim];
+      outer = next;
+    }
+    return {offset + outer * strides[rank - 1], sizes[0] - column};
+  }
+};
+
+// Drops dims of size 1 and merges those that continue each other. Takes torch's order.
+Layout collapse(std::span<const int64_t> sizes, std::span<const int64_t> strides);
+
+// The number of elements. Refuses negative sizes and a product past int64, blaming `name`.
+int64_t checked_numel(std::span<const int64_t> shape, const char* name);
+
+}  // namespace rle

@@ -1,0 +1,21 @@
+// Exact tests for shared memory. Strides settle ordinary views; interleaved ones are enumerated.
+#pragma once
+
+#include "core/layout.h"
+
+namespace rle {
+
+// Elements from the first address to the last, both included.
+int64_t extent_of(const Layout& layout);
+
+bool overlaps_itself(const Layout& layout);
+
+struct Footprint {
+  const void* data;
+  const Layout& layout;
+  int width;
+};
+
+bool overlap(const Footprint& a, const Footprint& b);
+
+}  // namespace rle

@@ -1,0 +1,37 @@
+// Step 1: one bit for each element of a tile.
+#pragma once
+
+#include "cpu/tile_kernels.h"
+
+namespace rle::cpu {
+
+template <class Simd, Test kTest, class T>
+int mask_tile(const T* elements, const T* other, T constant, int size, uint64_t* bits) {
+  constexpr bool kPaired = kTest == Test::kEndsRun || kTest == Test::kDiffers;
+  const auto word_at = [&](int first) {
+    return Simd::template test<kTest>(elements + first, kPaired ? other + first : nullptr,
+                                      constant);
+  };
+
+  int count = 0;
+  const int whole_words = size / kWordBits;
+  for (int word = 0; word < whole_words; ++word) {
+    bits[word] = word_at(word * kWordBits);
+    count += Simd::count_bits(bits[word]);
+  }
+
+  const int tail = size % kWordBits;
+  if (tail == 0) return count;
+  uint64_t last = 0;
+  if (whole_words > 0) {
+    last = word_at(size - kWordBits) >> (kWordBits - tail);
+  } else {
+    for (int index = 0; index < tail; ++index) {
+      last |= uint64_t{passes<kTest>(elements[index], kPaired ? other[index] : constant)} << index;
+    }
+  }
+  bits[whole_words] = last;
+  return count + Simd::count_bits(last);
+}
+
+}  // namespace rle::cpu

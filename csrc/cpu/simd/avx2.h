@@ -1,0 +1,107 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include "cpu/simd/portable.h"
+
+namespace rle::cpu {
+
+struct Avx2 : Portable {
+  static constexpr const char* kName = "avx2";
+  static constexpr int kStoreBytes = 32;
+  template <class T>
+  static constexpr int kCompressLanes = sizeof(T) <= 4   ? 8
+                                        : sizeof(T) == 8 ? 4
+                                                         : 1;
+
+  RLE_SIMD int lowest_bit(uint64_t word) { return static_cast<int>(_tzcnt_u64(word)); }
+
+  template <Test kTest, class T>
+  RLE_SIMD uint64_t test(const T* elements, const T* other, T constant) {
+    if constexpr (sizeof(T) == 16 || kTest == Test::kAboveFnuz) {
+      return Portable::test<kTest>(elements, other, constant);
+    } else {
+      const uint64_t word = half_word<kTest>(elements, other, constant, 0) |
+                            half_word<kTest>(elements, other, constant, 32) << 32;
+      return kTest == Test::kAbove ? word : ~word;
+    }
+  }
+
+  template <class T>
+  RLE_SIMD void compress(const T* elements, uint64_t word, T* out) {
+    constexpr int kLanes = kCompressLanes<T>;
+#pragma GCC unroll 16
+    for (int first = 0; first < 64; first += kLanes, word >>= kLanes) {
+      const uint64_t bits = word & ((1U << kLanes) - 1);
+      const T* from = elements + first;
+      if constexpr (sizeof(T) == 1) {
+        _mm_storeu_si64(out, _mm_shuffle_epi8(_mm_loadu_si64(from),
+                                              _mm_loadu_si64(kBitTable<uint8_t, 8>.rows[bits])));
+      } else if constexpr (sizeof(T) == 2) {
+        const __m128i order = load_half(kBitTable<uint8_t, 8, 2>.rows[bits]);
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm_shuffle_epi8(load_half(from), order));
+      } else {
+        const __m256i order = load(kBitTable<uint32_t, kLanes, 8 / kLanes>.rows[bits]);
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(out),
+                            _mm256_permutevar8x32_epi32(load(from), order));
+      }
+      out += count_bits(bits);
+    }
+  }
+
+ private:
+  RLE_SIMD __m256i load(const void* from) {
+    return _mm256_loadu_si256(static_cast<const __m256i*>(from));
+  }
+  RLE_SIMD __m128i load_half(const void* from) {
+    return _mm_loadu_si128(static_cast<const __m128i*>(from));
+  }
+
+  // All ones in each lane that passes kAbove, or that fails another test.
+  template <Test kTest, class T>
+  RLE_SIMD __m256i compare(const T* elements, const T* other, T constant, int first) {
+    using Signed = std::make_signed_t<T>;
+    using Lanes [[gnu::vector_size(32)]] = Signed;
+    const auto lanes = reinterpret_cast<Lanes>(load(elements + first));
+    if constexpr (kTest == Test::kAnyBit) {
+      return reinterpret_cast<__m256i>((lanes & static_cast<Signed>(constant)) == 0);
+    } else if constexpr (kTest == Test::kAbove) {
+      constexpr auto kMagnitude = static_cast<Signed>(static_cast<T>(~T{0}) >> 1);
+      return reinterpret_cast<__m256i>((lanes & kMagnitude) > static_cast<Signed>(constant));
+    } else {
+      return reinterpret_cast<__m256i>(lanes == reinterpret_cast<Lanes>(load(other + first)));
+    }
+  }
+
+  // Eight results in 32-bit lanes.
+  template <Test kTest, class T>
+  RLE_SIMD __m256i compare_eight(const T* elements, const T* other, T constant, int first) {
+    const __m256i low = compare<kTest>(elements, other, constant, first);
+    if constexpr (sizeof(T) == 4) return low;
+    const __m256i high = compare<kTest>(elements, other, constant, first + 4);
+    return _mm256_permute4x64_epi64(_mm256_packs_epi32(low, high), 0xD8);
+  }
+
+  // Narrows 32 results to bytes. Packing works within 128-bit halves, which the permutes undo.
+  template <Test kTest, class T>
+  RLE_SIMD uint64_t half_word(const T* elements, const T* other, T constant, int first) {
+    __m256i bytes;
+    if constexpr (sizeof(T) == 1) {
+      bytes = compare<kTest>(elements, other, constant, first);
+    } else if constexpr (sizeof(T) == 2) {
+      bytes = _mm256_packs_epi16(compare<kTest>(elements, other, constant, first),
+                                 compare<kTest>(elements, other, constant, first + 16));
+      bytes = _mm256_permute4x64_epi64(bytes, 0xD8);
+    } else {
+      bytes = _mm256_packs_epi16(
+          _mm256_packs_epi32(compare_eight<kTest>(elements, other, constant, first),
+                             compare_eight<kTest>(elements, other, constant, first + 8)),
+          _mm256_packs_epi32(compare_eight<kTest>(elements, other, constant, first + 16),
+                             compare_eight<kTest>(elements, other, constant, first + 24)));
+      bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    }
+    return static_cast<uint32_t>(_mm256_movemask_epi8(bytes));
+  }
+};
+
+}  // namespace rle::cpu

@@ -1,0 +1,84 @@
+// Plain C++ that compilers vectorise for SSE2 or NEON.
+#pragma once
+
+#include <bit>
+#include <cstring>
+
+#include "core/selector.h"
+#include "cpu/simd/bit_tables.h"
+
+// Always inlined, so that no copy compiled for a wider instruction set can be linked in.
+#define RLE_SIMD [[gnu::always_inline]] static inline
+
+namespace rle::cpu {
+
+static_assert(std::endian::native == std::endian::little);
+
+struct Portable {
+  static constexpr const char* kName = "portable";
+  // The vector that fills runs.
+  static constexpr int kStoreBytes = 16;
+  // From here on list_bits() beats walking the bits.
+  static constexpr int kListAboveBitsPerWord = 4;
+  // How many elements compress() takes at once. At 1 there is no compress().
+  template <class T>
+  static constexpr int kCompressLanes = 1;
+
+  RLE_SIMD int count_bits(uint64_t word) {
+#if defined(__x86_64__) && !defined(__POPCNT__)
+    // The built-in would be a library call.
+    word -= word >> 1 & 0x5555555555555555;
+    word = (word & 0x3333333333333333) + (word >> 2 & 0x3333333333333333);
+    return static_cast<int>(((word + (word >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56);
+#else
+    return __builtin_popcountll(word);
+#endif
+  }
+
+  // Any number for 0.
+  RLE_SIMD int lowest_bit(uint64_t word) { return __builtin_ctzll(word | uint64_t{1} << 63); }
+
+  template <Test kTest, class T>
+  RLE_SIMD uint64_t test(const T* elements, const T* other, T constant) {
+    constexpr bool kPaired = kTest == Test::kEndsRun || kTest == Test::kDiffers;
+    uint8_t flags[64];
+    for (int index = 0; index < 64; ++index) {
+      flags[index] = passes<kTest>(elements[index], kPaired ? other[index] : constant);
+    }
+    uint64_t word = 0;
+#pragma GCC unroll 8
+    for (int first = 0; first < 64; first += 8) {
+      uint64_t eight = 0;
+      std::memcpy(&eight, flags + first, 8);
+      // The product gathers the lowest bit of each byte in its top byte.
+      word |= (eight * 0x0102040810204080 >> 56) << first;
+    }
+    return word;
+  }
+
+  RLE_SIMD uint16_t* list_bits(uint64_t word, int base, uint16_t* out) {
+    using Eight [[gnu::vector_size(16)]] = uint16_t;
+    Eight first = Eight{} + static_cast<uint16_t>(base);
+#pragma GCC unroll 8
+    for (int byte = 0; byte < 8; ++byte, word >>= 8, first += 8) {
+      Eight positions;
+      std::memcpy(&positions, kBitTable<uint16_t, 8>.rows[word & 0xFF], 16);
+      positions += first;
+      std::memcpy(out, &positions, 16);
+      out += count_byte(word & 0xFF);
+    }
+    return out;
+  }
+
+ private:
+  RLE_SIMD int count_byte(uint64_t byte) {
+#ifdef __POPCNT__
+    return __builtin_popcountll(byte);
+#else
+    // The product spreads the bits over nibbles, and the second one adds those up.
+    return static_cast<int>(((byte * 0x08040201 >> 3 & 0x11111111) * 0x11111111 >> 28) & 0xF);
+#endif
+  }
+};
+
+}  // namespace rle::cpu

@@ -1,0 +1,72 @@
+// Joins the generic steps to one instruction set. A `Simd` provides:
+//   test<kTest>(elements, other, constant)  the bits of 64 elements
+//   list_bits(word, base, out)              their positions; may write 64, returns the true end
+//   compress(elements, word, out)           the marked ones of 64; may write 64
+// and the constants and bit counts that portable.h explains.
+#pragma once
+
+#include "cpu/compact.h"
+#include "cpu/expand.h"
+#include "cpu/mask.h"
+#include "cpu/scatter.h"
+
+namespace rle::cpu {
+
+template <class Simd>
+class TileKernelsFor final : public TileKernels {
+ public:
+  const char* name() const override { return Simd::kName; }
+
+  int mask(const Selector& selector, Bits128 constant, const void* elements, const void* other,
+           int size, uint64_t* bits) const override {
+    int count = 0;
+    with_test(selector, [&]<Test kTest, class T>() {
+      count = mask_tile<Simd, kTest>(static_cast<const T*>(elements), static_cast<const T*>(other),
+                                     narrow_bits<T>(constant), size, bits);
+    });
+    return count;
+  }
+
+  void compact(const uint64_t* bits, int size, int count, uint16_t* positions) const override {
+    compact_tile<Simd>(bits, size, count, positions);
+  }
+
+  void write_steps(const uint16_t* positions, int count, int64_t previous, int bias, bool wide,
+                   void* steps) const override {
+    if (wide) {
+      write_tile_steps<Simd>(positions, count, previous, bias, static_cast<int64_t*>(steps));
+    } else {
+      write_tile_steps<Simd>(positions, count, previous, bias, static_cast<int32_t*>(steps));
+    }
+  }
+
+  void scatter(const void* elements, int width, int size, const uint64_t* bits,
+               const uint16_t* positions, int count, void* values) const override {
+    with_width(width, [&]<class T>() {
+      scatter_tile<Simd>(static_cast<const T*>(elements), size, bits, positions, count,
+                         static_cast<T*>(values));
+    });
+  }
+
+  StepSum sum_steps(const int32_t* steps, int count) const override {
+    return sum_tile_steps<Simd>(steps, count);
+  }
+
+  Progress expand(Coding coding, const EntrySpan& entries, int width, int64_t spent,
+                  int64_t mean_span, void* out, int64_t size) const override {
+    return with_width(width, [&]<class T>() {
+      const auto with_steps = [&](const auto* steps) {
+        const auto* values = static_cast<const T*>(entries.values);
+        auto* elements = static_cast<T*>(out);
+        return coding == Coding::kSparse
+                   ? expand_sparse<Simd>(values, steps, entries.size, spent, elements, size)
+                   : expand_runs<Simd>(values, steps, entries.size, spent, mean_span, elements,
+                                       size);
+      };
+      return entries.wide ? with_steps(static_cast<const int64_t*>(entries.steps))
+                          : with_steps(static_cast<const int32_t*>(entries.steps));
+    });
+  }
+};
+
+}  // namespace rle::cpu

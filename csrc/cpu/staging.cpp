@@ -1,0 +1,179 @@
+#include "cpu/staging.h"
+
+#include <cstring>
+#include <span>
+
+#include "core/bits.h"
+#include "cpu/parallel.h"
+#include "cpu/transpose.h"
+
+namespace rle::cpu {
+namespace {
+
+// The dim along which elements lie closest together.
+int densest_dim(const Layout& layout) {
+  int best = 0;
+  for (int dim = 1; dim < layout.rank; ++dim) {
+    if (layout.strides[dim] != 0 && layout.strides[dim] < layout.strides[best]) best = dim;
+  }
+  return best;
+}
+
+// Copies between a strided tensor and its packed form, in the direction that kGather tells.
+template <class T, bool kGather>
+class Copier {
+ public:
+  explicit Copier(const Layout& layout) : layout_(layout), densest_(densest_dim(layout)) {
+    slab_[0] = 1;
+    for (int dim = 1; dim < layout.rank; ++dim) slab_[dim] = slab_[dim - 1] * layout.sizes[dim - 1];
+  }
+
+  // Cuts a range of the dims up to `dim` into whole slabs and the two partial ones around them.
+  [[gnu::noinline]] void copy_range(int dim, T* strided, int64_t first, int64_t count,
+                                    T* packed) const {
+    while (count > 0) {
+      const int64_t within = first % slab_[dim];
+      T* slab = strided + first / slab_[dim] * layout_.strides[dim];
+      int64_t done = 0;
+      if (within == 0 && count >= slab_[dim]) {
+        copy_slabs(dim, count / slab_[dim], slab, packed, 0);
+        done = count - count % slab_[dim];
+      } else {
+        done = lesser(count, slab_[dim] - within);
+        copy_range(dim - 1, slab, within, done, packed);
+      }
+      first += done;
+      count -= done;
+      packed += done;
+    }
+  }
+
+ private:
+  // The densest dim is put off, as `rows`, until it can be copied in blocks together with dim 0.
+  [[gnu::noinline]] void copy_slabs(int dim, int64_t slabs, T* strided, T* packed,
+                                    int64_t rows) const {
+    if (dim == 0) {
+      return rows > 1 ? copy_plane(rows, slabs, strided, packed) : copy_row(slabs, strided, packed);
+    }
+    if (dim == densest_) return copy_slabs(dim - 1, layout_.sizes[dim - 1], strided, packed, slabs);
+    for (int64_t slab = 0; slab < slabs; ++slab) {
+      T* from = strided + slab * layout_.strides[dim];
+      if (dim == 1 && rows <= 1) {
+        copy_row(layout_.sizes[0], from, packed + slab * slab_[1]);
+      } else {
+        copy_slabs(dim - 1, layout_.sizes[dim - 1], from, packed + slab * slab_[dim], rows);
+      }
+    }
+  }
+
+  void copy_row(int64_t count, T* strided, T* packed) const {
+    const int64_t stride = layout_.strides[0];
+    if (stride == 1 && count >= 8) {
+      std::memcpy(kGather ? packed : strided, kGather ? strided : packed, count * sizeof(T));
+      return;
+    }
+    for (int64_t index = 0; index < count; ++index) {
+      if constexpr (kGather) {
+        packed[index] = strided[index * stride];
+      } else {
+        strided[index * stride] = packed[index];
+      }
+    }
+  }
+
+  [[gnu::noinline]] void copy_plane(int64_t rows, int64_t columns, T* strided, T* packed) const {
+    const int64_t row_stride = layout_.strides[densest_];
+    const int64_t block_rows = row_stride == 1 ? rows - rows % kTransposeSide<T> : 0;
+    const int64_t block_columns = columns - columns % kTransposeSide<T>;
+    const int64_t column_stride = layout_.strides[0];
+    const int64_t pitch = slab_[densest_];
+    // A band of columns at a time, so that its cache lines serve every row.
+    constexpr int64_t kBand = 64;
+    for (int64_t band = 0; band < columns; band += kBand) {
+      const int64_t band_end = lesser(band + kBand, columns);
+      const int64_t blocks_end = lesser(band_end, block_columns);
+      for (int64_t column = band; column < blocks_end; column += kTransposeSide<T>) {
+        for (int64_t row = 0; row < block_rows; row += kTransposeSide<T>) {
+          T* apart = strided + column * column_stride + row;
+          T* together = packed + row * pitch + column;
+          if constexpr (kGather) {
+            transpose_block(apart, column_stride, together, pitch);
+          } else {
+            transpose_block(together, pitch, apart, column_stride);
+          }
+        }
+      }
+      for (int64_t row = blocks_end < band_end ? 0 : block_rows; row < rows; ++row) {
+        const int64_t column = row < block_rows ? blocks_end : band;
+        copy_row(band_end - column, strided + row * row_stride + column * column_stride,
+                 packed + row * pitch + column);
+      }
+    }
+  }
+
+  const Layout& layout_;
+  int densest_;
+  int64_t slab_[kMaxRank];  // Elements per step along each dim.
+};
+
+template <bool kGather>
+void copy(const View& view, int width, int64_t first, int64_t count, char* packed) {
+  with_width(width, [&]<class T>() {
+    Copier<T, kGather>(*view.layout)
+        .copy_range(view.layout->rank - 1, reinterpret_cast<T*>(view.data), first, count,
+                    reinterpret_cast<T*>(packed));
+  });
+}
+
+int64_t elements_of(const Layout& layout) {
+  int64_t elements = 1;
+  for (int dim = 0; dim < layout.rank; ++dim) elements *= layout.sizes[dim];
+  return elements;
+}
+
+}  // namespace
+
+void gather(const View& view, int width, int64_t first, int64_t count, char* packed) {
+  copy<true>(view, width, first, count, packed);
+}
+
+void spread(const View& view, int width, int64_t first, int64_t count, const char* packed) {
+  copy<false>(view, width, first, count, const_cast<char*>(packed));
+}
+
+bool is_transposed(const Layout& layout) { return densest_dim(layout) != 0; }
+
+StagingBuffers::StagingBuffers(Context& context, const Operand* operand, int width,
+                               int64_t min_elements, int parts)
+    : width_(width) {
+  if (operand == nullptr) return;
+  // Up to three operands are staged in one call, which keeps all buffers under 8 MiB.
+  const int64_t window = lesser<int64_t>(512 << 10, (2 << 20) / parts) / width;
+  const auto layouts = operand->list != nullptr ? std::span(operand->layouts, operand->layout_count)
+                                                : std::span(&operand->layout, 1);
+  for (const Layout& layout : layouts) {
+    if (layout.contiguous()) continue;
+    const int64_t wanted = is_transposed(layout) ? greater(window, min_elements) : min_elements;
+    elements_ = greater(elements_, lesser(wanted, elements_of(layout)));
+  }
+  elements_ = ceil_div(elements_, 64) * 64;  // Threads share no cache line.
+  if (elements_ > 0) memory_ = scratch<char>(context, parts * elements_ * width);
+}
+
+const char* Reader::read_strided(const View& view, int64_t first, int64_t count) {
+  const Layout& layout = *view.layout;
+  if (layout.strides[0] == 1) {
+    const auto [offset, left_in_row] = layout.locate(first);
+    if (count <= left_in_row) return view.data + offset * width_;
+  }
+  const bool held = view.data == held_.data && view.layout == held_.layout &&
+                    first >= held_.origin && first + count <= held_.origin + held_count_;
+  if (!held) {
+    held_ = {view.data, view.layout, first};
+    held_count_ = is_transposed(layout) ? lesser(capacity_, elements_of(layout) - first) : count;
+    gather(view, width_, first, held_count_, buffer_);
+  }
+  return buffer_ + (first - held_.origin) * width_;
+}
+
+}  // namespace rle::cpu

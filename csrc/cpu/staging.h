@@ -1,0 +1,57 @@
+// Strided tensors are used in place where their rows allow, and through a small buffer elsewhere.
+#pragma once
+
+#include <cstdint>
+
+#include "core/context.h"
+#include "core/items.h"
+
+namespace rle::cpu {
+
+// Copy `count` elements, from logical index `first` of the view's layout on.
+void gather(const View& view, int width, int64_t first, int64_t count, char* packed);
+void spread(const View& view, int width, int64_t first, int64_t count, const char* packed);
+
+// Whether logical neighbours lie further apart than those along some outer dim.
+bool is_transposed(const Layout& layout);
+
+// A buffer for each of several threads, of at least `min_elements`. Transposed operands get more,
+// so that one pass over their cache lines fills many rows.
+class StagingBuffers {
+ public:
+  StagingBuffers(Context& context, const Operand* operand, int width, int64_t min_elements,
+                 int parts);
+
+  char* of(int part) const { return memory_ + part * elements_ * width_; }
+  int64_t elements() const { return elements_; }
+  int width() const { return width_; }
+
+ private:
+  char* memory_ = nullptr;
+  int64_t elements_ = 0;
+  int width_;
+};
+
+// Gives one thread contiguous access to stretches of a view.
+class Reader {
+ public:
+  Reader(const StagingBuffers& buffers, int part)
+      : buffer_(buffers.of(part)), capacity_(buffers.elements()), width_(buffers.width()) {}
+
+  // `count` elements from element `begin` of the item on, valid until the next call.
+  const char* read(const View& view, int64_t begin, int64_t count) {
+    if (view.layout->contiguous()) return view.data + (view.origin + begin) * width_;
+    return read_strided(view, view.origin + begin, count);
+  }
+
+ private:
+  const char* read_strided(const View& view, int64_t first, int64_t count);
+
+  char* buffer_;
+  int64_t capacity_;
+  int width_;
+  View held_{};  // Its origin is the first element in the buffer.
+  int64_t held_count_ = 0;
+};
+
+}  // namespace rle::cpu

@@ -1,0 +1,15 @@
+#include "core/backend.h"
+#include "cuda/platform.h"
+#include "cuda/run_kernels.h"
+
+namespace rle::cuda {
+namespace {
+
+[[gnu::constructor]] void install() {
+  static const CudaRunKernels runs;
+  static const Backend kernels{runs};
+  install_backend(kDeviceKind, kernels);
+}
+
+}  // namespace
+}  // namespace rle::cuda

@@ -1,0 +1,157 @@
+#include "ops/call.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <torch/csrc/stable/ops.h>
+
+#include <atomic>
+
+#include "core/errors.h"
+#include "core/overlap.h"
+#include "cpu/backend.h"
+
+namespace rle {
+namespace {
+
+std::atomic<const Backend*>& installed(DeviceKind kind) {
+  static std::atomic<const Backend*> for_cpu = &cpu::backend();
+  static std::atomic<const Backend*> for_cuda = nullptr;
+  return kind == DeviceKind::kCpu ? for_cpu : for_cuda;
+}
+
+}  // namespace
+
+void install_backend(DeviceKind kind, const Backend& backend) { installed(kind) = &backend; }
+
+namespace ops {
+namespace {
+
+using StreamGetter = AOTITorchError (*)(int32_t, void**);
+
+// Python does not load libtorch_cuda.so globally, so the linker cannot resolve this for us.
+StreamGetter stream_getter() {
+  static const auto getter = []() -> StreamGetter {
+    void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    if (library == nullptr) return nullptr;
+    return reinterpret_cast<StreamGetter>(dlsym(library, "aoti_torch_get_current_cuda_stream"));
+  }();
+  return getter;
+}
+
+// Page faults outweigh the work on a big fresh output, unless its pages are huge ones.
+void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = uintptr_t{2} << 20;
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t begin = (address + kHugePage - 1) / kHugePage * kHugePage;
+  const uintptr_t end = (address + bytes) / kHugePage * kHugePage;
+  if (begin < end)
+    madvise(static_cast<char*>(data) + (begin - address), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+bool cuda_backend_ready() {
+  return installed(DeviceKind::kCuda) != nullptr && stream_getter() != nullptr;
+}
+
+Call::Call(const Tensor& leader, std::string_view name)
+    : leader_name_(name), device_(device_of(leader, name)), backend_(installed(device_.kind)) {
+  if (device_.kind == DeviceKind::kCpu) return;
+  if (!cuda_backend_ready()) {
+    throw std::runtime_error(concat(
+        name, " is a CUDA tensor, but rle has no CUDA kernels loaded. With nvcc on PATH, rebuild ",
+        "from the source folder: RLE_CUDA=ON pip install --force-reinstall --no-deps . ",
+        "(`python -m rle` tells what is missing; a C++ program must also load librle_cuda.so)"));
+  }
+  guard_.emplace(device_.index);
+}
+
+void Call::check_memory(const Tensor& tensor, std::string_view name) const {
+  const Device found = device_of(tensor, name);
+  if (found != device_) {
+    refuse(name, " must be on the device of ", leader_name_, ", ", name_of(device_), ", but is on ",
+           name_of(found));
+  }
+  if (tensor.numel() == 0) return;
+  // Sharded training frees the storage under a live tensor with resize_(0).
+  int64_t held = 0;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &held));
+  const int64_t needed = (tensor.storage_offset() + extent_of(layout_of(tensor))) *
+                         static_cast<int64_t>(tensor.element_size());
+  if (held < needed) {
+    refuse(name, " needs ", needed, " bytes of storage, but its storage holds ", held);
+  }
+}
+
+const char* Call::read(Tensor& input, std::string_view name) const {
+  check_memory(input, name);
+  if (!is_aligned(input, dtype_of(input, name))) input = torch::stable::clone(input);
+  return static_cast<const char*>(input.const_data_ptr());
+}
+
+char* Call::write(const Tensor& destination, std::string_view name) const {
+  check_memory(destination, name);
+  if (!is_aligned(destination, dtype_of(destination, name))) {
+    refuse(name, " must start at an address that is a multiple of its element size");
+  }
+  if (overlaps_itself(layout_of(destination))) {
+    refuse(name, " must not have elements that overlap in memory, as expand() makes, but has ",
+           "shape ", shape_text(shape_of(destination)), " with strides ",
+           shape_text(strides_of(destination)));
+  }
+  return static_cast<char*>(destination.mutable_data_ptr());
+}
+
+Tensor Call::empty(std::span<const int64_t> shape, Dtype dtype) const {
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(checked_numel(shape, "shape"), width_of(dtype), &bytes)) {
+    refuse("shape ", shape_text(shape), " of ", name_of(dtype), " needs more than 2^63 bytes");
+  }
+  Shape strides(shape.size(), 1);
+  for (size_t dim = shape.size(); dim-- > 1;) {
+    strides[dim - 1] = strides[dim] * greater<int64_t>(shape[dim], 1);
+  }
+  const bool on_cpu = device_.kind == DeviceKind::kCpu;
+  AtenTensorHandle handle = nullptr;
+  if (aoti_torch_empty_strided(
+          std::ssize(shape), shape.data(), strides.data(), torch_code_of(dtype),
+          on_cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(), device_.index,
+          &handle) != AOTI_TORCH_SUCCESS) {
+    throw std::runtime_error(
+        concat("out of memory: rle could not allocate ", bytes, " bytes on ", name_of(device_)));
+  }
+  Tensor tensor(handle);
+  if (on_cpu) advise_huge_pages(tensor.mutable_data_ptr(), bytes);
+  return tensor;
+}
+
+void* Call::allocate(int64_t bytes) {
+  // A tensor costs more to make than a small call costs to run.
+  constexpr int64_t kSmallBytes = int64_t{64} << 10;
+  constexpr size_t kAlignment = 64;
+  if (device_.kind == DeviceKind::kCpu && bytes <= kSmallBytes) {
+    size_t room = bytes + kAlignment;
+    void* data = small_scratch_.emplace_back(new char[room]).get();
+    return std::align(kAlignment, bytes, data, room);
+  }
+  return scratch_.emplace_back(empty(greater<int64_t>(bytes, 1), Dtype::kUInt8)).mutable_data_ptr();
+}
+
+void* Call::stream() {
+  void* current = nullptr;
+  TORCH_ERROR_CODE_CHECK(stream_getter()(device_.index, &current));
+  return current;
+}
+
+int Call::threads() const { return static_cast<int>(torch::stable::get_num_threads()); }
+
+void Call::run_parts(int parts, const std::function<void(int)>& body) const {
+  torch::stable::parallel_for(0, parts, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) body(static_cast<int>(part));
+  });
+}
+
+}  // namespace ops
+}  // namespace rle

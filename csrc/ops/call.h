@@ -1,0 +1,58 @@
+#pragma once
+
+#include <torch/csrc/stable/accelerator.h>
+
+#include <memory>
+
+#include "core/context.h"
+#include "ops/tensors.h"
+
+namespace rle::ops {
+
+// One operator call: picks the back end, makes its device current, and owns its scratch memory.
+class Call final : public Context {
+ public:
+  // The call runs on the device of `leader`, the argument called `name`.
+  Call(const Tensor& leader, std::string_view name);
+
+  const Backend& backend() const { return *backend_; }
+  Device device() const { return device_; }
+
+  // Checks that an input is on this device and has its memory, and returns its address.
+  // A misaligned input is replaced by a copy, so read its layout afterwards.
+  const char* read(Tensor& input, std::string_view name) const;
+
+  // Likewise for a destination, which must be aligned and must not overlap itself.
+  char* write(const Tensor& destination, std::string_view name) const;
+
+  // A contiguous, uninitialised tensor on this device.
+  Tensor empty(std::span<const int64_t> shape, Dtype dtype) const;
+  Tensor empty(int64_t size, Dtype dtype) const { return empty({&size, 1}, dtype); }
+
+  void* allocate(int64_t bytes) override;
+  void* stream() override;
+  int threads() const override;
+  void run_parts(int parts, const std::function<void(int)>& body) const override;
+
+ private:
+  void check_memory(const Tensor& tensor, std::string_view name) const;
+
+  std::string_view leader_name_;
+  Device device_;
+  const Backend* backend_;
+  std::optional<torch::stable::accelerator::DeviceGuard> guard_;
+  Tensors scratch_;
+  std::vector<std::unique_ptr<char[]>> small_scratch_;
+};
+
+// Whether the CUDA library has installed its kernels and torch can give them a stream.
+bool cuda_backend_ready();
+
+}  // namespace rle::ops
+
+// Opens a block that registers kernels with `library`, for the CPU and for CUDA alike.
+#define RLE_REGISTER_KERNELS(library)                                          \
+  static void register_kernels(torch::stable::detail::StableLibrary&);         \
+  STABLE_TORCH_LIBRARY_IMPL(rle, CPU, for_cpu) { register_kernels(for_cpu); }  \
+  STABLE_TORCH_LIBRARY_IMPL(rle, CUDA, for_gpu) { register_kernels(for_gpu); } \
+  static void register_kernels(torch::stable::detail::StableLibrary&(library))

@@ -1,0 +1,77 @@
+#include "ops/tensors.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/errors.h"
+
+namespace rle::ops {
+namespace {
+
+// In the order of Dtype.
+const std::array<int32_t, kDtypeCount>& torch_codes() {
+  static const std::array<int32_t, kDtypeCount> codes = {aoti_torch_dtype_bool(),
+                                                         aoti_torch_dtype_uint8(),
+                                                         aoti_torch_dtype_uint16(),
+                                                         aoti_torch_dtype_uint32(),
+                                                         aoti_torch_dtype_uint64(),
+                                                         aoti_torch_dtype_int8(),
+                                                         aoti_torch_dtype_int16(),
+                                                         aoti_torch_dtype_int32(),
+                                                         aoti_torch_dtype_int64(),
+                                                         aoti_torch_dtype_float8_e4m3fn(),
+                                                         aoti_torch_dtype_float8_e5m2(),
+                                                         aoti_torch_dtype_float8_e4m3fnuz(),
+                                                         aoti_torch_dtype_float8_e5m2fnuz(),
+                                                         aoti_torch_dtype_float16(),
+                                                         aoti_torch_dtype_bfloat16(),
+                                                         aoti_torch_dtype_float32(),
+                                                         aoti_torch_dtype_float64(),
+                                                         aoti_torch_dtype_complex64(),
+                                                         aoti_torch_dtype_complex128()};
+  return codes;
+}
+
+}  // namespace
+
+std::string name_of(Device device) {
+  return device.kind == DeviceKind::kCpu ? "cpu" : concat("cuda:", device.index);
+}
+
+Device device_of(const Tensor& tensor, std::string_view name) {
+  if (!tensor.defined()) refuse(name, " must be a tensor, but got None");
+  if (tensor.is_cpu()) return {DeviceKind::kCpu, -1};
+  if (!tensor.is_cuda()) refuse(name, " must be on the CPU or a CUDA device, but is on another");
+  return {DeviceKind::kCuda, tensor.get_device_index()};
+}
+
+Dtype dtype_of(const Tensor& tensor, std::string_view name) {
+  int32_t code = 0;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
+  const auto* found = std::ranges::find(torch_codes(), code);
+  if (found == torch_codes().end()) {
+    refuse(name, " must be bool, integer, floating, complex64 or complex128, but got ",
+           torch::headeronly::toString(static_cast<torch::headeronly::ScalarType>(code)));
+  }
+  return static_cast<Dtype>(found - torch_codes().begin());
+}
+
+std::span<const int64_t> shape_of(const Tensor& tensor) {
+  const auto sizes = tensor.sizes();
+  return {sizes.data(), sizes.size()};
+}
+
+std::span<const int64_t> strides_of(const Tensor& tensor) {
+  const auto strides = tensor.strides();
+  return {strides.data(), strides.size()};
+}
+
+Layout layout_of(const Tensor& tensor) { return collapse(shape_of(tensor), strides_of(tensor)); }
+
+bool is_aligned(const Tensor& tensor, Dtype dtype) {
+  return reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % lesser(width_of(dtype), 8) == 0;
+}
+
+int32_t torch_code_of(Dtype dtype) { return torch_codes()[static_cast<int>(dtype)]; }
+
+}  // namespace rle::ops

@@ -1,0 +1,29 @@
+"""Run-length coding for PyTorch tensors, on SIMD threads and CUDA."""
+
+from ._library import library_paths  # Loads the operators, which the other modules need.
+
+# isort: split
+from . import _containers, _fake  # noqa: F401
+from ._batches import RunsBatch, SparseRunsBatch
+from ._compat import RLE
+from ._decode import add_, decode, patch_
+from ._encode import encode, encode_batch, encode_sparse, encode_sparse_batch
+from ._runs import Runs, SparseRuns
+from ._version import __version__
+
+__all__ = [
+    "RLE",
+    "Runs",
+    "RunsBatch",
+    "SparseRuns",
+    "SparseRunsBatch",
+    "__version__",
+    "add_",
+    "decode",
+    "encode",
+    "encode_batch",
+    "encode_sparse",
+    "encode_sparse_batch",
+    "library_paths",
+    "patch_",
+]

@@ -1,0 +1,43 @@
+"""`python -m rle`: what is installed, and what it can use."""
+
+import importlib.metadata
+import platform
+
+import torch
+
+from . import _library
+from ._version import __version__
+
+_CLASHING_DISTRIBUTIONS = ("python-rle", "pylibjpeg-rle")
+
+
+def _cuda_state() -> str:
+    if _library.CUDA_OBSTACLE:
+        return f"no: {_library.CUDA_OBSTACLE}"
+    if not torch.cuda.is_available():
+        return "no: torch sees no GPU"
+    try:
+        torch.ops.rle.encode(torch.zeros(1, device="cuda"))
+    except RuntimeError as error:
+        return f"no: {error}"
+    return f"yes, on {torch.cuda.get_device_name()}"
+
+
+def main() -> None:
+    print(f"rle              {__version__} ({_library.FOLDER})")
+    print(f"torch            {torch.__version__}")
+    print(f"Python           {platform.python_version()} on {platform.machine()}")
+    print(f"instruction set  {_library.instruction_set()}")
+    print(f"threads          {torch.get_num_threads()}")
+    print(f"CUDA built       {'yes' if _library.cuda_built() else 'no'}")
+    print(f"CUDA usable      {_cuda_state()}")
+    for name in _CLASHING_DISTRIBUTIONS:
+        if any(importlib.metadata.distributions(name=name)):
+            print(
+                f"warning: {name} also installs a package named rle, and the two overwrite each "
+                "other. Uninstall both, then install one of them per environment."
+            )
+
+
+if __name__ == "__main__":
+    main()

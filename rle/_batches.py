@@ -1,0 +1,137 @@
+"""The encodings of many tensors, stored end to end."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from . import _checks
+from ._encoding import Encoding
+from ._runs import Runs, SingleEncoding, SparseRuns
+
+Shapes = torch.Size | list[torch.Size]
+_Item = TypeVar("_Item", bound=SingleEncoding)
+_Self = TypeVar("_Self", bound="BatchEncoding[Any]")
+
+
+def _read_shapes(shapes: Any) -> Shapes:
+    if not isinstance(shapes, Sequence):
+        raise TypeError(
+            f"shapes must be a shape or a list of them, but got {type(shapes).__name__}"
+        )
+    if not isinstance(shapes, torch.Size) and all(isinstance(s, Sequence) for s in shapes):
+        return [_checks.shape(shape, f"shapes[{item}]") for item, shape in enumerate(shapes)]
+    if len(shapes) == 0:
+        raise ValueError("shapes must have a dim 0 to hold the items, but is 0-dim")
+    return _checks.shape(shapes, "shapes")
+
+
+class BatchEncoding(Encoding, Generic[_Item]):
+    _TENSORS = ("values", "_steps", "offsets")
+    _ITEM: ClassVar[type[SingleEncoding]]
+
+    offsets: Tensor
+    shapes: Shapes
+    _host_offsets: list[int] | None = None
+
+    def _set_parts(self, values: object, steps: object, offsets: object, shapes: object) -> None:
+        self._set_entries(values, steps)
+        self.offsets = self._companion(offsets, "offsets", rank=1).long()
+        self.shapes = _read_shapes(shapes)
+        if not torch.compiler.is_compiling() and len(self.offsets) != len(self) + 1:
+            raise ValueError(
+                f"offsets must have {len(self) + 1} entries for {len(self)} items, "
+                f"but has {len(self.offsets)}"
+            )
+
+    @classmethod
+    def _unchecked(
+        cls: type[_Self], values: Tensor, steps: Tensor, offsets: Tensor, shapes: Shapes
+    ) -> _Self:
+        self = object.__new__(cls)
+        self.values = values
+        self._steps = steps
+        self.offsets = offsets
+        self.shapes = shapes
+        return self
+
+    def _bounds(self) -> list[int]:
+        if self._host_offsets is None:
+            offsets = self.offsets.tolist()
+            rising = all(low <= high for low, high in pairwise(offsets))
+            if offsets[0] != 0 or offsets[-1] != len(self.values) or not rising:
+                raise ValueError(
+                    f"offsets must rise from 0 to the number of entries, {len(self.values)}, "
+                    f"but got {self.offsets}"
+                )
+            self._host_offsets = offsets
+        return self._host_offsets
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all three tensors."""
+        return self.values.nbytes + self._steps.nbytes + self.offsets.nbytes
+
+    def __len__(self) -> int:
+        return len(self.shapes) if isinstance(self.shapes, list) else self.shapes[0]
+
+    def __getitem__(self, index: int) -> _Item:
+        """A view of one item. The first call waits for the device."""
+        item = operator.index(index)
+        if not -len(self) <= item < len(self):
+            raise IndexError(f"index {item} is out of range for a batch of {len(self)} items")
+        item %= len(self)
+        begin, end = self._bounds()[item : item + 2]
+        shape = self.shapes[item] if isinstance(self.shapes, list) else self.shapes[1:]
+        view = self._ITEM._unchecked(self.values[begin:end], self._steps[begin:end], shape, None)
+        return view  # type: ignore[return-value]
+
+    def __iter__(self) -> Iterator[_Item]:
+        return (self[item] for item in range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        shapes = self.shapes
+        plain = [tuple(shape) for shape in shapes] if isinstance(shapes, list) else tuple(shapes)
+        return type(self), (self.values, self._steps, self.offsets, plain)
+
+    def __repr__(self) -> str:
+        if isinstance(self.shapes, list):
+            return self._describe(items=len(self))
+        stacked = isinstance(self.shapes, torch.Size)
+        return self._describe(shape=tuple(self.shapes) if stacked else self.shapes)
+
+
+class RunsBatch(BatchEncoding[Runs]):
+    """The value runs of many items. Item `i` owns the entries `offsets[i]:offsets[i + 1]`.
+
+    `shapes` is the shape of the whole tensor, or a list of the items' shapes.
+    """
+
+    __module__ = "rle"  # Pickles name the class by this.
+    _SPARSE = False
+    _ITEM = Runs
+
+    def __init__(self, values: object, lengths: object, offsets: object, shapes: object) -> None:
+        self._set_parts(values, lengths, offsets, shapes)
+
+    @property
+    def lengths(self) -> Tensor:
+        return self._steps
+
+
+class SparseRunsBatch(BatchEncoding[SparseRuns]):
+    """The sparse runs of many items, laid out as in `RunsBatch`. Gaps start anew in each item."""
+
+    __module__ = "rle"
+    _SPARSE = True
+    _ITEM = SparseRuns
+
+    def __init__(self, values: object, gaps: object, offsets: object, shapes: object) -> None:
+        self._set_parts(values, gaps, offsets, shapes)
+
+    @property
+    def gaps(self) -> Tensor:
+        return self._steps

@@ -1,0 +1,94 @@
+"""Checks of types and dtypes. Values and shapes are checked by the operators."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._arrays import readable, writable
+
+INTEGER_DTYPES = frozenset(
+    getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
+)
+FLOAT8_DTYPES = frozenset(
+    (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
+)
+REAL_FLOATING_DTYPES = FLOAT8_DTYPES | {torch.float16, torch.bfloat16, torch.float32, torch.float64}
+DTYPES = INTEGER_DTYPES | REAL_FLOATING_DTYPES | {torch.bool, torch.complex64, torch.complex128}
+
+
+class _AutogradRefusal(ValueError, RuntimeError):
+    """A ValueError as rle's other refusals are, and a RuntimeError as torch's own is."""
+
+
+def _supported(tensor: Tensor, name: str) -> Tensor:
+    if tensor.dtype not in DTYPES:
+        raise TypeError(
+            f"{name} must be bool, integer, float8, float16, bfloat16, float32, float64, "
+            f"complex64 or complex128, but got {tensor.dtype}"
+        )
+    if tensor.layout != torch.strided or tensor.is_nested:
+        kind = "a nested one" if tensor.is_nested else tensor.layout
+        raise TypeError(f"{name} must be a dense tensor, but got {kind}")
+    return tensor
+
+
+def source(obj: object, name: str) -> Tensor:
+    return _supported(obj if isinstance(obj, Tensor) else readable(obj, name), name)
+
+
+def integers(obj: object, name: str) -> Tensor:
+    tensor = source(obj, name)
+    if tensor.dtype not in INTEGER_DTYPES:
+        raise TypeError(f"{name} must have an integer dtype, but got {tensor.dtype}")
+    return tensor
+
+
+def same_dtype(tensor: Tensor, name: str, model: Tensor, model_name: str) -> None:
+    if tensor.dtype != model.dtype:
+        raise TypeError(
+            f"{name} must have the dtype of {model_name}, {model.dtype}, but got {tensor.dtype}"
+        )
+
+
+def whole_number(value: Any, name: str) -> int:
+    """`value` as an int from 0 to 2**63 - 1. Symbolic ints pass as they are."""
+    if not isinstance(value, (int, torch.SymInt)):
+        if not hasattr(value, "__index__"):
+            raise TypeError(f"{name} must be an integer, but got {type(value).__name__}")
+        value = operator.index(value)
+    if isinstance(value, bool):
+        raise TypeError(f"{name} must be an integer, but got bool")
+    if not torch.compiler.is_compiling() and not 0 <= value < 2**63:
+        raise ValueError(f"{name} must be from 0 to 2**63 - 1, but got {value}")
+    return value  # type: ignore[no-any-return]
+
+
+def shape(value: Any, name: str) -> torch.Size:
+    if not isinstance(value, Iterable):
+        raise TypeError(f"{name} must be a sequence of integers, but got {type(value).__name__}")
+    return torch.Size([whole_number(size, f"each size in {name}") for size in value])
+
+
+def destination(obj: object, name: str, values: Tensor) -> Tensor:
+    """`obj` as a tensor that may be overwritten with `values`. Call `written` afterwards."""
+    tensor = _supported(obj if isinstance(obj, Tensor) else writable(obj, name), name)
+    same_dtype(tensor, name, values, "values")
+    if torch.is_grad_enabled() and (tensor.requires_grad or values.requires_grad):
+        raise _AutogradRefusal(
+            f"writing to {name} gives no gradient, but {name if tensor.requires_grad else 'values'}"
+            " requires grad: use torch.no_grad(), or rle.decode without out="
+        )
+    if torch.compiler.is_compiling():
+        return tensor
+    if tensor.is_inference() and not torch.is_inference_mode_enabled():
+        raise _AutogradRefusal(f"{name} is an inference tensor: write to it in inference mode")
+    return tensor
+
+
+def written(tensor: Tensor) -> None:
+    """Tells autograd of a change, which the operators do not do themselves."""
+    if not torch.compiler.is_compiling():
+        torch.autograd.graph.increment_version(tensor)
