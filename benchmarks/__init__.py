@@ -1,0 +1,1 @@
+"""Each module runs as `python -m benchmarks.NAME`, prints its tables and saves them."""
