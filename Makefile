@@ -19,6 +19,7 @@ demo: build
 
 test: build
 	$(BIN)/pytest
+	$(BIN)/pytest --emulated
 
 benchmark: build
 	$(BIN)/python -m benchmarks.runs

@@ -1,5 +1,15 @@
 # Builds the CUDA library whenever nvcc is there: neither a GPU nor a CUDA build of torch is needed.
 
+# Parsing CUB takes longer than compiling the kernels, so each folder is one translation unit.
+function(rle_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(source ${ARGN})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 if(DEFINED ENV{RLE_CUDA})
   set(RLE_CUDA $ENV{RLE_CUDA})
 elseif(NOT DEFINED RLE_CUDA)
@@ -63,13 +73,7 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 add_library(rle_cuda SHARED ${RLE_CUDA_SOURCES})
 target_compile_options(rle_cuda PRIVATE --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra
   "$<$<BOOL:${RLE_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
-# Parsing CUB takes longer than compiling the kernels, so each folder is one translation unit.
-set_target_properties(rle_cuda PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(source ${RLE_CUDA_SOURCES})
-  cmake_path(GET source PARENT_PATH folder)
-  cmake_path(GET folder FILENAME group)
-  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-endforeach()
+rle_compile_by_folder(rle_cuda ${RLE_CUDA_SOURCES})
 target_link_libraries(rle_cuda PRIVATE rle_core rle_ops)
 # The static runtime stays private, so that it never meets torch's own.
 target_link_options(rle_cuda PRIVATE LINKER:--exclude-libs,ALL)

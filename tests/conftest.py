@@ -1,3 +1,6 @@
+import zlib
+
+import emulation
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -18,17 +21,76 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+def pytest_addoption(parser):
+    parser.addoption(
+        "--emulated",
+        action="store_true",
+        help="run the tests that take a device, once each, through the emulated CUDA kernels",
+    )
+    parser.addoption(
+        "--emulator-seed", type=int, default=0, help="varies the order of blocks, warps and lanes"
+    )
+    parser.addoption(
+        "--require-gpu",
+        action="store_true",
+        help="fail the tests that would skip for want of a GPU",
+    )
+
+
+def pytest_configure(config):
+    if config.option.emulated:
+        emulation.library()
+
+
+def pytest_generate_tests(metafunc):
+    cuda = pytest.param("cuda", marks=pytest.mark.gpu_only)
+    if metafunc.definition.get_closest_marker("gpu_only"):
+        devices, kernel_devices, thread_counts = [cuda], [cuda], [2]
+    elif metafunc.config.option.emulated:
+        devices, kernel_devices, thread_counts = ["emulated"], ["emulated"], [2]
+    else:
+        devices, kernel_devices, thread_counts = ["cpu", cuda], [*INSTRUCTION_SETS, cuda], [1, 2, 7]
+    wanted = set(metafunc.fixturenames)
+    for marker in metafunc.definition.iter_markers("parametrize"):
+        names = marker.args[0]
+        wanted -= set(names.replace(",", " ").split() if isinstance(names, str) else names)
+    if "device" in wanted:
+        metafunc.parametrize("device", devices, indirect=True)
+    if "kernel_device" in wanted:
+        metafunc.parametrize("kernel_device", kernel_devices, indirect=True)
+    if "threads" in wanted:
+        metafunc.parametrize("threads", thread_counts, indirect=True, ids="{}threads".format)
+
+
+def pytest_collection_modifyitems(config, items):
+    def belongs(item):
+        fixtures = set(getattr(item, "fixturenames", ()))
+        if not config.option.emulated:
+            return "emulator" not in fixtures
+        if item.get_closest_marker("large") or item.get_closest_marker("gpu_only"):
+            return False
+        return bool(fixtures & {"device", "kernel_device", "emulator"})
+
+    config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
+    items[:] = filter(belongs, items)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu_only") and not torch.cuda.is_available():
+        (pytest.fail if item.config.option.require_gpu else pytest.skip)("no GPU")
+
+
+@pytest.fixture
 def device(request):
     """Each back end."""
-    return _usable_device(request.param)
+    return _device_for(request)
 
 
-@pytest.fixture(params=[*INSTRUCTION_SETS, "cuda"])
+@pytest.fixture
 def kernel_device(request):
     """Each set of kernels: the CPU once for each instruction set, and CUDA."""
-    if request.param == "cuda":
-        yield _usable_device("cuda")
+    if request.param not in INSTRUCTION_SETS:
+        yield _device_for(request)
         return
     before = _library.instruction_set()
     try:
@@ -40,7 +102,7 @@ def kernel_device(request):
     _library.use_instruction_set(before)
 
 
-@pytest.fixture(params=[1, 2, 7], ids="{}threads".format)
+@pytest.fixture
 def threads(request):
     before = torch.get_num_threads()
     torch.set_num_threads(request.param)
@@ -48,7 +110,26 @@ def threads(request):
     torch.set_num_threads(before)
 
 
-def _usable_device(name):
-    if name == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no GPU")
-    return torch.empty(0, device=name).device
+@pytest.fixture
+def emulator(request):
+    """The emulator's library. A test that takes this runs only with --emulated."""
+    library = emulation.library()
+    # Seeded by the test's name, so that a failure comes back when the test runs alone.
+    name = f"{request.node.name} {request.config.option.emulator_seed}"
+    library.rle_emulator_seed(zlib.crc32(name.encode()))
+    yield library
+    fault = emulation.take_fault()
+    assert not fault, f"the emulator found {fault}"
+
+
+@pytest.fixture
+def device_work(emulator):
+    """`with device_work() as work:` counts work.launches, work.waits and work.uploads."""
+    return emulation.count_work
+
+
+def _device_for(request):
+    if request.param == "emulated":
+        request.getfixturevalue("emulator")
+        return torch.device("cpu")
+    return torch.empty(0, device=request.param).device

@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <utility>
+#include <vector>
 
 namespace rle {
 
@@ -20,8 +23,14 @@ class Context {
   // Runs body(0) to body(parts - 1) on torch's threads. The body must not throw.
   virtual void run_parts(int parts, const std::function<void(int)>& body) const = 0;
 
+  // Holds on to something of the back end's own until the call ends.
+  void keep(std::shared_ptr<void> resource) { kept_.push_back(std::move(resource)); }
+
  protected:
   ~Context() = default;
+
+ private:
+  std::vector<std::shared_ptr<void>> kept_;
 };
 
 }  // namespace rle

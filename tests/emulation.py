@@ -1,0 +1,44 @@
+"""The Python side of tests/native/emulator, which runs the CUDA kernels on CPU tensors."""
+
+import contextlib
+import ctypes
+import dataclasses
+import functools
+
+from rle import _library
+
+
+@functools.cache
+def library():
+    """From the first call on, CPU tensors go to the emulated kernels."""
+    loaded = ctypes.CDLL(str(_library.FOLDER.parent / "tests/native/librle_emulated.so"))
+    loaded.rle_emulator_seed.argtypes = [ctypes.c_uint32]
+    loaded.rle_emulator_work.restype = ctypes.c_int64
+    loaded.rle_emulator_take_fault.restype = ctypes.c_char_p
+    return loaded
+
+
+def take_fault():
+    return library().rle_emulator_take_fault().decode()
+
+
+@dataclasses.dataclass
+class Work:
+    """What rle's own kernels asked of the device. Torch's operators are not counted."""
+
+    launches: int  # A device-wide scan or a fill counts as one.
+    waits: int
+    uploads: int
+
+
+@contextlib.contextmanager
+def count_work():
+    """Gives a Work, whose counts are None until the block ends."""
+    kinds = dict(enumerate(field.name for field in dataclasses.fields(Work)))
+    before = [library().rle_emulator_work(kind) for kind in kinds]
+    work = Work(None, None, None)
+    try:
+        yield work
+    finally:
+        for kind, name in kinds.items():
+            setattr(work, name, library().rle_emulator_work(kind) - before[kind])
