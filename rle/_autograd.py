@@ -43,13 +43,13 @@ class _Structure(NamedTuple):
     """Which entry fills which elements."""
 
     steps: Tensor
-    count: Tensor | None = None
+    live: Tensor | None = None  # The encoding's count.
     offsets: Tensor | None = None
     sparse: bool = False
     listed: bool = False
 
     def save(self, ctx: Any) -> None:
-        ctx.save_for_backward(self.steps, self.count, self.offsets)
+        ctx.save_for_backward(self.steps, self.live, self.offsets)
         ctx.flags = self.sparse, self.listed
 
     @staticmethod
@@ -140,7 +140,7 @@ _register("encode", lambda out, given: _encoded(out, [given["x"]]))
 _register("encode_sparse", lambda out, given: _encoded(out, [given["x"]], sparse=True))
 _register(
     "_encode_fixed",
-    lambda out, given: _encoded(out, [given["x"]], count=out[2], sparse=given["sparse"]),
+    lambda out, given: _encoded(out, [given["x"]], live=out[2], sparse=given["sparse"]),
 )
 _register(
     "_encode_batch",

@@ -24,12 +24,22 @@ def _destination(obj: object, name: str, values: Tensor, shape: torch.Size) -> T
     return tensor
 
 
+def _write(op: Any, tensor: Tensor, *arguments: Any) -> None:
+    if not torch.compiler.is_compiling() and (tensor.is_conj() or tensor.is_neg()):
+        # Torch resolves lazy views only for operators that return their destination.
+        resolved = tensor.resolve_conj().resolve_neg()
+        op(resolved, *arguments)
+        tensor.copy_(resolved)
+    else:
+        op(tensor, *arguments)
+        _checks.written(tensor)
+
+
 def _decode_single(runs: SingleEncoding, out: object, check: bool) -> Any:
     values, steps, count = runs.values, runs._steps, runs._count
     if out is not None:
         tensor = _destination(out, "out", values, runs.shape)
-        _ops._decode_into.default(tensor, values, steps, count, None, runs._SPARSE, check)
-        _checks.written(tensor)
+        _write(_ops._decode_into.default, tensor, values, steps, count, None, runs._SPARSE, check)
         return out
     if check and runs._SPARSE:
         return without_autograd(_ops.decode_sparse.default, values, steps, runs.shape, count)
@@ -47,8 +57,7 @@ def _decode_batch(batch: BatchEncoding[Any], out: object, check: bool) -> Any:
     if out is None:
         return _ops._decode.default(values, steps, shapes, None, offsets, batch._SPARSE, check)
     tensor = _destination(out, "out", values, shapes)
-    _ops._decode_into.default(tensor, values, steps, None, offsets, batch._SPARSE, check)
-    _checks.written(tensor)
+    _write(_ops._decode_into.default, tensor, values, steps, None, offsets, batch._SPARSE, check)
     return out
 
 
@@ -56,8 +65,7 @@ def _decode_parts(values: Tensor, lengths: Tensor, out: object, check: bool) -> 
     if out is None:
         return without_autograd(_ops._decode_flat.default, values, lengths)
     tensor = _checks.destination(out, "out", values)
-    _ops._decode_into.default(tensor, values, lengths, None, None, False, check)
-    _checks.written(tensor)
+    _write(_ops._decode_into.default, tensor, values, lengths, None, None, False, check)
     return out
 
 
@@ -107,8 +115,7 @@ def patch_(dst: _Array, sparse: SparseRuns, *, check: bool = True) -> _Array:
     [1, 0, 3]
     """
     tensor = _sparse_destination(dst, sparse)
-    _ops._patch.default(tensor, sparse.values, sparse.gaps, sparse._count, check)
-    _checks.written(tensor)
+    _write(_ops._patch.default, tensor, sparse.values, sparse.gaps, sparse._count, check)
     return dst
 
 
@@ -136,6 +143,5 @@ def add_(dst: _Array, sparse: SparseRuns, alpha: complex = 1, *, check: bool = T
     if tensor.dtype in _checks.FLOAT8_DTYPES:
         raise TypeError(f"dst must have a dtype that torch.add takes, but got {tensor.dtype}")
     factor = _read_alpha(alpha, tensor.dtype)
-    _ops._add.default(tensor, sparse.values, sparse.gaps, sparse._count, check, factor)
-    _checks.written(tensor)
+    _write(_ops._add.default, tensor, sparse.values, sparse.gaps, sparse._count, check, factor)
     return dst

@@ -1,0 +1,142 @@
+"""Fake kernels, torch.compile and torch.export."""
+
+import io
+
+import pytest
+import torch
+from torch.utils import _pytree as pytree
+
+import rle
+
+pytestmark = pytest.mark.compiles
+ops = torch.ops.rle
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+def sample(size, device, requires_grad=False):
+    x = torch.arange(size * 6, device=device).view(size, 6) // 4 % 3
+    return x.float().requires_grad_(requires_grad)
+
+
+def operator_calls(device):
+    x = sample(2, device, requires_grad=True)
+    values = torch.tensor([1.0, 2.0, 3.0], device=device, requires_grad=True)
+    steps, offsets = torch.tensor([[1, 1, 2], [0, 2, 3]], device=device)
+    count, half = offsets[1].clone(), torch.tensor(0.5)
+    plain, out = values.detach(), torch.zeros(8, device=device)
+    return {
+        "encode": [(x,)],
+        "encode_sparse": [(x,), (x, x.detach() > 1)],
+        "_encode_fixed": [(x, True, None, half, None, False, True, 9, False)],
+        "_encode_batch": [
+            ([x], False, [], None, [], False, False, True),
+            ([x, values], True, [], half, [], False, True, False),
+        ],
+        "decode": [(values, steps, [2, 2])],
+        "decode_sparse": [(values, steps, [8]), (values, steps, [4], count)],
+        "_decode": [(values, steps, [2, 2], None, offsets, False, False)],
+        "_decode_flat": [(values, steps)],
+        "_decode_list": [(values, steps, [2, 2, 5], [2, 1], offsets, True, True)],
+        "_decode_into": [(out, plain, steps, None, None, True, True)],
+        "_patch": [(out, plain, steps, count, True)],
+        "_add": [(out, plain, steps, None, False, half)],
+        "_collect": [([x], steps, None, offsets, sparse, True) for sparse in (False, True)],
+    }
+
+
+@pytest.mark.parametrize("name", operator_calls("cpu"))
+def test_opcheck(device, name):
+    for arguments in operator_calls(device)[name]:
+        results = torch.library.opcheck(getattr(ops, name).default, arguments)
+        assert set(results.values()) == {"SUCCESS"}
+
+
+def test_every_operator_can_be_traced():
+    names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("rle::")]
+    assert len(names) >= len(operator_calls("cpu"))
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    for name in names:
+        assert has_kernel(name, "Meta") or has_kernel(name, "CompositeImplicitAutograd"), name
+
+
+def round_trips(x):
+    runs = rle.encode(x)
+    values, lengths = runs
+    sparse = rle.encode_sparse(x, threshold=1.5)
+    return (
+        rle.decode(rle.Runs(values * 2, lengths, x.shape))
+        + rle.decode(sparse)
+        + rle.decode(rle.encode_sparse(x, x < 2, capacity=64, check=False), check=False)
+        + rle.decode(rle.encode_batch(x))
+    ), rle.decode(values, lengths)
+
+
+def test_inductor_with_dynamic_shapes_and_gradients(device):
+    compiled = torch.compile(round_trips, fullgraph=True, dynamic=True)
+    for size in (3, 5, 8):
+        x = sample(size, device, requires_grad=True)
+        with torch.compiler.set_stance("default" if size == 3 else "fail_on_recompile"):
+            found = compiled(x)
+        wanted = round_trips(x)
+        torch.testing.assert_close(found, wanted)
+        gradients = [torch.autograd.grad(y.square().sum(), x) for y, _ in (found, wanted)]
+        torch.testing.assert_close(*gradients)
+
+
+def test_compiled_functions_take_and_return_encodings(device):
+    x = sample(3, device)
+    encode = torch.compile(rle.encode_sparse, fullgraph=True, backend="aot_eager")
+    decode = torch.compile(rle.decode, fullgraph=True, backend="aot_eager")
+    assert encode(x).gaps.dtype == torch.int32
+    assert torch.equal(decode(encode(x)), x)
+    assert torch.equal(decode(rle.encode_batch([x, x[0]]))[1], x[0])
+
+
+def test_compiled_writes(device):
+    def update(dst, out, x):
+        sparse = rle.encode_sparse(x)
+        rle.add_(dst[1:], sparse, alpha=0.5)
+        rle.patch_(out, sparse)
+        rle.decode(rle.encode(x[0]), out=dst[0])
+
+    x = sample(3, device)
+    found, wanted = ([torch.ones(4, 6, device=device), torch.ones_like(x)] for _ in range(2))
+    torch.compile(update, fullgraph=True)(*found, x)
+    update(*wanted, x)
+    torch.testing.assert_close(found, wanted)
+
+
+class Calls(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("function", [round_trips, rle.encode, rle.encode_sparse, rle.encode_batch])
+def test_export_with_a_dynamic_size(device, function, strict):
+    program = torch.export.export(
+        Calls(function),
+        (sample(3, device),),
+        dynamic_shapes=({0: torch.export.Dim("rows")},),
+        strict=strict,
+    )
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    x = sample(7, device)
+    found, wanted = torch.export.load(file).module()(x), function(x)
+    assert type(found) is type(wanted)
+    torch.testing.assert_close(pytree.tree_leaves(found), pytree.tree_leaves(wanted))
+
+
+def test_export_takes_an_encoding(device):
+    x = sample(3, device)
+    program = torch.export.export(Calls(rle.decode), (rle.encode(x),))
+    assert torch.equal(program.module()(rle.encode(x + 1)), x + 1)

@@ -1,0 +1,123 @@
+"""Strided inputs and destinations."""
+
+import numpy as np
+import oracle
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import LAYOUTS, ONE_PER_WIDTH, laid_out, with_density, with_runs
+
+import rle
+
+# Long rows, short rows, and rows that are whole vectors.
+SHAPES = [(2, 3, 2100), (130, 37, 3), (17, 18, 64)]
+
+
+def storage_of(view):
+    return view.new_empty(0).set_(view.untyped_storage())
+
+
+def check_input(x, view):
+    oracle.assert_entries(rle.encode(view), oracle.runs(x))
+    oracle.assert_entries(rle.encode_sparse(view), oracle.sparse_runs(x, oracle.nonzero(x)))
+
+
+def check_destination(x, view):
+    """Each way to write `x` changes the view, and nothing else in its storage."""
+    storage = storage_of(view)
+    storage.fill_(1)
+    view.copy_(x)
+    wanted = storage.clone()
+    sparse = rle.encode_sparse(x, exact=True)
+    for write in (
+        lambda: rle.decode(rle.encode(x), out=view),
+        lambda: rle.decode(sparse, out=view),
+        lambda: rle.patch_(view.zero_(), sparse),
+    ):
+        storage.fill_(1)
+        assert write() is view
+        oracle.assert_same_bits(storage, wanted)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH, ids=str)
+def test_inputs_and_destinations(device, layout, dtype):
+    for shape, density in zip(SHAPES, (0.01, 0.5, 0.1), strict=True):
+        x = with_density(shape, dtype, density).to(device)
+        check_input(x, laid_out(x, layout))
+        check_destination(x, laid_out(x, layout))
+
+
+@pytest.mark.parametrize("layout", ["crop", "transposed", "channels_last"])
+def test_more_than_one_staging_window(device, threads, layout):
+    x = with_runs((3, 301, 203), torch.int64, 3).to(device)
+    check_input(x, laid_out(x, layout))
+    check_destination(x, laid_out(x, layout))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("density", [0.01, 0.5])
+def test_selectors_in_another_layout_than_x(device, layout, density):
+    x = with_runs((5, 41, 67), torch.int32, 2).to(device)
+    keep = with_density(x.shape, torch.bool, density).to(device)
+    wanted = oracle.sparse_runs(x, keep.cpu())
+    for view in (x, laid_out(x, "transposed")):
+        oracle.assert_entries(rle.encode_sparse(view, laid_out(keep, layout)), wanted)
+        oracle.assert_entries(rle.encode_sparse(view, reference=laid_out(x + keep, layout)), wanted)
+
+
+def test_expanded_and_overlapping_inputs(device):
+    row = with_runs((300,), torch.int16, 3).to(device)
+    for view in (row.expand(70, -1), row[:, None].expand(-1, 70), row[0].expand(20_000)):
+        check_input(view.contiguous(), view)
+    windows = row.unfold(0, 100, 2)
+    check_input(windows.contiguous(), windows)
+
+
+def test_many_dims_that_do_not_collapse(device):
+    view = with_runs((2,) * 14, torch.int32, 2).to(device).permute(*reversed(range(14)))
+    check_input(view.contiguous(), view)
+    check_destination(view.contiguous(), view)
+
+
+def test_interleaved_destination_that_does_not_overlap(device):
+    view = torch.zeros(8, dtype=torch.int64, device=device).as_strided((3, 2), (2, 3))
+    check_destination(torch.tensor([[1, 2], [0, 4], [5, 6]], device=device), view)
+
+
+def test_destination_between_the_values(device):
+    memory = torch.tensor([4, 0, 5, 0, 6, 0], device=device)
+    rle.decode(memory[0::2], torch.tensor([2, 0, 1], device=device), memory[1::2])
+    assert memory.tolist() == [4, 4, 5, 4, 6, 6]
+
+
+def test_lazy_views_are_written_by_value(device):
+    z = torch.zeros(2, dtype=torch.complex64, device=device)
+    rle.decode(rle.encode(torch.tensor([1 + 2j, 3 + 4j], device=device)), out=z.conj())
+    assert z.tolist() == [1 - 2j, 3 - 4j]
+    rle.add_(z.conj().imag, rle.encode_sparse(torch.tensor([0.0, 1.0], device=device)))
+    assert z.tolist() == [1 - 2j, 3 - 5j]
+
+
+def test_misaligned_memory():
+    buffer = bytearray(b"\0" + np.array([7, 7, 9], np.int32).tobytes())
+    x = torch.frombuffer(buffer, dtype=torch.int32, offset=1)
+    runs = rle.encode(x)
+    assert [part.tolist() for part in runs] == [[7, 9], [2, 1]]
+    with pytest.raises(ValueError, match="out must start at an address that is a multiple"):
+        rle.decode(runs, out=x)
+
+
+@given(data=st.data(), dtype=st.sampled_from(ONE_PER_WIDTH), density=st.sampled_from([0.02, 0.6]))
+def test_random_views(device, data, dtype, density):
+    shape = data.draw(st.lists(st.sampled_from([1, 2, 3, 5, 19]), min_size=1, max_size=4))
+    slices = [
+        slice(data.draw(st.integers(0, 1)), None, data.draw(st.integers(1, 2))) for _ in shape
+    ]
+    order = data.draw(st.permutations(range(len(shape))))
+    whole = with_density([size + 1 for size in shape], dtype, density).to(device)
+    view = whole[tuple(slices)].permute(order)
+    x = view.clone(memory_format=torch.contiguous_format)
+    check_input(x, view)
+    check_destination(x, view)

@@ -1,0 +1,63 @@
+"""add_ and patch_."""
+
+import oracle
+import pytest
+import torch
+from samples import COMPLEX, FLOATS, INTEGERS, laid_out, with_density, with_runs
+
+import rle
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, *COMPLEX], ids=str)
+@pytest.mark.parametrize("alpha", [1, -0.25, 3])
+def test_add_matches_torch(device, dtype, alpha):
+    torch.manual_seed(0)
+    dst, x = torch.randn(2, 3, 50, 70, dtype=dtype).to(device)
+    x = x * (torch.rand(x.shape) < 0.3).to(device)
+    wide = torch.complex128 if dtype.is_complex else torch.float64
+    wanted = (dst.to(wide) + alpha * x.to(wide)).to(dtype)
+    dst = laid_out(dst, "crop")
+    assert rle.add_(dst, rle.encode_sparse(x), alpha) is dst
+    torch.testing.assert_close(dst, wanted)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_half_precision_sums_round_as_torch_does(device, dtype):
+    dst, x = (with_runs((30_000,), dtype, 1, seed) for seed in (0, 1))
+    found = rle.add_(dst.to(device, copy=True), rle.encode_sparse(x.to(device)))
+    torch.testing.assert_close(found.cpu(), dst + x, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_integers_wrap(device, threads, dtype):
+    dst, x = with_runs((20_000,), dtype, 1), with_density((20_000,), dtype, 0.5, seed=1)
+    wanted = torch.from_numpy(dst.numpy() - 3 * x.numpy())
+    oracle.assert_same_bits(rle.add_(dst.to(device), rle.encode_sparse(x.to(device)), -3), wanted)
+
+
+@pytest.mark.parametrize(
+    ("dst", "x", "alpha", "wanted"),
+    [
+        ([False, True, True], [True, True, False], 1, [True, True, True]),
+        ([False, True], [True, True], 0, [False, True]),
+        ([1 + 1j], [2 + 3j], 2j, [-5 + 5j]),
+        ([0j], [complex(float("inf"), 1)], 1, [complex(float("inf"), 1)]),
+        ([1], [1], 2**60 + 1, [2**60 + 2]),
+        ([1.0], [4.0], torch.tensor(0.5), [3.0]),
+    ],
+)
+def test_add_cases(device, dst, x, alpha, wanted):
+    sparse = rle.encode_sparse(torch.tensor(x, device=device))
+    assert rle.add_(torch.tensor(dst, device=device), sparse, alpha=alpha).tolist() == wanted
+
+
+@pytest.mark.parametrize("update", [rle.add_, rle.patch_])
+def test_other_positions_keep_their_bits(device, update):
+    dst = torch.tensor([-0.0, 0.0, float("nan")], device=device)
+    update(dst, rle.encode_sparse(torch.tensor([0.0, 2.0, 0.0], device=device)))
+    oracle.assert_same_bits(dst, torch.tensor([-0.0, 2.0, float("nan")]))
+
+
+def test_patch_writes_kept_zeros(device):
+    x, mask = torch.tensor([[0, 0, 3], [0, 1, 1]], device=device)
+    assert rle.patch_(torch.full_like(x, 9), rle.encode_sparse(x, mask)).tolist() == [9, 0, 3]

@@ -1,0 +1,91 @@
+"""How often calls wait for the device and launch kernels."""
+
+import pytest
+import torch
+
+import rle
+
+
+def unchecked_step(x, threshold, dst):
+    runs = rle.encode(x, 64, check=False)
+    sparse = rle.encode_sparse(x, threshold=threshold, capacity=64, check=False)
+    by_number = rle.encode_sparse(x, threshold=1.5, capacity=64, check=False)
+    rle.decode(runs, out=dst, check=False)
+    rle.add_(dst, sparse, 2, check=False)
+    rle.patch_(dst, by_number, check=False)
+    return dst + rle.decode(sparse, check=False)
+
+
+def test_unchecked_calls_neither_wait_nor_upload(device_work):
+    x = (torch.arange(20_000) // 2000).float().view(100, 200)[:, :150]
+    with device_work() as work:
+        unchecked_step(x, torch.tensor(0.5), torch.empty_like(x))
+    assert work.launches > 0
+    assert (work.waits, work.uploads) == (0, 0)
+
+
+def test_gradients_do_not_wait(device_work):
+    x = torch.tensor([0.0, 2.0, 2.0], requires_grad=True)
+    total = (rle.decode(rle.encode(x)) + rle.decode(rle.encode_sparse(x))).sum()
+    with device_work() as work:
+        total.backward()
+    assert work.launches > 0
+    assert work.waits == 0
+
+
+X = torch.arange(10.0)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda _: rle.encode(X),
+        lambda _: rle.encode(X, 20),
+        lambda _: rle.encode_sparse(X, threshold=3),
+        lambda sparse: rle.decode(sparse),
+        lambda sparse: rle.decode(*sparse),
+        lambda sparse: rle.add_(X.clone(), sparse),
+    ],
+)
+def test_checked_calls_wait_once(device_work, call):
+    sparse = rle.encode_sparse(X)
+    with device_work() as work:
+        call(sparse)
+    assert work.waits == 1
+
+
+@pytest.mark.parametrize("encode", [rle.encode_batch, rle.encode_sparse_batch])
+@pytest.mark.parametrize("group", [torch.stack, list])
+def test_a_batch_costs_the_same_launches_at_any_size(device_work, encode, group):
+    costs = set()
+    for items in (1, 40):
+        with device_work() as encoding:
+            batch = encode(group([X] * items))
+        with device_work() as decoding:
+            rle.decode(batch)
+        assert encoding.waits == decoding.waits == 1
+        costs.add((encoding.launches, encoding.uploads, decoding.launches, decoding.uploads))
+    assert len(costs) == 1
+
+
+def test_indexing_reads_the_offsets_once(monkeypatch):
+    batch = rle.encode_batch(X)
+    reads, tolist = [], torch.Tensor.tolist
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda t: reads.append(t) or tolist(t))
+    assert len(list(batch)) == 10
+    assert len(reads) == 1
+
+
+@pytest.mark.gpu_only
+def test_a_cuda_graph_replays_on_new_data():
+    x, dst = torch.zeros(2, 40, device="cuda")
+    threshold = torch.tensor(0.5, device="cuda")
+    unchecked_step(x, threshold, dst)  # Kernels load on first use, which a capture forbids.
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = unchecked_step(x, threshold, dst)
+    for period in (3, 7):
+        x.copy_(torch.arange(40) // 2 % period)
+        threshold.fill_(period / 4)
+        graph.replay()
+        assert torch.equal(result.cpu(), unchecked_step(x.cpu(), threshold.cpu(), torch.empty(40)))
