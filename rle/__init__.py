@@ -5,8 +5,10 @@ from ._library import library_paths  # Loads the operators, which the other modu
 # isort: split
 from . import _containers, _fake  # noqa: F401
 from ._batches import RunsBatch, SparseRunsBatch
+from ._blobs import compress, decompress
 from ._compat import RLE
 from ._decode import add_, decode, patch_
+from ._deltas import diff_state_dict, patch_state_dict_
 from ._encode import encode, encode_batch, encode_sparse, encode_sparse_batch
 from ._runs import Runs, SparseRuns
 from ._version import __version__
@@ -19,11 +21,15 @@ __all__ = [
     "SparseRunsBatch",
     "__version__",
     "add_",
+    "compress",
     "decode",
+    "decompress",
+    "diff_state_dict",
     "encode",
     "encode_batch",
     "encode_sparse",
     "encode_sparse_batch",
     "library_paths",
     "patch_",
+    "patch_state_dict_",
 ]

@@ -5,10 +5,14 @@
 namespace rle {
 
 class RunKernels;
+namespace blob {
+class Kernels;
+}
 
 // The kernels of one kind of device, by family. Operators are written once against these.
 struct Backend {
   const RunKernels& runs;
+  const blob::Kernels& blobs;
 };
 
 enum class DeviceKind : bool { kCpu, kCuda };

@@ -1,4 +1,5 @@
 #include "core/backend.h"
+#include "cuda/blob/kernels.h"
 #include "cuda/platform.h"
 #include "cuda/run_kernels.h"
 
@@ -7,7 +8,8 @@ namespace {
 
 [[gnu::constructor]] void install() {
   static const CudaRunKernels runs;
-  static const Backend kernels{runs};
+  static const CudaBlobKernels blobs;
+  static const Backend kernels{runs, blobs};
   install_backend(kDeviceKind, kernels);
 }
 

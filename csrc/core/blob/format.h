@@ -1,0 +1,65 @@
+// Version 1 of the packed format, which docs/formats.md specifies. Nothing here may change.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/bits.h"
+#include "core/dtype.h"
+
+namespace rle::blob {
+
+enum class Kind : uint8_t { kTensor = 0, kRuns = 1, kSparseRuns = 2, kDelta = 3 };
+enum class Method : uint8_t { kRaw = 0, kRuns = 1, kSparse = 2, kFlagged = 3 };
+
+struct Header {
+  Kind kind = Kind::kTensor;
+  Dtype dtype = Dtype::kUInt8;
+  std::vector<int64_t> shape{};
+  int64_t elements = 0;
+  bool has_checksum = false;
+  uint64_t base_checksum = 0;
+
+  struct Body {
+    Method method = Method::kRaw;
+    int64_t count = 0;   // Of values.
+    int code_width = 0;  // 0 if a bitmask tells the places, or nothing does.
+    int long_width = 0;
+    int64_t long_count = 0;
+
+    bool has_mask() const { return method != Method::kRaw && code_width == 0; }
+  } body{};
+
+  // Steps have the dtype rule of the encoders.
+  int step_width() const { return elements > INT32_MAX ? 8 : 4; }
+};
+
+// Where each section begins. Sums stop at kInt64Max, so any header may be measured.
+struct Sections {
+  int64_t values;
+  int64_t places;  // The bitmask or the codes.
+  int64_t longs;
+  int64_t flags;
+  int64_t checksum;
+  int64_t end;
+};
+
+Sections sections_of(const Header& header, const Header::Body& body);
+
+// The number that stands for a dtype in a header.
+int code_of(Dtype dtype);
+
+// The sign of a real float, and the lowest bit of anything else.
+Bits128 flag_bit_of(Dtype dtype);
+
+std::string write_header(const Header& header);
+
+// How many bytes parse_header may need of a blob that starts with `prefix`, at most.
+int64_t header_bound(std::span<const char> prefix);
+
+// Refuses all but a sound header of a blob of `blob_size` bytes.
+Header parse_header(std::span<const char> prefix, int64_t blob_size);
+
+}  // namespace rle::blob

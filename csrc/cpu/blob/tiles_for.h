@@ -1,0 +1,63 @@
+// Joins the generic steps of blobs to one instruction set. Beyond what simd/tile_kernels_for.h
+// lists, a `Simd` provides:
+//   sum_page(page, bytes)        the terms of a page's words; see Note [Checksum]
+//   ranked<Lanes>(values, bits)  for each lane, the value at the number of set bits below it
+#pragma once
+
+#include "cpu/blob/survey.h"
+#include "cpu/blob/unpack.h"
+
+namespace rle::cpu {
+
+template <class Simd>
+class BlobTileKernelsFor final : public BlobTileKernels {
+ public:
+  uint64_t checksum(const char* data, int64_t bytes, int64_t first_page) const override {
+    return blob::sum_pages(data, bytes, first_page,
+                           [](const char* page, int size) { return Simd::sum_page(page, size); });
+  }
+
+  void survey(const char* elements, int width, int size, bool ends_tensor, Bits128 flag_bit,
+              uint64_t* const* bits) const override {
+    with_width(width, [&]<class T>() {
+      survey_tile<Simd>(reinterpret_cast<const T*>(elements), size, ends_tensor, flag_bit, bits);
+    });
+  }
+
+  blob::TileSummary summarize(const uint64_t* bits, int bias) const override {
+    return summarize_tile<Simd>(bits, bias);
+  }
+
+  int count_bits(const uint64_t* bits, int words) const override {
+    return count_tile_bits<Simd>(bits, words);
+  }
+
+  void pack(const char* elements, int width, const uint64_t* bits, int count,
+            char* values) const override {
+    with_width(width, [&]<class T>() {
+      pack_tile<Simd>(reinterpret_cast<const T*>(elements), bits, count,
+                      reinterpret_cast<T*>(values));
+    });
+  }
+
+  void unpack(const TileUnpacking& how, int width, int size, char* out) const override {
+    using blob::Unmarked;
+    with_width(width, [&]<class T>() {
+      T* elements = reinterpret_cast<T*>(out);
+      if (how.mask == nullptr)
+        return unpack_tile<Simd, Unmarked::kFlag, false>(how, size, elements);
+      switch (how.unmarked) {
+        case Unmarked::kNextValue:
+          return unpack_tile<Simd, Unmarked::kNextValue, true>(how, size, elements);
+        case Unmarked::kZero:
+          return unpack_tile<Simd, Unmarked::kZero, true>(how, size, elements);
+        case Unmarked::kFlag:
+          return unpack_tile<Simd, Unmarked::kFlag, true>(how, size, elements);
+        case Unmarked::kUnchanged:
+          return unpack_tile<Simd, Unmarked::kUnchanged, true>(how, size, elements);
+      }
+    });
+  }
+};
+
+}  // namespace rle::cpu

@@ -1,0 +1,207 @@
+import copy
+
+import blob_format
+import numpy as np
+import oracle
+import pytest
+import samples
+import torch
+from torch import nn
+
+import rle
+
+
+def changed(x, share, seed=1):
+    rng = np.random.default_rng(seed)
+    rows = oracle.bits(x)
+    picked = np.flatnonzero(rng.random(len(rows)) < share)
+    rows[picked, rng.integers(0, rows.shape[1], len(picked))] ^= 1
+    return samples.from_bits(rows, x.dtype, x.shape).to(x.device)
+
+
+def assert_same_state(found, wanted):
+    assert list(found) == list(wanted)
+    for key in wanted:
+        oracle.assert_same_bits(found[key], wanted[key])
+
+
+def mixed_state(device):
+    state = {
+        "weight": samples.with_runs((30, 40), torch.bfloat16, 1),
+        "steps": torch.tensor(7),
+        "mask": samples.with_density((99,), torch.bool, 0.5),
+        "empty": torch.empty(0, 3),
+        "nans": torch.tensor([float("nan"), -0.0, 0.0, float("inf")] * 20),
+        "float8": samples.with_runs((70,), torch.float8_e4m3fn, 1),
+    }
+    return {key: tensor.to(device) for key, tensor in state.items()}
+
+
+def stepped(state, seed=1):
+    return {key: changed(x, 0.2 if x.dim() else 1, seed) for key, x in state.items()}
+
+
+@pytest.mark.parametrize("dtype", samples.ONE_PER_WIDTH, ids=str)
+@pytest.mark.parametrize(
+    ("share", "method", "code_width"),
+    [(0, 2, 1), (0.001, 2, 2), (0.02, 2, 1), (0.5, 2, 0), (1, 0, 0)],
+)
+def test_each_method(kernel_device, dtype, share, method, code_width):
+    old = samples.with_runs((35_003,), dtype, 1).to(kernel_device)
+    new = changed(old, share)
+    blob = rle.diff_state_dict({"w": new}, {"w": old})["w"]
+    parts = blob_format.parse(blob)
+    assert (parts.method, parts.code_width, blob.device) == (method, code_width, old.device)
+    assert np.array_equal(blob_format.read(blob, oracle.bits(old)), oracle.bits(new))
+    rle.patch_state_dict_({"w": old}, {"w": blob})
+    oracle.assert_same_bits(old, new)
+
+
+@pytest.mark.parametrize("layout", samples.LAYOUTS)
+def test_strides(device, layout):
+    old = samples.with_runs((3, 50, 130), torch.float16, 1).to(device)
+    for share in (0.01, 0.5, 1):
+        new = changed(old, share)
+        strided = samples.laid_out(old, layout)
+        delta = rle.diff_state_dict({"w": samples.laid_out(new, layout)}, {"w": strided})
+        assert_same_state(delta, rle.diff_state_dict({"w": new}, {"w": old}))
+        rle.patch_state_dict_({"w": strided}, delta)
+        oracle.assert_same_bits(strided, new)
+
+
+@pytest.mark.parametrize("share", [0.01, 0.5, 1])
+def test_threads(threads, share):
+    old = samples.with_runs((600_001,), torch.bfloat16, 1)
+    new = changed(old, share)
+    delta = rle.diff_state_dict({"w": new}, {"w": old})
+    assert blob_format.parse(delta["w"]).base == blob_format.checksum(oracle.bits(old).tobytes())
+    assert_same_state(rle.patch_state_dict_({"w": old}, delta), {"w": new})
+
+
+def test_sizes():
+    old = {"w": samples.with_runs((1024, 1024), torch.bfloat16, 1)}
+    new = {"w": changed(old["w"], 0.01)}
+    assert old["w"].nbytes / len(rle.diff_state_dict(new, old)["w"]) >= 45
+    assert len(rle.diff_state_dict(old, old)["w"]) == 72
+
+
+def test_a_chain_of_mixed_states(device):
+    trainer, worker = mixed_state(device), mixed_state(device)
+    for seed in range(3):
+        before, trainer = trainer, stepped(trainer, seed)
+        delta = rle.diff_state_dict(trainer, before)
+        assert rle.patch_state_dict_(worker, {k: blob.cpu() for k, blob in delta.items()}) is worker
+        assert_same_state(worker, trainer)
+
+
+def tied_model(seed):
+    torch.manual_seed(seed)
+    model = nn.Sequential(nn.Embedding(20, 8), nn.BatchNorm1d(8), nn.Linear(8, 20))
+    model[2].weight = model[0].weight
+    return model
+
+
+@pytest.mark.parametrize("library", ["torch", "safetensors"])
+def test_tied_weights_through_a_file(library, tmp_path):
+    worker, trainer = tied_model(0), tied_model(1)
+    untied = {key: tensor.clone() for key, tensor in worker.state_dict().items()}
+    delta = rle.diff_state_dict(trainer.state_dict(), worker.state_dict())
+    if library == "torch":
+        torch.save(delta, tmp_path / "delta")
+        delta = torch.load(tmp_path / "delta", weights_only=True)
+    elif library == "safetensors":
+        safetensors = pytest.importorskip("safetensors.torch")
+        safetensors.save_file(delta, tmp_path / "delta")
+        delta = safetensors.load_file(tmp_path / "delta")
+    else:
+        delta = {key: blob.numpy().tobytes() for key, blob in delta.items()}
+    for state in (worker.state_dict(), untied):
+        assert_same_state(rle.patch_state_dict_(state, delta), trainer.state_dict())
+    assert_same_state(worker.state_dict(), trainer.state_dict())
+
+
+def test_tied_weights_cannot_take_different_values(device):
+    tied = dict.fromkeys("ab", torch.zeros(4, device=device))
+    delta = rle.diff_state_dict({"a": tied["a"] + 1, "b": tied["a"] + 2}, tied)
+    with pytest.raises(ValueError, match=r"old\['a'\] and old\['b'\] are tied"):
+        rle.patch_state_dict_(tied, delta)
+    assert not tied["a"].any()
+
+
+def test_parameters_are_patched_and_autograd_is_told():
+    weight = nn.Parameter(torch.ones(3))
+    loss = (weight * weight).sum()
+    rle.patch_state_dict_({"w": weight}, rle.diff_state_dict({"w": weight + 1}, {"w": weight}))
+    assert weight.tolist() == [2, 2, 2]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def _damage(old, delta):
+    delta["float8"][-9] ^= 4
+
+
+# Each spoils the last entry, so that a patch that starts too early shows in the others.
+SPOILERS = {
+    "at key 'float8': blob is damaged": _damage,
+    "cut short": lambda old, delta: delta.update(float8=delta["float8"][:-1]),
+    "only old has 'float8'": lambda old, delta: delta.pop("float8"),
+    "only delta has 'float8'": lambda old, delta: old.pop("float8"),
+    r"shape \(7, 10\)": lambda old, delta: old.update(float8=old["float8"].view(7, 10)),
+    "tensor is uint8": lambda old, delta: old.update(float8=old["float8"].view(torch.uint8)),
+    "not the base": lambda old, delta: old.update(float8=changed(old["float8"], 0.05, 9)),
+    "comes from rle.compress": lambda old, delta: delta.update(float8=rle.compress(old["float8"])),
+    "overlap in memory": lambda old, delta: old.update(float8=old["float8"][:1].expand(70)),
+}
+
+
+@pytest.mark.parametrize("message", SPOILERS)
+def test_a_refused_patch_writes_nothing(device, message):
+    old = mixed_state(device)
+    delta = rle.diff_state_dict(stepped(old), old)
+    SPOILERS[message](old, delta)
+    before = copy.deepcopy(old)
+    with pytest.raises(ValueError, match=message):
+        rle.patch_state_dict_(old, delta)
+    assert_same_state(old, before)
+
+
+def test_skipped_and_repeated_steps(device):
+    first = {"w": torch.zeros(5000, device=device)}
+    second = {"w": first["w"].index_fill(0, torch.tensor([4999], device=device), -0.0)}
+    third = {"w": second["w"].index_fill(0, torch.tensor([0], device=device), 1)}
+    later = rle.diff_state_dict(third, second)
+    for base in (first, third):
+        with pytest.raises(ValueError, match="skipped, or applied twice"):
+            rle.patch_state_dict_(base, later)
+
+
+def test_the_base_checksum_tells_rearrangements_apart():
+    # Sums with linear weights, as in Fletcher's and Adler's checksums, confuse many of these.
+    sums = set()
+    places = torch.combinations(torch.tensor([*range(12), *range(512, 524), *range(1024, 1036)]))
+    for pair in places:
+        x = torch.zeros(1536, dtype=torch.int64).index_fill(0, pair, 1)
+        sums.add(blob_format.parse(rle.diff_state_dict({"w": x}, {"w": x})["w"]).base)
+    assert len(sums) == len(places)
+
+
+ONES = {"w": torch.ones(2)}
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: rle.diff_state_dict(nn.ReLU(), {}), TypeError, "new must be a dict"),
+        (lambda: rle.patch_state_dict_({}, []), TypeError, "delta must be a dict"),
+        (lambda: rle.diff_state_dict(ONES, {}), ValueError, "only new has 'w'"),
+        (lambda: rle.diff_state_dict(ONES, {"w": torch.ones(3)}), ValueError, "'w': old .* shape"),
+        (lambda: rle.diff_state_dict(ONES, {"w": torch.ones(2).half()}), TypeError, "dtype of new"),
+        (lambda: rle.diff_state_dict({"w": None}, ONES), TypeError, r"new\['w'\] must be"),
+        (lambda: rle.patch_state_dict_(ONES, ONES), TypeError, r"delta\['w'\] must be"),
+        (lambda: rle.decompress(rle.diff_state_dict(ONES, ONES)["w"]), ValueError, "is a delta"),
+    ],
+)
+def test_wrong_arguments(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
