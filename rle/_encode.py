@@ -1,5 +1,6 @@
 """From tensors to encodings."""
 
+import math
 import numbers
 from typing import Any, TypeVar
 
@@ -143,19 +144,12 @@ def _encode_items(
         _checks.same_dtype(reference_items[0], "references", items[0], "xs")
     limit = _read_threshold(threshold, items[0], "xs")
     shapes = [item.shape for item in items]
-    wide = any(_needs_wide(_numel(shape[1:] if stacked else shape)) for shape in shapes)
+    sizes = [math.prod(shapes[0][1:])] if stacked else [item.numel() for item in items]
+    wide = any(_needs_wide(size) for size in sizes)
     values, steps, offsets = _ops._encode_batch.default(
         items, kind._SPARSE, mask_items, limit, reference_items, exact, wide, stacked
     )
     return kind._unchecked(values, steps, offsets, shapes[0] if stacked else shapes)
-
-
-def _numel(shape: torch.Size) -> int:
-    # Size.numel() would turn symbolic sizes into constants.
-    product = 1
-    for size in shape:
-        product *= size
-    return product
 
 
 def encode_batch(xs: object) -> RunsBatch:

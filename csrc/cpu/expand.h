@@ -4,6 +4,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "cpu/prefetch.h"
 #include "cpu/tile_kernels.h"
 
 namespace rle::cpu {
@@ -38,7 +39,7 @@ class Repeated {
   [[gnu::always_inline]] void store(T* out) const {
 #pragma GCC unroll 16
     for (int byte = 0; byte < kBytes; byte += kVectorBytes) {
-      std::memcpy(reinterpret_cast<char*>(out) + byte, &vector_, kVectorBytes);
+      std::memcpy(reinterpret_cast<char*>(out) + byte, &vector_, lesser(kBytes, kVectorBytes));
     }
   }
 
@@ -92,7 +93,7 @@ Progress expand_runs(const T* values, const Step* lengths, int entries, int64_t 
       repeated.template store<kBytes>(out + position);
       if (position + kLanes < next) [[unlikely]] {
         position += kLanes;
-        position -= reinterpret_cast<uintptr_t>(out + position) % Simd::kStoreBytes / sizeof(T);
+        position -= reinterpret_cast<uintptr_t>(out + position) % lesser(kBytes, 32) / sizeof(T);
         for (; position < next; position += kLanes) repeated.template store<kBytes>(out + position);
       }
       position = next;
@@ -104,8 +105,11 @@ Progress expand_runs(const T* values, const Step* lengths, int entries, int64_t 
 template <class Simd, class T, class Step>
 Progress expand_runs(const T* values, const Step* lengths, int entries, int64_t spent,
                      int64_t mean_length, T* out, int64_t size) {
+  if (mean_length <= 4 / static_cast<int64_t>(sizeof(T))) {
+    return expand_runs<Simd, 16>(values, lengths, entries, spent, out, size);
+  }
   if (mean_length <= 8 / static_cast<int64_t>(sizeof(T))) {
-    return expand_runs<Simd, Simd::kStoreBytes>(values, lengths, entries, spent, out, size);
+    return expand_runs<Simd, 32>(values, lengths, entries, spent, out, size);
   }
   if (mean_length <= 16 / static_cast<int64_t>(sizeof(T))) {
     return expand_runs<Simd, 64>(values, lengths, entries, spent, out, size);
@@ -117,11 +121,27 @@ template <class Simd, class T, class Step>
 Progress expand_sparse(const T* values, const Step* gaps, int entries, int64_t spent, T* out,
                        int64_t size) {
   const uint64_t end = size;
+  const auto gap_at = [&](int entry) -> uint64_t {
+    return static_cast<std::make_unsigned_t<Step>>(gaps[entry]);
+  };
   uint64_t next = -static_cast<uint64_t>(spent);
   int entry = 0;
-#pragma GCC unroll 4
+  // Four at a time, with one bounds check and one addition between a group and the next.
+  for (; sizeof(Step) == 4 && entry + 4 <= entries; entry += 4) {
+    const uint64_t first = gap_at(entry);
+    const uint64_t second = first + gap_at(entry + 1) + 1;
+    const uint64_t third = second + gap_at(entry + 2) + 1;
+    const uint64_t fourth = third + gap_at(entry + 3) + 1;
+    if (next + fourth >= end) break;
+    prefetch_ahead(gaps + entry);
+    out[next + first] = values[entry];
+    out[next + second] = values[entry + 1];
+    out[next + third] = values[entry + 2];
+    out[next + fourth] = values[entry + 3];
+    next += fourth + 1;
+  }
   for (; entry < entries; ++entry) {
-    const uint64_t position = next + static_cast<std::make_unsigned_t<Step>>(gaps[entry]);
+    const uint64_t position = next + gap_at(entry);
     if (position >= end) return {entry, static_cast<int64_t>(end - next), size};
     out[position] = values[entry];
     next = position + 1;

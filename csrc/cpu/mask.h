@@ -1,6 +1,7 @@
 // Step 1: one bit for each element of a tile.
 #pragma once
 
+#include "cpu/prefetch.h"
 #include "cpu/tile_kernels.h"
 
 namespace rle::cpu {
@@ -16,8 +17,11 @@ int mask_tile(const T* elements, const T* other, T constant, int size, uint64_t*
   int count = 0;
   const int whole_words = size / kWordBits;
   for (int word = 0; word < whole_words; ++word) {
-    bits[word] = word_at(word * kWordBits);
-    count += Simd::count_bits(bits[word]);
+    prefetch_ahead<kWordBits * sizeof(T)>(elements + word * kWordBits);
+    if (kTest == Test::kDiffers) prefetch_ahead<kWordBits * sizeof(T)>(other + word * kWordBits);
+    const uint64_t found = word_at(word * kWordBits);
+    bits[word] = found;
+    count += Simd::count_bits(found);
   }
 
   const int tail = size % kWordBits;

@@ -1,6 +1,7 @@
 // Step 4: a tile's marked elements, packed together.
 #pragma once
 
+#include "cpu/prefetch.h"
 #include "cpu/tile_kernels.h"
 
 namespace rle::cpu {
@@ -14,13 +15,17 @@ void scatter_tile(const T* __restrict elements, int size, const uint64_t* bits,
     // so the last values go one by one.
     if (count * Simd::template kCompressLanes<T> > size) {
       for (int word = 0; done + kWordBits <= count; ++word) {
+        prefetch_ahead<kWordBits * sizeof(T)>(elements + word * kWordBits);
         Simd::compress(elements + word * kWordBits, bits[word], values + done);
         done += Simd::count_bits(bits[word]);
       }
     }
   }
 #pragma GCC unroll 4
-  for (; done < count; ++done) values[done] = elements[positions[done]];
+  for (; done < count; ++done) {
+    prefetch_ahead(elements + positions[done]);
+    values[done] = elements[positions[done]];
+  }
 }
 
 }  // namespace rle::cpu

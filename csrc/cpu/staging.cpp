@@ -72,6 +72,16 @@ class Copier {
       std::memcpy(kGather ? packed : strided, kGather ? strided : packed, count * sizeof(T));
       return;
     }
+    // Interleaved channels. Compilers turn a constant stride into vector shuffles.
+    if (kGather && stride == 2) return copy_apart(count, 2, strided, packed);
+    if (kGather && stride == 3) return copy_apart(count, 3, strided, packed);
+    if (kGather && stride == 4) return copy_apart(count, 4, strided, packed);
+    copy_apart(count, stride, strided, packed);
+  }
+
+  [[gnu::always_inline]] static void copy_apart(int64_t count, int64_t stride,
+                                                T* __restrict strided, T* __restrict packed) {
+#pragma GCC unroll 4
     for (int64_t index = 0; index < count; ++index) {
       if constexpr (kGather) {
         packed[index] = strided[index * stride];
@@ -88,11 +98,14 @@ class Copier {
     const int64_t column_stride = layout_.strides[0];
     const int64_t pitch = slab_[densest_];
     // A band of columns at a time, so that its cache lines serve every row.
-    constexpr int64_t kBand = 64;
-    for (int64_t band = 0; band < columns; band += kBand) {
-      const int64_t band_end = lesser(band + kBand, columns);
+    const int64_t band_columns = 64 * greater<int64_t>(1, 32 / column_stride);
+    for (int64_t band = 0; band < columns; band += band_columns) {
+      const int64_t band_end = lesser(band + band_columns, columns);
       const int64_t blocks_end = lesser(band_end, block_columns);
       for (int64_t column = band; column < blocks_end; column += kTransposeSide<T>) {
+        if (column + 2 * kAhead <= columns) {
+          prefetch_columns(strided + (column + kAhead) * column_stride, block_rows);
+        }
         for (int64_t row = 0; row < block_rows; row += kTransposeSide<T>) {
           T* apart = strided + column * column_stride + row;
           T* together = packed + row * pitch + column;
@@ -107,6 +120,16 @@ class Copier {
         const int64_t column = row < block_rows ? blocks_end : band;
         copy_row(band_end - column, strided + row * row_stride + column * column_stride,
                  packed + row * pitch + column);
+      }
+    }
+  }
+
+  // Columns lie pages apart, where the hardware's prefetcher does not follow.
+  static constexpr int kAhead = 16;
+  void prefetch_columns(const T* first, int64_t rows) const {
+    for (int column = 0; column < kTransposeSide<T>; ++column) {
+      for (int64_t row = 0; row < rows; row += 64 / sizeof(T)) {
+        __builtin_prefetch(first + column * layout_.strides[0] + row, kGather ? 0 : 1, 2);
       }
     }
   }
