@@ -48,5 +48,24 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 
+# clang-tidy cannot parse CUDA 13, so it reads the kernels as the emulator builds them.
+.PHONY: tidy libtorch-example install-check aarch64-check
+tidy: build
+	$(BIN)/python tools/tidy.py build/dev
+
+libtorch-example: build
+	cmake -G Ninja -S examples/libtorch -B build/libtorch \
+	  -DTORCH_DIR="$$($(BIN)/python -c 'import torch; print(torch.__path__[0])')" \
+	  -DRLE_LIBRARIES="$$($(BIN)/python -c 'import rle; print(*rle.library_paths(), sep=";")')"
+	cmake --build build/libtorch
+	$(BIN)/python -W ignore examples/libtorch/save_module.py build/libtorch/module.pt
+	build/libtorch/run_module build/libtorch/module.pt
+
+install-check:
+	PYTHON=$(PYTHON) TORCH='$(TORCH)' tools/install_check.sh
+
+aarch64-check: $(READY)
+	tools/aarch64_check.sh $(patsubst %,tests/test_%.py,runs sparse layouts updates capacity)
+
 clean:
 	rm -rf build dist rle/*.so *.egg-info

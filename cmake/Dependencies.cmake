@@ -12,7 +12,9 @@ function(rle_find_python_package name result)
   set(${result} ${folder} PARENT_SCOPE)
 endfunction()
 
-rle_find_python_package(torch RLE_TORCH_DIR)
+if(NOT RLE_TORCH_DIR) # Given when cross-compiling.
+  rle_find_python_package(torch RLE_TORCH_DIR)
+endif()
 if(NOT EXISTS ${RLE_TORCH_DIR}/include/torch/csrc/stable/c/shim.h)
   message(FATAL_ERROR "rle needs torch 2.10 or newer, but ${RLE_TORCH_DIR} is older")
 endif()

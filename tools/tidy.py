@@ -1,0 +1,34 @@
+"""Runs clang-tidy on every C++ file of the build folder given, on all cores."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+
+def main() -> int:
+    build = Path(sys.argv[1])
+    commands = json.loads((build / "compile_commands.json").read_text())
+    host_commands = [entry for entry in commands if "nvcc" not in entry["command"]]
+    database = build / "tidy"
+    database.mkdir(exist_ok=True)
+    (database / "compile_commands.json").write_text(json.dumps(host_commands))
+
+    def passes(file: str) -> bool:
+        command = ["clang-tidy", "--quiet", "-p", str(database), "--extra-arg=-Wno-error", file]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode != 0:
+            print(result.stdout, result.stderr, flush=True)
+        return result.returncode == 0
+
+    files = sorted({entry["file"] for entry in host_commands})
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        clean = sum(pool.map(passes, files))
+    print(f"clang-tidy: {clean} of {len(files)} files are clean")
+    return 0 if clean == len(files) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
