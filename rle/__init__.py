@@ -10,8 +10,11 @@ from ._compat import RLE
 from ._decode import add_, decode, patch_
 from ._deltas import diff_state_dict, patch_state_dict_
 from ._encode import encode, encode_batch, encode_sparse, encode_sparse_batch
+from ._exchange import as_tensor, copy_from, to_numpy
+from ._int4 import pack_int4, unpack_int4
 from ._runs import Runs, SparseRuns
 from ._version import __version__
+from ._views import center_crop, zero_copy_split
 
 __all__ = [
     "RLE",
@@ -21,7 +24,10 @@ __all__ = [
     "SparseRunsBatch",
     "__version__",
     "add_",
+    "as_tensor",
+    "center_crop",
     "compress",
+    "copy_from",
     "decode",
     "decompress",
     "diff_state_dict",
@@ -30,6 +36,10 @@ __all__ = [
     "encode_sparse",
     "encode_sparse_batch",
     "library_paths",
+    "pack_int4",
     "patch_",
     "patch_state_dict_",
+    "to_numpy",
+    "unpack_int4",
+    "zero_copy_split",
 ]

@@ -29,9 +29,33 @@ def _supported(tensor: Tensor, name: str) -> Tensor:
             f"{name} must be bool, integer, float8, float16, bfloat16, float32, float64, "
             f"complex64 or complex128, but got {tensor.dtype}"
         )
+    return dense(tensor, name)
+
+
+def dense(tensor: Tensor, name: str) -> Tensor:
     if tensor.layout != torch.strided or tensor.is_nested:
         kind = "a nested one" if tensor.is_nested else tensor.layout
         raise TypeError(f"{name} must be a dense tensor, but got {kind}")
+    return tensor
+
+
+def has_address(tensor: Tensor) -> bool:
+    """False for what only stands for memory: traced, meta and batched tensors, and wrappers."""
+    if torch.compiler.is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter):
+        return False
+    return not (tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor))
+
+
+def in_memory(tensor: Tensor, name: str) -> Tensor:
+    """Guards torch's own kernels, which crash if the storage was shrunk under the tensor."""
+    if dense(tensor, name).numel() > 0 and has_address(tensor):
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
+        needed, held = (last + 1) * tensor.itemsize, tensor.untyped_storage().nbytes()
+        if held < needed:
+            raise ValueError(
+                f"{name} needs {needed} bytes of storage, but its storage holds {held}"
+            )
     return tensor
 
 
@@ -81,11 +105,17 @@ def destination(obj: object, name: str, values: Tensor) -> Tensor:
             f"writing to {name} gives no gradient, but {name if tensor.requires_grad else 'values'}"
             " requires grad: use torch.no_grad(), or rle.decode without out="
         )
+    may_overwrite(tensor, name)
+    return tensor
+
+
+def may_overwrite(tensor: Tensor, name: str) -> None:
     if torch.compiler.is_compiling():
-        return tensor
+        return
+    if tensor.requires_grad and tensor.is_leaf and torch.is_grad_enabled():
+        raise _AutogradRefusal(f"{name} is a leaf that requires grad: use torch.no_grad()")
     if tensor.is_inference() and not torch.is_inference_mode_enabled():
         raise _AutogradRefusal(f"{name} is an inference tensor: write to it in inference mode")
-    return tensor
 
 
 def written(tensor: Tensor) -> None:

@@ -1,3 +1,8 @@
 #include <pybind11/pybind11.h>
 
-PYBIND11_MODULE(_native, module) { module.doc() = "The parts of rle that handle Python objects."; }
+#include "python/arrays.h"
+
+PYBIND11_MODULE(_native, module) {
+  module.doc() = "The parts of rle that handle Python objects.";
+  rle::python::bind_arrays(module);
+}

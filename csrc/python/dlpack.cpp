@@ -1,0 +1,107 @@
+#include "python/dlpack.h"
+
+#include "core/errors.h"
+
+namespace rle::python {
+namespace {
+
+void read_device(ForeignArray& array, DLDevice device, const std::string& source) {
+  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return;
+  if (device.device_type != kDLCUDA && device.device_type != kDLCUDAManaged) {
+    refuse("the device in ", source, " must be the CPU or CUDA, but got device type ",
+           static_cast<int>(device.device_type));
+  }
+  array.cuda = true;
+  array.device_index = device.device_id;
+}
+
+void read_geometry(ForeignArray& array, const DLTensor& tensor, const std::string& source) {
+  if (tensor.ndim < 0 || tensor.ndim > kMaxDims) {
+    refuse("the ndim in ", source, " must be from 0 to ", kMaxDims, ", but got ", tensor.ndim);
+  }
+  if (tensor.ndim > 0 && tensor.shape == nullptr) {
+    refuse("the shape in ", source, " must have ", tensor.ndim, " sizes, but is null");
+  }
+  const int64_t lanes = tensor.dtype.lanes;
+  if (lanes == 0) refuse("the lanes in ", source, " must be at least 1, but got 0");
+
+  array.shape.assign(tensor.shape, tensor.shape + tensor.ndim);
+  if (lanes > 1) array.shape.push_back(lanes);
+  if (tensor.strides == nullptr) return;
+  array.strides.assign(tensor.strides, tensor.strides + tensor.ndim);
+  for (int64_t& stride : array.strides) {
+    const int64_t given = stride;
+    if (__builtin_mul_overflow(given, lanes * array.step(), &stride)) {
+      refuse("the strides in ", source, " must span fewer than 2^63 bytes, but one is ", given);
+    }
+  }
+  if (lanes > 1) array.strides.push_back(array.step());
+}
+
+ForeignArray read_tensor(const DLTensor& tensor, uint64_t flags, const std::string& name) {
+  const std::string source = "the DLPack tensor of " + name;
+  ForeignArray array;
+  array.type = type_of_dlpack(tensor.dtype.code, tensor.dtype.bits);
+  if (array.type == nullptr) {
+    throw WrongType(concat(name, " must be ", kAllowedTypes, ", but got DLPack dtype code ",
+                           int{tensor.dtype.code}, " with ", int{tensor.dtype.bits}, " bits"));
+  }
+  array.readonly = (flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+  array.copied = (flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0;
+  array.packed = array.type->bits == 4 && (flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) == 0;
+  read_device(array, tensor.device, source);
+  read_geometry(array, tensor, source);
+
+  const auto data = reinterpret_cast<uintptr_t>(tensor.data);
+  if (data != 0 && __builtin_add_overflow(data, tensor.byte_offset, &array.address)) {
+    refuse("the byte_offset in ", source, " must stay inside the address space, but got ",
+           tensor.byte_offset);
+  }
+  validate_address(array, validate(array, source), source);
+  return array;
+}
+
+struct Export {
+  DLManagedTensor managed;
+  View view;
+  void* owner;
+  void (*release)(void*);
+};
+
+}  // namespace
+
+ForeignArray read_dlpack(const DLManagedTensor& managed, const std::string& name) {
+  return read_tensor(managed.dl_tensor, 0, name);
+}
+
+ForeignArray read_dlpack(const DLManagedTensorVersioned& managed, const std::string& name) {
+  // Another major version may lay out everything after the deleter differently.
+  if (managed.version.major != DLPACK_MAJOR_VERSION) {
+    refuse(name, " must have DLPack major version ", DLPACK_MAJOR_VERSION, ", but got version ",
+           managed.version.major, ".", managed.version.minor);
+  }
+  return read_tensor(managed.dl_tensor, managed.flags, name);
+}
+
+DLManagedTensor* export_dlpack(View view, std::optional<int32_t> cuda_index, void* owner,
+                               void (*release)(void*)) {
+  auto* result = new Export{{}, std::move(view), owner, release};
+  View& held = result->view;
+  result->managed.dl_tensor = {
+      .data = reinterpret_cast<void*>(held.address),  // NOLINT(performance-no-int-to-ptr)
+      .device = {cuda_index ? kDLCUDA : kDLCPU, cuda_index.value_or(0)},
+      .ndim = static_cast<int32_t>(held.shape.size()),
+      .dtype = {static_cast<uint8_t>(held.type->code), static_cast<uint8_t>(held.type->bits), 1},
+      .shape = held.shape.data(),
+      .strides = held.strides.data(),
+      .byte_offset = 0};
+  result->managed.manager_ctx = result;
+  result->managed.deleter = [](DLManagedTensor* managed) {
+    const auto* exported = static_cast<Export*>(managed->manager_ctx);
+    exported->release(exported->owner);
+    delete exported;
+  };
+  return &result->managed;
+}
+
+}  // namespace rle::python
