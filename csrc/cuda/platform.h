@@ -86,8 +86,10 @@ RLE_DEVICE T block_reduce(T value, Combine combine) {
   return total;
 }
 
+// Without a least number of resident blocks, ptxas spills registers to fit more of them.
 template <class Kernel>
-__global__ void __launch_bounds__(kBlockThreads) run_kernel(const __grid_constant__ Kernel kernel) {
+__global__ void __launch_bounds__(kBlockThreads, 2)
+    run_kernel(const __grid_constant__ Kernel kernel) {
   __shared__ typename Kernel::Shared shared;
   kernel(shared);
 }
@@ -95,13 +97,22 @@ __global__ void __launch_bounds__(kBlockThreads) run_kernel(const __grid_constan
 // On the host. All work goes to torch's current stream.
 
 inline void check(cudaError_t status, const char* action) {
-  if (status != cudaSuccess) {
-    throw std::runtime_error(concat("rle could not ", action, ": ", cudaGetErrorString(status)));
-  }
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the next launch would be blamed for this error.
+  throw std::runtime_error(concat("rle could not ", action, ": ", cudaGetErrorString(status)));
 }
 
 inline cudaStream_t stream_of(Context& context) {
   return static_cast<cudaStream_t>(context.stream());
+}
+
+// A graph would replay a copy long after its host memory is gone, and cannot hold a wait.
+inline void require_no_capture(Context& context, const char* reason) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream_of(context), &status), "query the stream");
+  if (status != cudaStreamCaptureStatusNone) {
+    throw std::runtime_error(concat("this rle call cannot be captured in a CUDA graph: ", reason));
+  }
 }
 
 template <class T>
@@ -120,6 +131,7 @@ void launch(Context& context, int64_t blocks, const Kernel& kernel) {
 // RLE_HOST_DEVICE, and `source` must not read `out`.
 template <class T, class Source, class Combine>
 void inclusive_scan(Context& context, int64_t count, Source source, Combine combine, T* out) {
+  if (count > INT32_MAX) refuse("a CUDA call takes under 2^31 tiles or items, but got ", count);
   const auto in = thrust::make_transform_iterator(thrust::counting_iterator<int64_t>(0), source);
   const int items = static_cast<int>(count);
   size_t bytes = 0;
@@ -136,14 +148,18 @@ inline void fill_bytes(Context& context, void* device, uint8_t byte, int64_t byt
   check(cudaMemsetAsync(device, byte, bytes, stream_of(context)), "fill device memory");
 }
 
-// `host` is pageable, so it is free again on return. Not for calls that a graph may capture.
+// `host` is pageable, so it is free again on return.
 inline void copy_to_device(Context& context, void* device, const void* host, int64_t bytes) {
+  require_no_capture(context, "it copies a table from the host, as a list of tensors needs");
   check(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, stream_of(context)),
         "copy to the device");
 }
 
 // The only way to wait for the device.
 inline void wait_and_copy_to_host(Context& context, void* host, const void* device, int64_t bytes) {
+  require_no_capture(context,
+                     "it waits for the device. Encoding with a capacity, decode, add_ and patch_ "
+                     "do not when given check=False");
   check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream_of(context)),
         "copy from the device");
   check(cudaStreamSynchronize(stream_of(context)), "wait for the device");
