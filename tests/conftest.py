@@ -38,6 +38,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "kernels: given to each test that takes a device")
     if config.option.emulated:
         emulation.library()
 
@@ -62,14 +63,17 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("threads", thread_counts, indirect=True, ids="{}threads".format)
 
 
+@pytest.hookimpl(tryfirst=True)  # Before -m looks at the markers.
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if {"device", "kernel_device", "emulator"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker("kernels")
+
     def belongs(item):
-        fixtures = set(getattr(item, "fixturenames", ()))
         if not config.option.emulated:
-            return "emulator" not in fixtures
-        if item.get_closest_marker("large") or item.get_closest_marker("gpu_only"):
-            return False
-        return bool(fixtures & {"device", "kernel_device", "emulator"})
+            return "emulator" not in getattr(item, "fixturenames", ())
+        markers = {marker.name for marker in item.iter_markers()}
+        return "kernels" in markers and not markers & {"large", "gpu_only"}
 
     config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
     items[:] = filter(belongs, items)

@@ -4,18 +4,26 @@ import contextlib
 import ctypes
 import dataclasses
 import functools
+import subprocess
 
 from rle import _library
+
+BUILT = _library.FOLDER.parent / "tests/native/built"
 
 
 @functools.cache
 def library():
     """From the first call on, CPU tensors go to the emulated kernels."""
-    loaded = ctypes.CDLL(str(_library.FOLDER.parent / "tests/native/librle_emulated.so"))
+    loaded = ctypes.CDLL(str(BUILT / "librle_emulated.so"))
     loaded.rle_emulator_seed.argtypes = [ctypes.c_uint32]
     loaded.rle_emulator_work.restype = ctypes.c_int64
     loaded.rle_emulator_take_fault.restype = ctypes.c_char_p
     return loaded
+
+
+def run_program(name, *arguments):
+    command = [BUILT / name, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
 def take_fault():
@@ -42,3 +50,7 @@ def count_work():
     finally:
         for kind, name in kinds.items():
             setattr(work, name, library().rle_emulator_work(kind) - before[kind])
+
+
+def is_sanitized():
+    return hasattr(ctypes.CDLL(None), "__asan_init")

@@ -1,9 +1,9 @@
-# The CUDA sources, unchanged, as a back end for CPU tensors. See docs/gpu.md.
-file(GLOB emulator_sources CONFIGURE_DEPENDS emulator/*.cpp)
-add_library(rle_emulated SHARED ${emulator_sources} ${RLE_CUDA_SOURCES})
-target_include_directories(rle_emulated BEFORE PRIVATE emulator)
-target_link_libraries(rle_emulated PRIVATE rle_core rle_ops)
-set_source_files_properties(${RLE_CUDA_SOURCES} PROPERTIES LANGUAGE CXX)
-target_compile_options(rle_emulated PRIVATE -O1)
-rle_compile_by_folder(rle_emulated ${RLE_CUDA_SOURCES})
-install(TARGETS rle_emulated LIBRARY DESTINATION tests/native)
+add_subdirectory(emulator)
+
+# tools/check_kernels.py reads the PTX for sm_90 out of the library.
+if(TARGET rle_cuda AND "90-real" IN_LIST CMAKE_CUDA_ARCHITECTURES)
+  target_compile_options(rle_cuda PRIVATE --no-compress)
+  if(NOT "90-virtual" IN_LIST CMAKE_CUDA_ARCHITECTURES)
+    set_property(TARGET rle_cuda APPEND PROPERTY CUDA_ARCHITECTURES 90-virtual)
+  endif()
+endif()
