@@ -3,6 +3,7 @@ project(rle LANGUAGES CXX)
 
 option(RLE_WERROR "Treat compiler warnings as errors" OFF)
 option(RLE_TESTING "Build what only the tests need" OFF)
+option(RLE_GPU_PEERS "Build what the GPU benchmark compares with" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -53,4 +54,7 @@ include(cmake/Cuda.cmake)
 
 if(RLE_TESTING)
   add_subdirectory(tests/native)
+endif()
+if(RLE_GPU_PEERS)
+  add_subdirectory(benchmarks)
 endif()

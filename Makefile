@@ -6,6 +6,7 @@ TORCH ?= torch==2.13.0
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/.ready
 
+CALLER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 export PYTHONPATH := $(CURDIR)
 
@@ -23,6 +24,36 @@ test: build
 
 benchmark: build
 	$(BIN)/python -m benchmarks.runs
+
+# The checks of the CUDA kernels, which docs/gpu.md describes.
+.PHONY: sanitize check-kernels check-cuda-load gpu-check gpu-benchmark gpu-check-rehearsal
+CUDA_TORCH ?= torch==2.14.1
+CUDA_PYTHON ?= .venv-cuda/bin/python
+OUT ?= results/gpu-check
+
+sanitize: $(READY)
+	$(BIN)/python -m tools.sanitize $(TESTS)
+
+check-kernels: build
+	$(BIN)/python -m tools.check_kernels rle/librle_cuda.so
+
+check-cuda-load: build $(if $(filter file,$(origin CUDA_PYTHON)),.venv-cuda/.ready)
+	LD_BIND_NOW=1 $(CUDA_PYTHON) -m tools.check_cuda_load
+
+.venv-cuda/.ready:
+	PATH='$(CALLER_PATH)' $(PYTHON) -m venv .venv-cuda
+	.venv-cuda/bin/pip install --quiet '$(CUDA_TORCH)' numpy
+	touch $@
+
+# These two use the caller's Python, and install nothing.
+gpu-check:
+	PATH='$(CALLER_PATH)' $(PYTHON) -m tools.gpu_check '$(OUT)'
+
+gpu-benchmark:
+	PATH='$(CALLER_PATH)' $(PYTHON) -m tools.gpu_check '$(OUT)' --skip tests
+
+gpu-check-rehearsal: $(READY)
+	$(BIN)/python -m tools.gpu_check '$(OUT)' --rehearse
 
 # Puts the libraries into rle/, so that the checkout can be imported.
 build: $(READY)
@@ -68,4 +99,4 @@ aarch64-check: $(READY)
 	tools/aarch64_check.sh $(patsubst %,tests/test_%.py,runs sparse layouts updates capacity)
 
 clean:
-	rm -rf build dist rle/*.so *.egg-info
+	rm -rf build dist rle/*.so tests/native/built *.egg-info
