@@ -63,6 +63,11 @@ def _collect(xs: list[Tensor], steps: Tensor, *rest: Any) -> Tensor:
     return xs[0].new_empty(steps.shape, dtype=xs[0].dtype if sparse else sum_dtype)
 
 
+@register_fake("rle::_largest")
+def _largest(x: Tensor, sizes: Sequence[int], counts: Sequence[int]) -> Tensor:
+    return x.new_empty(sum(counts), dtype=torch.int64)
+
+
 @register_fake("rle::_decode_into")
 @register_fake("rle::_patch")
 @register_fake("rle::_add")

@@ -4,6 +4,7 @@
 
 namespace rle {
 
+class LargestKernels;
 class RunKernels;
 namespace blob {
 class Kernels;
@@ -13,6 +14,7 @@ class Kernels;
 struct Backend {
   const RunKernels& runs;
   const blob::Kernels& blobs;
+  const LargestKernels& largest;
 };
 
 enum class DeviceKind : bool { kCpu, kCuda };

@@ -2,6 +2,7 @@
 
 #include "core/backend.h"
 #include "cpu/blob/kernels.h"
+#include "cpu/largest_kernels.h"
 #include "cpu/run_kernels.h"
 
 namespace rle::cpu {
@@ -9,7 +10,8 @@ namespace rle::cpu {
 inline const Backend& backend() {
   static const CpuRunKernels runs;
   static const CpuBlobKernels blobs;
-  static const Backend kernels{runs, blobs};
+  static const CpuLargestKernels largest;
+  static const Backend kernels{runs, blobs, largest};
   return kernels;
 }
 

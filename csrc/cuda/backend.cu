@@ -1,5 +1,6 @@
 #include "core/backend.h"
 #include "cuda/blob/kernels.h"
+#include "cuda/largest_kernels.h"
 #include "cuda/platform.h"
 #include "cuda/run_kernels.h"
 
@@ -9,7 +10,8 @@ namespace {
 [[gnu::constructor]] void install() {
   static const CudaRunKernels runs;
   static const CudaBlobKernels blobs;
-  static const Backend kernels{runs, blobs};
+  static const CudaLargestKernels largest;
+  static const Backend kernels{runs, blobs, largest};
   install_backend(kDeviceKind, kernels);
 }
 

@@ -48,6 +48,7 @@ RLE_DEVICE int lowest_bit(uint32_t word) { return __ffs(static_cast<int>(word)) 
 RLE_DEVICE int highest_bit(uint32_t word) { return 31 - __clz(static_cast<int>(word)); }
 
 RLE_DEVICE void atomic_or(uint32_t* target, uint32_t bits) { atomicOr(target, bits); }
+RLE_DEVICE void atomic_add(uint32_t* target, uint32_t value) { atomicAdd(target, value); }
 RLE_DEVICE void atomic_add(double* target, double value) { atomicAdd(target, value); }
 
 struct alignas(16) Vector {

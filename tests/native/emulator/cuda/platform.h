@@ -62,6 +62,7 @@ inline int highest_bit(uint32_t word) { return 31 - std::countl_zero(word); }
 
 // Threads only change places where they meet, so every update is atomic.
 inline void atomic_or(uint32_t* target, uint32_t bits) { *target |= bits; }
+inline void atomic_add(uint32_t* target, uint32_t value) { *target += value; }
 inline void atomic_add(double* target, double value) { *target += value; }
 
 struct alignas(16) Vector {
