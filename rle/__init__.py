@@ -1,5 +1,7 @@
 """Run-length coding for PyTorch tensors, on SIMD threads and CUDA."""
 
+from torch import distributed as _torch_distributed
+
 from ._library import library_paths  # Loads the operators, which the other modules need.
 
 # isort: split
@@ -15,6 +17,9 @@ from ._int4 import pack_int4, unpack_int4
 from ._runs import Runs, SparseRuns
 from ._version import __version__
 from ._views import center_crop, zero_copy_split
+
+if _torch_distributed.is_available():  # Some builds of torch leave it out.
+    from . import distributed as distributed
 
 __all__ = [
     "RLE",

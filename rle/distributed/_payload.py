@@ -1,0 +1,66 @@
+"""What a rank sends for one bucket: its loss scale as a float64, then values, then 16-bit gaps.
+
+The size depends only on the bucket and the density, so ranks need not exchange sizes.
+"""
+
+import torch
+from torch import Tensor
+
+from .._decode import add_
+from .._runs import SparseRuns
+
+_SCALE_BYTES = 8
+_GAP_BITS = 16
+_LONGEST_GAP = -1  # 65535. Gaps are unsigned, but torch can index only signed 16-bit tensors.
+
+
+def is_cheaper(density: float, dtype: torch.dtype, world_size: int) -> bool:
+    """Whether gathering payloads moves fewer bytes than a dense all-reduce.
+
+    Around a ring, each rank sends `world_size - 1` payloads, or `2 * (world_size - 1)` shares of
+    the dense tensor, each one `world_size`th of it.
+    """
+    return density * (dtype.itemsize + _GAP_BITS // 8) * world_size < 2 * dtype.itemsize
+
+
+def _parts(payloads: Tensor, dtype: torch.dtype, entries: int) -> tuple[Tensor, Tensor, Tensor]:
+    gaps_begin = _SCALE_BYTES + entries * dtype.itemsize
+    return (
+        payloads[..., :_SCALE_BYTES].view(torch.float64),
+        payloads[..., _SCALE_BYTES:gaps_begin].view(dtype),
+        payloads[..., gaps_begin : gaps_begin + entries * _GAP_BITS // 8].view(torch.int16),
+    )
+
+
+def capacity(count: int, size: int) -> int:
+    """The entries that any `count` positions among `size` fit in."""
+    return count + ((size - count) >> _GAP_BITS)
+
+
+def pack(values: Tensor, positions: Tensor, scale: Tensor, entries: int) -> Tensor:
+    """A longer gap is bridged by zeros that each follow the longest gap. The same zeros fill the
+    room left over, where they fall past the end of the bucket or add nothing."""
+    size = _SCALE_BYTES + entries * (values.itemsize + _GAP_BITS // 8)
+    # Whole words keep the parts aligned when payloads are stacked.
+    payload = values.new_zeros(size + -size % _SCALE_BYTES, dtype=torch.uint8)
+    sent_scale, sent_values, sent_gaps = _parts(payload, values.dtype, entries)
+    gaps = positions.clone()
+    gaps[1:] -= positions[:-1] + 1
+    slots = ((gaps >> _GAP_BITS) + 1).cumsum(0) - 1
+    sent_scale.copy_(scale)
+    sent_values.index_copy_(0, slots, values)
+    sent_gaps.fill_(_LONGEST_GAP).index_copy_(0, slots, gaps.to(torch.int16))
+    return payload
+
+
+def average_into(bucket: Tensor, payloads: Tensor, scale: Tensor, entries: int) -> Tensor:
+    """Overwrites `bucket` with the mean of the payloads, at the loss scale `scale`. Returns whether
+    all values were finite. Adding in rank order gives every rank the same bits."""
+    scales, values, gaps = _parts(payloads, bucket.dtype, entries)
+    # A rank that has joined no longer updates its scale.
+    weights = (scale / scales / len(payloads)).to(scale.dtype)
+    shares = (values * weights).to(bucket.dtype)
+    bucket.zero_()
+    for share, its_gaps in zip(shares, gaps.view(torch.uint16), strict=True):
+        add_(bucket, SparseRuns(share, its_gaps, bucket.shape), check=False)
+    return shares.isfinite().all()
