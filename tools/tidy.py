@@ -16,8 +16,15 @@ def main() -> int:
     database.mkdir(exist_ok=True)
     (database / "compile_commands.json").write_text(json.dumps(host_commands))
 
+    # The clang-tidy wheel has no sanitizer headers, so it borrows the compiler's.
+    compiler = host_commands[0]["command"].removeprefix("ccache ").split()[0]
+    headers = subprocess.check_output([compiler, "-print-file-name=include"], text=True).strip()
+    (database / "sanitizer").unlink(missing_ok=True)
+    (database / "sanitizer").symlink_to(Path(headers) / "sanitizer")
+    extras = ["--extra-arg=-Wno-error", f"--extra-arg=-idirafter{database.resolve()}"]
+
     def passes(file: str) -> bool:
-        command = ["clang-tidy", "--quiet", "-p", str(database), "--extra-arg=-Wno-error", file]
+        command = ["clang-tidy", "--quiet", "-p", str(database), *extras, file]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode != 0:
             print(result.stdout, result.stderr, flush=True)

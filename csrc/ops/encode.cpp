@@ -25,6 +25,11 @@ struct Encoded {
   Tensor values;
   Tensor steps;
   OptionalTensor extra;  // The count if there is a capacity, the offsets of a batch.
+
+  std::tuple<Tensor, Tensor> pair() && { return {std::move(values), std::move(steps)}; }
+  std::tuple<Tensor, Tensor, Tensor> triple() && {
+    return {std::move(values), std::move(steps), extra ? *std::move(extra) : Tensor()};
+  }
 };
 
 struct Names {
@@ -76,7 +81,7 @@ Encoded encode_any(Request request) {
   const Names names = request.grouping == Grouping::kSingle ? Names{"x", "mask", "reference"}
                                                             : Names{"xs", "masks", "references"};
   check_selectors(request, names);
-  if (request.capacity.value_or(0) < 0) {
+  if (request.capacity && *request.capacity < 0) {
     refuse("capacity must be at least 0, but got ", *request.capacity);
   }
   Call call(request.xs[0], names.x);
@@ -141,47 +146,45 @@ Encoded encode_any(Request request) {
   return encoded;
 }
 
+Request sparse_request(Tensor& x, OptionalTensor& mask, OptionalTensor threshold,
+                       OptionalTensor& reference, bool exact, bool wide) {
+  return {.coding = Coding::kSparse,
+          .grouping = Grouping::kSingle,
+          .xs = {&x, 1},
+          .wide = wide,
+          .masks = as_span(mask),
+          .references = as_span(reference),
+          .threshold = std::move(threshold),
+          .exact = exact};
+}
+
 std::tuple<Tensor, Tensor> encode(Tensor x, bool wide) {
-  Encoded encoded = encode_any({Coding::kRuns, Grouping::kSingle, {&x, 1}, wide});
-  return {std::move(encoded.values), std::move(encoded.steps)};
+  return encode_any({Coding::kRuns, Grouping::kSingle, {&x, 1}, wide}).pair();
 }
 
 std::tuple<Tensor, Tensor> encode_sparse(Tensor x, OptionalTensor mask, OptionalTensor threshold,
                                          OptionalTensor reference, bool exact, bool wide) {
-  Encoded encoded = encode_any({Coding::kSparse,
-                                Grouping::kSingle,
-                                {&x, 1},
-                                wide,
-                                as_span(mask),
-                                as_span(reference),
-                                std::move(threshold),
-                                exact});
-  return {std::move(encoded.values), std::move(encoded.steps)};
+  return encode_any(sparse_request(x, mask, std::move(threshold), reference, exact, wide)).pair();
 }
 
 std::tuple<Tensor, Tensor, Tensor> encode_fixed(Tensor x, bool sparse, OptionalTensor mask,
                                                 OptionalTensor threshold, OptionalTensor reference,
                                                 bool exact, bool wide, int64_t capacity,
                                                 bool check) {
-  Encoded encoded = encode_any({Coding{sparse},
-                                Grouping::kSingle,
-                                {&x, 1},
-                                wide,
-                                as_span(mask),
-                                as_span(reference),
-                                std::move(threshold),
-                                exact,
-                                capacity,
-                                check});
-  return {std::move(encoded.values), std::move(encoded.steps), std::move(encoded.extra).value()};
+  Request request = sparse_request(x, mask, std::move(threshold), reference, exact, wide);
+  request.coding = Coding{sparse};
+  request.capacity = capacity;
+  request.check = check;
+  return encode_any(std::move(request)).triple();
 }
 
 std::tuple<Tensor, Tensor, Tensor> encode_batch(Tensors xs, bool sparse, Tensors masks,
                                                 OptionalTensor threshold, Tensors references,
                                                 bool exact, bool wide, bool stacked) {
-  Encoded encoded = encode_any({Coding{sparse}, grouping_of(xs, stacked, "xs"), xs, wide, masks,
-                                references, std::move(threshold), exact});
-  return {std::move(encoded.values), std::move(encoded.steps), std::move(encoded.extra).value()};
+  const Grouping grouping = grouping_of(xs, stacked, "xs");
+  Request request{Coding{sparse},       grouping, xs, wide, masks, references,
+                  std::move(threshold), exact};
+  return encode_any(std::move(request)).triple();
 }
 
 }  // namespace
