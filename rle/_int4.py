@@ -61,7 +61,11 @@ def unpack_int4(packed: object, *, signed: bool = True, order: Order = "low") ->
     [-1, 1]
     """
     bits = _read(packed, "packed", (torch.uint8,), order)
-    if signed:
-        bits = bits.view(torch.int8)
-    low, high = (bits << 4) >> 4, bits >> 4
-    return torch.stack((low, high) if order == "low" else (high, low), dim=-1).flatten(-2)
+    # Interleaving is slow, so each half moves to the top of one byte of a little-endian pair.
+    pairs = bits.to(torch.int16, memory_format=torch.contiguous_format)
+    if order == "low":
+        pairs.bitwise_or_(pairs << 4).bitwise_left_shift_(4)
+    else:
+        pairs.mul_(1 + (1 << 12))
+    halves = pairs.view(-1).view(torch.int8 if signed else torch.uint8).bitwise_right_shift_(4)
+    return halves.view(*bits.shape[:-1], 2 * bits.shape[-1])
