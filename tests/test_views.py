@@ -124,10 +124,17 @@ def test_views_keep_autograd_and_share_the_version(device, split):
         loss.backward()
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # opcheck reads it in torch 2.14.
 def test_operator_contract(device):
     x = torch.rand(3, 4, device=device, requires_grad=True)
     results = torch.library.opcheck(torch.ops.rle.zero_copy_split.default, (x, 1))
     assert set(results.values()) == {"SUCCESS"}
+
+
+@both_splits
+def test_splitting_under_vmap(split):
+    x = torch.arange(6).view(2, 3)
+    assert torch.vmap(lambda row: split(row)[1])(x).tolist() == [1, 4]
 
 
 def test_operator_in_torchscript():

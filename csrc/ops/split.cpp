@@ -33,4 +33,9 @@ STABLE_TORCH_LIBRARY_IMPL(rle, CompositeImplicitAutograd, library) {
   library.impl("zero_copy_split", &zero_copy_split);
 }
 
+// vmap looks into a composite only if it is told to.
+STABLE_TORCH_LIBRARY_IMPL(rle, FuncTorchBatchedDecomposition, library) {
+  library.impl("zero_copy_split", &zero_copy_split);
+}
+
 }  // namespace rle::ops
