@@ -188,6 +188,8 @@ def test_a_buffer_cannot_move_under_its_view():
     tensors.clear()
     memory.clear()
     mapped.close()
+    with pytest.raises(ValueError, match=r"^the buffer of x is not available: .*closed"):
+        rle.encode(mapped)
 
 
 def test_an_interface_may_point_into_a_buffer():

@@ -11,9 +11,14 @@ inline const Py_buffer& buffer_of(const py::memoryview& memory) {
   return *PyMemoryView_GET_BUFFER(memory.ptr());
 }
 
-inline py::memoryview hold_buffer(py::handle exporter) {
+inline py::memoryview hold_buffer(py::handle exporter, const std::string& source) {
   PyObject* held = PyMemoryView_FromObject(exporter.ptr());
-  if (held == nullptr) throw py::error_already_set();
+  if (held == nullptr) {
+    py::error_already_set cause;
+    const std::string reason = py::str(cause.value());
+    py::raise_from(cause, PyExc_ValueError, concat(source, " is not available: ", reason).c_str());
+    throw py::error_already_set();
+  }
   return py::reinterpret_steal<py::memoryview>(held);
 }
 
@@ -21,7 +26,7 @@ inline bool has_buffer(py::handle object) { return PyObject_CheckBuffer(object.p
 
 inline OwnedArray read_buffer(py::handle exporter, const std::string& name) {
   const std::string source = "the buffer of " + name;
-  const py::memoryview held = hold_buffer(exporter);
+  const py::memoryview held = hold_buffer(exporter, source);
   const Py_buffer& buffer = buffer_of(held);
   if (buffer.suboffsets != nullptr) refuse(source, " must be strided, but has suboffsets");
 

@@ -68,6 +68,12 @@ struct Export {
   void (*release)(void*);
 };
 
+void delete_export(DLManagedTensor* managed) {
+  const auto* exported = static_cast<Export*>(managed->manager_ctx);
+  exported->release(exported->owner);
+  delete exported;
+}
+
 }  // namespace
 
 ForeignArray read_dlpack(const DLManagedTensor& managed, const std::string& name) {
@@ -85,22 +91,16 @@ ForeignArray read_dlpack(const DLManagedTensorVersioned& managed, const std::str
 
 DLManagedTensor* export_dlpack(View view, std::optional<int32_t> cuda_index, void* owner,
                                void (*release)(void*)) {
-  auto* result = new Export{{}, std::move(view), owner, release};
-  View& held = result->view;
-  result->managed.dl_tensor = {
-      .data = reinterpret_cast<void*>(held.address),  // NOLINT(performance-no-int-to-ptr)
+  const DLTensor tensor = {
+      .data = reinterpret_cast<void*>(view.address),  // NOLINT(performance-no-int-to-ptr)
       .device = {cuda_index ? kDLCUDA : kDLCPU, cuda_index.value_or(0)},
-      .ndim = static_cast<int32_t>(held.shape.size()),
-      .dtype = {static_cast<uint8_t>(held.type->code), static_cast<uint8_t>(held.type->bits), 1},
-      .shape = held.shape.data(),
-      .strides = held.strides.data(),
+      .ndim = static_cast<int32_t>(view.shape.size()),
+      .dtype = {static_cast<uint8_t>(view.type->code), static_cast<uint8_t>(view.type->bits), 1},
+      .shape = view.shape.data(),  // Moving a vector leaves its elements in place.
+      .strides = view.strides.data(),
       .byte_offset = 0};
+  auto* result = new Export{{tensor, nullptr, &delete_export}, std::move(view), owner, release};
   result->managed.manager_ctx = result;
-  result->managed.deleter = [](DLManagedTensor* managed) {
-    const auto* exported = static_cast<Export*>(managed->manager_ctx);
-    exported->release(exported->owner);
-    delete exported;
-  };
   return &result->managed;
 }
 

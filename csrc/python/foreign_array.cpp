@@ -1,7 +1,6 @@
 #include "python/foreign_array.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 
 #include "core/errors.h"
@@ -27,7 +26,8 @@ std::optional<Reach> reach_of(const ForeignArray& array) {
 
 // Half bytes are rounded outwards.
 Reach in_bytes(const ForeignArray& array, Reach reach) {
-  return array.packed ? Reach{reach.begin >> 1, (reach.end >> 1) + (reach.end & 1)} : reach;
+  if (!array.packed) return reach;
+  return {reach.begin / 2 + reach.begin % 2, reach.end / 2 + reach.end % 2};
 }
 
 // The largest power of two, up to `limit`, that divides the address and every stride in use.
@@ -36,7 +36,7 @@ int64_t alignment_of(const ForeignArray& array, int64_t limit) {
   for (size_t dim = 0; dim < array.shape.size(); ++dim) {
     if (array.shape[dim] > 1) bits |= static_cast<uint64_t>(array.strides[dim]);
   }
-  return int64_t{1} << std::countr_zero(bits);
+  return static_cast<int64_t>(bits & -bits);
 }
 
 }  // namespace
@@ -123,7 +123,7 @@ CopyPlan copy_plan_of(const ForeignArray& array) {
   CopyPlan plan;
   const auto* integers = type_of_dlpack(kDLInt, static_cast<int>(piece) * 8);
   plan.memory = {array.address + begin, integers, {(end - begin) / piece}, {1}};
-  plan.offset = array.packed ? reach.begin & 1 : 0;
+  plan.offset = array.packed ? reach.begin - 2 * begin : 0;
   const auto add_dim = [&](int64_t size, int64_t stride, bool reversed) {
     if (size == 1) return;
     if (reversed) plan.reversed.push_back(std::ssize(plan.shape));

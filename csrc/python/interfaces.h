@@ -138,7 +138,7 @@ class InterfaceReader {
 
   // Only here is the size of the memory known.
   void place_in_buffer(OwnedArray& array, Reach reach, py::handle holder) const {
-    const py::memoryview held = hold_buffer(holder);
+    const py::memoryview held = hold_buffer(holder, blame("data"));
     const Py_buffer& buffer = buffer_of(held);
     if (PyBuffer_IsContiguous(&buffer, 'A') == 0) {
       refuse(blame("data"), " must be a contiguous buffer, but is strided");
