@@ -15,6 +15,7 @@ from ._encode import encode, encode_batch, encode_sparse, encode_sparse_batch
 from ._exchange import as_tensor, copy_from, to_numpy
 from ._int4 import pack_int4, unpack_int4
 from ._runs import Runs, SparseRuns
+from ._saved_tensors import compress_saved_tensors
 from ._version import __version__
 from ._views import center_crop, zero_copy_split
 
@@ -32,6 +33,7 @@ __all__ = [
     "as_tensor",
     "center_crop",
     "compress",
+    "compress_saved_tensors",
     "copy_from",
     "decode",
     "decompress",
