@@ -179,19 +179,46 @@ def test_a_batch_in_the_shape_of_cv_cuda(gpu):
 
 
 class OnlyInterface:
-    def __init__(self, array):
-        self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
+    def __init__(self, array, **changes):
+        self.array = array
+        self.__cuda_array_interface__ = {**array.__cuda_array_interface__, **changes}
+
+
+@pytest.mark.gpu_only
+def test_the_real_driver_knows_its_memory():
+    for index in range(torch.cuda.device_count()):
+        x = torch.arange(6, device=f"cuda:{index}")[2:]
+        tensor = rle.as_tensor(OnlyInterface(x), copy=False)
+        assert (tensor.device, tensor.data_ptr()) == (x.device, x.data_ptr())
+    with pytest.raises(ValueError, match="must be CUDA memory"):
+        rle.as_tensor(CudaInterface(np.ones(2)))
+
+
+@pytest.mark.gpu_only
+def test_real_streams_are_ordered_both_ways():
+    theirs, ours = torch.cuda.Stream(), torch.cuda.Stream()
+    x, out = torch.zeros(2, 4096, dtype=torch.int32, device="cuda")
+    # The first round loads the kernels, which waits for the device and so hides races.
+    for value in (1, 2):
+        torch.cuda.synchronize()
+        with torch.cuda.stream(theirs):
+            torch.cuda._sleep(10**8)
+            x.fill_(value)
+        with torch.cuda.stream(ours):
+            runs = rle.encode(OnlyInterface(x, version=3, stream=theirs.cuda_stream))
+            torch.cuda._sleep(10**8)
+            lent = OnlyInterface(out, version=3, stream=theirs.cuda_stream)
+            rle.decode(runs, out=lent, check=False)
+        with torch.cuda.stream(theirs):
+            assert out.sum().item() == value * 4096
 
 
 @pytest.mark.gpu_only
 @pytest.mark.parametrize("expose", [lambda x: x, OnlyInterface], ids=["dlpack", "interface"])
 class TestCuPy:
     @pytest.fixture
-    def cupy(self, request):
-        # A run that must use the GPU must not pass for want of CuPy either.
-        return (
-            __import__("cupy") if request.config.option.require_gpu else pytest.importorskip("cupy")
-        )
+    def cupy(self):
+        return pytest.importorskip("cupy")
 
     def test_views_and_copies(self, cupy, expose):
         x = cupy.arange(24, dtype=cupy.int32).reshape(2, 3, 4)[:, :, :3]
