@@ -1,3 +1,7 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 class ForeignArray:
@@ -34,3 +38,17 @@ def read_interface(exporter: object, fields: object, cuda: bool, name: str, /) -
 def read_stream(fields: object, name: str, /) -> int | None: ...
 def overlap(a: Tensor, b: Tensor, /) -> bool: ...
 def overlaps_itself(tensor: Tensor, /) -> bool: ...
+def read_coco_dicts(
+    dicts: tuple[object, ...], name: str, /
+) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.int64]]: ...
+def write_coco_dicts(
+    edges: NDArray[np.int32], offsets: NDArray[np.int64], sizes: NDArray[np.int64], /
+) -> list[dict[str, Any]]: ...
+def merge_coco_masks(
+    edges: NDArray[np.int32],
+    offsets: NDArray[np.int64],
+    height: int,
+    width: int,
+    intersect: bool,
+    /,
+) -> dict[str, Any]: ...

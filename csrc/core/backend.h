@@ -9,12 +9,16 @@ class RunKernels;
 namespace blob {
 class Kernels;
 }
+namespace coco {
+class Kernels;
+}
 
 // The kernels of one kind of device, by family. Operators are written once against these.
 struct Backend {
   const RunKernels& runs;
   const blob::Kernels& blobs;
   const LargestKernels& largest;
+  const coco::Kernels& masks;
 };
 
 enum class DeviceKind : bool { kCpu, kCuda };

@@ -2,6 +2,7 @@
 
 #include "core/backend.h"
 #include "cpu/blob/kernels.h"
+#include "cpu/coco/kernels.h"
 #include "cpu/largest_kernels.h"
 #include "cpu/run_kernels.h"
 
@@ -11,7 +12,8 @@ inline const Backend& backend() {
   static const CpuRunKernels runs;
   static const CpuBlobKernels blobs;
   static const CpuLargestKernels largest;
-  static const Backend kernels{runs, blobs, largest};
+  static const CpuCocoKernels masks;
+  static const Backend kernels{runs, blobs, largest, masks};
   return kernels;
 }
 

@@ -1,5 +1,6 @@
 #include "core/backend.h"
 #include "cuda/blob/kernels.h"
+#include "cuda/coco/kernels.h"
 #include "cuda/largest_kernels.h"
 #include "cuda/platform.h"
 #include "cuda/run_kernels.h"
@@ -11,7 +12,8 @@ namespace {
   static const CudaRunKernels runs;
   static const CudaBlobKernels blobs;
   static const CudaLargestKernels largest;
-  static const Backend kernels{runs, blobs, largest};
+  static const CudaCocoKernels masks;
+  static const Backend kernels{runs, blobs, largest, masks};
   install_backend(kDeviceKind, kernels);
 }
 

@@ -1,0 +1,63 @@
+#include "core/coco/foreground.h"
+
+#include <cmath>
+
+#include "core/selector.h"
+
+namespace rle::coco {
+namespace {
+
+long double rounded(long double number, Dtype dtype) {
+  if (!is_real_floating(dtype)) return number;
+  if (dtype == Dtype::kFloat64) return static_cast<double>(number);
+  const auto narrow = static_cast<float>(number);
+  if (dtype == Dtype::kFloat16) return float16_to_float(float_to_float16(narrow));
+  if (dtype == Dtype::kBFloat16) return bfloat16_to_float(float_to_bfloat16(narrow));
+  return narrow;
+}
+
+// How many patterns at the start of the range pass. No later one may.
+template <class Passes>
+uint64_t count_leading(Foreground::Range range, const Passes& passes) {
+  uint64_t low = 0;
+  for (uint64_t high = range.count; low < high;) {
+    const uint64_t middle = low + (high - low) / 2;
+    if (passes(range.first + middle)) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+}  // namespace
+
+long double exact_value(const void* element, Dtype dtype) {
+  if (dtype == Dtype::kUInt64) return *static_cast<const uint64_t*>(element);
+  if (dtype == Dtype::kInt64) return *static_cast<const int64_t*>(element);
+  return load_real(element, 0, dtype);
+}
+
+Foreground Foreground::nonzero(Dtype dtype) {
+  return {width_of(dtype), false, nonzero_bits(dtype).low, {}, {}};
+}
+
+Foreground Foreground::above(Dtype dtype, long double threshold) {
+  const long double limit = rounded(threshold, dtype);
+  const auto is_number = [&](uint64_t bits) { return !std::isnan(exact_value(&bits, dtype)); };
+  const auto is_above = [&](uint64_t bits) { return exact_value(&bits, dtype) > limit; };
+  const auto of_rising = [&](Range range) -> Range {
+    const uint64_t below = count_leading(range, [&](uint64_t bits) { return !is_above(bits); });
+    return {range.first + below, range.count - below};
+  };
+
+  const uint64_t top = uint64_t{1} << (8 * width_of(dtype) - 1);
+  const Range top_clear = of_rising({0, count_leading({0, top}, is_number)});
+  if (!is_real_floating(dtype)) return {width_of(dtype), true, 0, top_clear, of_rising({top, top})};
+  // Negative floats fall as their bits rise. The fnuz formats have NaN in the place of -0.0.
+  const Range falling = is_fnuz(dtype) ? Range{top + 1, top - 1} : Range{top, top};
+  return {width_of(dtype), true, 0, top_clear, {falling.first, count_leading(falling, is_above)}};
+}
+
+}  // namespace rle::coco

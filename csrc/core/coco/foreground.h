@@ -1,0 +1,62 @@
+// Which pixels are foreground. Both tests are on bits, so kernels need only the dtype's width.
+#pragma once
+
+#include <cstdint>
+
+#include "core/bits.h"
+#include "core/dtype.h"
+
+namespace rle::coco {
+
+// Of any real dtype. A long double has enough digits for 64-bit integers.
+long double exact_value(const void* element, Dtype dtype);
+
+struct Foreground {
+  // The bit patterns from `first` on.
+  struct Range {
+    uint64_t first;
+    uint64_t count;
+
+    template <class T>
+    RLE_HOST_DEVICE bool has(T pixel) const {
+      return static_cast<T>(pixel - static_cast<T>(first)) < static_cast<T>(count);
+    }
+  };
+
+  int width;
+  bool thresholded;
+  uint64_t bits;  // Without a threshold, those that make a pixel nonzero.
+  // With one, the patterns above it: numbers that share their top bit are ordered as their bits.
+  Range top_clear;
+  Range top_set;
+
+  // Neither takes a complex dtype.
+  static Foreground nonzero(Dtype dtype);
+  // As in torch's comparisons, the threshold is rounded to a floating dtype, or to float32 for
+  // float8. Integers compare exactly.
+  static Foreground above(Dtype dtype, long double threshold);
+
+  template <bool kThresholded, class T>
+  RLE_HOST_DEVICE bool has(T pixel) const {
+    if constexpr (kThresholded) {
+      const bool in_clear = top_clear.has(pixel);
+      const bool in_set = top_set.has(pixel);
+      return in_clear || in_set;
+    } else {
+      return (pixel & static_cast<T>(bits)) != 0;
+    }
+  }
+};
+
+// Calls `body.operator()<kThresholded, T>()`.
+template <class Body>
+void with_foreground(const Foreground& foreground, const Body& body) {
+  with_width(foreground.width, [&]<class T>() {
+    if constexpr (sizeof(T) <= 8) {
+      if (foreground.thresholded) return body.template operator()<true, T>();
+      body.template operator()<false, T>();
+    }
+  });
+}
+
+}  // namespace rle::coco

@@ -1,0 +1,55 @@
+// The steps that touch every pixel of a mask, compiled once for each instruction set.
+#pragma once
+
+#include <cstdint>
+
+#include "core/coco/foreground.h"
+
+namespace rle::cpu {
+
+// Up to 64 neighbouring pixels, of which those with a bit set differ from the pixel before them in
+// column-major order. The first is at `row` and `column`.
+struct Changes {
+  uint64_t bits;
+  uint32_t row;
+  uint32_t column;
+};
+
+// Rows of contiguous pixels.
+struct Band {
+  const char* data;
+  int64_t pitch;  // In bytes.
+  int64_t first_row;
+  int64_t rows;
+  int64_t columns;
+};
+
+// Both searches need room for a Changes for every 64 pixels of a line or part thereof. They list
+// those that have a bit set, and return their end.
+class PixelKernels {
+ public:
+  // Compares each row with the one above. `above` holds that row's bits, and is left with the last.
+  virtual Changes* search_rows(const coco::Foreground&, const Band&, uint64_t* above,
+                               Changes* found) const = 0;
+
+  // Compares each of `rows` contiguous pixels of a column with the one before, which `inside` tells
+  // of. It is left with the last.
+  virtual Changes* search_column(const coco::Foreground&, const char* data, int64_t first_row,
+                                 int64_t rows, int64_t column, bool& inside,
+                                 Changes* found) const = 0;
+
+  // Turns changes into pixels: from the second row on, each is XORed with the finished one above.
+  virtual void fill_down(uint8_t* pixels, int64_t pitch, int64_t rows, int64_t columns) const = 0;
+
+ protected:
+  ~PixelKernels() = default;
+};
+
+const PixelKernels& portable_pixel_kernels();
+const PixelKernels& avx2_pixel_kernels();
+const PixelKernels& avx512_pixel_kernels();
+
+// Those of the instruction set in use.
+const PixelKernels& pixel_kernels();
+
+}  // namespace rle::cpu

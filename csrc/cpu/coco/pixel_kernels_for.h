@@ -1,0 +1,114 @@
+// Joins the pixel steps to one instruction set. See cpu/simd/tile_kernels_for.h for `Simd`.
+#pragma once
+
+#include <cstring>
+
+#include "cpu/coco/pixel_kernels.h"
+#include "cpu/prefetch.h"
+#include "cpu/tile_kernels.h"
+
+namespace rle::cpu {
+
+template <class Simd>
+class PixelKernelsFor final : public PixelKernels {
+ public:
+  Changes* search_rows(const coco::Foreground& foreground, const Band& band, uint64_t* above,
+                       Changes* found) const override {
+    coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
+      found = search_band<kThresholded, T>(foreground, band, above, found);
+    });
+    return found;
+  }
+
+  Changes* search_column(const coco::Foreground& foreground, const char* data, int64_t first_row,
+                         int64_t rows, int64_t column, bool& inside,
+                         Changes* found) const override {
+    coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
+      Changes* next = found;
+      uint64_t before = inside ? 1 : 0;
+      const auto compare = [&](int64_t first, uint64_t word, int size) {
+        const uint64_t bits = (word ^ (word << 1 | before)) & ~uint64_t{0} >> (kWordBits - size);
+        before = word >> (size - 1);
+        next = note(bits, first_row + first, column, next);
+      };
+      for_each_word<kThresholded>(foreground, reinterpret_cast<const T*>(data), rows, compare);
+      inside = before != 0;
+      found = next;
+    });
+    return found;
+  }
+
+  void fill_down(uint8_t* pixels, int64_t pitch, int64_t rows, int64_t columns) const override {
+    for (int64_t row = 1; row < rows; ++row) {
+      xor_into(pixels + row * pitch, pixels + (row - 1) * pitch, columns);
+    }
+  }
+
+ private:
+  static void xor_into(uint8_t* __restrict row, const uint8_t* __restrict above, int64_t size) {
+    for (int64_t column = 0; column < size; ++column) row[column] ^= above[column];
+  }
+
+  // Always writes, as a branch would mispredict along every outline.
+  [[gnu::always_inline]] static Changes* note(uint64_t bits, int64_t row, int64_t column,
+                                              Changes* found) {
+    *found = {bits, static_cast<uint32_t>(row), static_cast<uint32_t>(column)};
+    return found + (bits != 0);
+  }
+
+  template <bool kThresholded, class T>
+  [[gnu::always_inline]] static uint64_t word_at(const coco::Foreground& foreground,
+                                                 const T* pixels) {
+    prefetch_ahead<kWordBits * sizeof(T)>(pixels);
+    if constexpr (kThresholded) {
+      uint8_t flags[kWordBits];
+      for (int index = 0; index < kWordBits; ++index) {
+        flags[index] = foreground.has<true>(pixels[index]);
+      }
+      return Simd::template test<Test::kAnyBit, uint8_t>(flags, nullptr, 0xFF);
+    } else {
+      return Simd::template test<Test::kAnyBit, T>(pixels, nullptr,
+                                                   static_cast<T>(foreground.bits));
+    }
+  }
+
+  // Calls visit(first, word, size) with the bits of a line, 64 at a time and then the rest.
+  template <bool kThresholded, class T, class Visit>
+  [[gnu::always_inline]] static void for_each_word(const coco::Foreground& foreground,
+                                                   const T* line, int64_t size,
+                                                   const Visit& visit) {
+    int64_t first = 0;
+    for (; first + kWordBits <= size; first += kWordBits) {
+      visit(first, word_at<kThresholded>(foreground, line + first), kWordBits);
+    }
+    const auto tail = static_cast<int>(size - first);
+    if (tail == 0) return;
+    uint64_t last = 0;
+    if (first > 0) {
+      last = word_at<kThresholded>(foreground, line + size - kWordBits) >> (kWordBits - tail);
+    } else {
+      T padded[kWordBits] = {};
+      std::memcpy(padded, line, tail * sizeof(T));
+      last = word_at<kThresholded>(foreground, padded) & ((uint64_t{1} << tail) - 1);
+    }
+    visit(first, last, tail);
+  }
+
+  // Takes copies, which no store can alias.
+  template <bool kThresholded, class T>
+  static Changes* search_band(const coco::Foreground foreground, const Band band, uint64_t* above,
+                              Changes* found) {
+    for (int64_t row = 0; row < band.rows; ++row) {
+      uint64_t* before = above;
+      const auto compare = [&](int64_t first, uint64_t word, int /*size*/) {
+        found = note(word ^ *before, band.first_row + row, first, found);
+        *before++ = word;
+      };
+      const auto* line = reinterpret_cast<const T*>(band.data + row * band.pitch);
+      for_each_word<kThresholded>(foreground, line, band.columns, compare);
+    }
+    return found;
+  }
+};
+
+}  // namespace rle::cpu

@@ -1,0 +1,42 @@
+// Threads share masks out as strips of whole columns, whose edges follow each other.
+#pragma once
+
+#include "cpu/parallel.h"
+#include "cpu/tile_kernels.h"
+
+namespace rle::cpu {
+
+// Bounds what a thread keeps for each column.
+inline constexpr int64_t kMaxStripColumns = 16384;
+
+struct Strip {
+  int64_t mask;
+  int64_t first_column;
+  int64_t columns;
+};
+
+class Strips {
+ public:
+  // `width` is not 0. Masks are cut only where they are too wide, or too few to share evenly.
+  Strips(int64_t masks, int64_t width, int parts) : masks_(masks), width_(width) {
+    const int64_t cuts = masks % parts == 0 || masks >= int64_t{4} * parts ? 1 : parts;
+    columns_ = lesser(ceil_div(width, cuts * kWordBits) * kWordBits, kMaxStripColumns);
+    per_mask_ = ceil_div(width, columns_);
+  }
+
+  int64_t count() const { return masks_ * per_mask_; }
+  int64_t per_mask() const { return per_mask_; }
+
+  Strip operator[](int64_t index) const {
+    const int64_t first = index % per_mask_ * columns_;
+    return {index / per_mask_, first, lesser(columns_, width_ - first)};
+  }
+
+ private:
+  int64_t masks_;
+  int64_t width_;
+  int64_t columns_;
+  int64_t per_mask_;
+};
+
+}  // namespace rle::cpu

@@ -1,0 +1,158 @@
+// Areas, boxes, IoU and suppression.
+#include "cuda/coco/kernels.h"
+#include "cuda/launch.h"
+
+namespace rle::cuda {
+namespace {
+
+constexpr int kBlockWarps = kBlockThreads / kWarpThreads;
+
+RLE_DEVICE int lane_of_thread() { return thread_index() % kWarpThreads; }
+
+// Gives each warp of each tile a number.
+RLE_DEVICE int64_t warp_of_thread(int64_t tile) {
+  return tile * kBlockWarps + thread_index() / kWarpThreads;
+}
+
+// Needs the whole warp. Each lane walks its share of the mask that has more runs.
+RLE_DEVICE int64_t overlap_by_warp(const coco::Runs& a, const coco::Runs& b) {
+  const coco::Runs longer = a.count > b.count ? a : b;
+  const coco::Runs shorter = a.count > b.count ? b : a;
+  const int lane = lane_of_thread();
+  const coco::Runs share =
+      longer.slice(longer.count * lane / kWarpThreads, longer.count * (lane + 1) / kWarpThreads);
+  uint32_t overlap = coco::OverlapWalk(share, shorter).finish();
+  RLE_UNROLL
+  for (int distance = kWarpThreads / 2; distance > 0; distance /= 2) {
+    overlap += shuffle(overlap, lane ^ distance);
+  }
+  return overlap;
+}
+
+// A block for each mask.
+struct MeasureKernel {
+  using Shared = NoShared;
+  coco::MaskList masks;
+  const int64_t* heights;
+  coco::Extent* extents;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t mask) const {
+    const coco::Extent extent =
+        block_reduce(coco::extent_of(masks[mask], heights[mask], thread_index(), kBlockThreads),
+                     coco::JoinExtents{});
+    if (thread_index() == 0) extents[mask] = extent.finished();
+  }
+};
+
+// A warp for each pair.
+struct IouKernel {
+  using Shared = NoShared;
+  coco::MeasuredMasks a;
+  coco::MeasuredMasks b;
+  const uint8_t* crowds;
+  double* ious;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
+    const int64_t pair = warp_of_thread(tile);
+    if (pair >= a.runs.count * b.runs.count) return;
+    const int64_t row = pair / b.runs.count;
+    const int64_t column = pair % b.runs.count;
+    const int64_t overlap =
+        a.extents[row].meets(b.extents[column]) ? overlap_by_warp(a.runs[row], b.runs[column]) : 0;
+    if (lane_of_thread() != 0) return;
+    const bool crowd = crowds != nullptr && crowds[column] != 0;
+    ious[pair] = coco::iou_of(overlap, a.extents[row], b.extents[column], crowd);
+  }
+};
+
+// For each rank, a bit for each later rank that it would suppress.
+struct Clashes {
+  uint32_t* words;
+  int64_t per_rank;
+};
+
+// A warp for each word: its lanes test a box each, and then walk the likely pairs together.
+struct FindClashesKernel {
+  using Shared = NoShared;
+  coco::RankedMasks ranked;
+  double threshold;
+  Clashes clashes;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
+    const int64_t word = warp_of_thread(tile);
+    const int64_t rank = word / clashes.per_rank;
+    if (rank >= ranked.count()) return;
+    const int64_t first = word % clashes.per_rank * kWarpThreads;
+    const int64_t mine = first + lane_of_thread();
+    const coco::Extent& extent = ranked.extent(rank);
+    uint32_t bits = ballot(mine > rank && mine < ranked.count() &&
+                           coco::may_exceed(extent, ranked.extent(mine), threshold));
+    for (uint32_t left = bits; left != 0; left &= left - 1) {
+      const int64_t other = first + lowest_bit(left);
+      const int64_t overlap = overlap_by_warp(ranked.runs(rank), ranked.runs(other));
+      if (coco::iou_of(overlap, extent, ranked.extent(other), false) <= threshold) {
+        bits &= ~(1U << lowest_bit(left));
+      }
+    }
+    if (lane_of_thread() == 0) clashes.words[word] = bits;
+  }
+};
+
+// One block settles 32 ranks at a time, and then lets their winners suppress all later ranks.
+struct PickWinnersKernel {
+  using Shared = NoShared;
+  Clashes clashes;
+  int64_t count;
+  uint32_t* suppressed;
+  uint8_t* kept;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t /*tile*/) const {
+    for (int64_t word = 0; word < clashes.per_rank; ++word) {
+      const int64_t first = word * kWarpThreads;
+      const auto ranks = static_cast<int>(lesser<int64_t>(kWarpThreads, count - first));
+      const uint32_t* rows = clashes.words + first * clashes.per_rank;
+      uint32_t winners = ~suppressed[word] & ~0U >> (kWarpThreads - ranks);
+      for (int rank = 0; rank < ranks; ++rank) {
+        if ((winners >> rank & 1) != 0) winners &= ~rows[rank * clashes.per_rank + word];
+      }
+      if (thread_index() < ranks) kept[first + thread_index()] = winners >> thread_index() & 1;
+      for (int64_t later = word + 1 + thread_index(); later < clashes.per_rank;
+           later += kBlockThreads) {
+        uint32_t bits = suppressed[later];
+        for (uint32_t left = winners; left != 0; left &= left - 1) {
+          bits |= rows[lowest_bit(left) * clashes.per_rank + later];
+        }
+        suppressed[later] = bits;
+      }
+      sync_block();
+    }
+  }
+};
+
+}  // namespace
+
+void CudaCocoKernels::measure(Context& context, const coco::MaskList& masks, const int64_t* heights,
+                              coco::Extent* extents) const {
+  for_each_tile(context, masks.count, MeasureKernel{masks, heights, extents});
+}
+
+void CudaCocoKernels::iou(Context& context, const coco::MeasuredMasks& a,
+                          const coco::MeasuredMasks& b, const uint8_t* crowds, double* ious) const {
+  for_each_tile(context, ceil_div(a.runs.count * b.runs.count, kBlockWarps),
+                IouKernel{a, b, crowds, ious});
+}
+
+void CudaCocoKernels::suppress(Context& context, const coco::RankedMasks& ranked, double threshold,
+                               uint8_t* kept) const {
+  if (ranked.count() == 0) return;
+  const int64_t per_rank = ceil_div(ranked.count(), kWarpThreads);
+  const int64_t words = ranked.count() * per_rank;
+  const Clashes clashes{scratch<uint32_t>(context, words), per_rank};
+  auto* suppressed = scratch<uint32_t>(context, per_rank);
+  fill_bytes(context, suppressed, 0, per_rank * static_cast<int64_t>(sizeof(uint32_t)));
+  for_each_tile(context, ceil_div(words, kBlockWarps),
+                FindClashesKernel{ranked, threshold, clashes});
+  for_each_tile(context, 1, PickWinnersKernel{clashes, ranked.count(), suppressed, kept});
+}
+
+}  // namespace rle::cuda

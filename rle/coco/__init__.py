@@ -1,0 +1,7 @@
+"""COCO segmentation masks, with the strings that pycocotools writes."""
+
+from . import _fake  # noqa: F401
+from ._functions import area, bbox, decode, encode, iou, merge, nms
+from ._masks import Masks
+
+__all__ = ["Masks", "area", "bbox", "decode", "encode", "iou", "merge", "nms"]

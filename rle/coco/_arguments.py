@@ -1,0 +1,58 @@
+"""Checks of the arguments that come with masks."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import _checks
+
+
+def real(obj: object, name: str) -> Tensor:
+    tensor = _checks.source(obj, name)
+    if tensor.is_complex():
+        raise TypeError(f"{name} must have a real dtype, but got {tensor.dtype}")
+    return tensor.detach()
+
+
+def number(value: object, name: str) -> Tensor:
+    """`value` as a 0-dim CPU tensor that holds it exactly, if any dtype can."""
+    if isinstance(value, Tensor):
+        if value.dim() != 0:
+            raise ValueError(
+                f"{name} must be a number or 0-dim, but got shape {tuple(value.shape)}"
+            )
+        return real(value, name).cpu()
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number, but got {type(value).__name__}")
+    if isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**64:
+        dtype = torch.int64 if value < 0 else torch.uint64
+        return torch.tensor(int(value), dtype=dtype, device="cpu")
+    try:
+        rounded = float(value)
+    except OverflowError:
+        rounded = -math.inf if value < 0 else math.inf
+    return torch.tensor(rounded, dtype=torch.float64, device="cpu")
+
+
+def numbers_of(obj: Any, name: str) -> Tensor:
+    """An array or a list of numbers as a tensor. Python's floats keep all their digits."""
+    if isinstance(obj, (list, tuple, range)):
+        array = np.asarray([item.tolist() if isinstance(item, Tensor) else item for item in obj])
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"{name} must hold real numbers, but got {array.dtype.name}")
+        obj = torch.from_numpy(array)
+    return real(obj, name)
+
+
+def one_per_mask(obj: object, name: str, count: int, owner: str) -> Tensor:
+    tensor = numbers_of(obj, name)
+    if tensor.shape != (count,):
+        raise ValueError(
+            f"{name} must have shape ({count},), one entry for each mask of {owner}, "
+            f"but got {tuple(tensor.shape)}"
+        )
+    return tensor

@@ -1,0 +1,61 @@
+"""The private operators behind rle.coco, which anyone can call with anything."""
+
+import pytest
+import torch
+from coco_oracle import rings
+
+import rle  # noqa: F401
+
+ops = torch.ops.rle
+
+
+def measured(device):
+    edges, offsets = ops._coco_encode(rings((3, 9, 16)).to(device), None)
+    return edges, offsets, ops._coco_measure(edges, offsets, offsets.new_full((3,), 9))
+
+
+def test_fake_kernels_match():
+    edges, offsets, extents = parts = measured("cpu")
+    crowds = torch.tensor([True, False, True])
+    for operator, arguments in [
+        (ops._coco_encode, (rings((3, 9, 16)), torch.tensor(0.5))),
+        (ops._coco_decode, (edges, offsets, 9, 16)),
+        (ops._coco_measure, (edges, offsets, offsets.new_full((3,), 9))),
+        (ops._coco_iou, (edges, offsets[:3], extents[:2], *parts, crowds)),
+        (ops._coco_suppress, (*parts, torch.arange(3), 0.5)),
+    ]:
+        assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("reach", [200, 2**31 - 1])
+@pytest.mark.parametrize("width", [16, 13])
+def test_wrong_contents_stay_in_bounds(device, reach, width):
+    generator = torch.Generator().manual_seed(reach)
+
+    def random(reach, *shape):
+        return torch.randint(-reach // 8, reach, shape, generator=generator).to(device)
+
+    edges, offsets = random(reach, 151).int(), random(200, 13)
+    assert ops._coco_decode(edges, offsets, 9, width).view(torch.uint8).max() <= 1
+    assert ops._coco_measure(edges, offsets, random(9, 12)).min() >= 0
+    parts = edges, offsets, random(2**62, 12, 5)
+    assert ops._coco_iou(*parts, *parts, None).shape == (12, 12)
+    assert ops._coco_suppress(*parts, random(2**62, 12), 0.5)[0]
+
+
+def test_wrong_shapes_are_refused(device):
+    edges, offsets, extents = parts = measured(device)
+    for name, call in [
+        ("masks", lambda: ops._coco_encode(extents, None)),
+        ("threshold", lambda: ops._coco_encode(extents[None], torch.zeros(2))),
+        ("edges", lambda: ops._coco_decode(edges.long(), offsets, 9, 16)),
+        ("edges", lambda: ops._coco_decode(edges[::2], offsets, 9, 16)),
+        ("offsets", lambda: ops._coco_decode(edges, offsets[:0], 9, 16)),
+        ("size", lambda: ops._coco_decode(edges, offsets, -9, 16)),
+        ("heights", lambda: ops._coco_measure(edges, offsets, offsets)),
+        ("extents", lambda: ops._coco_iou(*parts, edges, offsets, extents[:2], None)),
+        ("iscrowd", lambda: ops._coco_iou(*parts, *parts, offsets.bool())),
+        ("order", lambda: ops._coco_suppress(*parts, offsets, 0.5)),
+    ]:
+        with pytest.raises(ValueError, match=f"^{name} must"):
+            call()
