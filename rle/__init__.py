@@ -19,9 +19,6 @@ from ._saved_tensors import compress_saved_tensors
 from ._version import __version__
 from ._views import center_crop, zero_copy_split
 
-if _torch_distributed.is_available():  # Some builds of torch leave it out.
-    from . import distributed as distributed
-
 __all__ = [
     "RLE",
     "Runs",
@@ -51,3 +48,8 @@ __all__ = [
     "unpack_int4",
     "zero_copy_split",
 ]
+
+if _torch_distributed.is_available():  # Some builds of torch leave it out.
+    from . import distributed
+
+    __all__ += ["distributed"]
