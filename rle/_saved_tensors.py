@@ -11,6 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from . import _checks
 from ._blobs import compress, decompress
+from ._heap import HeapTrimmer
 
 # Libraries choose kernels by alignment, up to this many bytes, and kernels round differently.
 _ALIGNMENT = 256
@@ -71,9 +72,11 @@ def _is_capturing(tensor: Tensor) -> bool:
 class _Contents:
     """A stretch of memory, shared by all saved tensors that cover it."""
 
-    def __init__(self, elements: Tensor) -> None:
+    def __init__(self, elements: Tensor, heap: HeapTrimmer) -> None:
         self.stored = elements
         self.is_blob = False
+        self._nbytes = elements.nbytes
+        self._heap = heap
         self._stream = torch.cuda.current_stream(elements.device) if elements.is_cuda else None
 
     def shrink(self) -> int:
@@ -82,10 +85,19 @@ class _Contents:
             return 0
         with contextlib.nullcontext() if self._stream is None else torch.cuda.stream(self._stream):
             blob = compress(self.stored, checksum=False)
-        before = self.stored.nbytes
-        if blob.nbytes <= _LARGEST_SHARE * before:
+        if blob.nbytes <= _LARGEST_SHARE * self._nbytes:
             self.stored, self.is_blob = blob, True
-        return before - self.stored.nbytes
+            self._note_turnover()
+        return self._nbytes - self.stored.nbytes
+
+    def expand(self) -> Tensor:
+        self._note_turnover()
+        elements: Tensor = decompress(self.stored, max_bytes=self._nbytes)
+        return elements
+
+    def _note_turnover(self) -> None:
+        if self.stored.is_cpu:
+            self._heap.note(self._nbytes)
 
 
 class _Saved:
@@ -107,11 +119,10 @@ class _Saved:
         self._check_unchanged()
         if self._contents is None:
             return self._alias
-        stored, itemsize = self._contents.stored, self._alias.itemsize
         if not self._contents.is_blob:
-            return stored.as_strided(self._shape, self._strides)
-        elements: Tensor = decompress(stored, max_bytes=self._extent * itemsize)
-        lead = self._offset % (_ALIGNMENT // itemsize)
+            return self._contents.stored.as_strided(self._shape, self._strides)
+        elements = self._contents.expand()
+        lead = self._offset % (_ALIGNMENT // elements.itemsize)
         if lead == 0 and elements.numel() == self._extent:
             return elements.as_strided(self._shape, self._strides)
         memory = elements.new_empty(lead + self._extent)
@@ -138,6 +149,7 @@ class _Packer:
         self._seen: weakref.WeakValueDictionary[Hashable, _Contents] = weakref.WeakValueDictionary()
         self._waiting: weakref.WeakSet[_Contents] = weakref.WeakSet()
         self._operation = -1
+        self._heap = HeapTrimmer()
 
     def pack(self, tensor: Tensor) -> _Saved:
         operation = torch._C._autograd._get_sequence_nr()
@@ -153,7 +165,7 @@ class _Packer:
         key = storage, place, tensor.dtype, tensor._version
         contents = self._seen.get(key)
         if contents is None:
-            contents = self._seen[key] = _Contents(elements)
+            contents = self._seen[key] = _Contents(elements, self._heap)
             self._admit(contents, tensor.requires_grad)
         return _Saved(tensor, contents)
 

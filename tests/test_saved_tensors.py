@@ -372,6 +372,17 @@ def test_nothing_leaks_even_without_the_cycle_collector(monkeypatch, backward):
         gc.enable()
 
 
+def test_the_heap_is_trimmed_only_for_much_compressed_data(monkeypatch):
+    trims = []
+    monkeypatch.setattr("rle._heap._TRIM", trims.append)
+    save(torch.zeros(2**20), torch.rand(2**21))
+    assert not trims
+    result, _ = save(*(torch.zeros(2**20) for _ in range(4)))
+    assert len(trims) == 2
+    assert len(result.grad_fn.saved_tensors) == 4
+    assert len(trims) == 4
+
+
 def test_it_ends_with_its_block():
     x = torch.zeros(20_000, requires_grad=True)
     with contextlib.suppress(KeyError), rle.compress_saved_tensors() as outer:
