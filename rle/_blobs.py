@@ -42,7 +42,7 @@ def compress(x: object, *, checksum: bool = True) -> Tensor:
     >>> x[3, 4] = 1
     >>> blob = rle.compress(x)
     >>> len(blob), rle.decompress(blob).equal(x)
-    (96, True)
+    (88, True)
     """
     if not isinstance(checksum, bool):
         raise TypeError(f"checksum must be a bool, but got {type(checksum).__name__}")

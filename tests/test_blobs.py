@@ -195,6 +195,12 @@ def test_blobs_at_any_address(device):
     oracle.assert_same_bits(rle.decompress(blob.repeat_interleave(2)[::2]), x)
 
 
+@pytest.mark.parametrize("convert", [bytes, bytearray, memoryview, np.array])
+def test_blobs_as_bytes(convert):
+    x = PATTERNS[RUNS, 1]((999,), torch.int16)
+    oracle.assert_same_bits(rle.decompress(convert(rle.compress(x).numpy())), x)
+
+
 def assert_stored(encoded, values, steps):
     blob = rle.compress(encoded)
     parts = blob_format.parse(blob)

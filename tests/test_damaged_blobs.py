@@ -125,6 +125,7 @@ MALFORMED = {
         coded(RUNS, 255, [255]),
         coded(RUNS, 5, [5], [5]),
         coded(RUNS, 5, [255], [2**32 + 5]),
+        forge([5], [7, 7], struct.pack("<2i", -2, 7), method=RUNS, count=2, code_width=4),
         coded(RUNS, 5, [255, 6], [2**64 - 1], kind=STORED_RUNS),
     ],
     "gaps do not fit": [

@@ -101,7 +101,7 @@ def tied_model(seed):
     return model
 
 
-@pytest.mark.parametrize("library", ["torch", "safetensors"])
+@pytest.mark.parametrize("library", ["torch", "safetensors", "bytes"])
 def test_tied_weights_through_a_file(library, tmp_path):
     worker, trainer = tied_model(0), tied_model(1)
     untied = {key: tensor.clone() for key, tensor in worker.state_dict().items()}

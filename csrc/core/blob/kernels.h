@@ -103,9 +103,9 @@ class Kernels {
   virtual LongCounts count_longs(Context&, const Numbers& steps) const = 0;
   virtual void narrow(Context&, const Numbers& steps, const NarrowSteps& out) const = 0;
 
-  // Takes any codes. A step above `limit` becomes kBadStep, and so does at least one step unless
-  // there are as many escapes as long steps.
-  virtual void widen(Context&, const NarrowSteps&, int64_t limit, const Numbers& out) const = 0;
+  // Takes any codes. A step too large for a signed integer of `out` reads as negative, and so does
+  // at least one step unless there are as many escapes as long steps.
+  virtual void widen(Context&, const NarrowSteps&, const Numbers& out) const = 0;
 
  protected:
   ~Kernels() = default;

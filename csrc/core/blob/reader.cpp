@@ -78,7 +78,7 @@ void Reader::check_mask() {
 void Reader::check_steps() {
   const int width = header_.step_width();
   steps_ = {scratch_bytes(context_, header_.body.count, width), header_.body.count, width};
-  kernels_.widen(context_, narrow_steps_in(blob_, header_.body, at_), header_.elements, steps_);
+  kernels_.widen(context_, narrow_steps_in(blob_, header_.body, at_), steps_);
   index_ = runs_.index(context_, entries(), Items::uniform(1, header_.elements), true);
   const Verdict& verdict = index_.verdict;
   if (verdict.negative_entry != kNowhere || !span_fits(coding(), verdict.total, header_.elements)) {

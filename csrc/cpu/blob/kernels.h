@@ -23,8 +23,7 @@ class CpuBlobKernels final : public blob::Kernels {
   // steps.cpp
   blob::LongCounts count_longs(Context&, const blob::Numbers& steps) const override;
   void narrow(Context&, const blob::Numbers& steps, const blob::NarrowSteps& out) const override;
-  void widen(Context&, const blob::NarrowSteps&, int64_t limit,
-             const blob::Numbers& out) const override;
+  void widen(Context&, const blob::NarrowSteps&, const blob::Numbers& out) const override;
 };
 
 }  // namespace rle::cpu

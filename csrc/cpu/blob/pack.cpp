@@ -126,8 +126,12 @@ blob::Survey CpuBlobKernels::survey(Context& context, const blob::Elements& elem
       }
       for (int marking = 0; marking < markings; ++marking) {
         std::fill(bits[marking] + tile.words(), bits[marking] + kBlobTileWords, 0);
+        // In most tensors no element holds just the flag bit.
+        const bool repeats = marking == blob::kBeyondFlag &&
+                             std::equal(bits[0], bits[0] + kBlobTileWords, bits[marking]);
         surveyed[marking * tiles.count() + tile.index].summary =
-            kernels.summarize(bits[marking], span_bias(blob::coding_of(marking)));
+            repeats ? surveyed[tile.index].summary
+                    : kernels.summarize(bits[marking], span_bias(blob::coding_of(marking)));
       }
     };
   });

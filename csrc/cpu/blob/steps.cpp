@@ -44,15 +44,11 @@ std::vector<int64_t> longs_before(const BlobTiles& tiles, const blob::Numbers& n
 template <class Code, class Visit>
 void for_each_escape(const Code* codes, int size, int64_t count, const Visit& visit) {
   if (count == 0) return;
-  // A branch on each code would mispredict at every escape.
-  uint16_t places[kBlobTileSize + 1];
-  int found = 0;
-#pragma GCC unroll 8
-  for (int index = 0; index < size; ++index) {
-    places[found] = static_cast<uint16_t>(index);
-    found += codes[index] == std::numeric_limits<Code>::max();
-  }
-  for (int escape = 0; escape < found; ++escape) visit(places[escape]);
+  uint64_t bits[kBlobTileWords];
+  uint16_t places[kBlobTileSize + kPositionSlack];
+  blob_tile_kernels().mark_escapes(reinterpret_cast<const char*>(codes), sizeof(Code), size, bits);
+  tile_kernels().compact(bits, size, static_cast<int>(count), places);
+  for (int escape = 0; escape < count; ++escape) visit(places[escape]);
 }
 
 template <class Code, class Step>
@@ -63,10 +59,8 @@ void narrow_tile(const Step* __restrict steps, int size, Code* __restrict codes)
 }
 
 template <class Code, class Step>
-void widen_tile(const Code* __restrict codes, int size, Step limit, Step* __restrict steps) {
-  for (int index = 0; index < size; ++index) {
-    steps[index] = codes[index] <= limit ? codes[index] : static_cast<Step>(blob::kBadStep);
-  }
+void widen_tile(const Code* __restrict codes, int size, Step* __restrict steps) {
+  for (int index = 0; index < size; ++index) steps[index] = codes[index];
 }
 
 }  // namespace
@@ -95,21 +89,20 @@ void CpuBlobKernels::narrow(Context& context, const blob::Numbers& steps,
   });
 }
 
-void CpuBlobKernels::widen(Context& context, const blob::NarrowSteps& narrow, int64_t limit,
+void CpuBlobKernels::widen(Context& context, const blob::NarrowSteps& narrow,
                            const blob::Numbers& out) const {
   const BlobTiles tiles(context, out.size, out.width);
   const std::vector<int64_t> before = longs_before(tiles, narrow.codes, narrow.codes.width);
   const bool longs_match = before.back() == narrow.longs.size;
   tiles.for_each([&](const BlobTile& tile) {
     with_codes_and_steps(narrow.codes, out, tile.begin, [&]<class Step>(auto* codes, Step* steps) {
-      widen_tile(codes, tile.size, static_cast<Step>(limit), steps);
+      widen_tile(codes, tile.size, steps);
       int64_t next = before[tile.index];
-      for_each_escape(codes, tile.size, longs_match ? before[tile.index + 1] - next : 0,
-                      [&](int index) {
-                        const uint64_t step = narrow.longs.load(next++);
-                        const bool fits = step <= static_cast<uint64_t>(limit);
-                        steps[index] = static_cast<Step>(fits ? step : blob::kBadStep);
-                      });
+      for_each_escape(
+          codes, tile.size, longs_match ? before[tile.index + 1] - next : 0, [&](int index) {
+            steps[index] = static_cast<Step>(
+                lesser<uint64_t>(narrow.longs.load(next++), std::numeric_limits<Step>::max()));
+          });
     });
   });
   if (!longs_match) out.store(0, blob::kBadStep);

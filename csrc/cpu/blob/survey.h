@@ -1,7 +1,10 @@
 // Packing one tile: its marks under every marking, their summary, and the marked values.
 #pragma once
 
+#include <cstring>
+
 #include "cpu/blob/tiles.h"
+#include "cpu/prefetch.h"
 
 namespace rle::cpu {
 
@@ -18,6 +21,7 @@ void survey_tile(const T* __restrict elements, int size, bool ends_tensor, Bits1
   int word = 0;
   for (; word < pairs / kWordBits; ++word) {
     const T* from = elements + word * kWordBits;
+    prefetch_ahead<kWordBits * sizeof(T)>(from);
     const uint64_t any = Simd::template test<Test::kAnyBit, T>(from, nullptr, all);
     const uint64_t more = Simd::template test<Test::kAnyBit, T>(from, nullptr, beyond);
     run_ends[word] = Simd::template test<Test::kEndsRun, T>(from, from + 1, all);
@@ -43,7 +47,7 @@ int count_tile_bits(const uint64_t* bits, int words) {
   return count;
 }
 
-// A long step crosses empty words, so only the ends of each stretch of used words are looked at.
+// A long step crosses two empty words or more, so only the words around those are looked at.
 template <class Simd>
 blob::TileSummary summarize_tile(const uint64_t* bits, int bias) {
   blob::TileSummary summary{0, -1, -1, 0};
@@ -52,8 +56,9 @@ blob::TileSummary summarize_tile(const uint64_t* bits, int bias) {
         Simd::template test<Test::kAnyBit, uint64_t>(bits + group, nullptr, ~uint64_t{0});
     if (used == 0) continue;
     summary.count += count_tile_bits<Simd>(bits + group, kWordBits);
-    uint64_t ends = used & ~(used >> 1);
-    for (uint64_t starts = used & ~(used << 1); starts != 0; starts &= starts - 1) {
+    const uint64_t joined = used | (used << 1 & used >> 1);
+    uint64_t ends = joined & ~(joined >> 1);
+    for (uint64_t starts = joined & ~(joined << 1); starts != 0; starts &= starts - 1) {
       const int start = group + Simd::lowest_bit(starts);
       const int end = group + Simd::lowest_bit(ends);
       ends &= ends - 1;
@@ -66,6 +71,18 @@ blob::TileSummary summarize_tile(const uint64_t* bits, int bias) {
   return summary;
 }
 
+template <class Simd, class Code>
+void mark_tile_escapes(const Code* codes, int size, uint64_t* bits) {
+  Code escapes[kWordBits];
+  std::memset(escapes, 0xFF, sizeof(escapes));
+  int index = 0;
+  for (; index + kWordBits <= size; index += kWordBits) {
+    *bits++ = ~Simd::template test<Test::kDiffers, Code>(codes + index, escapes, 0);
+  }
+  if (index < size) *bits = 0;
+  for (; index < size; ++index) *bits |= uint64_t{codes[index] == escapes[0]} << index % kWordBits;
+}
+
 template <class Simd, class T>
 void pack_tile(const T* __restrict elements, const uint64_t* bits, int count,
                T* __restrict values) {
@@ -74,6 +91,7 @@ void pack_tile(const T* __restrict elements, const uint64_t* bits, int count,
   if constexpr (Simd::template kCompressLanes<T> > 1) {
     // This may write a whole word's worth, so the last values go one by one.
     for (; done + kWordBits <= count; ++word) {
+      prefetch_ahead<kWordBits * sizeof(T)>(elements + word * kWordBits);
       Simd::compress(elements + word * kWordBits, bits[word], values + done);
       done += Simd::count_bits(bits[word]);
     }

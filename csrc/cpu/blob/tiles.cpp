@@ -16,7 +16,7 @@ struct BlobPortable : Portable {
     Lanes lanes;
 #pragma GCC unroll 8
     for (int lane = 0; lane < kLanes; ++lane) {
-      lanes[lane] = values[kRankTable<kLanes>.rows[bits][lane]];
+      lanes[lane] = values[kRankTable<uint8_t, kLanes>.rows[bits][lane]];
     }
     return lanes;
   }

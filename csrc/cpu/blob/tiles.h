@@ -36,6 +36,9 @@ class BlobTileKernels {
 
   virtual int count_bits(const uint64_t* bits, int words) const = 0;
 
+  // Sets the bits of the codes that are all ones, and clears the rest of the last word.
+  virtual void mark_escapes(const char* codes, int width, int size, uint64_t* bits) const = 0;
+
   // Copies exactly the `count` marked elements.
   virtual void pack(const char* elements, int width, const uint64_t* bits, int count,
                     char* values) const = 0;
@@ -63,14 +66,15 @@ struct BlobTile {
   int64_t first_page(int width) const { return begin * width / blob::kPageBytes; }
 };
 
-// `size` things of `width` bytes, cut into tiles and shared among threads.
+// `size` things of `width` bytes, or `per_byte` to a byte, cut into tiles and shared among threads.
 class BlobTiles {
  public:
-  BlobTiles(const Context& context, int64_t size, int width)
+  BlobTiles(const Context& context, int64_t size, int width, int per_byte = 1)
       : context_(context),
         size_(size),
         count_(ceil_div(size, kBlobTileSize)),
-        parts_(static_cast<int>(clamped<int64_t>(count_, 1, parts_for(context, size, width)))) {}
+        parts_(static_cast<int>(
+            clamped<int64_t>(count_, 1, parts_for(context, size / per_byte, width)))) {}
 
   int64_t count() const { return count_; }
   int parts() const { return parts_; }

@@ -17,7 +17,7 @@ const uint64_t* words_of(const char* bits, const BlobTile& tile) {
 blob::MarkCounts CpuBlobKernels::count_marks(Context& context, const char* mask,
                                              int64_t size) const {
   const BlobTileKernels& kernels = blob_tile_kernels();
-  const BlobTiles tiles(context, size, 1);
+  const BlobTiles tiles(context, size, 1, 8);
   auto* before = scratch<int64_t>(context, tiles.count() + 1);
   before[0] = 0;
   tiles.for_each([&](const BlobTile& tile) {

@@ -4,26 +4,27 @@
 #include <cstring>
 
 #include "cpu/blob/tiles.h"
+#include "cpu/prefetch.h"
 
 namespace rle::cpu {
 
 // Row b gives each lane the number of set bits of b below it. For kParts, see BitTable.
-template <int kLanes, int kParts>
+template <class Index, int kLanes, int kParts>
 struct RankTable {
-  alignas(64) uint8_t rows[1 << kLanes][kLanes * kParts]{};
+  alignas(64) Index rows[1 << kLanes][kLanes * kParts]{};
 
   constexpr RankTable() {
     for (unsigned bits = 0; bits < 1 << kLanes; ++bits) {
       for (int index = 0; index < kLanes * kParts; ++index) {
         const int rank = __builtin_popcount(bits & ((1U << index / kParts) - 1));
-        rows[bits][index] = static_cast<uint8_t>(rank * kParts + index % kParts);
+        rows[bits][index] = static_cast<Index>(rank * kParts + index % kParts);
       }
     }
   }
 };
 
-template <int kLanes, int kParts = 1>
-inline constexpr RankTable<kLanes, kParts> kRankTable{};
+template <class Index, int kLanes, int kParts = 1>
+inline constexpr RankTable<Index, kLanes, kParts> kRankTable{};
 
 // Row b has all ones in the lanes of the set bits of b.
 template <class T, int kLanes>
@@ -101,8 +102,15 @@ void unpack_tile(const TileUnpacking& how, int size, T* out) {
         readable = std::size(last_values);
       }
       const uint64_t marks = marks_at(index / kWordBits);
-      unpack_word<Simd, kUnmarked, kMasked>(values, marks, flags_at(index / kWordBits), flag_bit,
-                                            out + index);
+      prefetch_ahead<kWordBits * sizeof(T)>(out + index);
+      if (kMasked) prefetch_ahead<kWordBits * sizeof(T) / 2>(values);
+      const uint64_t flagged = flags_at(index / kWordBits);
+      // Rare at random at the density of a mask, and common in the dead rows of a layer.
+      if (!kMasked || (marks == 0 && kUnmarked != blob::Unmarked::kNextValue)) {
+        unpack_word<Simd, kUnmarked, false>(values, 0, flagged, flag_bit, out + index);
+        continue;
+      }
+      unpack_word<Simd, kUnmarked, true>(values, marks, flagged, flag_bit, out + index);
       values += Simd::count_bits(marks);
       readable -= Simd::count_bits(marks);
     }

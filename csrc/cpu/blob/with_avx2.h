@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/blob/tiles_for.h"
+#include "cpu/prefetch.h"
 #include "cpu/simd/avx2.h"
 
 namespace rle::cpu {
@@ -17,6 +18,7 @@ struct BlobWithAvx2 : Simd {
     for (; done + 32 <= bytes; done += 32) {
       const Words keyed =
           load_lanes<Words>(page + done) ^ load_lanes<Words>(blob::kPageKeys.keys + done / 8);
+      prefetch_ahead<32>(page + done);
       sums += keyed;
       products += reinterpret_cast<Words>(_mm256_mul_epu32(reinterpret_cast<__m256i>(keyed),
                                                            reinterpret_cast<__m256i>(keyed >> 32)));
@@ -28,16 +30,15 @@ struct BlobWithAvx2 : Simd {
   template <class Lanes, class T>
   RLE_SIMD Lanes ranked(const T* values, uint64_t bits) {
     if constexpr (sizeof(T) == 1) {
-      const __m128i lanes =
-          _mm_shuffle_epi8(_mm_loadu_si64(values), _mm_loadu_si64(kRankTable<8>.rows[bits]));
+      const __m128i lanes = _mm_shuffle_epi8(_mm_loadu_si64(values),
+                                             _mm_loadu_si64(kRankTable<uint8_t, 8>.rows[bits]));
       return reinterpret_cast<Lanes>(_mm_cvtsi128_si64(lanes));
     } else if constexpr (sizeof(T) == 2) {
       return reinterpret_cast<Lanes>(_mm_shuffle_epi8(
-          load_lanes<__m128i>(values), load_lanes<__m128i>(kRankTable<8, 2>.rows[bits])));
+          load_lanes<__m128i>(values), load_lanes<__m128i>(kRankTable<uint8_t, 8, 2>.rows[bits])));
     } else {
       constexpr int kParts = sizeof(T) / 4;
-      const __m256i order =
-          _mm256_cvtepu8_epi32(_mm_loadu_si64(kRankTable<8 / kParts, kParts>.rows[bits]));
+      const auto order = load_lanes<__m256i>(kRankTable<uint32_t, 8 / kParts, kParts>.rows[bits]);
       return reinterpret_cast<Lanes>(
           _mm256_permutevar8x32_epi32(load_lanes<__m256i>(values), order));
     }

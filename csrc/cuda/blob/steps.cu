@@ -71,7 +71,6 @@ struct NarrowStep {
 struct WidenStep {
   blob::NarrowSteps narrow;
   const blob::LongCounts* escapes;  // Of all codes.
-  uint64_t limit;
   blob::Numbers out;
 
   RLE_DEVICE void operator()(int64_t index, uint64_t code, int64_t slot) const {
@@ -79,7 +78,7 @@ struct WidenStep {
     if (escapes->at(narrow.codes.width) == narrow.longs.size) {
       step = slot >= 0 ? narrow.longs.load(slot) : code;
     }
-    out.store(index, step <= limit ? step : blob::kBadStep);
+    out.store(index, out.width == 4 ? lesser(step, blob::escape_of(4)) : step);
   }
 };
 
@@ -98,11 +97,11 @@ void CudaBlobKernels::narrow(Context& context, const blob::Numbers& steps,
       ConvertStepsKernel<NarrowStep>{steps, out.codes.width, running_longs(context, steps), {out}});
 }
 
-void CudaBlobKernels::widen(Context& context, const blob::NarrowSteps& narrow, int64_t limit,
+void CudaBlobKernels::widen(Context& context, const blob::NarrowSteps& narrow,
                             const blob::Numbers& out) const {
   if (out.size == 0) return;
   const blob::LongCounts* running = running_longs(context, narrow.codes);
-  const WidenStep convert{narrow, running + step_tiles(out) - 1, static_cast<uint64_t>(limit), out};
+  const WidenStep convert{narrow, running + step_tiles(out) - 1, out};
   for_each_tile(context, step_tiles(out),
                 ConvertStepsKernel<WidenStep>{narrow.codes, narrow.codes.width, running, convert});
 }
