@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+CLANG ?= clang++
+FUZZ_SECONDS ?= 30
 TORCH ?= torch==2.13.0
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/.ready
@@ -13,7 +15,7 @@ export PYTHONPATH := $(CURDIR)
 CMAKE := cmake -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DRLE_WERROR=ON -DRLE_TESTING=ON
 CPP_FILES = $(shell find csrc tests benchmarks examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: demo test build format lint benchmark clean
+.PHONY: demo test fuzz build format lint benchmark clean
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -22,8 +24,19 @@ test: build
 	$(BIN)/pytest
 	$(BIN)/pytest --emulated
 
+# Needs clang and libFuzzer (Debian: clang and libclang-rt-dev). Findings stay in build/fuzz.
+fuzz: $(READY)
+	cmake -G Ninja -S tests/native/fuzz -B build/fuzz -DCMAKE_CXX_COMPILER=$(CLANG)
+	cmake --build build/fuzz --parallel $(shell nproc)
+	cd build/fuzz && for name in $(basename $(notdir $(wildcard tests/native/fuzz/*.cpp))); do \
+	  mkdir -p corpus/$$name && \
+	  ./fuzz_$$name corpus/$$name -max_total_time=$(FUZZ_SECONDS) -timeout=20 -verbosity=0 \
+	    -print_funcs=0 -print_final_stats=1 || exit 1; \
+	done
+
 benchmark: build
 	$(BIN)/python -m benchmarks.runs
+	$(BIN)/python -m benchmarks.compression
 
 # The checks of the CUDA kernels, which docs/gpu.md describes.
 .PHONY: sanitize check-kernels check-cuda-load gpu-check gpu-benchmark gpu-check-rehearsal

@@ -1,0 +1,168 @@
+// Any bytes are either refused or decoded in bounds, and any tensor survives a round trip.
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <stdexcept>
+#include <vector>
+
+#include "core/blob/reader.h"
+#include "core/blob/writer.h"
+#include "cpu/backend.h"
+#include "cpu/instruction_set.h"
+
+namespace {
+
+using namespace rle;
+using Bytes = std::vector<char>;
+
+constexpr int64_t kMaxBytes = 1 << 20;
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+// Allocates exactly what is asked, so that AddressSanitizer sees any access past it.
+class HostContext final : public Context {
+ public:
+  void* allocate(int64_t bytes) override {
+    return held_.emplace_back(::operator new(bytes, kAlignment)).get();
+  }
+  void* stream() override { return nullptr; }
+  int threads() const override { return 3; }
+  void run_parts(int parts, const std::function<void(int)>& body) const override {
+    while (parts > 0) body(--parts);
+  }
+
+ private:
+  static constexpr std::align_val_t kAlignment{64};
+  struct Free {
+    void operator()(void* memory) const { ::operator delete(memory, kAlignment); }
+  };
+  std::vector<std::unique_ptr<void, Free>> held_;
+};
+
+// Deals out the fuzzer's input: numbers from its front, and then the rest.
+class Input {
+ public:
+  Input(const uint8_t* data, size_t size) : rest_(reinterpret_cast<const char*>(data), size) {}
+
+  int64_t number(size_t bytes) {
+    uint64_t taken = 0;
+    bytes = std::min(bytes, rest_.size());
+    std::copy_n(rest_.begin(), bytes, reinterpret_cast<char*>(&taken));
+    rest_ = rest_.subspan(bytes);
+    return static_cast<int64_t>(taken);
+  }
+  Dtype dtype() { return static_cast<Dtype>(number(1) % kDtypeCount); }
+  Bytes rest() const { return {rest_.begin(), rest_.end()}; }
+
+ private:
+  std::span<const char> rest_;
+};
+
+// Gives the dense bytes, patched over `dense` for a delta, or the values of an encoding.
+Bytes decode(const Bytes& bytes, Bytes dense = {}) {
+  HostContext context;
+  blob::Reader reader(cpu::backend(), context, bytes.data(), std::ssize(bytes));
+  const blob::Header& header = reader.header();
+  reader.check_dense_size(kMaxBytes);
+  reader.check_checksum();
+  reader.check_places();
+  const int width = width_of(header.dtype);
+  if (header.kind == blob::Kind::kRuns || header.kind == blob::Kind::kSparseRuns) {
+    Bytes values(header.body.count * width);
+    Bytes steps(header.body.count * header.step_width());
+    reader.read_entries(values.data(), steps.data());
+    return values;
+  }
+  const bool has_base = !dense.empty();
+  dense.resize(header.elements * width);
+  const Operand out = blob::flat_operand(dense.data(), header.elements);
+  if (has_base) reader.check_base(out);
+  reader.read_into(out);
+  return dense;
+}
+
+bool decodes(const Bytes& bytes) {
+  try {
+    decode(bytes);
+    return true;
+  } catch (const std::invalid_argument&) {
+    return false;
+  }
+}
+
+// Random bytes never pass the header's checksum, so this seals any fields and fits the body.
+void decode_with_sound_header(Input input) {
+  blob::Header header;
+  header.kind = static_cast<blob::Kind>(input.number(1) % 5);
+  header.dtype = input.dtype();
+  header.elements = input.number(2);
+  header.shape = {header.elements};
+  header.body = {static_cast<blob::Method>(input.number(1) % 5), input.number(2),
+                 static_cast<int>(input.number(1) % 6), static_cast<int>(input.number(1) % 10),
+                 input.number(1)};
+  const std::string start = blob::write_header(header);
+  Bytes bytes = input.rest();
+  bytes.insert(bytes.begin(), start.begin(), start.end());
+  bytes.resize(blob::sections_of(header, header.body).end);
+  decodes(Bytes(bytes));
+}
+
+void round_trip(Input input) {
+  const Dtype dtype = input.dtype();
+  const int64_t options = input.number(1);
+  const int64_t damaged_bit = input.number(3);
+  const bool checksum = (options & 1) != 0;
+  const bool as_delta = (options & 2) != 0;
+
+  // The input's elements are spread out or repeated, to reach long steps and many tiles.
+  const int64_t stretch = int64_t{1} << (options >> 3) % 10;
+  const bool repeat = (options & 4) != 0;
+  const Bytes given = input.rest();
+  const int width = width_of(dtype);
+  const int64_t size = std::min<int64_t>(std::ssize(given) / width * stretch, 40'000);
+  Bytes dense(size * width);
+  for (int64_t index = 0; index < size; index += repeat ? 1 : stretch) {
+    std::memcpy(&dense[index * width], &given[index / stretch * width], width);
+  }
+
+  HostContext context;
+  Bytes bytes;
+  blob::Writer writer(cpu::backend(), context, checksum, [&](int64_t needed) {
+    bytes.resize(needed);
+    return bytes.data();
+  });
+  const Bytes base(as_delta ? dense.size() : 0);
+  const Operand operand = blob::flat_operand(dense.data(), size);
+  const blob::TensorView tensor{operand, {&size, 1}, dtype};
+  if (as_delta) {
+    writer.write_delta(tensor, blob::flat_operand(base.data(), size));
+  } else {
+    writer.write_tensor(tensor);
+  }
+  require(bytes.size() <= dense.size() + 80);
+  require(decode(bytes, base) == dense);
+
+  char& damaged = bytes[damaged_bit / 8 % bytes.size()];
+  damaged = static_cast<char>(damaged ^ 1 << damaged_bit % 8);
+  require(!(decodes(bytes) && checksum));
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static const bool has_avx2 = cpu::instruction_set() != cpu::InstructionSet::kPortable;
+  Input input(data, size);
+  const int64_t mode = input.number(1);
+  cpu::use_instruction_set(has_avx2 && mode % 2 == 0 ? "avx2" : "portable");
+  if (mode < 32) {
+    decodes(input.rest());
+  } else if (mode < 160) {
+    decode_with_sound_header(input);
+  } else {
+    round_trip(input);
+  }
+  return 0;
+}
