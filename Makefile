@@ -60,10 +60,10 @@ check-cuda-load: build $(if $(filter file,$(origin CUDA_PYTHON)),.venv-cuda/.rea
 
 # These two use the caller's Python, and install nothing.
 gpu-check:
-	PATH='$(CALLER_PATH)' $(PYTHON) -m tools.gpu_check '$(OUT)'
+	@PATH='$(CALLER_PATH)' $(PYTHON) -m tools.gpu_check '$(OUT)'
 
 gpu-benchmark:
-	PATH='$(CALLER_PATH)' $(PYTHON) -m tools.gpu_check '$(OUT)' --skip tests
+	@PATH='$(CALLER_PATH)' $(PYTHON) -m tools.gpu_check '$(OUT)' --skip tests
 
 gpu-check-rehearsal: $(READY)
 	$(BIN)/python -m tools.gpu_check '$(OUT)' --rehearse

@@ -38,7 +38,8 @@ class NativePeer:
         self._name = name if dense.is_cuda else name.replace("cub", "thrust")
         self._dense, self._values, self._steps = dense, values, steps
         self._count = dense.new_zeros(1, dtype=torch.int32)
-        self._scratch = dense.new_empty(8 * len(dense) + 2**20, dtype=torch.uint8)
+        # Thrust decodes with two int32 arrays, beside what its scan needs.
+        self._scratch = dense.new_empty(9 * len(dense) + 2**20, dtype=torch.uint8)
         self._job = _Job(
             *(part.data_ptr() for part in (dense, values, steps, self._count, self._scratch)),
             stream=torch.cuda.current_stream().cuda_stream if dense.is_cuda else None,

@@ -62,6 +62,7 @@ def _test_stages(rehearse: bool) -> list[Stage]:
         return Stage(tool, [*sanitizer, *kernels, EVERY_KERNEL], variables)
 
     suite = [*kernels, ROOT / "tests", f"--ignore={STREAMS}", f"--ignore={FAR_OFFSETS}"]
+    suite.append("--continue-on-collection-errors")
     return [
         Stage("suite", suite, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}),
         Stage("streams", [*edges, STREAMS]),

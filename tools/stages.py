@@ -1,5 +1,6 @@
 """Builds a private copy of the package, and runs commands on it side by side."""
 
+import contextlib
 import os
 import shlex
 import shutil
@@ -89,10 +90,18 @@ class _Run:
             self._last_seen = time.monotonic()
         return self._process.poll() is None
 
+    def _interrupt(self) -> None:
+        # First gently, so that pytest prints the failures that it has seen.
+        os.killpg(self._process.pid, signal.SIGINT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=2)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
     def end(self) -> Outcome:
         if self.is_running():
-            os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+            self._interrupt()
             status = "timed out"
         else:
             status = "passed" if self._process.returncode == 0 else "failed"

@@ -1,0 +1,80 @@
+"""The scripts behind `make gpu-check` and `make check-kernels` must notice what goes wrong."""
+
+import importlib
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def tool(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent)
+    return lambda name: importlib.import_module(f"tools.{name}")
+
+
+@pytest.fixture
+def stages(tool, monkeypatch, tmp_path):
+    module = tool("stages")
+    monkeypatch.setattr(module, "ROOT", tmp_path)
+    return module
+
+
+def test_each_way_for_a_stage_to_end(stages):
+    commands = [["echo", "hello"], ["false"], ["./no-such-program"], ["sleep", "600"]]
+    outcomes = stages.Workspace("test").run([stages.Stage("", line) for line in commands], 2)
+    assert [outcome.status for outcome in outcomes] == ["passed", "failed", "failed", "timed out"]
+    assert outcomes[0].output.endswith("\nhello\n")
+
+
+@pytest.mark.parametrize(
+    ("programs", "statuses", "exit_status"),
+    [
+        (["true", "true", "true"], ["passed", "passed", "passed"], 0),
+        (["true", "false", "true"], ["passed", "failed", "passed"], 1),
+        (["false", "true", "true"], ["failed", "not run", "not run"], 1),
+    ],
+)
+def test_gpu_check_carries_on(tool, stages, monkeypatch, tmp_path, programs, statuses, exit_status):
+    gpu_check = tool("gpu_check")
+    build, tests, benchmark = (stages.Stage(program, [program]) for program in programs)
+    monkeypatch.setattr(gpu_check, "_build_stage", lambda *_: build)
+    monkeypatch.setattr(gpu_check, "_test_stages", lambda *_: [tests])
+    monkeypatch.setattr(gpu_check, "_benchmark_stage", lambda *_: benchmark)
+    monkeypatch.setattr(sys, "argv", ["gpu_check", str(tmp_path)])
+    assert gpu_check.main() == exit_status
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert [stage["status"] for stage in summary["stages"]] == statuses
+
+
+NARROW_KERNEL_WITH_A_STACK = """
+.version 8.0
+.target sm_90
+.address_size 64
+.visible .entry _Z14SumStepsKernelPm(.param .u64 data) {
+  .local .align 8 .b8 table[256];
+  .reg .b64 %r<4>;
+  ld.param.u64 %r0, [data];
+  ld.global.u64 %r1, [%r0];
+  ld.global.u64 %r2, [%r0+8];
+  mov.u64 %r3, table;
+  add.u64 %r1, %r1, %r3;
+  add.u64 %r2, %r2, %r3;
+  st.local.u64 [%r1], %r0;
+  ld.local.u64 %r3, [%r2];
+  st.global.u64 [%r0], %r3;
+  ret;
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="no ptxas")
+def test_stack_frames_and_narrow_loads_are_found(tool):
+    check_kernels = tool("check_kernels")
+    (kernel,) = check_kernels.assemble(NARROW_KERNEL_WITH_A_STACK)
+    assert check_kernels.problems_of(kernel) == [
+        "_Z14SumStepsKernelPm has 256 bytes of stack frame and spills",
+        "_Z14SumStepsKernelPm has 0 of 1 16-byte loads",
+    ]
