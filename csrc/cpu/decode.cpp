@@ -71,7 +71,7 @@ class Expander {
           room = (zeroed - out) / width_;
         }
         const int64_t mean_span =
-            (tile[1].start - tile->start + kEntryTileSize / 2) / kEntryTileSize;
+            saturating_add(tile[1].start - tile->start, kEntryTileSize / 2) / kEntryTileSize;
         progress =
             kernels_.expand(entries_.coding, span, width_, cursor_.spent, mean_span, out, room);
       }
