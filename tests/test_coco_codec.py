@@ -79,6 +79,13 @@ def test_masks_cut_among_threads(device, threads, shape, layout):
     assert_round_trip(laid_out(masks.to(device), layout), masks)
 
 
+@pytest.mark.parametrize("shape", [(150, 50, 100), (70, 2, 5000), (3, 200, 700)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float64], ids=str)
+def test_masks_that_share_cache_lines(device, threads, shape, dtype):
+    masks = rings(shape)
+    assert coco.encode(laid_out(masks.to(device, dtype), "channels_last")) == dicts_of(masks)
+
+
 @given(
     st.tuples(st.integers(1, 3), st.integers(1, 70), st.integers(1, 140)),
     st.sampled_from([0.002, 0.1, 0.5, 0.998]),

@@ -169,10 +169,10 @@ py::tuple read_dicts(const py::tuple& dicts, const std::string& name) {
     room += rles.emplace_back(read_dict(dicts[mask], keys)).max_edges();
   });
 
-  Array<int32_t> edges(room);
+  Array<int32_t> roomy(room);
   Array<int64_t> offsets(count + 1);
   Array<int64_t> sizes({count, int64_t{2}});
-  auto* edge_data = reinterpret_cast<uint32_t*>(edges.mutable_data());
+  auto* edge_data = reinterpret_cast<uint32_t*>(roomy.mutable_data());
   int64_t* offset_data = offsets.mutable_data();
   int64_t* size_data = sizes.mutable_data();
   offset_data[0] = 0;
@@ -184,8 +184,8 @@ py::tuple read_dicts(const py::tuple& dicts, const std::string& name) {
       size_data[2 * mask + 1] = rles[mask].width;
     });
   }
-  edges.resize({offset_data[count]}, false);
-  return py::make_tuple(edges, offsets, sizes);
+  // A copy, since shrinking in place makes the allocator map fresh pages for every call.
+  return py::make_tuple(Array<int32_t>(offset_data[count], roomy.data()), offsets, sizes);
 }
 
 coco::MaskList mask_list(const Array<int32_t>& edges, const Array<int64_t>& offsets) {

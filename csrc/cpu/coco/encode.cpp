@@ -20,11 +20,12 @@ namespace {
 
 // The words that one search takes on.
 constexpr int64_t kBandWords = 1024;
-constexpr int64_t kMaxStripWords = kMaxStripColumns / kWordBits;
+// What is copied at a time where neither rows nor columns are contiguous, unless one row is more.
+constexpr int64_t kStagedBytes = int64_t{256} << 10;
+constexpr int64_t kCacheLineBytes = 64;
 
 struct StripChanges {
-  int64_t first = 0;  // Its stretch of the thread's list.
-  int64_t count = 0;
+  std::vector<Changes> words;  // Their columns count from that of the strip.
   int64_t edges = 0;
   int64_t offset = 0;   // Of its first edge.
   bool closes = false;  // It ends the mask with foreground, which takes one more edge.
@@ -38,32 +39,44 @@ void for_each_bit(uint64_t bits, const Visit& visit) {
 // Encodes the strips of one thread.
 class StripEncoder {
  public:
-  StripEncoder(Context& context, const coco::Pixels& pixels, const coco::Foreground& foreground)
+  StripEncoder(Context& context, const coco::Pixels& pixels, const coco::Foreground& foreground,
+               const Strips& strips)
       : pixels_(pixels),
         foreground_(foreground),
-        by_columns_(pixels.row_stride == 1 && (pixels.column_stride != 1 || pixels.width == 1)),
-        found_(scratch<Changes>(context, kBandWords)),
-        places_(scratch<uint32_t>(context, lesser(pixels.width, kMaxStripColumns))) {
+        by_columns_(pixels.row_stride == 1 && (pixels.column_stride != 1 || pixels.width == 1)) {
+    const int64_t columns = strips[0].columns;
+    const int64_t words = ceil_div(columns, kWordBits);
+    band_rows_ = lesser(kBandWords / words, pixels.height);
     if (!by_columns_ && pixels.column_stride != 1) {
-      const int64_t staged = lesser(kBandWords * kWordBits, pixels.height * pixels.width);
-      staging_ = scratch<char>(context, staged * foreground.width);
+      if (pixels.mask_stride == 1 && strips.per_mask() == 1) {
+        group_size_ = lesser(kCacheLineBytes / foreground.width, pixels.count);
+      }
+      const int64_t row_bytes = group_size_ * columns * foreground.width;
+      band_rows_ = clamped<int64_t>(kStagedBytes / row_bytes, 1, band_rows_);
+      staging_ = scratch<char>(context, band_rows_ * row_bytes);
     }
+    found_ = scratch<Changes>(context, kBandWords);
+    above_ = scratch<uint64_t>(context, group_size_ * words);
+    places_ = scratch<uint32_t>(context, columns);
   }
 
-  StripChanges search(const Strip& strip) {
-    StripChanges result{std::ssize(changes_)};
-    const bool inside = strip.first_column > 0 && ends_inside(strip, -1);
+  // Masks that share cache lines, as those of an (H, W, N) array do, are searched together.
+  int64_t group_size() const { return group_size_; }
+
+  // Searches `strip`, and the same columns of the following masks of the group.
+  void search(Strip strip, std::span<StripChanges> group) const {
     if (by_columns_) {
-      search_columns(strip, inside);
+      search_columns(strip, group[0]);
     } else {
-      search_rows(strip, inside);
+      search_rows(strip, group);
     }
-    result.count = std::ssize(changes_) - result.first;
-    result.closes = strip.first_column + strip.columns == pixels_.width &&
-                    ends_inside(strip, strip.columns - 1);
-    result.edges = result.closes ? 1 : 0;
-    for (const Changes& word : changes_of(result)) result.edges += Portable::count_bits(word.bits);
-    return result;
+    for (StripChanges& found : group) {
+      found.closes = strip.first_column + strip.columns == pixels_.width &&
+                     ends_inside(strip, strip.columns - 1);
+      found.edges = found.closes ? 1 : 0;
+      for (const Changes& word : found.words) found.edges += Portable::count_bits(word.bits);
+      ++strip.mask;
+    }
   }
 
   void emit(const Strip& strip, const StripChanges& found, uint32_t* edges) const {
@@ -71,18 +84,18 @@ class StripEncoder {
     const auto origin = static_cast<uint32_t>(strip.first_column) * height;
     if (found.closes) edges[found.edges - 1] = static_cast<uint32_t>(height * pixels_.width);
     if (by_columns_) {
-      for (const Changes& word : changes_of(found)) {
+      for (const Changes& word : found.words) {
         const uint32_t first = origin + word.column * height + word.row;
         for_each_bit(word.bits, [&](uint32_t bit) { *edges++ = first + bit; });
       }
-    } else if (found.count > 0) {
+    } else if (!found.words.empty()) {
       std::fill_n(places_, strip.columns, 0);
-      for (const Changes& word : changes_of(found)) {
+      for (const Changes& word : found.words) {
         uint32_t* counts = places_ + word.column;
         for_each_bit(word.bits, [&](uint32_t bit) { ++counts[bit]; });
       }
       std::exclusive_scan(places_, places_ + strip.columns, places_, uint32_t{0});
-      for (const Changes& word : changes_of(found)) {
+      for (const Changes& word : found.words) {
         uint32_t* places = places_ + word.column;
         const uint32_t first = origin + word.column * height + word.row;
         for_each_bit(word.bits, [&](uint32_t bit) { edges[places[bit]++] = first + bit * height; });
@@ -91,10 +104,6 @@ class StripEncoder {
   }
 
  private:
-  std::span<const Changes> changes_of(const StripChanges& found) const {
-    return {changes_.data() + found.first, static_cast<size_t>(found.count)};
-  }
-
   const char* address(const Strip& strip, int64_t row, int64_t column) const {
     const int64_t offset = strip.mask * pixels_.mask_stride + row * pixels_.row_stride +
                            (strip.first_column + column) * pixels_.column_stride;
@@ -111,49 +120,65 @@ class StripEncoder {
     return inside;
   }
 
-  void keep_found(Changes* end) { changes_.insert(changes_.end(), found_, end); }
+  bool starts_inside(const Strip& strip) const {
+    return strip.first_column > 0 && ends_inside(strip, -1);
+  }
 
-  void search_columns(const Strip& strip, bool inside) {
+  void keep(Changes* end, StripChanges& found) const {
+    found.words.insert(found.words.end(), found_, end);
+  }
+
+  void search_columns(const Strip& strip, StripChanges& found) const {
     constexpr int64_t kRows = kBandWords * kWordBits;
+    bool inside = starts_inside(strip);
     for (int64_t column = 0; column < strip.columns; ++column) {
       for (int64_t row = 0; row < pixels_.height; row += kRows) {
-        keep_found(kernels_.search_column(foreground_, address(strip, row, column), row,
-                                          lesser(kRows, pixels_.height - row), column, inside,
-                                          found_));
+        const int64_t rows = lesser(kRows, pixels_.height - row);
+        keep(kernels_.search_column(foreground_, address(strip, row, column), row, rows, column,
+                                    inside, found_),
+             found);
       }
     }
   }
 
-  Band read_band(const Strip& strip, int64_t first_row, int64_t rows) const {
+  // Calls visit(mask, band) for some rows of each mask of a group.
+  template <class Visit>
+  void for_each_band(const Strip& strip, int64_t masks, int64_t first_row, int64_t rows,
+                     const Visit& visit) const {
     const char* data = address(strip, first_row, 0);
     const int width = foreground_.width;
     if (staging_ == nullptr) {
-      return {data, pixels_.row_stride * width, first_row, rows, strip.columns};
+      return visit(0, Band{data, pixels_.row_stride * width, first_row, rows, strip.columns});
     }
-    const int64_t sizes[] = {rows, strip.columns};
-    const int64_t strides[] = {pixels_.row_stride, pixels_.column_stride};
+    const int64_t sizes[] = {masks, rows, strip.columns};
+    const int64_t strides[] = {pixels_.mask_stride, pixels_.row_stride, pixels_.column_stride};
     const Layout layout = collapse(sizes, strides);
-    gather({const_cast<char*>(data), &layout, 0}, width, 0, rows * strip.columns, staging_);
-    return {staging_, strip.columns * width, first_row, rows, strip.columns};
+    gather({const_cast<char*>(data), &layout, 0}, width, 0, masks * rows * strip.columns, staging_);
+    const int64_t pitch = strip.columns * width;
+    for (int64_t mask = 0; mask < masks; ++mask) {
+      visit(mask, Band{staging_ + mask * rows * pitch, pitch, first_row, rows, strip.columns});
+    }
   }
 
-  void search_rows(const Strip& strip, bool inside) {
-    // Before the top of each column comes the bottom of the one to its left.
+  void search_rows(const Strip& strip, std::span<StripChanges> group) const {
+    const int64_t masks = std::ssize(group);
     const int64_t words = ceil_div(strip.columns, kWordBits);
-    uint64_t above[kMaxStripWords];
-    std::fill_n(above, words, 0);
-    kernels_.search_rows(foreground_, read_band(strip, pixels_.height - 1, 1), above, found_);
-    uint64_t carry = inside ? 1 : 0;
-    for (int64_t word = 0; word < words; ++word) {
-      const uint64_t bottom = above[word];
-      above[word] = bottom << 1 | std::exchange(carry, bottom >> (kWordBits - 1));
-    }
-    above[words - 1] &= ~uint64_t{0} >> (words * kWordBits - strip.columns);
-
-    const int64_t band_rows = kBandWords / words;
-    for (int64_t row = 0; row < pixels_.height; row += band_rows) {
-      const Band band = read_band(strip, row, lesser(band_rows, pixels_.height - row));
-      keep_found(kernels_.search_rows(foreground_, band, above, found_));
+    // Before the top of each column comes the bottom of the one to its left.
+    for_each_band(strip, masks, pixels_.height - 1, 1, [&](int64_t mask, const Band& bottom) {
+      uint64_t* above = above_ + mask * words;
+      std::fill_n(above, words, 0);
+      kernels_.search_rows(foreground_, bottom, above, found_);
+      uint64_t carry = starts_inside(strip) ? 1 : 0;
+      for (int64_t word = 0; word < words; ++word) {
+        above[word] = above[word] << 1 | std::exchange(carry, above[word] >> (kWordBits - 1));
+      }
+      above[words - 1] &= ~uint64_t{0} >> (words * kWordBits - strip.columns);
+    });
+    for (int64_t row = 0; row < pixels_.height; row += band_rows_) {
+      const int64_t rows = lesser(band_rows_, pixels_.height - row);
+      for_each_band(strip, masks, row, rows, [&](int64_t mask, const Band& band) {
+        keep(kernels_.search_rows(foreground_, band, above_ + mask * words, found_), group[mask]);
+      });
     }
   }
 
@@ -161,10 +186,12 @@ class StripEncoder {
   const coco::Pixels& pixels_;
   const coco::Foreground& foreground_;
   bool by_columns_;  // Columns are contiguous, as in pycocotools' own arrays, so no sort is needed.
-  Changes* found_;
-  uint32_t* places_;
+  int64_t band_rows_;
+  int64_t group_size_ = 1;
   char* staging_ = nullptr;
-  std::vector<Changes> changes_;  // Their columns count from that of the strip.
+  Changes* found_;
+  uint64_t* above_;
+  uint32_t* places_;
 };
 
 }  // namespace
@@ -183,13 +210,18 @@ void CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
   std::vector<StripChanges> found(strips.count());
   std::vector<StripEncoder> encoders;
   encoders.reserve(parts);
-  for (int part = 0; part < parts; ++part) encoders.emplace_back(context, pixels, foreground);
+  for (int part = 0; part < parts; ++part)
+    encoders.emplace_back(context, pixels, foreground, strips);
 
   // The lists of changes grow, so a thread can run out of memory.
   std::vector<std::exception_ptr> failures(parts);
   for_each_share(context, strips.count(), parts, [&](int part, int64_t begin, int64_t end) {
     try {
-      for (int64_t at = begin; at < end; ++at) found[at] = encoders[part].search(strips[at]);
+      const StripEncoder& encoder = encoders[part];
+      for (int64_t at = begin; at < end; at += encoder.group_size()) {
+        const int64_t size = lesser(encoder.group_size(), end - at);
+        encoder.search(strips[at], std::span(found).subspan(at, size));
+      }
     } catch (const std::bad_alloc&) {
       failures[part] = std::current_exception();
     }
