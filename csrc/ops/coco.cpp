@@ -75,12 +75,13 @@ std::tuple<Tensor, Tensor> encode(Tensor masks, OptionalTensor threshold) {
                                     : coco::Foreground::nonzero(dtype);
 
   Tensor offsets = call.empty(saturating_add(pixels.count, 1), Dtype::kInt64);
-  OptionalTensor edges;
-  call.backend().masks.encode(
-      call, pixels, foreground, output<int64_t>(offsets), [&](int64_t size) {
-        return output<uint32_t>(edges.emplace(call.empty(size, Dtype::kInt32)));
-      });
-  return {std::move(edges).value(), std::move(offsets)};
+  Tensor edges;
+  call.backend().masks.encode(call, pixels, foreground, output<int64_t>(offsets),
+                              [&](int64_t size) {
+                                edges = call.empty(size, Dtype::kInt32);
+                                return output<uint32_t>(edges);
+                              });
+  return {std::move(edges), std::move(offsets)};
 }
 
 Tensor decode(Tensor edges, Tensor offsets, int64_t height, int64_t width) {

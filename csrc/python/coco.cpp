@@ -88,12 +88,11 @@ void read_size(py::handle size, Rle& rle) {
 }
 
 void read_counts(const py::object& counts, Rle& rle) {
-  if (PyUnicode_Check(counts.ptr()) && PyUnicode_IS_ASCII(counts.ptr())) {
+  const bool is_str = PyUnicode_Check(counts.ptr());
+  if (PyBytes_Check(counts.ptr()) || (is_str && PyUnicode_IS_ASCII(counts.ptr()))) {
     rle.text_owner = counts;
-  } else if (PyUnicode_Check(counts.ptr())) {
+  } else if (is_str) {
     rle.text_owner = counts.attr("encode")("utf-8", "surrogatepass");  // For the parser to refuse.
-  } else if (PyBytes_Check(counts.ptr())) {
-    rle.text_owner = counts;
   } else if (PyByteArray_Check(counts.ptr()) || PyMemoryView_Check(counts.ptr())) {
     rle.text_owner = py::memoryview(counts).attr("tobytes")();
   }
@@ -122,6 +121,9 @@ struct Keys {
 };
 
 py::object field(py::handle dict, const py::str& key) {
+  // Only a shortcut: the general look-up below is several times as slow.
+  PyObject* found = PyDict_CheckExact(dict.ptr()) ? PyDict_GetItem(dict.ptr(), key.ptr()) : nullptr;
+  if (found != nullptr) return py::reinterpret_borrow<py::object>(found);
   if (dict.contains(key)) return dict[key];
   refuse("an RLE dict must have \"size\" and \"counts\", but \"", std::string(key), "\" is missing",
          dict.contains("segmentation") ? ". This is an annotation: pass its \"segmentation\"" : "");
