@@ -53,3 +53,19 @@ def test_blobs(device, dtype):
         x = laid_out(x.to(device), "crop")
         oracle.assert_same_bits(rle.decompress(rle.compress(x)), x)
         oracle.assert_same_bits(rle.decode(rle.decompress(rle.compress(rle.encode(x)))), x)
+
+
+@pytest.mark.parametrize("width", [48, 45])  # Rows of whole vectors, and of single pixels.
+def test_masks(device, width):
+    masks = with_runs((20, 70, width), torch.bool, 9).to(device).repeat(2, 1, 1)
+    packed = rle.coco.Masks.from_dense(masks)
+    assert torch.equal(packed.to_dense(), masks)
+    assert torch.equal(rle.coco.area(packed), masks.sum((1, 2)))
+    assert rle.coco.iou(packed, packed).diagonal(20).tolist() == [1] * 20
+    assert rle.coco.nms(packed, torch.ones(40, device=device), 0.9).tolist() == list(range(20))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_greatest_magnitudes(device, dtype):
+    x = torch.arange(20_000, dtype=dtype, device=device)
+    assert torch.ops.rle._largest(x, [19_000, 1000], [2, 1]).tolist() == [18_998, 18_999, 19_999]

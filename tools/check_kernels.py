@@ -23,7 +23,12 @@ WIDE_ACCESSES = {
     "ExpandSparseKernel": (1, 1),
     "CopyKernel": (1, 1),
     "ChecksumKernel": (1, 0),
+    "SurveyKernel": (1, 0),
+    "UnpackKernel": (1, 1),
 }
+# These also have an instance for rows that are no whole vectors, which goes pixel by pixel.
+PIXEL_WIDE_ACCESSES = {"FindChangesKernel": (4, 0), "DrawPatchKernel": (0, 1)}
+ONE_COLUMN = "Li1E"  # The template argument 1, mangled.
 
 
 class Kernel(NamedTuple):
@@ -36,10 +41,10 @@ class Kernel(NamedTuple):
 
     @property
     def family(self) -> str:
-        """The first name that ends in Kernel. Mangling puts each name after its length."""
+        """The first type that is no launcher's loop. A mangled name follows its length."""
         for length in re.finditer(r"(?=(\d\d?)[A-Z])", self.symbol):
             name = self.symbol[length.end(1) :][: int(length[1])]
-            if re.fullmatch(r"[A-Za-z]+Kernel", name):
+            if re.fullmatch(r"([A-Z][a-z]+){2,}", name) and not name.endswith("Loop"):
                 return name
         return self.symbol
 
@@ -81,6 +86,8 @@ def assemble(ptx: str) -> list[Kernel]:
 
 def problems_of(kernel: Kernel) -> list[str]:
     loads, stores = WIDE_ACCESSES.get(kernel.family, (0, 0))
+    if ONE_COLUMN not in kernel.symbol:
+        loads, stores = PIXEL_WIDE_ACCESSES.get(kernel.family, (loads, stores))
     problems = []
     if kernel.local_bytes > 0:
         problems.append(f"{kernel.local_bytes} bytes of stack frame and spills")
@@ -119,7 +126,9 @@ def main() -> None:
                 families[kernel.family].append(kernel)
                 problems += problems_of(kernel)
     _print_table(families)
-    problems += [f"no kernel is called {name}" for name in WIDE_ACCESSES if name not in families]
+    for name in WIDE_ACCESSES | PIXEL_WIDE_ACCESSES:
+        if name not in families:
+            problems.append(f"no kernel is called {name}")
     if problems:
         sys.exit("\n".join(problems))
 
