@@ -37,6 +37,7 @@ fuzz: $(READY)
 benchmark: build
 	$(BIN)/python -m benchmarks.runs
 	$(BIN)/python -m benchmarks.compression
+	$(BIN)/python -m benchmarks.saved_tensors
 
 # The checks of the CUDA kernels, which docs/gpu.md describes.
 .PHONY: sanitize check-kernels check-cuda-load gpu-check gpu-benchmark gpu-check-rehearsal
