@@ -16,13 +16,13 @@ using blob::Kind;
 // Runs `write` on a writer whose blob is a new tensor.
 template <class Write>
 Tensor new_blob(Call& call, bool checksum, const Write& write) {
-  OptionalTensor made;
+  Tensor made;
   blob::Writer writer(call.backend(), call, checksum, [&](int64_t bytes) {
     made = call.empty(bytes, Dtype::kUInt8);
-    return static_cast<char*>(made->mutable_data_ptr());
+    return static_cast<char*>(made.mutable_data_ptr());
   });
   write(writer);
-  return std::move(made).value();
+  return made;
 }
 
 // Kernels read whole words, so a blob at an odd place in a larger buffer is copied.
