@@ -44,7 +44,7 @@ def main() -> None:
     chosen = options.parse_args()
     report = Report("runs", chosen)
 
-    summary, real = [], []
+    synthetic, real = {}, []
     for family, contests in FAMILIES.items():
         tables: dict[str, list[dict[str, Any]]] = {f"{family} encode": [], f"{family} decode": []}
         for cell, x in cells(family, 2**chosen.log2_size):
@@ -52,12 +52,17 @@ def main() -> None:
                 rows.append({"cell": cell, **contest.run(chosen.rounds)})
         for name, rows in tables.items():
             report.table(name, rows)
-            summary.append(_summary(name, rows))
+        synthetic |= tables
         for cell, x in real_cells(family).items():
             for name, contest in zip(tables, contests(x), strict=True):
                 real.append({"cell": f"{cell}, {name}", **contest.run(chosen.rounds)})
     report.table("real data", real)
+    summary = [_summary(name, rows) for name, rows in synthetic.items()]
     report.table("geometric means of the synthetic cells", summary)
+
+    from .chart import draw  # The GPU benchmark shares the cells, and does without Matplotlib.
+
+    draw(synthetic, chosen.out / "runs.png")
 
 
 if __name__ == "__main__":
