@@ -121,3 +121,18 @@ def test_random_views(device, data, dtype, density):
     x = view.clone(memory_format=torch.contiguous_format)
     check_input(x, view)
     check_destination(x, view)
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH, ids=str)
+@pytest.mark.parametrize("shape", [(2, 140, 64), (2, 70, 129), (2, 70, 513), (1, 3, 33000)])
+def test_long_rows_encode_as_contiguous_ones(kernel_device, dtype, shape):
+    for run in (1, 8, 300):
+        x = with_runs(shape, dtype, run)
+        crop = laid_out(x.to(kernel_device), "crop")
+        oracle.assert_entries(rle.encode(crop), oracle.runs(x))
+        oracle.assert_entries(rle.encode_batch(crop)[-1], oracle.runs(x[-1]))
+
+        mask = with_density(shape, dtype, 1 / run)
+        keep, mask_crop = oracle.nonzero(mask), laid_out(mask.to(kernel_device), "crop")
+        oracle.assert_entries(rle.encode_sparse(mask_crop), oracle.sparse_runs(mask, keep))
+        oracle.assert_entries(rle.encode_sparse(crop, mask_crop), oracle.sparse_runs(x, keep))

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cpu/parallel.h"
+#include "cpu/rows.h"
 #include "cpu/run_kernels.h"
 #include "cpu/scan.h"
 #include "cpu/staging.h"
@@ -52,7 +53,12 @@ class Marker {
     }
     if (task_.source != task_.tested) elements = read(other_, *task_.source, tile, tile.size);
     kernels_.compact(bits_, tile.size, count, positions_);
-    kernels_.scatter(elements, task_.width, tile.size, bits_, positions_, count, kept_);
+    if (elements == nullptr && count * 16 < tile.size) {
+      rows_.pick(task_.width, positions_, count, kept_);
+    } else {
+      if (elements == nullptr) elements = read(tested_, *task_.tested, tile, tile.size);
+      kernels_.scatter(elements, task_.width, tile.size, bits_, positions_, count, kept_);
+    }
     std::memcpy(kept_ + int64_t{count} * task_.width, positions_, count * sizeof(uint16_t));
     kept_ += stash_bytes;
     marks.last = static_cast<int16_t>(positions_[count - 1]);
@@ -64,19 +70,28 @@ class Marker {
     return reader.read(operand.view(task_.items, tile.item), tile.begin, size);
   }
 
-  int mask(const Tile& tile, const char*& elements) {
+  // Tests `size` elements. Sets `elements` if they had to be brought together for that.
+  int test(const Tile& tile, int size, const char*& elements) {
     const Selector& selector = task_.selector;
-    if (selector.test != Test::kEndsRun) {
-      elements = read(tested_, *task_.tested, tile, tile.size);
-      const char* reference =
-          task_.reference != nullptr ? read(other_, *task_.reference, tile, tile.size) : nullptr;
-      return kernels_.mask(selector, constant_, elements, reference, tile.size, bits_);
+    const View view = task_.tested->view(task_.items, tile.item);
+    if (task_.reference == nullptr && RowMasker::suits(*view.layout, width_of(selector.dtype))) {
+      return rows_.mask(selector, constant_, view, tile.begin, size, bits_);
     }
+    if (selector.test == Test::kEndsRun) {
+      elements = tested_.read(view, tile.begin, size + 1);
+      return kernels_.mask(selector, constant_, elements, elements + task_.width, size, bits_);
+    }
+    elements = tested_.read(view, tile.begin, size);
+    const char* reference =
+        task_.reference != nullptr ? read(other_, *task_.reference, tile, size) : nullptr;
+    return kernels_.mask(selector, constant_, elements, reference, size, bits_);
+  }
+
+  int mask(const Tile& tile, const char*& elements) {
+    if (task_.selector.test != Test::kEndsRun) return test(tile, tile.size, elements);
     const int pairs = tile.ends_item ? tile.size - 1 : tile.size;
-    elements = read(tested_, *task_.tested, tile, pairs + 1);
     bits_[pairs / kWordBits] = 0;
-    const int count =
-        kernels_.mask(selector, constant_, elements, elements + task_.width, pairs, bits_);
+    const int count = test(tile, pairs, elements);
     if (!tile.ends_item) return count;
     bits_[pairs / kWordBits] |= uint64_t{1} << (pairs % kWordBits);
     return count + 1;
@@ -92,8 +107,9 @@ class Marker {
   const Bits128 constant_ = task_.selector.constant();
   Reader tested_;
   Reader other_;  // The reference, or the source beside a mask.
+  RowMasker rows_;
   char* kept_;
-  uint64_t bits_[kMaxTileSize / kWordBits + 1];
+  uint64_t bits_[kMaxTileSize / kWordBits + 2];
   uint16_t positions_[kMaxTileSize + kPositionSlack];
 };
 

@@ -7,9 +7,12 @@
 namespace rle::cpu {
 
 template <class Simd, Test kTest, class T>
-int mask_tile(const T* elements, const T* other, T constant, int size, uint64_t* bits) {
+int mask_tile(const T* elements, const T* other, T constant, int size, uint64_t* bits,
+              int64_t ahead) {
   constexpr bool kPaired = kTest == Test::kEndsRun || kTest == Test::kDiffers;
-  const auto word_at = [&](int first) {
+  const auto word_at = [&](int first) __attribute__((always_inline)) {
+    prefetch_ahead<kWordBits * sizeof(T)>(elements + first, ahead);
+    if (kTest == Test::kDiffers) prefetch_ahead<kWordBits * sizeof(T)>(other + first, ahead);
     return Simd::template test<kTest>(elements + first, kPaired ? other + first : nullptr,
                                       constant);
   };
@@ -17,8 +20,6 @@ int mask_tile(const T* elements, const T* other, T constant, int size, uint64_t*
   int count = 0;
   const int whole_words = size / kWordBits;
   for (int word = 0; word < whole_words; ++word) {
-    prefetch_ahead<kWordBits * sizeof(T)>(elements + word * kWordBits);
-    if (kTest == Test::kDiffers) prefetch_ahead<kWordBits * sizeof(T)>(other + word * kWordBits);
     const uint64_t found = word_at(word * kWordBits);
     bits[word] = found;
     count += Simd::count_bits(found);

@@ -1,18 +1,32 @@
+// The hardware's own prefetcher stops at each page, and whenever a tile's other steps interrupt
+// the stream.
 #pragma once
 
 #include <cstdint>
 
+#include "core/layout.h"
+
 namespace rle::cpu {
 
-// Asks for the kBytes that a loop reading at `address` will want soon. The hardware's own
-// prefetcher stops at each page, and whenever a tile's other steps interrupt the stream.
+// How far ahead to ask, in bytes, for a loop that reads `step_bytes` at a time.
+constexpr int64_t prefetch_distance(int step_bytes) { return step_bytes <= 128 ? 4096 : 2048; }
+
+// The same for a loop over rows with unit stride: whole rows ahead, so as to skip their padding.
+inline int64_t prefetch_distance(int step_bytes, const Layout& layout, int width) {
+  const int64_t distance = prefetch_distance(step_bytes);
+  const int64_t row_bytes = layout.sizes[0] * width;
+  if (layout.rank == 1 || row_bytes > 2 * distance) return distance;
+  return ceil_div(distance, row_bytes) * layout.strides[1] * width;
+}
+
+// Asks for the kBytes that a loop reading at `address` will want soon.
 template <int kBytes = 64>
-[[gnu::always_inline]] inline void prefetch_ahead(const void* address) {
-  constexpr uintptr_t kDistance = kBytes <= 128 ? 4096 : 2048;
+[[gnu::always_inline]] inline void prefetch_ahead(const void* address,
+                                                  int64_t distance = prefetch_distance(kBytes)) {
 #pragma GCC unroll 16
   for (int line = 0; line < kBytes; line += 64) {
     // In integers, as the target may lie past the array. A prefetch never faults.
-    const uintptr_t target = reinterpret_cast<uintptr_t>(address) + kDistance + line;
+    const uintptr_t target = reinterpret_cast<uintptr_t>(address) + distance + line;
     __builtin_prefetch(reinterpret_cast<const void*>(target));  // NOLINT(performance-no-int-to-ptr)
   }
 }

@@ -5,6 +5,7 @@
 
 #include "core/bits.h"
 #include "cpu/parallel.h"
+#include "cpu/prefetch.h"
 #include "cpu/transpose.h"
 
 namespace rle::cpu {
@@ -68,6 +69,7 @@ class Copier {
 
   void copy_row(int64_t count, T* strided, T* packed) const {
     const int64_t stride = layout_.strides[0];
+    if (kGather && stride == 1 && count >= kLine) return gather_lines(count, strided, packed);
     if (stride == 1 && count >= 8) {
       std::memcpy(kGather ? packed : strided, kGather ? strided : packed, count * sizeof(T));
       return;
@@ -77,6 +79,17 @@ class Copier {
     if (kGather && stride == 3) return copy_apart(count, 3, strided, packed);
     if (kGather && stride == 4) return copy_apart(count, 4, strided, packed);
     copy_apart(count, stride, strided, packed);
+  }
+
+  // memcpy would start each row with a cache miss.
+  static constexpr int64_t kLine = 64 / sizeof(T);
+  void gather_lines(int64_t count, const T* row, T* packed) const {
+    for (int64_t index = 0; index + kLine <= count; index += kLine) {
+      prefetch_ahead(row + index, ahead_);
+      std::memcpy(packed + index, row + index, 64);
+    }
+    prefetch_ahead(row + count - 1, ahead_);
+    std::memcpy(packed + count - kLine, row + count - kLine, 64);
   }
 
   [[gnu::always_inline]] static void copy_apart(int64_t count, int64_t stride,
@@ -136,6 +149,7 @@ class Copier {
 
   const Layout& layout_;
   int densest_;
+  int64_t ahead_ = prefetch_distance(64, layout_, sizeof(T));
   int64_t slab_[kMaxRank];  // Elements per step along each dim.
 };
 

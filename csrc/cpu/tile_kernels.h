@@ -5,6 +5,7 @@
 
 #include "core/entries.h"
 #include "core/selector.h"
+#include "cpu/prefetch.h"
 
 namespace rle::cpu {
 
@@ -40,8 +41,15 @@ class TileKernels {
 
   // Sets bit i where element i passes, clears the rest of the last word, and returns how many
   // are set. `other` holds the next or reference elements; `constant` is Selector::constant().
-  virtual int mask(const Selector& selector, Bits128 constant, const void* elements,
-                   const void* other, int size, uint64_t* bits) const = 0;
+  int mask(const Selector& selector, Bits128 constant, const void* elements, const void* other,
+           int size, uint64_t* bits) const {
+    const int64_t ahead = prefetch_distance(kWordBits * width_of(selector.dtype));
+    return mask_row(selector, constant, elements, other, size, bits, ahead);
+  }
+
+  // The same, for a caller that knows how many bytes ahead its next reads lie.
+  virtual int mask_row(const Selector& selector, Bits128 constant, const void* elements,
+                       const void* other, int size, uint64_t* bits, int64_t ahead) const = 0;
 
   // Lists the positions of the `count` set bits among `size`.
   virtual void compact(const uint64_t* bits, int size, int count, uint16_t* positions) const = 0;

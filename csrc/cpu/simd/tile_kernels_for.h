@@ -17,12 +17,12 @@ class TileKernelsFor final : public TileKernels {
  public:
   const char* name() const override { return Simd::kName; }
 
-  int mask(const Selector& selector, Bits128 constant, const void* elements, const void* other,
-           int size, uint64_t* bits) const override {
+  int mask_row(const Selector& selector, Bits128 constant, const void* elements, const void* other,
+               int size, uint64_t* bits, int64_t ahead) const override {
     int count = 0;
     with_test(selector, [&]<Test kTest, class T>() {
       count = mask_tile<Simd, kTest>(static_cast<const T*>(elements), static_cast<const T*>(other),
-                                     narrow_bits<T>(constant), size, bits);
+                                     narrow_bits<T>(constant), size, bits, ahead);
     });
     return count;
   }
