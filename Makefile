@@ -5,6 +5,7 @@ VENV ?= .venv
 CLANG ?= clang++
 FUZZ_SECONDS ?= 30
 TORCH ?= torch==2.13.0
+BENCHMARKS ?= runs calls layouts scaling views coco compression saved_tensors
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/.ready
 
@@ -35,9 +36,7 @@ fuzz: $(READY)
 	done
 
 benchmark: build
-	$(BIN)/python -m benchmarks.runs
-	$(BIN)/python -m benchmarks.compression
-	$(BIN)/python -m benchmarks.saved_tensors
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 # The checks of the CUDA kernels, which docs/gpu.md describes.
 .PHONY: sanitize check-kernels check-cuda-load gpu-check gpu-benchmark gpu-check-rehearsal
@@ -110,7 +109,7 @@ install-check:
 	PYTHON=$(PYTHON) TORCH='$(TORCH)' tools/install_check.sh
 
 aarch64-check: $(READY)
-	tools/aarch64_check.sh $(patsubst %,tests/test_%.py,runs sparse layouts updates capacity)
+	tools/aarch64_check.sh $(patsubst %,tests/test_%.py,runs sparse layouts updates golden_blobs blobs coco_codec)
 
 clean:
 	rm -rf build dist rle/*.so tests/native/built *.egg-info

@@ -46,12 +46,17 @@ def has_address(tensor: Tensor) -> bool:
     return not (tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor))
 
 
+def extent(tensor: Tensor) -> int:
+    """How many elements of storage it reaches over."""
+    dims = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in dims) if tensor.numel() else 0
+
+
 def in_memory(tensor: Tensor, name: str) -> Tensor:
     """Guards torch's own kernels, which crash if the storage was shrunk under the tensor."""
     if dense(tensor, name).numel() > 0 and has_address(tensor):
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
-        needed, held = (last + 1) * tensor.itemsize, tensor.untyped_storage().nbytes()
+        needed = (tensor.storage_offset() + extent(tensor)) * tensor.itemsize
+        held = tensor.untyped_storage().nbytes()
         if held < needed:
             raise ValueError(
                 f"{name} needs {needed} bytes of storage, but its storage holds {held}"
@@ -97,7 +102,7 @@ def shape(value: Any, name: str) -> torch.Size:
 
 
 def destination(obj: object, name: str, values: Tensor) -> Tensor:
-    """`obj` as a tensor that may be overwritten with `values`. Call `written` afterwards."""
+    """`obj` as a tensor that may be overwritten with `values`."""
     tensor = _supported(obj if isinstance(obj, Tensor) else writable(obj, name), name)
     same_dtype(tensor, name, values, "values")
     if torch.is_grad_enabled() and (tensor.requires_grad or values.requires_grad):
@@ -122,3 +127,15 @@ def written(tensor: Tensor) -> None:
     """Tells autograd of a change, which the operators do not do themselves."""
     if not torch.compiler.is_compiling():
         torch.autograd.graph.increment_version(tensor)
+
+
+def write(op: Any, tensor: Tensor, *arguments: Any) -> None:
+    """Calls an operator that writes to `tensor`, which `destination` gave."""
+    if not torch.compiler.is_compiling() and (tensor.is_conj() or tensor.is_neg()):
+        # Torch resolves lazy views only for operators that return their destination.
+        resolved = tensor.resolve_conj().resolve_neg()
+        op(resolved, *arguments)
+        tensor.copy_(resolved)
+    else:
+        op(tensor, *arguments)
+        written(tensor)

@@ -24,22 +24,13 @@ def _destination(obj: object, name: str, values: Tensor, shape: torch.Size) -> T
     return tensor
 
 
-def _write(op: Any, tensor: Tensor, *arguments: Any) -> None:
-    if not torch.compiler.is_compiling() and (tensor.is_conj() or tensor.is_neg()):
-        # Torch resolves lazy views only for operators that return their destination.
-        resolved = tensor.resolve_conj().resolve_neg()
-        op(resolved, *arguments)
-        tensor.copy_(resolved)
-    else:
-        op(tensor, *arguments)
-        _checks.written(tensor)
-
-
 def _decode_single(runs: SingleEncoding, out: object, check: bool) -> Any:
     values, steps, count = runs.values, runs._steps, runs._count
     if out is not None:
         tensor = _destination(out, "out", values, runs.shape)
-        _write(_ops._decode_into.default, tensor, values, steps, count, None, runs._SPARSE, check)
+        _checks.write(
+            _ops._decode_into.default, tensor, values, steps, count, None, runs._SPARSE, check
+        )
         return out
     if check and runs._SPARSE:
         return without_autograd(_ops.decode_sparse.default, values, steps, runs.shape, count)
@@ -57,7 +48,9 @@ def _decode_batch(batch: BatchEncoding[Any], out: object, check: bool) -> Any:
     if out is None:
         return _ops._decode.default(values, steps, shapes, None, offsets, batch._SPARSE, check)
     tensor = _destination(out, "out", values, shapes)
-    _write(_ops._decode_into.default, tensor, values, steps, None, offsets, batch._SPARSE, check)
+    _checks.write(
+        _ops._decode_into.default, tensor, values, steps, None, offsets, batch._SPARSE, check
+    )
     return out
 
 
@@ -65,7 +58,7 @@ def _decode_parts(values: Tensor, lengths: Tensor, out: object, check: bool) -> 
     if out is None:
         return without_autograd(_ops._decode_flat.default, values, lengths)
     tensor = _checks.destination(out, "out", values)
-    _write(_ops._decode_into.default, tensor, values, lengths, None, None, False, check)
+    _checks.write(_ops._decode_into.default, tensor, values, lengths, None, None, False, check)
     return out
 
 
@@ -115,7 +108,7 @@ def patch_(dst: _Array, sparse: SparseRuns, *, check: bool = True) -> _Array:
     [1, 0, 3]
     """
     tensor = _sparse_destination(dst, sparse)
-    _write(_ops._patch.default, tensor, sparse.values, sparse.gaps, sparse._count, check)
+    _checks.write(_ops._patch.default, tensor, sparse.values, sparse.gaps, sparse._count, check)
     return dst
 
 
@@ -143,5 +136,7 @@ def add_(dst: _Array, sparse: SparseRuns, alpha: complex = 1, *, check: bool = T
     if tensor.dtype in _checks.FLOAT8_DTYPES:
         raise TypeError(f"dst must have a dtype that torch.add takes, but got {tensor.dtype}")
     factor = _read_alpha(alpha, tensor.dtype)
-    _write(_ops._add.default, tensor, sparse.values, sparse.gaps, sparse._count, check, factor)
+    _checks.write(
+        _ops._add.default, tensor, sparse.values, sparse.gaps, sparse._count, check, factor
+    )
     return dst

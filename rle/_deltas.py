@@ -87,14 +87,14 @@ def patch_state_dict_(old: _StateDict, delta: Mapping[str, object]) -> _StateDic
             first_key, _, first_blob = checked.setdefault(_identity(tensor), (key, tensor, blob))
             if first_key == key or not blob.equal(first_blob):
                 with _blaming(key):
-                    _ops._check_delta.default(tensor, blob)
+                    _ops._check_delta.default(tensor.resolve_conj().resolve_neg(), blob)
                 if first_key != key:
                     raise ValueError(
                         f"old[{first_key!r}] and old[{key!r}] are tied, but their deltas differ"
                     )
             tensors.append(tensor)
         for _, tensor, blob in checked.values():
-            _ops._apply_delta.default(tensor, blob)
+            _checks.write(_ops._apply_delta.default, tensor, blob)
     for tensor in tensors:
         _checks.written(tensor)
     return old

@@ -49,18 +49,12 @@ def _is_plain(tensor: Tensor) -> bool:
     )
 
 
-def _extent(tensor: Tensor) -> int:
-    """How many elements of storage it reaches over."""
-    dims = zip(tensor.shape, tensor.stride(), strict=True)
-    return 1 + sum((size - 1) * stride for size, stride in dims) if tensor.numel() else 0
-
-
 def _elements(tensor: Tensor) -> Tensor:
     """A view of its elements in memory order, the same for a transposed or reshaped alias."""
     dims = zip(tensor.stride(), tensor.shape, strict=True)
     distinct = sorted((dim for dim in dims if dim[0] != 0 or dim[1] == 0), reverse=True)
     view = tensor.as_strided([size for _, size in distinct], [stride for stride, _ in distinct])
-    extent = _extent(tensor)
+    extent = _checks.extent(tensor)
     return tensor.as_strided((extent,), (1,)) if extent <= view.numel() else view
 
 
@@ -111,7 +105,7 @@ class _Saved:
         if contents is not None:
             self._strides = tensor.stride()
             self._offset = tensor.storage_offset()
-            self._extent = _extent(tensor)
+            self._extent = _checks.extent(tensor)
             # The alias lets go of the memory, but still shares the version counter.
             self._alias.data = tensor.new_empty(0)
 

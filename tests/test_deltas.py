@@ -205,3 +205,10 @@ ONES = {"w": torch.ones(2)}
 def test_wrong_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_lazy_views_are_patched_by_value(device):
+    stored = torch.tensor([1 + 2j, 3 + 4j], device=device)
+    new = {"w": torch.tensor([1 - 2j, 5 + 6j], device=device)}
+    rle.patch_state_dict_({"w": stored.conj()}, rle.diff_state_dict(new, {"w": stored.conj()}))
+    assert stored.tolist() == [1 + 2j, 5 - 6j]
