@@ -28,7 +28,7 @@ struct Stop {
 
 std::string text_of(const Site& site) { return concat(site.file_name(), ":", site.line()); }
 
-std::minstd_rand generator;
+std::minstd_rand generator;  // NOLINT(bugprone-random-generator-seed): failures must repeat.
 Fiber scheduler;
 std::array<Fiber, kBlockThreads> fibers;
 std::array<Stop, kBlockThreads> stops;
