@@ -212,8 +212,13 @@ void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& 
   };
   for_each_share(context, written, parts, [&](int part, int64_t begin, int64_t end) {
     Emitter emitter(task, output, Reader(for_source, part));
-    for (int64_t index = tile_from(begin), stop = tile_from(end); index < stop; ++index) {
-      if (tiles[index].count > 0) emitter.emit(tiling.tile(index), tiles[index]);
+    // Last group first, while the mask step's last reads are still in the cache.
+    constexpr int64_t kGroupTiles = 64;
+    for (int64_t first = tile_from(begin), stop = tile_from(end); stop > first;
+         stop -= kGroupTiles) {
+      for (int64_t index = greater(first, stop - kGroupTiles); index < stop; ++index) {
+        if (tiles[index].count > 0) emitter.emit(tiling.tile(index), tiles[index]);
+      }
     }
   });
 

@@ -9,7 +9,9 @@
 namespace rle::cpu {
 
 // How far ahead to ask, in bytes, for a loop that reads `step_bytes` at a time.
-constexpr int64_t prefetch_distance(int step_bytes) { return step_bytes <= 128 ? 4096 : 2048; }
+constexpr int64_t prefetch_distance(int step_bytes) {
+  return step_bytes <= 128 ? 4096 : step_bytes <= 256 ? 2048 : 1024;
+}
 
 // The same for a loop over rows with unit stride: whole rows ahead, so as to skip their padding.
 inline int64_t prefetch_distance(int step_bytes, const Layout& layout, int width) {
