@@ -22,8 +22,8 @@ demo: build
 	$(BIN)/python examples/demo.py
 
 test: build
-	$(BIN)/pytest
-	$(BIN)/pytest --emulated
+	$(BIN)/pytest -q
+	$(BIN)/pytest -q --emulated
 
 # Needs clang and libFuzzer (Debian: clang and libclang-rt-dev). Findings stay in build/fuzz.
 fuzz: $(READY)
