@@ -85,10 +85,10 @@ def test_data_loader_finds_pin_memory(encoded, monkeypatch):
     assert torch.equal(dense(pin_memory([encoded])[0]), X * 2)
 
 
-@pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_data_loader_workers_collate_into_batches():
     data = [{"runs": rle.encode(X + i), "sparse": rle.encode_sparse(X * i)} for i in range(4)]
-    first, second = DataLoader(data, batch_size=2, num_workers=1)
+    # Forking is unsafe once other tests have started JAX's threads.
+    first, second = DataLoader(data, batch_size=2, num_workers=1, multiprocessing_context="spawn")
     assert torch.equal(rle.decode(first["sparse"]), torch.stack([X * 0, X]))
     assert torch.equal(rle.decode(second["runs"]), torch.stack([X + 2, X + 3]))
 
