@@ -12,6 +12,8 @@ READY := $(VENV)/.ready
 CALLER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 export PYTHONPATH := $(CURDIR)
+# Ninja cannot use the job server that a parallel make would offer it.
+unexport MAKEFLAGS
 
 CMAKE := cmake -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DRLE_WERROR=ON -DRLE_TESTING=ON
 CPP_FILES = $(shell find csrc tests benchmarks examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')

@@ -119,6 +119,7 @@ class Calls(torch.nn.Module):
         return self.function(x)
 
 
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # torch.export.load in 2.10
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("function", [round_trips, rle.encode, rle.encode_sparse, rle.encode_batch])
 def test_export_with_a_dynamic_size(device, function, strict):
