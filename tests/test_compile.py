@@ -48,6 +48,7 @@ def operator_calls(device):
     }
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # opcheck reads it in torch 2.14.
 @pytest.mark.parametrize("name", operator_calls("cpu"))
 def test_opcheck(device, name):
     for arguments in operator_calls(device)[name]:
