@@ -82,6 +82,12 @@ def same_dtype(tensor: Tensor, name: str, model: Tensor, model_name: str) -> Non
         )
 
 
+def device(value: object) -> None:
+    """`Tensor.to` would also take a dtype, and convert the parts."""
+    if not isinstance(value, (torch.device, str, int)):
+        raise TypeError(f"device must be a torch.device, str or int, but got {value!r}")
+
+
 def whole_number(value: Any, name: str) -> int:
     """`value` as an int from 0 to 2**63 - 1. Symbolic ints pass as they are."""
     if not isinstance(value, (int, torch.SymInt)):

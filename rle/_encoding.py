@@ -65,8 +65,7 @@ class Encoding:
 
     def to(self: _Self, device: torch.device | str | int, non_blocking: bool = False) -> _Self:
         """The same encoding on `device`."""
-        if not isinstance(device, (torch.device, str, int)):
-            raise TypeError(f"device must be a torch.device, str or int, but got {device!r}")
+        _checks.device(device)
         return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self: _Self) -> _Self:

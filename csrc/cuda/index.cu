@@ -10,11 +10,6 @@ struct JoinSums {
   }
 };
 
-struct ReadSum {
-  const StepSum* sums;
-  RLE_HOST_DEVICE StepSum operator()(int64_t tile) const { return sums[tile]; }
-};
-
 struct SumStepsKernel {
   using Shared = NoShared;
   Entries entries;
@@ -86,7 +81,7 @@ EntryIndex CudaRunKernels::index(Context& context, const Entries& entries, const
     auto* sums = scratch<StepSum>(context, tiles);
     auto* running = scratch<StepSum>(context, tiles);
     for_each_tile(context, tiles, SumStepsKernel{entries, sums});
-    inclusive_scan(context, tiles, ReadSum{sums}, JoinSums{}, running);
+    inclusive_scan(context, tiles, ItemAt<StepSum>{sums}, JoinSums{}, running);
     index.tiles = running;
   }
   if (entries.offsets.data != nullptr) {

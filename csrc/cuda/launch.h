@@ -63,6 +63,14 @@ T wait_for(Context& context, const T* device) {
   return host;
 }
 
+// The source of a scan over an array, whose items may be widened on the way.
+template <class T, class Result = T>
+struct ItemAt {
+  const T* items;
+
+  RLE_HOST_DEVICE Result operator()(int64_t index) const { return items[index]; }
+};
+
 // Ways to combine, for scans and reductions.
 
 struct Sum {

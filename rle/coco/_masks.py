@@ -109,8 +109,7 @@ class Masks:
 
     def to(self, device: Device) -> "Masks":
         """The same masks on `device`."""
-        if not isinstance(device, (torch.device, str, int)):
-            raise TypeError(f"device must be a torch.device, str or int, but got {device!r}")
+        _checks.device(device)
         edges, offsets = self._edges.to(device), self._offsets.to(device)
         return self._from_parts(edges, offsets, self._sizes, self._size)
 

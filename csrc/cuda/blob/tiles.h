@@ -30,13 +30,6 @@ RLE_DEVICE uint64_t page_term_of(const Tile& tile, int start, const Vector& vect
   return blob::page_term(block_reduce(sum, Sum{}), (tile.begin + start) / kPageElements<T>);
 }
 
-template <class T>
-struct ItemAt {
-  const T* items;
-
-  RLE_HOST_DEVICE T operator()(int64_t index) const { return items[index]; }
-};
-
 // The sums of items 0 to i, for each i. There is at least one item.
 template <class T>
 const T* running_sums(Context& context, const T* items, int64_t count) {

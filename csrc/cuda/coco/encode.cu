@@ -106,12 +106,6 @@ struct CountChangesKernel {
   }
 };
 
-struct WidenCount {
-  const int32_t* counts;
-
-  RLE_HOST_DEVICE int64_t operator()(int64_t tile) const { return counts[tile]; }
-};
-
 struct EmitEdgesKernel {
   using Shared = NoShared;
   ChangeWords changes;
@@ -181,7 +175,7 @@ void CudaCocoKernels::encode(Context& context, const coco::Pixels& pixels,
   auto* counts = scratch<int32_t>(context, tiles);
   auto* running = scratch<int64_t>(context, tiles);
   for_each_tile(context, tiles, CountChangesKernel{changes, counts});
-  inclusive_scan(context, tiles, WidenCount{counts}, Sum{}, running);
+  inclusive_scan(context, tiles, ItemAt<int32_t, int64_t>{counts}, Sum{}, running);
 
   uint32_t* edges = allocate(wait_for(context, running + tiles - 1));
   for_each_tile(context, tiles,
