@@ -18,6 +18,7 @@ def library():
     loaded.rle_emulator_seed.argtypes = [ctypes.c_uint32]
     loaded.rle_emulator_work.restype = ctypes.c_int64
     loaded.rle_emulator_take_fault.restype = ctypes.c_char_p
+    loaded.rle_emulator_unlaunched_kernels.restype = ctypes.c_char_p
     return loaded
 
 
@@ -28,6 +29,10 @@ def run_program(name, *arguments):
 
 def take_fault():
     return library().rle_emulator_take_fault().decode()
+
+
+def unlaunched_kernels():
+    return library().rle_emulator_unlaunched_kernels().decode().splitlines()
 
 
 @dataclasses.dataclass

@@ -26,10 +26,9 @@ struct EncodeTask {
 
 // The outcome of mask and scan.
 struct Marks {
-  const void* tiles = nullptr;  // Both are private to the back end.
-  const void* bits = nullptr;
-  int64_t count = 0;     // The entries needed, if the caller waited.
-  double threshold = 0;  // As kernels read it, if the caller waited.
+  const void* tiles = nullptr;  // Private to the back end.
+  int64_t count = 0;            // The entries needed, if the caller waited.
+  double threshold = 0;         // As kernels read it, if the caller waited.
 };
 
 // Contiguous outputs. Entries past the capacity are dropped, and room left over is zeroed.
@@ -58,6 +57,14 @@ class RunKernels {
 
   // Compact and scatter. Those marks give values [7, 0, 5] and steps [3, 2, 1].
   virtual void emit(Context&, const EncodeTask&, const Marks&, const EncodeOutput&) const = 0;
+
+  // All four steps, for an output whose capacity is known beforehand.
+  virtual Marks encode(Context& context, const EncodeTask& task, const EncodeOutput& output,
+                       bool wait) const {
+    const Marks marks = mark(context, task, wait);
+    emit(context, task, marks, output);
+    return marks;
+  }
 
   // Sums and checks the steps.
   virtual EntryIndex index(Context&, const Entries&, const Items&, bool wait) const = 0;

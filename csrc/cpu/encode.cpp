@@ -192,7 +192,7 @@ Marks CpuRunKernels::mark(Context& context, const EncodeTask& task, bool /*wait*
         marker.mark(tiling.tile(index), tiles[index]);
     });
   }
-  return {tiles, nullptr, scan_tiles(tiling, tiles), task.selector.threshold.load()};
+  return {tiles, scan_tiles(tiling, tiles), task.selector.threshold.load()};
 }
 
 void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& marks,

@@ -1,18 +1,31 @@
-// Step 3: from a tile's bits to positions.
+// Step 3: from bits to positions.
 #pragma once
 
-#include "cuda/scan.h"
+#include "cuda/predicates.h"
 
 namespace rle::cuda {
 
-// Each thread gives its word. Afterwards `positions` lists the set bits of all, in order.
-RLE_DEVICE void compact_tile(uint32_t word, uint16_t* positions) {
-  int total = 0;
-  int slot = block_exclusive_scan(count_bits(word), 0, Sum{}, total);
-  for (; word != 0; word &= word - 1) {
-    positions[slot++] = static_cast<uint16_t>(thread_index() * kWordBits + lowest_bit(word));
+// The positions of up to kCapacity marks, in shared memory.
+template <int kCapacity>
+class Positions {
+ public:
+  // Lists a word whose first element is at `first`, in the slots before `end`.
+  RLE_DEVICE void list(uint32_t word, int first, int end) {
+    RLE_NO_UNROLL
+    while (word != 0) {
+      const int bit = highest_bit(word);  // One instruction, where the lowest takes two.
+      slots_[padded(--end)] = static_cast<uint16_t>(first + bit);
+      word ^= 1U << bit;
+    }
   }
-  sync_block();
-}
+
+  RLE_DEVICE int operator[](int slot) const { return slots_[padded(slot)]; }
+
+ private:
+  // Without a gap after every 32 slots, threads with full words would all write to two banks.
+  RLE_HOST_DEVICE static constexpr int padded(int slot) { return slot + (slot >> 5) * 2; }
+
+  uint16_t slots_[kCapacity + kCapacity / 16];
+};
 
 }  // namespace rle::cuda

@@ -7,15 +7,21 @@ namespace rle::cuda {
 void CudaRunKernels::expand(Context& context, const Entries& entries, const EntryIndex& index,
                             const Items& items, const Operand& dense) const {
   if (items.elements == 0) return;
-  const Line line(entries, index);
-  const Operand out = on_device(context, items, dense);
-  with_width(width_of(entries.values.dtype), [&]<class T>() {
+  const IndexedEntries indexed = with_index(entries, index);
+  const int width = width_of(entries.values.dtype);
+  const bool packed = entries.values.stride == 1 && is_packed(items, dense, width);
+  const Tensors out = tensors_on_device(context, items, dense, width, packed);
+  with_width(width, [&]<class T>() {
     const Tiling tiling = tiling_on_device(context, items, kOutputTileSize<T>);
-    if (entries.coding == Coding::kRuns) {
-      for_each_tile(context, tiling.tiles, ExpandRunsKernel<T>{line, tiling, out});
-    } else {
-      for_each_tile(context, tiling.tiles, ExpandSparseKernel<T>{line, tiling, out});
-    }
+    with_packing(packed, [&]<bool kPacked>() {
+      if (entries.coding == Coding::kRuns) {
+        for_each_warp(context, tiling.tiles,
+                      ExpandKernel<Coding::kRuns, T, kPacked>{indexed, tiling, out});
+      } else {
+        for_each_warp(context, tiling.tiles,
+                      ExpandKernel<Coding::kSparse, T, kPacked>{indexed, tiling, out});
+      }
+    });
   });
 }
 

@@ -1,80 +1,121 @@
 // Launches mask, scan, compact and scatter.
+#include <bit>
+#include <memory>
+
 #include "cuda/mask.h"
+#include "cuda/one_pass.h"
 #include "cuda/run_kernels.h"
 #include "cuda/scatter.h"
 
 namespace rle::cuda {
 namespace {
 
-struct Report {
-  int64_t count;
-  double threshold;
-};
-
-// Brings a threshold on the device back with the count, so that checking it costs no second wait.
-struct ReportKernel {
+// What the scatter step needs to know of the mask step.
+struct Masked {
+  Tiling tiling;
+  Tensors tested;
+  Records records;
   const RunningMarks* running;
-  int64_t tiles;
-  Threshold threshold;
-  Report* report;
-
-  RLE_DEVICE void operator()(int64_t /*index*/) const {
-    *report = {marks_before(running, tiles).count, threshold.load()};
-  }
 };
 
-Report wait_for_report(Context& context, const RunningMarks* running, int64_t tiles,
-                       const Threshold& threshold) {
-  if (threshold.on_device == nullptr) {
-    return {tiles > 0 ? wait_for(context, running + tiles - 1).count : 0, threshold.value};
-  }
-  auto* report = scratch<Report>(context, 1);
-  for_each_index(context, 1, ReportKernel{running, tiles, threshold, report});
-  return wait_for(context, report);
+// Large tiles cost less for each element, and small ones let a small input fill the device.
+template <class T>
+int tile_size_for(int64_t elements) {
+  const int64_t even = elements / on_all_multiprocessors(tuning::kTilesPerMultiprocessor);
+  return static_cast<int>(
+      std::bit_floor(static_cast<uint64_t>(clamped<int64_t>(even, kChunkSize, kMaxTileSize<T>))));
+}
+
+template <Test kTest, class T>
+Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* report) {
+  const Items& items = task.items;
+  const Tiling tiling = tiling_on_device(context, items, tile_size_for<T>(items.elements));
+  const bool packed = is_packed(items, *task.tested, sizeof(T)) &&
+                      (task.reference == nullptr || is_packed(items, *task.reference, sizeof(T)));
+  const auto stage = [&](const Operand& operand) {
+    return tensors_on_device(context, items, operand, sizeof(T), packed);
+  };
+  const Tensors tested = stage(*task.tested);
+  const Tensors reference = task.reference != nullptr ? stage(*task.reference) : tested;
+  const Records records =
+      Records::allocate(context, items, task.tested == task.source ? sizeof(T) : 0);
+  auto* tiles = scratch<TileMarks>(context, tiling.tiles);
+  auto* running = scratch<RunningMarks>(context, tiling.tiles);
+
+  const MarkScan scan{
+      tiling.tiles, {tiles, tiling.tile_size}, {}, {running, tiling.tiles - 1, report}};
+  with_packing(packed, [&]<bool kPacked>() {
+    using Kernel = MaskKernel<kTest, T, kPacked>;
+    const Kernel kernel{tiling, task.selector, tested, reference, records, tiles};
+    launch(context, scan.fits_one_block() ? 1 : blocks_for_warps(tiling.tiles),
+           MaskLoop<Kernel>{{kernel, tiling.tiles}, scan});
+  });
+  if (!scan.fits_one_block()) scan.run(context);
+  return {tiling, tested, records, running};
+}
+
+Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* report) {
+  Masked masked{};
+  with_test(task.selector, [&]<Test kTest, class T>() {
+    masked = mask_and_scan<kTest, T>(context, task, report);
+  });
+  return masked;
+}
+
+void compact_and_scatter(Context& context, const EncodeTask& task, const Masked& masked,
+                         const EncodeOutput& output) {
+  if (output.capacity == 0 && output.count == nullptr && output.offsets == nullptr) return;
+  const Tensors source = task.source == task.tested
+                             ? masked.tested
+                             : tensors_on_device(context, task.items, *task.source, task.width);
+  with_width(task.width, [&]<class T>() {
+    const int64_t padded = output.count != nullptr ? output.capacity : 0;
+    const int64_t warps = Padding<T>::warps_for(greater(padded, task.items.count * kWarpThreads));
+    with_packing(source.packed, [&]<bool kPacked>() {
+      for_each_warp(
+          context, masked.tiling.tiles + warps,
+          ScatterKernel<T, kPacked>{
+              masked.tiling, source, task.coding, masked.records, masked.running, {output, warps}});
+    });
+  });
+}
+
+Marks wait_for_marks(const Mailbox<MarkReport>& mailbox, const EncodeTask& task) {
+  if (mailbox.place() == nullptr) return {};
+  const MarkReport report = mailbox.wait();
+  const Threshold& threshold = task.selector.threshold;
+  return {nullptr, task.items.elements > 0 ? report.count : 0,
+          threshold.on_device != nullptr ? report.threshold : threshold.value};
 }
 
 }  // namespace
 
 Marks CudaRunKernels::mark(Context& context, const EncodeTask& task, bool wait) const {
-  const Tiling tiling = tiling_on_device(context, task.items, kTileSize);
-  uint32_t* bits = nullptr;
-  const RunningMarks* running = nullptr;
-  if (tiling.tiles > 0) {
-    bits = scratch<uint32_t>(context, tiling.words(kWordBits));
-    auto* tiles = scratch<TileMarks>(context, tiling.tiles);
-    const Operand tested = on_device(context, task.items, *task.tested);
-    const Operand reference =
-        task.reference != nullptr ? on_device(context, task.items, *task.reference) : tested;
-    with_test(task.selector, [&]<Test kTest, class T>() {
-      for_each_tile(context, tiling.tiles,
-                    MaskKernel<kTest, T>{tiling, task.selector, tested, reference, bits, tiles});
-    });
-    running = scan_tiles(context, tiles, tiling.tiles);
-  }
-  const Report report =
-      wait ? wait_for_report(context, running, tiling.tiles, task.selector.threshold) : Report{};
-  return {running, bits, report.count, report.threshold};
+  const Mailbox<MarkReport> mailbox(context, wait);
+  const auto masked = std::make_shared<Masked>(mask_and_scan(context, task, mailbox.place()));
+  context.keep(masked);
+  Marks marks = wait_for_marks(mailbox, task);
+  marks.tiles = masked.get();
+  return marks;
 }
 
 void CudaRunKernels::emit(Context& context, const EncodeTask& task, const Marks& marks,
                           const EncodeOutput& output) const {
-  const Tiling tiling = tiling_on_device(context, task.items, kTileSize);
-  const auto* running = static_cast<const RunningMarks*>(marks.tiles);
-  const auto* bits = static_cast<const uint32_t*>(marks.bits);
-  with_width(task.width, [&]<class T>() {
-    if (output.capacity > 0 && tiling.tiles > 0) {
-      const Operand source = on_device(context, task.items, *task.source);
-      for_each_tile(context, tiling.tiles,
-                    ScatterKernel<T>{tiling, source, task.coding, bits, running, output});
-    }
-    if (output.count != nullptr) {
-      for_each_index(context, greater<int64_t>(output.capacity, 1),
-                     PadKernel<T>{running, tiling.tiles, output});
-    }
-  });
-  if (output.offsets != nullptr) {
-    for_each_index(context, task.items.count + 1, OffsetsKernel{tiling, running, output.offsets});
+  compact_and_scatter(context, task, *static_cast<const Masked*>(marks.tiles), output);
+}
+
+// Waits last, so that the device does not idle between the steps.
+Marks CudaRunKernels::encode(Context& context, const EncodeTask& task, const EncodeOutput& output,
+                             bool wait) const {
+  const Mailbox<MarkReport> mailbox(context, wait);
+  if (!suits_one_pass(task, output)) {
+    compact_and_scatter(context, task, mask_and_scan(context, task, mailbox.place()), output);
+  } else if (task.width == 4) {
+    launch_one_pass<uint32_t>(context, task, output, mailbox.place());
+  } else {
+    launch_one_pass<uint64_t>(context, task, output, mailbox.place());
   }
+  return wait_for_marks(mailbox, task);
 }
 
 }  // namespace rle::cuda

@@ -1,101 +1,209 @@
+// Sums and checks the steps.
+#include <memory>
+
 #include "cuda/index.h"
 #include "cuda/run_kernels.h"
+#include "cuda/scan.h"
 
 namespace rle::cuda {
 namespace {
 
-struct JoinSums {
-  RLE_HOST_DEVICE StepSum operator()(StepSum a, StepSum b) const {
-    return {saturating_add(a.total, b.total), lesser(a.first_negative, b.first_negative)};
-  }
+// The first of each kind among some items, or kNowhere.
+struct ItemFaults {
+  int64_t offset;
+  int64_t item;
+  int64_t item_span;
+};
+
+constexpr int kMaxCheckingWarps = 128;
+
+// What the host waits for.
+struct IndexReport {
+  StepSum sum;
+  int64_t count;
+  ItemFaults faults[kMaxCheckingWarps];
 };
 
 struct SumStepsKernel {
   using Shared = NoShared;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
   Entries entries;
   StepSum* sums;
+  StepKind* kinds;
+  IndexReport* report;  // Or null.
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
-    const StepSum sum = block_reduce(load_spans(entries, tile, entries.live()).sum, JoinSums{});
-    if (thread_index() == 0) sums[tile] = sum;
+    const int64_t live = entries.live();
+    const ShortSpans mine = load_short_spans(entries, tile, live);
+    uint32_t own = 0;
+    RLE_UNROLL
+    for (const int span : mine.spans.of) own += span;
+    StepSum sum{warp_sum(own), kNowhere};
+
+    const uint32_t step_bits = warp_max(mine.step_bits);
+    const uint32_t single_step = 1 - span_bias(entries.coding);
+    StepKind kind = step_bits == single_step && sum.total == kEntryTileSize ? StepKind::kSingles
+                                                                            : StepKind::kShort;
+    if (step_bits >= kLongStep) {
+      kind = StepKind::kAny;
+      sum = warp_reduce(sum_any_steps(entries, tile, live), JoinSums{});
+    }
+    if (lane_index() != 0) return;
+    sums[tile] = sum;
+    kinds[tile] = kind;
+    if (tile == 0 && report != nullptr) report->count = entries.given_count();
+  }
+};
+
+struct KeepSums {
+  StepSum* running;
+  int64_t last_tile;
+  IndexReport* report;  // Or null.
+
+  RLE_HOST_DEVICE void operator()(int64_t tile, StepSum sum) const {
+    running[tile] = sum;
+    if (tile == last_tile && report != nullptr) report->sum = sum;
   }
 };
 
 struct LocateItemsKernel {
   using Shared = NoShared;
-  Line line;
-  int64_t* starts;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  IndexedEntries index;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t item) const {
-    const int64_t entry = line.entries.first_entry(item);
+    const int64_t entry = index.entries.first_entry(item);
     const int64_t tile = entry / kEntryTileSize;
-    const int64_t within =
-        block_reduce(load_spans(line.entries, tile, entry).sum.total, SaturatingSum{});
-    if (thread_index() == 0) starts[item] = saturating_add(line.tile_start(tile), within);
+    const auto earlier = static_cast<int>(entry % kEntryTileSize);
+    int64_t within = 0;
+    if (earlier > 0 && index.kinds[tile] == StepKind::kAny) {
+      within = warp_reduce(sum_any_steps(index.entries, tile, entry).total, SaturatingSum{});
+    } else if (earlier > 0) {
+      const LaneNumbers spans = load_short_spans(index.entries, tile, index.entries.live()).spans;
+      uint32_t own = 0;
+      RLE_UNROLL
+      for (int step = 0; step < kLaneEntries; ++step) {
+        own += lane_index() * kLaneEntries + step < earlier ? spans.of[step] : 0;
+      }
+      within = warp_sum(own);
+    }
+    if (lane_index() == 0) index.item_starts[item] = saturating_add(index.tile_start(tile), within);
   }
 };
 
-// Runs as one block.
-struct JudgeKernel {
+struct CheckItemsKernel {
   using Shared = NoShared;
-  Line line;
+  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+  IndexedEntries index;
   Items items;
-  Verdict* verdict;
+  int64_t warps;
+  IndexReport* report;
 
   RLE_DEVICE int64_t span(int64_t item) const {
-    return line.item_start(item + 1) - line.item_start(item);
+    return index.item_starts[item + 1] - index.item_starts[item];
   }
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t /*tile*/) const {
-    const Entries& entries = line.entries;
+  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t warp) const {
     int64_t bad_offset = kNowhere;
     int64_t bad_item = kNowhere;
-    for (int64_t item = thread_index(); item <= items.count; item += kBlockThreads) {
-      if (entries.offsets.data != nullptr && !offset_fits(entries, items.count, item)) {
-        bad_offset = lesser(bad_offset, item);
-      }
-      if (item < items.count && !span_fits(entries.coding, span(item), items.size(item))) {
+    RLE_NO_UNROLL
+    for (int64_t item = warp * kWarpThreads + lane_index(); item <= items.count;
+         item += warps * kWarpThreads) {
+      if (!offset_fits(index.entries, items.count, item)) bad_offset = lesser(bad_offset, item);
+      if (item < items.count && !span_fits(index.entries.coding, span(item), items.size(item))) {
         bad_item = lesser(bad_item, item);
       }
     }
-    bad_offset = block_reduce(bad_offset, Least{});
-    bad_item = block_reduce(bad_item, Least{});
-    if (thread_index() != 0) return;
-    const StepSum all = line.tiles() > 0 ? line.running[line.tiles() - 1] : StepSum{0, kNowhere};
-    *verdict = {entries.given_count(),
-                all.total,
-                all.first_negative,
-                bad_offset,
-                bad_item,
-                bad_item != kNowhere ? span(bad_item) : 0};
+    bad_offset = warp_reduce(bad_offset, Least{});
+    bad_item = warp_reduce(bad_item, Least{});
+    if (lane_index() != 0) return;
+    report->faults[warp] = {bad_offset, bad_item, bad_item != kNowhere ? span(bad_item) : 0};
   }
 };
+
+using SumScan = TileScan<ItemAt<StepSum>, JoinSums, KeepSums>;
+
+// All of the above in one launch, for few entries and items.
+struct SmallIndexKernel {
+  using Shared = WarpLoop<SumStepsKernel>::Shared;
+  static constexpr int kThreads = tuning::kThreads;
+  static constexpr int kResidentThreads = tuning::kThreads;
+  WarpLoop<SumStepsKernel> sum;
+  SumScan scan;
+  WarpLoop<LocateItemsKernel> locate;
+  WarpLoop<CheckItemsKernel> check;
+
+  RLE_DEVICE void operator()(Shared& shared) const {
+    IndexReport* report = sum.kernel.report;
+    if (scan.tiles == 0 && report != nullptr && thread_index() == 0) {
+      report->sum = {0, kNowhere};
+      report->count = sum.kernel.entries.given_count();
+    }
+    sum(shared);
+    scan.run_in_block();
+    sync_block();
+    WarpLoop<LocateItemsKernel>::Shared none;
+    locate(none);
+    sync_block();
+    WarpLoop<CheckItemsKernel>::Shared nothing;
+    check(nothing);
+  }
+};
+
+Verdict verdict_of(const IndexReport& report, Coding coding, const Items& items, int64_t warps) {
+  Verdict verdict{report.count, report.sum.total, report.sum.first_negative};
+  if (warps == 0 && items.count > 0 && !span_fits(coding, verdict.total, items.size(0))) {
+    verdict.bad_item = 0;
+    verdict.bad_item_span = verdict.total;
+  }
+  for (const ItemFaults& faults : std::span(report.faults, warps)) {
+    verdict.bad_offset = lesser(verdict.bad_offset, faults.offset);
+    if (faults.item >= verdict.bad_item) continue;
+    verdict.bad_item = faults.item;
+    verdict.bad_item_span = faults.item_span;
+  }
+  return verdict;
+}
 
 }  // namespace
 
 EntryIndex CudaRunKernels::index(Context& context, const Entries& entries, const Items& items,
                                  bool wait) const {
-  EntryIndex index;
+  const Mailbox<IndexReport> mailbox(context, wait);
+  IndexReport* report = mailbox.place();
   const int64_t tiles = ceil_div(entries.capacity, kEntryTileSize);
-  if (tiles > 0) {
-    auto* sums = scratch<StepSum>(context, tiles);
-    auto* running = scratch<StepSum>(context, tiles);
-    for_each_tile(context, tiles, SumStepsKernel{entries, sums});
-    inclusive_scan(context, tiles, ItemAt<StepSum>{sums}, JoinSums{}, running);
-    index.tiles = running;
+  const int64_t offsets = entries.offsets.data != nullptr ? items.count + 1 : 0;
+  auto* sums = scratch<StepSum>(context, tiles);
+  const IndexedEntries index{entries, scratch<StepSum>(context, tiles),
+                             scratch<StepKind>(context, tiles),
+                             offsets > 0 ? scratch<int64_t>(context, offsets) : nullptr};
+
+  const SumStepsKernel sum{entries, sums, index.kinds, report};
+  const SumScan scan{tiles, {sums}, {}, {index.running, tiles - 1, report}};
+  const int64_t warps =
+      wait ? lesser<int64_t>(ceil_div(offsets, kWarpThreads), kMaxCheckingWarps) : 0;
+  const CheckItemsKernel check{index, warps > 0 ? on_device(context, items) : Items{}, warps,
+                               report};
+  const bool few_items = offsets <= tuning::kOneBlockTiles + 1;
+  if (scan.fits_one_block()) {
+    launch(context, 1,
+           SmallIndexKernel{{sum, tiles},
+                            scan,
+                            {{index}, few_items ? offsets : 0},
+                            {check, few_items ? warps : 0}});
+  } else {
+    for_each_warp(context, tiles, sum);
+    scan.run(context);
   }
-  if (entries.offsets.data != nullptr) {
-    auto* starts = scratch<int64_t>(context, items.count + 1);
-    for_each_tile(context, items.count + 1, LocateItemsKernel{Line(entries, index), starts});
-    index.item_starts = starts;
+  if (!scan.fits_one_block() || !few_items) {
+    for_each_warp(context, offsets, LocateItemsKernel{index});
+    for_each_warp(context, warps, check);
   }
-  if (wait) {
-    auto* verdict = scratch<Verdict>(context, 1);
-    for_each_tile(context, 1,
-                  JudgeKernel{Line(entries, index), on_device(context, items), verdict});
-    index.verdict = wait_for(context, verdict);
-  }
-  return index;
+
+  const auto kept = std::make_shared<IndexedEntries>(index);
+  context.keep(kept);
+  return {kept.get(), index.item_starts,
+          wait ? verdict_of(mailbox.wait(), entries.coding, items, warps) : Verdict{}};
 }
 
 }  // namespace rle::cuda

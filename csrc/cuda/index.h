@@ -6,53 +6,114 @@
 
 namespace rle::cuda {
 
-// One vector of int32 steps for each thread.
-inline constexpr int kThreadEntries = 4;
-inline constexpr int kEntryTileSize = kBlockThreads * kThreadEntries;
+// A warp takes a tile of entries, and each lane two vectors of its int32 steps.
+inline constexpr int kLaneEntries = 8;
+inline constexpr int kEntryTileSize = kWarpThreads * kLaneEntries;
 
-struct StepSum {
+// The spans of a tile whose steps are all from 0 to below this can be summed in 32 bits.
+inline constexpr uint32_t kLongStep = (1 << 30) / kEntryTileSize;
+
+// What the steps of a tile are like, from the quickest kind to decode to the slowest.
+enum class StepKind : uint8_t {
+  kSingles,  // Every entry spans one element, so the steps need not be read again.
+  kShort,    // None is negative or long.
+  kAny,
+};
+
+struct alignas(Vector) StepSum {
   int64_t total;
   int64_t first_negative;
 };
 
-// One thread's entries of a tile. Padding spans nothing.
-struct ThreadSpans {
-  int64_t first_entry;
-  int64_t spans[kThreadEntries];
-  StepSum sum;
+struct JoinSums {
+  RLE_HOST_DEVICE StepSum operator()(StepSum a, StepSum b) const {
+    return {saturating_add(a.total, b.total), lesser(a.first_negative, b.first_negative)};
+  }
 };
 
-// Entries from `end` on count as padding.
-RLE_DEVICE ThreadSpans load_spans(const Entries& entries, int64_t tile, int64_t end) {
-  const int64_t first = tile * kEntryTileSize + thread_index() * kThreadEntries;
-  const Column& steps = entries.steps;
-  const bool packed = steps.dtype == Dtype::kInt32 && steps.stride == 1 &&
-                      is_vector_aligned(steps.data) && first + kThreadEntries <= end;
-  const Vector vector = packed ? load_vector(&steps.at<int32_t>(first)) : Vector{};
+RLE_DEVICE int64_t first_entry_of_lane(int64_t tile) {
+  return tile * kEntryTileSize + lane_index() * kLaneEntries;
+}
 
-  ThreadSpans mine{first, {}, {0, kNowhere}};
-  RLE_UNROLL
-  for (int lane = 0; lane < kThreadEntries; ++lane) {
-    if (first + lane >= end) continue;
-    const int64_t step =
-        packed ? static_cast<int32_t>(vector.words[lane]) : steps.integer(first + lane);
-    mine.spans[lane] = span_of(step, entries.coding);
-    mine.sum.total = saturating_add(mine.sum.total, mine.spans[lane]);
-    if (step < 0) mine.sum.first_negative = lesser(mine.sum.first_negative, first + lane);
+// One number for each entry of a lane.
+struct LaneNumbers {
+  int of[kLaneEntries];
+
+  // Lets a loop that is not unrolled fill the numbers without their leaving the registers.
+  RLE_DEVICE void shift_in(int number) {
+    RLE_UNROLL
+    for (int entry = 1; entry < kLaneEntries; ++entry) of[entry - 1] = of[entry];
+    of[kLaneEntries - 1] = number;
+  }
+};
+
+struct ShortSpans {
+  LaneNumbers spans;   // Only right if no step is negative or long. Padding spans nothing.
+  uint32_t step_bits;  // Of all steps together. At least kLongStep if one is negative or long.
+};
+
+RLE_DEVICE ShortSpans load_short_spans(const Entries& entries, int64_t tile, int64_t live) {
+  const Column& steps = entries.steps;
+  const int64_t first = first_entry_of_lane(tile);
+  const bool packed =
+      steps.stride == 1 && is_vector_aligned(steps.data) && (tile + 1) * kEntryTileSize <= live;
+  ShortSpans mine{};
+  const auto take = [&](uint32_t low, uint32_t high) {
+    mine.spans.shift_in(static_cast<int>(low + span_bias(entries.coding)));
+    mine.step_bits |= high != 0 ? kLongStep : low;
+  };
+  if (packed && steps.dtype == Dtype::kInt32) {
+    RLE_UNROLL
+    for (int entry = 0; entry < kLaneEntries; entry += 4) {
+      const Vector vector = load_vector(reinterpret_cast<int32_t*>(steps.data) + first + entry);
+      RLE_UNROLL
+      for (const uint32_t step : vector.words) take(step, 0);
+    }
+  } else if (packed && steps.dtype == Dtype::kInt64) {
+    RLE_UNROLL
+    for (int entry = 0; entry < kLaneEntries; entry += 2) {
+      const Vector vector = load_vector(reinterpret_cast<int64_t*>(steps.data) + first + entry);
+      take(vector.words[0], vector.words[1]);
+      take(vector.words[2], vector.words[3]);
+    }
+  } else {
+    RLE_NO_UNROLL
+    for (int entry = 0; entry < kLaneEntries; ++entry) {
+      if (first + entry < live) {
+        const auto step = static_cast<uint64_t>(steps.integer(first + entry));
+        take(static_cast<uint32_t>(step), static_cast<uint32_t>(step >> 32));
+      } else {
+        mine.spans.shift_in(0);
+      }
+    }
   }
   return mine;
 }
 
-// The entries with their index, as kernels take them.
-struct Line {
-  Entries entries;
-  const StepSum* running;  // Of all tiles up to each.
-  const int64_t* item_starts;
+// Of this lane's entries before `end`, whatever their steps.
+RLE_DEVICE StepSum sum_any_steps(const Entries& entries, int64_t tile, int64_t end) {
+  const int64_t first = first_entry_of_lane(tile);
+  StepSum sum{0, kNowhere};
+  RLE_NO_UNROLL
+  for (int64_t entry = first; entry < lesser(first + kLaneEntries, end); ++entry) {
+    const int64_t step = entries.steps.integer(entry);
+    sum = JoinSums{}(sum, {span_of(step, entries.coding), step < 0 ? entry : kNowhere});
+  }
+  return sum;
+}
 
-  Line(const Entries& all, const EntryIndex& index)
-      : entries(all),
-        running(static_cast<const StepSum*>(index.tiles)),
-        item_starts(index.item_starts) {}
+// Where a lane's entries lie, from some place on the line.
+struct LaneBorders {
+  int start;  // Of the first.
+  LaneNumbers ends;
+};
+
+// The entries with their index, as kernels take them. Each call needs the whole warp.
+struct IndexedEntries {
+  Entries entries;
+  StepSum* running;  // Of all tiles up to each.
+  StepKind* kinds;
+  int64_t* item_starts;  // Only with offsets.
 
   RLE_HOST_DEVICE int64_t tiles() const { return ceil_div(entries.capacity, kEntryTileSize); }
   RLE_DEVICE int64_t tile_start(int64_t tile) const {
@@ -64,40 +125,96 @@ struct Line {
     return item == 0 ? 0 : tile_start(tiles());
   }
 
-  // The whole block calls visit(entry, start, end) for each entry of a tile that spans anything.
-  template <class Visit>
-  RLE_DEVICE void visit_tile(int64_t tile, const Visit& visit) const {
-    const ThreadSpans mine = load_spans(entries, tile, entries.live());
-    int64_t total = 0;
-    const int64_t before = block_exclusive_scan(mine.sum.total, int64_t{0}, SaturatingSum{}, total);
-    int64_t start = saturating_add(tile_start(tile), before);
+  // For a tile that is not of StepKind::kAny, and begins at `start`.
+  RLE_DEVICE LaneBorders short_borders(int64_t tile, StepKind kind, int start) const {
+    LaneBorders mine;
+    if (kind == StepKind::kSingles) {
+      mine.start = start + lane_index() * kLaneEntries;
+      RLE_UNROLL
+      for (int entry = 0; entry < kLaneEntries; ++entry)
+        mine.ends.of[entry] = mine.start + entry + 1;
+      return mine;
+    }
+    mine.ends = load_short_spans(entries, tile, entries.live()).spans;
     RLE_UNROLL
-    for (int lane = 0; lane < kThreadEntries; ++lane) {
-      const int64_t end = saturating_add(start, mine.spans[lane]);
-      if (start < end) visit(mine.first_entry + lane, start, end);
+    for (int entry = 1; entry < kLaneEntries; ++entry)
+      mine.ends.of[entry] += mine.ends.of[entry - 1];
+    const int own = mine.ends.of[kLaneEntries - 1];
+    mine.start = start + static_cast<int>(warp_inclusive_sum(own)) - own;
+    RLE_UNROLL
+    for (int& end : mine.ends.of) end += mine.start;
+    return mine;
+  }
+
+  // Calls visit(0 to 7, start, end) for each of the lane's entries, with their places on the line.
+  template <class Visit>
+  RLE_DEVICE void visit_any_steps(int64_t tile, const Visit& visit) const {
+    const int64_t live = entries.live();
+    const int64_t own = sum_any_steps(entries, tile, live).total;
+    const int64_t before = shuffle(warp_inclusive_scan(own, SaturatingSum{}), lane_index() - 1);
+    int64_t start = saturating_add(tile_start(tile), lane_index() > 0 ? before : 0);
+    RLE_NO_UNROLL
+    for (int step = 0; step < kLaneEntries; ++step) {
+      const int64_t entry = first_entry_of_lane(tile) + step;
+      const int64_t span = entry < live ? span_of(entries.steps.integer(entry), entries.coding) : 0;
+      const int64_t end = saturating_add(start, span);
+      visit(step, start, end);
       start = end;
     }
   }
 
-  // The same for the entries whose spans meet a tile of elements. Places are relative to the tile,
-  // and may lie outside it. Returns how many of its elements the entries reach.
+  // Calls visit(first entry of the lane, borders, reached) for each tile of entries that meets a
+  // tile of elements, and returns `reached`: how many of those elements the item's entries reach.
+  // Borders count from the first element. Of those outside the tile, only the side is right.
   template <class Visit>
   RLE_DEVICE int visit_elements(const Tile& elements, const Visit& visit) const {
     const int64_t begin = saturating_add(item_start(elements.item), elements.begin);
-    const int64_t reached =
-        clamped<int64_t>(item_start(elements.item + 1) - begin, 0, elements.size);
-    const int64_t end_tile = ceil_div(entries.first_entry(elements.item + 1), kEntryTileSize);
-    int64_t tile = entries.first_entry(elements.item) / kEntryTileSize;
-    for (int64_t next = begin; next < begin + reached; next = tile_start(++tile)) {
-      if (tile_start(tile + 1) <= next) {
-        tile = last_at_most(tile, end_tile, next, [this](int64_t i) { return tile_start(i); });
-      }
-      visit_tile(tile, [&](int64_t entry, int64_t start, int64_t end) {
-        if (end > begin && start < begin + reached) visit(entry, start - begin, end - begin);
-      });
+    const auto reached =
+        static_cast<int>(clamped<int64_t>(item_start(elements.item + 1) - begin, 0, elements.size));
+    int tile = 0;
+    auto end_tile = static_cast<int>(tiles());
+    if (item_starts != nullptr) {
+      tile = static_cast<int>(entries.first_entry(elements.item) / kEntryTileSize);
+      end_tile = static_cast<int>(ceil_div(entries.first_entry(elements.item + 1), kEntryTileSize));
     }
-    return static_cast<int>(reached);
+    RLE_NO_UNROLL
+    for (int covered = 0; covered < reached; ++tile) {
+      // The first tile must be searched for, and the next one after tiles that span nothing.
+      int64_t end = running[tile].total - begin;
+      if (end <= covered) {
+        tile = warp_last_at_most(tile, end_tile, begin + covered,
+                                 [this](int later) { return running[later - 1].total; });
+        end = running[tile].total - begin;
+      }
+      covered = static_cast<int>(lesser<int64_t>(end, reached));
+      visit(first_entry_of_lane(tile), borders(tile, begin, reached), reached);
+    }
+    return reached;
+  }
+
+ private:
+  RLE_DEVICE LaneBorders borders(int tile, int64_t begin, int reached) const {
+    const StepKind kind = kinds[tile];
+    if (kind != StepKind::kAny) {
+      return short_borders(tile, kind, static_cast<int>(tile_start(tile) - begin));
+    }
+    const auto near = [&](int64_t place) {
+      return static_cast<int>(clamped<int64_t>(place - begin, 0, reached + 1));
+    };
+    LaneBorders mine{};
+    visit_any_steps(tile, [&](int step, int64_t start, int64_t end) {
+      if (step == 0) mine.start = near(start);
+      mine.ends.shift_in(near(end));
+    });
+    return mine;
   }
 };
+
+// An index serves entries with other values too, so these come anew.
+inline IndexedEntries with_index(const Entries& entries, const EntryIndex& index) {
+  IndexedEntries indexed = *static_cast<const IndexedEntries*>(index.tiles);
+  indexed.entries = entries;
+  return indexed;
+}
 
 }  // namespace rle::cuda

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cuda/largest_kernels.h"
+#include "cuda/predicates.h"
 #include "cuda/scan.h"
 
 namespace rle::cuda {
@@ -10,6 +11,7 @@ namespace ranking {
 namespace {
 
 // Each thread of a block looks after one value of a digit.
+constexpr int kTileSize = kBlockThreads * kWordBits;
 constexpr int kDigitBits = 8;
 constexpr int kDigits = 1 << kDigitBits;
 static_assert(kDigits == kBlockThreads);

@@ -1,15 +1,24 @@
-// The two shapes that kernels take, and the small host steps around them.
+// The three shapes that kernels take, and the small host steps around them.
 #pragma once
+
+#include <type_traits>
 
 #include "core/integers.h"
 #include "cuda/platform.h"
+#include "cuda/tuning.h"
 
 namespace rle::cuda {
 
 struct NoShared {};
 
+// Without a least number of resident threads, ptxas spills registers to fit more of them.
+struct WholeBlocks {
+  static constexpr int kThreads = kBlockThreads;
+  static constexpr int kResidentThreads = 2 * kBlockThreads;
+};
+
 template <class Kernel>
-struct TileLoop {
+struct TileLoop : WholeBlocks {
   using Shared = typename Kernel::Shared;
   Kernel kernel;
   int64_t tiles;
@@ -25,11 +34,12 @@ struct TileLoop {
 // Runs kernel(shared, tile) with a whole block for each tile.
 template <class Kernel>
 void for_each_tile(Context& context, int64_t tiles, const Kernel& kernel) {
-  if (tiles > 0) launch(context, lesser(tiles, kMaxGridBlocks), TileLoop<Kernel>{kernel, tiles});
+  if (tiles > 0)
+    launch(context, lesser(tiles, kMaxGridBlocks), TileLoop<Kernel>{{}, kernel, tiles});
 }
 
 template <class Kernel>
-struct IndexLoop {
+struct IndexLoop : WholeBlocks {
   using Shared = NoShared;
   Kernel kernel;
   int64_t count;
@@ -46,7 +56,68 @@ struct IndexLoop {
 template <class Kernel>
 void for_each_index(Context& context, int64_t count, const Kernel& kernel) {
   const int64_t blocks = lesser(ceil_div(count, kBlockThreads), kMaxGridBlocks);
-  if (count > 0) launch(context, blocks, IndexLoop<Kernel>{kernel, count});
+  if (count > 0) launch(context, blocks, IndexLoop<Kernel>{{}, kernel, count});
+}
+
+inline constexpr int kBlockWarps = tuning::kThreads / kWarpThreads;
+
+RLE_DEVICE int lane_index() { return thread_index() % kWarpThreads; }
+
+// The shuffle tells the compiler that all lanes agree, so it keeps one copy of what follows.
+RLE_DEVICE int warp_index() { return shuffle(thread_index() / kWarpThreads, 0); }
+
+// Warps that work alone need no block barrier, and one with little to do leaves at once.
+template <class Kernel>
+struct WarpLoop {
+  static constexpr int kThreads = tuning::kThreads;
+  static constexpr int kResidentThreads = Kernel::kResidentThreads;
+
+  struct Shared {
+    typename Kernel::Shared of_warp[kBlockWarps];
+  };
+  Kernel kernel;
+  int64_t tasks;
+
+  RLE_DEVICE void operator()(Shared& shared) const {
+    const int warp = warp_index();
+    RLE_NO_UNROLL
+    for (int64_t task = block_index() * kBlockWarps + warp; task < tasks;
+         task += grid_blocks() * kBlockWarps) {
+      kernel(shared.of_warp[warp], task);
+      sync_warp();  // The next task reuses shared memory.
+    }
+  }
+};
+
+inline int64_t blocks_for_warps(int64_t tasks) {
+  return lesser(ceil_div(tasks, kBlockWarps), kMaxGridBlocks);
+}
+
+// Runs kernel(shared, task) with one warp for each task.
+template <class Kernel>
+void for_each_warp(Context& context, int64_t tasks, const Kernel& kernel) {
+  if (tasks > 0) launch(context, blocks_for_warps(tasks), WarpLoop<Kernel>{kernel, tasks});
+}
+
+// last_at_most, with the whole warp probing 32 keys at a time. `high` is below 2^31.
+template <class Key>
+RLE_DEVICE int warp_last_at_most(int low, int high, int64_t target, const Key& key) {
+  constexpr int kLaneBits = 5;
+  const auto lane = static_cast<uint32_t>(lane_index());
+  int shift = high - low > 1 ? highest_bit(high - low - 1) / kLaneBits * kLaneBits : -1;
+  RLE_NO_UNROLL
+  for (; shift >= 0; shift -= kLaneBits) {
+    const bool inside = lane > 0 && lane <= static_cast<uint32_t>(high - low - 1) >> shift;
+    low += count_bits(ballot(inside && key(low + static_cast<int>(lane << shift)) <= target))
+           << shift;
+  }
+  return low;
+}
+
+// Every lane gets the result.
+template <class T, class Combine>
+RLE_DEVICE T warp_reduce(T value, Combine combine) {
+  return shuffle(warp_inclusive_scan(value, combine), kWarpThreads - 1);
 }
 
 template <class T>
@@ -63,6 +134,28 @@ T wait_for(Context& context, const T* device) {
   return host;
 }
 
+// A result that kernels write and the host waits for. If nobody waits, there is no place for it.
+template <class T>
+class Mailbox {
+  static_assert(sizeof(T) <= kMailboxBytes);
+
+ public:
+  Mailbox(Context& context, bool waits)
+      : context_(context), place_(waits ? static_cast<T*>(open_mailbox(context)) : nullptr) {}
+
+  T* place() const { return place_; }
+
+  T wait() const {
+    T result;
+    wait_and_read_mailbox(context_, &result, place_, sizeof(T));
+    return result;
+  }
+
+ private:
+  Context& context_;
+  T* place_;
+};
+
 // The source of a scan over an array, whose items may be widened on the way.
 template <class T, class Result = T>
 struct ItemAt {
@@ -70,6 +163,19 @@ struct ItemAt {
 
   RLE_HOST_DEVICE Result operator()(int64_t index) const { return items[index]; }
 };
+
+template <class T>
+struct StoreAt {
+  T* items;
+
+  RLE_HOST_DEVICE void operator()(int64_t index, const T& item) const { items[index] = item; }
+};
+
+template <class T, class Source, class Combine>
+void inclusive_scan(Context& context, int64_t count, Source source, Combine combine, T* out) {
+  static_assert(std::is_same_v<decltype(source(0)), T>, "CUB accumulates in the source's type.");
+  inclusive_scan(context, count, source, combine, StoreAt<T>{out});
+}
 
 // Ways to combine, for scans and reductions.
 

@@ -1,132 +1,182 @@
 // Step 1: one bit for each element, and a count for each tile.
 #pragma once
 
-#include <type_traits>
-
-#include "core/selector.h"
+#include "cuda/compact.h"
+#include "cuda/records.h"
 #include "cuda/scan.h"
-#include "cuda/staging.h"
+#include "cuda/tile_memory.h"
 
 namespace rle::cuda {
 
-// Threads load neighbouring vectors, so that a warp reads 512 bytes in a row. Each vector gives a
-// piece of a word, and the pieces meet in shared memory.
-template <Test kTest, class T>
+// A warp takes a tile, and leaves its record. See Note [Records] in records.h.
+template <Test kTest, class T, bool kPacked>
 struct MaskKernel {
-  using Piece = std::conditional_t<sizeof(T) == 1, uint16_t, uint8_t>;
-  static constexpr int kPiecesPerWord = kWordBits / kLanes<T>;
+  using Memory = TileMemory<T, kPacked>;
+  static constexpr int kResidentThreads = tuning::resident_threads(kPacked);
+  static constexpr bool kReadsNext = kTest == Test::kEndsRun;
+  static constexpr bool kReadsReference = kTest == Test::kDiffers;
+  static constexpr bool kIsThresholded = kTest == Test::kAbove || kTest == Test::kAboveFnuz;
+
+  // A strided read, and a second tensor, each take twice the registers.
+  static constexpr int kLoads =
+      greater(tuning::kMaskLoads / (kPacked ? 1 : 2) / (kReadsReference ? 2 : 1), 1);
+  static constexpr int kLoadSize = kWarpThreads * kLanes<T>;
 
   struct Shared {
-    alignas(16) Piece pieces[kTileSize / kLanes<T>];
+    uint32_t words[kMaxTileSize<T> / kWordBits];
+    union {
+      Pieces<T, kMaxTileSize<T>> pieces;
+      Positions<kMaxTileSize<T> / tuning::kSparseOneIn> positions;
+    };
   };
 
   Tiling tiling;
   Selector selector;
-  Operand tested;
-  Operand reference;
-  uint32_t* bits;
+  Tensors tested;
+  Tensors reference;
+  Records records;
   TileMarks* tiles;
 
   RLE_DEVICE void operator()(Shared& shared, int64_t index) const {
-    const Tile tile = tiling.tile(index);
-    const TileView<T> elements(tested, tiling.items, tile);
-    const TileView<T> others(kTest == Test::kDiffers ? reference : tested, tiling.items, tile);
-    if (tile.size == kTileSize && elements.vectors() != nullptr && others.vectors() != nullptr) {
-      test_packed(shared, tile, elements.vectors(), others.vectors());
-    } else {
-      test_any(shared, tile, elements, others);
-    }
-    sync_block();
+    const Tile tile = warp_tile(tiling, index);
+    const Memory elements(tested, tiling.items, tile);
+    const Memory others(kReadsReference ? reference : tested, tiling.items, tile);
 
-    const int first = thread_index() * kWordBits;
-    const uint32_t word = first < tile.size ? join_pieces(shared, tile, first) : 0;
-    if (first < tile.size) bits[tiling.first_word(tile, kWordBits) + thread_index()] = word;
-    const TileMarks mine{count_bits(word), word != 0 ? first + highest_bit(word) : -1};
-    const TileMarks all = block_reduce(mine, JoinMarks{});
-    if (thread_index() == 0) tiles[index] = all;
+    // Vectors stop short of the item's end, so that they need no bounds checks.
+    const auto left = static_cast<int>(
+        lesser<int64_t>(tiling.items.size(tile.item) - tile.begin, tile.size + kReadMargin<T>));
+    const bool reads_vectors = elements.reads_vectors() && others.reads_vectors();
+    const int vector_words = reads_vectors ? greater(left - kReadMargin<T>, 0) / kWordBits : 0;
+    test_vectors(shared, elements, others, vector_words);
+    test_elements(shared, elements, others, vector_words * kWordBits, tile.size, left);
+    sync_warp();
+    leave_record(shared, elements, tile, index);
   }
 
   RLE_DEVICE T constant() const {
-    if constexpr (kTest == Test::kAbove || kTest == Test::kAboveFnuz) {
-      return narrow_bits<T>(selector.constant());
-    } else {
-      return narrow_bits<T>(selector.bits);
-    }
+    return narrow_bits<T>(kIsThresholded ? selector.constant() : selector.bits);
   }
 
-  RLE_DEVICE static bool has_element(const Tile& tile, int index) {
-    return index < tile.size || !tile.ends_item;
+  // What the next lane holds. The last lane gets what the first holds one load later.
+  RLE_DEVICE static T next_element(T own, T one_load_later) {
+    return shuffle(lane_index() == 0 ? one_load_later : own, lane_index() + 1);
   }
 
-  // `others` holds the next or reference elements, for the tests that have them.
-  RLE_DEVICE static Piece test_vector(const Vector& elements, const Vector& others, T constant) {
-    constexpr bool kPaired = kTest == Test::kEndsRun || kTest == Test::kDiffers;
-    uint32_t piece = 0;
-    RLE_UNROLL
-    for (int lane = 0; lane < kLanes<T>; ++lane) {
-      const T other = kPaired ? get_lane<T>(others, lane) : constant;
-      piece |= (passes<kTest>(get_lane<T>(elements, lane), other) ? 1U : 0U) << lane;
-    }
-    return static_cast<Piece>(piece);
-  }
-
-  // Issues several loads before it uses the first, to keep the memory system busy.
-  RLE_DEVICE void test_packed(Shared& shared, const Tile& tile, const T* elements,
-                              const T* others) const {
-    constexpr int kInFlight = lesser(kPiecesPerWord, 4);
-    const T compared = constant();
+  RLE_DEVICE void test_vectors(Shared& shared, const Memory& elements, const Memory& others,
+                               int words) const {
+    const int end = words * kWordBits;
+    const Vector constants = repeated(constant());
     RLE_NO_UNROLL
-    for (int round = 0; round < kPiecesPerWord; round += kInFlight) {
-      Vector loaded[kInFlight];
-      Vector paired[kInFlight] = {};
-      T next[kInFlight] = {};
+    for (int start = 0; start < end; start += kLoads * kLoadSize) {
+      const auto first_of = [&](int load) {
+        return lesser(start + load * kLoadSize + lane_index() * kLanes<T>, end);
+      };
+      typename Memory::Read reads[kLoads];
+      typename Memory::Read other_reads[kLoads];
       RLE_UNROLL
-      for (int load = 0; load < kInFlight; ++load) {
-        const int first = ((round + load) * kBlockThreads + thread_index()) * kLanes<T>;
-        loaded[load] = load_vector(elements + first);
-        if (kTest == Test::kDiffers) paired[load] = load_vector(others + first);
-        if (kTest == Test::kEndsRun && has_element(tile, first + kLanes<T>)) {
-          next[load] = elements[first + kLanes<T>];
-        }
+      for (int load = 0; load < kLoads; ++load) {
+        reads[load] = elements.start_read(first_of(load));
+        if (kReadsReference) other_reads[load] = others.start_read(first_of(load));
       }
+      T later = kReadsNext ? elements[lesser(start + kLoads * kLoadSize, end)] : T{};
       RLE_UNROLL
-      for (int load = 0; load < kInFlight; ++load) {
-        if (kTest == Test::kEndsRun) paired[load] = shift_in(loaded[load], next[load]);
-        shared.pieces[(round + load) * kBlockThreads + thread_index()] =
-            test_vector(loaded[load], paired[load], compared);
+      for (int load = kLoads - 1; load >= 0; --load) {
+        const Vector vector = elements.finish_read(reads[load], first_of(load));
+        Vector other = constants;
+        if (kReadsReference) other = others.finish_read(other_reads[load], first_of(load));
+        if (kReadsNext) other = shift_in(vector, next_element(get_lane<T>(vector, 0), later));
+        later = get_lane<T>(vector, 0);
+        shared.pieces.set(start / kLanes<T> + load * kWarpThreads + lane_index(),
+                          test_lanes<kTest, T>(vector, other));
       }
     }
-  }
-
-  RLE_DEVICE void test_any(Shared& shared, const Tile& tile, const TileView<T>& elements,
-                           const TileView<T>& others) const {
-    const T compared = constant();
-    const int pieces = (tile.size + kWordBits - 1) / kWordBits * kPiecesPerWord;
+    sync_warp();
     RLE_NO_UNROLL
-    for (int piece = thread_index(); piece < pieces; piece += kBlockThreads) {
-      const int first = piece * kLanes<T>;
-      const Vector loaded = elements.load(first);
-      Vector paired{};
-      if (kTest == Test::kDiffers) paired = others.load(first);
-      if (kTest == Test::kEndsRun) {
-        const int next = first + kLanes<T>;
-        paired = shift_in(loaded, has_element(tile, next) ? elements[next] : T{});
-      }
-      shared.pieces[piece] = test_vector(loaded, paired, compared);
+    for (int word = lane_index(); word < words; word += kWarpThreads) {
+      shared.words[word] = shared.pieces.word(word);
     }
   }
 
-  RLE_DEVICE static uint32_t join_pieces(const Shared& shared, const Tile& tile, int first) {
-    uint32_t word = 0;
-    RLE_UNROLL
-    for (int piece = 0; piece < kPiecesPerWord; ++piece) {
-      word |= uint32_t{shared.pieces[thread_index() * kPiecesPerWord + piece]}
-              << (piece * kLanes<T>);
+  // The elements from `begin` to `end`, of the `left` that the item has. Each is loaded one turn
+  // before its test, so the first turn only loads.
+  RLE_DEVICE void test_elements(Shared& shared, const Memory& elements, const Memory& others,
+                                int begin, int end, int left) const {
+    if (begin == end) return;
+    T element{};
+    T other = constant();
+    RLE_NO_UNROLL
+    for (int start = begin - kWordBits; start < end; start += kWordBits) {
+      const int index = start + lane_index();
+      const bool has_later = index + kWordBits < left;
+      const T later = has_later ? elements[index + kWordBits] : T{};
+      if (kReadsNext) other = next_element(element, later);
+      const bool ends_item = kReadsNext && index + 1 == left;
+      const uint32_t word = ballot(index < end && (ends_item || passes<kTest>(element, other)));
+      if (start >= begin && lane_index() == 0) shared.words[start / kWordBits] = word;
+      element = later;
+      if (kReadsReference && has_later) other = others[index + kWordBits];
     }
-    const int left = tile.size - first;
-    if (left > kWordBits) return word;
-    if (kTest == Test::kEndsRun && tile.ends_item) word |= 1U << (left - 1);
-    return word & ~0U >> (kWordBits - left);
+  }
+
+  RLE_DEVICE void leave_record(Shared& shared, const Memory& elements, const Tile& tile,
+                               int64_t index) const {
+    // Each lane takes words that follow each other, so that one scan places all marks.
+    const int words = (tile.size + kWordBits - 1) / kWordBits;
+    const int lane_words = (words + kWarpThreads - 1) / kWarpThreads;
+    const int first_word = lane_index() * lane_words;
+    int own = 0;
+    uint32_t used_words = 0;
+    RLE_NO_UNROLL
+    for (int word = 0; word < lane_words && first_word + word < words; ++word) {
+      const uint32_t bits = shared.words[first_word + word];
+      own += count_bits(bits);
+      used_words |= bits != 0 ? 1U << word : 0;
+    }
+    const int last_word = first_word + highest_bit(used_words);
+    const int reach =
+        own > 0 ? last_word * kWordBits + highest_bit(shared.words[last_word]) + 1 : 0;
+    const TileMarks marks{static_cast<int>(warp_sum(own)), static_cast<int>(warp_max(reach)) - 1};
+    if (lane_index() == 0) tiles[index] = marks;
+    if (marks.count == 0) return;
+
+    const Record record = records.of(tiling, tile, marks.count);
+    if (!record.sparse) {
+      RLE_NO_UNROLL
+      for (int word = lane_index(); word < words; word += kWarpThreads) {
+        record.words()[word] = shared.words[word];
+      }
+      return;
+    }
+    RLE_NO_UNROLL
+    for (auto end = static_cast<int>(warp_inclusive_sum(own)); used_words != 0;) {
+      const int word = highest_bit(used_words);
+      const uint32_t bits = shared.words[first_word + word];
+      shared.positions.list(bits, (first_word + word) * kWordBits, end);
+      end -= count_bits(bits);
+      used_words ^= 1U << word;
+    }
+    sync_warp();
+    RLE_NO_UNROLL
+    for (int slot = lane_index(); slot < marks.count; slot += kWarpThreads) {
+      const int position = shared.positions[slot];
+      record.positions()[slot] = static_cast<uint16_t>(position);
+      if (records.value_width > 0) record.values<T>()[slot] = elements[position];
+    }
+  }
+};
+
+// Masks all tiles, and scans them too if they fit one block.
+template <class Kernel>
+struct MaskLoop : WarpLoop<Kernel> {
+  MarkScan scan;
+
+  RLE_DEVICE void operator()(typename WarpLoop<Kernel>::Shared& shared) const {
+    MarkReport* report = scan.sink.report;
+    if (Kernel::kIsThresholded && report != nullptr && block_index() == 0 && thread_index() == 0) {
+      report->threshold = this->kernel.selector.threshold.load();
+    }
+    WarpLoop<Kernel>::operator()(shared);
+    if (scan.fits_one_block()) scan.run_in_block();
   }
 };
 

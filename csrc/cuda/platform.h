@@ -9,12 +9,20 @@
 #include <cstdint>
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
+#include <cub/device/device_run_length_encode.cuh>
 #include <cub/device/device_scan.cuh>
+#include <cub/warp/warp_scan.cuh>
+#include <iterator>
+#include <memory>
+#include <mutex>
 #include <stdexcept>
+#include <type_traits>
+#include <vector>
 
 #include "core/backend.h"
 #include "core/context.h"
 #include "core/errors.h"
+#include "core/integers.h"
 
 #define RLE_DEVICE __device__ __forceinline__
 #define RLE_UNROLL _Pragma("unroll")
@@ -34,18 +42,62 @@ RLE_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 RLE_DEVICE int64_t block_index() { return blockIdx.x; }
 RLE_DEVICE int64_t grid_blocks() { return gridDim.x; }
 RLE_DEVICE void sync_block() { __syncthreads(); }
+RLE_DEVICE void sync_warp() { __syncwarp(); }
 RLE_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
-// For integers of 4 or 8 bytes.
+// The lane counts modulo 32.
 template <class T>
 RLE_DEVICE T shuffle(T value, int source_lane) {
-  return __shfl_sync(~0U, value, source_lane);
+  return cub::ShuffleIndex<kWarpThreads>(value, source_lane, ~0U);
+}
+
+// Combines the values of this lane and all earlier ones.
+template <class T, class Combine>
+RLE_DEVICE T warp_inclusive_scan(T value, Combine combine) {
+  __shared__ typename cub::WarpScan<T>::TempStorage unused;  // A whole warp scans by shuffles.
+  cub::WarpScan<T>(unused).InclusiveScan(value, value, combine);
+  return value;
+}
+
+RLE_DEVICE uint32_t warp_inclusive_sum(uint32_t value) {
+  __shared__ cub::WarpScan<uint32_t>::TempStorage unused;
+  cub::WarpScan<uint32_t>(unused).InclusiveSum(value, value);
+  return value;
+}
+
+// Every lane gets the result of these two.
+
+RLE_DEVICE uint32_t warp_sum(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(~0U, value);
+#else
+  return shuffle(warp_inclusive_sum(value), kWarpThreads - 1);
+#endif
+}
+
+RLE_DEVICE uint32_t warp_max(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(~0U, value);
+#else
+  for (int apart = 1; apart < kWarpThreads; apart *= 2) {
+    value = max(value, __shfl_xor_sync(~0U, value, apart));
+  }
+  return value;
+#endif
 }
 
 RLE_DEVICE int count_bits(uint32_t word) { return __popc(word); }
 // Both give -1 for 0.
 RLE_DEVICE int lowest_bit(uint32_t word) { return __ffs(static_cast<int>(word)) - 1; }
 RLE_DEVICE int highest_bit(uint32_t word) { return 31 - __clz(static_cast<int>(word)); }
+
+// Adds the products of the four pairs of bytes to `sum`.
+RLE_DEVICE uint32_t dot_bytes(uint32_t a, uint32_t b, uint32_t sum) { return __dp4a(a, b, sum); }
+
+// Each hex digit of `picks` names a byte of the result: 0 to 3 of `low`, 4 to 7 of `high`.
+RLE_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
+  return __byte_perm(low, high, picks);
+}
 
 RLE_DEVICE void atomic_or(uint32_t* target, uint32_t bits) { atomicOr(target, bits); }
 RLE_DEVICE void atomic_add(uint32_t* target, uint32_t value) { atomicAdd(target, value); }
@@ -87,13 +139,46 @@ RLE_DEVICE T block_reduce(T value, Combine combine) {
   return total;
 }
 
-// Without a least number of resident blocks, ptxas spills registers to fit more of them.
+#if __CUDA_ARCH__ == 750
+inline constexpr int kMaxResidentThreads = 1024;
+#elif __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000 || __CUDA_ARCH__ == 1030
+inline constexpr int kMaxResidentThreads = 2048;
+#else
+inline constexpr int kMaxResidentThreads = 1536;
+#endif
+
+// Kernel::kResidentThreads should fit on a multiprocessor at once, which limits their registers.
 template <class Kernel>
-__global__ void __launch_bounds__(kBlockThreads, 2)
+__global__ void __launch_bounds__(Kernel::kThreads,
+                                  lesser(Kernel::kResidentThreads, kMaxResidentThreads) /
+                                      Kernel::kThreads)
     run_kernel(const __grid_constant__ Kernel kernel) {
   __shared__ typename Kernel::Shared shared;
   kernel(shared);
 }
+
+// An output iterator that calls sink(index, value).
+template <class T, class Sink>
+struct SinkIterator {
+  using iterator_category = std::random_access_iterator_tag;
+  using value_type = T;
+  using difference_type = int64_t;
+  using pointer = void;
+
+  struct reference {
+    Sink sink;
+    int64_t index;
+
+    RLE_HOST_DEVICE void operator=(const T& value) const { sink(index, value); }
+  };
+
+  Sink sink;
+  int64_t first = 0;
+
+  RLE_HOST_DEVICE reference operator[](int64_t index) const { return {sink, first + index}; }
+  RLE_HOST_DEVICE reference operator*() const { return {sink, first}; }
+  RLE_HOST_DEVICE SinkIterator operator+(int64_t offset) const { return {sink, first + offset}; }
+};
 
 // On the host. All work goes to torch's current stream.
 
@@ -121,28 +206,53 @@ T* scratch(Context& context, int64_t count) {
   return static_cast<T*>(context.allocate(count * static_cast<int64_t>(sizeof(T))));
 }
 
-// Runs kernel(shared) on 1 to kMaxGridBlocks blocks of kBlockThreads threads.
+// `each` for every multiprocessor of the current device. Only speed may depend on this.
+inline int64_t on_all_multiprocessors(int each) {
+  int device = 0;
+  int count = 0;
+  check(cudaGetDevice(&device), "query the device");
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device), "query the device");
+  return int64_t{count} * each;
+}
+
+// Runs kernel(shared) on 1 to kMaxGridBlocks blocks of Kernel::kThreads threads.
 template <class Kernel>
 void launch(Context& context, int64_t blocks, const Kernel& kernel) {
-  run_kernel<<<static_cast<unsigned>(blocks), kBlockThreads, 0, stream_of(context)>>>(kernel);
+  run_kernel<<<static_cast<unsigned>(blocks), Kernel::kThreads, 0, stream_of(context)>>>(kernel);
   check(cudaGetLastError(), "launch a kernel");
 }
 
-// out[i] = combine(source(0), ..., source(i)), for 1 to 2^31 - 1 items. Both functors are
-// RLE_HOST_DEVICE, and `source` must not read `out`.
-template <class T, class Source, class Combine>
-void inclusive_scan(Context& context, int64_t count, Source source, Combine combine, T* out) {
+// CUB's algorithms are called twice: first to ask how much scratch they need.
+template <class Algorithm>
+void run_with_scratch(Context& context, const char* action, const Algorithm& algorithm) {
+  size_t bytes = 0;
+  check(algorithm(nullptr, bytes), action);
+  check(algorithm(context.allocate(static_cast<int64_t>(bytes)), bytes), action);
+}
+
+// Calls sink(i, combine(source(0), ..., source(i))), for 1 to 2^31 - 1 items. All three are
+// RLE_HOST_DEVICE, and `source` must not read what `sink` writes.
+template <class Source, class Combine, class Sink>
+void inclusive_scan(Context& context, int64_t count, Source source, Combine combine, Sink sink) {
   if (count > INT32_MAX) refuse("a CUDA call takes under 2^31 tiles or items, but got ", count);
   const auto in = thrust::make_transform_iterator(thrust::counting_iterator<int64_t>(0), source);
-  const int items = static_cast<int>(count);
-  size_t bytes = 0;
-  const auto scan = [&](void* storage) {
-    check(
-        cub::DeviceScan::InclusiveScan(storage, bytes, in, out, combine, items, stream_of(context)),
-        "scan");
-  };
-  scan(nullptr);
-  scan(context.allocate(static_cast<int64_t>(bytes)));
+  const SinkIterator<decltype(source(0)), Sink> out{sink};
+  run_with_scratch(context, "scan", [&](void* storage, size_t& bytes) {
+    return cub::DeviceScan::InclusiveScan(storage, bytes, in, out, combine, static_cast<int>(count),
+                                          stream_of(context));
+  });
+}
+
+// Calls values(i, value) and lengths(i, length) for each run of at least one element, and counts
+// the runs. Reads the elements once.
+template <class T, class Values, class Lengths>
+void encode_in_one_pass(Context& context, const T* elements, int size, Values values,
+                        Lengths lengths, int64_t* count) {
+  run_with_scratch(context, "encode", [&](void* storage, size_t& bytes) {
+    return cub::DeviceRunLengthEncode::Encode(
+        storage, bytes, elements, SinkIterator<T, Values>{values},
+        SinkIterator<int32_t, Lengths>{lengths}, count, size, stream_of(context));
+  });
 }
 
 inline void fill_bytes(Context& context, void* device, uint8_t byte, int64_t bytes) {
@@ -156,14 +266,47 @@ inline void copy_to_device(Context& context, void* device, const void* host, int
         "copy to the device");
 }
 
-// The only way to wait for the device.
-inline void wait_and_copy_to_host(Context& context, void* host, const void* device, int64_t bytes) {
+inline void require_waiting_allowed(Context& context) {
   require_no_capture(context,
                      "it waits for the device. Encoding with a capacity, decode, add_ and patch_ "
                      "do not when given check=False");
+}
+
+inline void wait_and_copy_to_host(Context& context, void* host, const void* device, int64_t bytes) {
+  require_waiting_allowed(context);
   check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream_of(context)),
         "copy from the device");
   check(cudaStreamSynchronize(stream_of(context)), "wait for the device");
+}
+
+inline constexpr int kMailboxBytes = 4096;
+
+// Pinned host memory that kernels write small results to, which spares a copy. It is the call's
+// until that ends. Pinning is slow, and unpinning waits for the device, so mailboxes are reused.
+inline void* open_mailbox(Context& context) {
+  require_waiting_allowed(context);
+  static auto& mutex = *new std::mutex;  // Other threads may still be in a call at exit.
+  static auto& idle = *new std::vector<void*>;
+  void* mailbox = nullptr;
+  if (const std::scoped_lock lock(mutex); !idle.empty()) {
+    mailbox = idle.back();
+    idle.pop_back();
+  }
+  if (mailbox == nullptr) {
+    check(cudaHostAlloc(&mailbox, kMailboxBytes, cudaHostAllocPortable | cudaHostAllocMapped),
+          "pin host memory");
+  }
+  context.keep({mailbox, [](void* returned) {
+                  const std::scoped_lock lock(mutex);
+                  idle.push_back(returned);
+                }});
+  return mailbox;
+}
+
+inline void wait_and_read_mailbox(Context& context, void* host, const void* mailbox,
+                                  int64_t bytes) {
+  check(cudaStreamSynchronize(stream_of(context)), "wait for the device");
+  memcpy(host, mailbox, bytes);
 }
 
 }  // namespace rle::cuda

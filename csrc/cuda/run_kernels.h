@@ -9,6 +9,7 @@ class CudaRunKernels final : public RunKernels {
   // encode.cu
   Marks mark(Context&, const EncodeTask&, bool wait) const override;
   void emit(Context&, const EncodeTask&, const Marks&, const EncodeOutput&) const override;
+  Marks encode(Context&, const EncodeTask&, const EncodeOutput&, bool wait) const override;
   // index.cu
   EntryIndex index(Context&, const Entries&, const Items&, bool wait) const override;
   // decode.cu

@@ -1,17 +1,43 @@
-// Step 2: from each tile's count to its place in the output.
+// Step 2: from a summary of each tile to the summary of all tiles up to it.
 #pragma once
 
 #include "cuda/launch.h"
 
 namespace rle::cuda {
 
-// A block takes a tile, and each of its threads one word of the tile's bits.
-inline constexpr int kWordBits = 32;
-inline constexpr int kTileSize = kBlockThreads * kWordBits;
+// The arguments of inclusive_scan.
+template <class Source, class Combine, class Sink>
+struct TileScan {
+  int64_t tiles;
+  Source source;
+  Combine combine;
+  Sink sink;
+
+  // Few tiles are summarised by a single block, which then scans them without another launch.
+  RLE_HOST_DEVICE bool fits_one_block() const { return tiles <= tuning::kOneBlockTiles; }
+
+  // That block calls this when its warps have written their summaries.
+  RLE_DEVICE void run_in_block() const {
+    sync_block();
+    if (warp_index() != 0) return;
+    const auto count = static_cast<int>(tiles);
+    decltype(source(0)) earlier{};
+    RLE_NO_UNROLL
+    for (int first = 0; first < count; first += kWarpThreads) {
+      const int tile = first + lane_index();
+      auto running = warp_inclusive_scan(source(lesser(tile, count - 1)), combine);
+      if (first > 0) running = combine(earlier, running);
+      if (tile < count) sink(tile, running);
+      earlier = shuffle(running, kWarpThreads - 1);
+    }
+  }
+
+  void run(Context& context) const { inclusive_scan(context, tiles, source, combine, sink); }
+};
 
 // How many marks a stretch has, and where its last one is, or -1.
 template <class Integer>
-struct MarkSummary {
+struct alignas(2 * sizeof(Integer)) MarkSummary {
   Integer count;
   Integer last;
 };
@@ -31,18 +57,32 @@ using RunningMarks = MarkSummary<int64_t>;
 
 struct WidenMarks {
   const TileMarks* tiles;
+  int tile_size;
 
   RLE_HOST_DEVICE RunningMarks operator()(int64_t tile) const {
     const TileMarks marks = tiles[tile];
-    return {marks.count, marks.count > 0 ? tile * kTileSize + marks.last : -1};
+    return {marks.count, marks.count > 0 ? tile * tile_size + marks.last : -1};
   }
 };
 
-inline const RunningMarks* scan_tiles(Context& context, const TileMarks* tiles, int64_t count) {
-  auto* running = scratch<RunningMarks>(context, count);
-  inclusive_scan(context, count, WidenMarks{tiles}, JoinMarks{}, running);
-  return running;
-}
+// What the host waits for. A threshold on the device comes back too, so that it can be checked.
+struct MarkReport {
+  int64_t count;
+  double threshold;
+};
+
+struct KeepMarks {
+  RunningMarks* running;
+  int64_t last_tile;
+  MarkReport* report;  // Or null.
+
+  RLE_HOST_DEVICE void operator()(int64_t tile, RunningMarks marks) const {
+    running[tile] = marks;
+    if (tile == last_tile && report != nullptr) report->count = marks.count;
+  }
+};
+
+using MarkScan = TileScan<WidenMarks, JoinMarks, KeepMarks>;
 
 RLE_DEVICE RunningMarks marks_before(const RunningMarks* running, int64_t tile) {
   return tile > 0 ? running[tile - 1] : RunningMarks{0, -1};

@@ -1,13 +1,16 @@
-// How kernels reach tensors: 16 bytes at a time where the layout allows, else element by element.
+// Brings the description of a call's tensors to its kernels. A list's tables are copied to the
+// device. A single tensor needs no copy, so a graph can hold it.
 #pragma once
 
-#include "core/bits.h"
+#include <algorithm>
+#include <bit>
+#include <vector>
+
 #include "core/items.h"
 #include "cuda/launch.h"
+#include "cuda/vectors.h"
 
 namespace rle::cuda {
-
-// A list's tables are copied to the device. A single tensor needs no copy, so a graph can hold it.
 
 inline Items on_device(Context& context, Items items) {
   if (items.starts != nullptr) items.starts = upload(context, items.starts, items.count + 1);
@@ -30,54 +33,12 @@ inline Tiling tiling_on_device(Context& context, const Items& items, int tile_si
   return tiling;
 }
 
-template <class T>
-inline constexpr int kLanes = sizeof(Vector) / sizeof(T);
-
-RLE_DEVICE bool is_vector_aligned(const void* address) {
-  return reinterpret_cast<uintptr_t>(address) % sizeof(Vector) == 0;
-}
-
-// `lane` must be a constant after unrolling, or the vector leaves its registers.
-template <class T>
-RLE_DEVICE T get_lane(const Vector& vector, int lane) {
-  if constexpr (sizeof(T) == 16) {
-    return {get_lane<uint64_t>(vector, 0), get_lane<uint64_t>(vector, 1)};
-  } else if constexpr (sizeof(T) == 8) {
-    return uint64_t{vector.words[2 * lane + 1]} << 32 | vector.words[2 * lane];
-  } else {
-    return static_cast<T>(vector.words[lane * sizeof(T) / 4] >> (lane * sizeof(T) % 4 * 8));
-  }
-}
-
-// The lane must be zero so far.
-template <class T>
-RLE_DEVICE void set_lane(Vector& vector, int lane, T value) {
-  if constexpr (sizeof(T) == 16) {
-    set_lane(vector, 0, value.low);
-    set_lane(vector, 1, value.high);
-  } else if constexpr (sizeof(T) == 8) {
-    vector.words[2 * lane] = static_cast<uint32_t>(value);
-    vector.words[2 * lane + 1] = static_cast<uint32_t>(value >> 32);
-  } else {
-    vector.words[lane * sizeof(T) / 4] |= uint32_t{value} << (lane * sizeof(T) % 4 * 8);
-  }
-}
-
-// Moves every lane down by one, and puts `value` in the last.
-template <class T>
-RLE_DEVICE Vector shift_in(const Vector& vector, T value) {
-  const uint32_t* words = vector.words;
-  if constexpr (sizeof(T) == 16) {
-    return shift_in(shift_in(vector, value.low), value.high);
-  } else if constexpr (sizeof(T) == 8) {
-    return {{words[2], words[3], static_cast<uint32_t>(value), static_cast<uint32_t>(value >> 32)}};
-  } else {
-    const auto join = [](uint32_t low, uint32_t high) {
-      return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> (8 * sizeof(T)));
-    };
-    return {{join(words[0], words[1]), join(words[1], words[2]), join(words[2], words[3]),
-             join(words[3], value)}};
-  }
+// Tiling::tile, for a whole warp.
+RLE_DEVICE Tile warp_tile(const Tiling& tiling, int64_t index) {
+  if (tiling.first_tiles == nullptr) return tiling.tile(index);
+  const auto first_tile = [&](int item) { return tiling.first_tiles[item]; };
+  return tiling.tile(index,
+                     warp_last_at_most(0, static_cast<int>(tiling.items.count), index, first_tile));
 }
 
 // Element `index` of the view's item.
@@ -86,63 +47,113 @@ RLE_DEVICE T* element_at(const View& view, int64_t index) {
   return reinterpret_cast<T*>(view.data) + view.layout->locate(view.origin + index).offset;
 }
 
-// Where a tile lies. A contiguous one, the common case, is addressed without its layout.
-template <class T>
-class TileView {
- public:
-  RLE_DEVICE TileView(const Operand& operand, const Items& items, const Tile& tile)
-      : view_(operand.view(items, tile.item)), size_(tile.size) {
-    view_.origin += tile.begin;
-    packed_ =
-        view_.layout->contiguous() ? reinterpret_cast<T*>(view_.data) + view_.origin : nullptr;
+// Divides numbers below 2^31 by multiplying (Granlund and Montgomery). By default it gives 0.
+struct Divider {
+  uint32_t factor = 0;
+  int shift = 0;
+
+  // For 2 to 2^31 - 1.
+  static Divider by(int64_t divisor) {
+    const int bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(divisor - 1)));
+    return {static_cast<uint32_t>(ceil_div(int64_t{1} << (31 + bits), divisor)), bits - 1};
   }
 
-  // The first element, if the tile is contiguous and aligned for vectors. Otherwise null.
-  RLE_DEVICE const T* vectors() const { return is_vector_aligned(packed_) ? packed_ : nullptr; }
-
-  RLE_DEVICE T& operator[](int index) const {
-    return packed_ != nullptr ? packed_[index] : *element_at<T>(view_, index);
+  RLE_DEVICE uint32_t divide(uint32_t number) const {
+    return static_cast<uint32_t>(uint64_t{number} * factor >> 32) >> shift;
   }
-
-  // Lanes past the tile's end are zero.
-  RLE_DEVICE Vector load(int first) const {
-    const T* whole = whole_vector(first);
-    if (whole != nullptr) return load_vector(whole);
-    Vector vector{};
-    RLE_NO_UNROLL
-    for (int index = first; index < first + kLanes<T>; ++index) {
-      vector = shift_in(vector, index < size_ ? (*this)[index] : T{});
-    }
-    return vector;
-  }
-
-  // Lanes past the tile's end are dropped.
-  RLE_DEVICE void store(int first, Vector vector) const {
-    T* whole = whole_vector(first);
-    if (whole != nullptr) return store_vector(whole, vector);
-    RLE_NO_UNROLL
-    for (int index = first; index < lesser(first + kLanes<T>, size_); ++index) {
-      (*this)[index] = get_lane<T>(vector, 0);
-      vector = shift_in(vector, T{});
-    }
-  }
-
- private:
-  RLE_DEVICE T* whole_vector(int first) const {
-    if (first + kLanes<T> > size_) return nullptr;
-    T* address = nullptr;
-    if (packed_ != nullptr) {
-      address = packed_ + first;
-    } else if (kLanes<T> == 1 || view_.layout->strides[0] == 1) {
-      const Layout::Place place = view_.layout->locate(view_.origin + first);
-      if (place.left_in_row >= kLanes<T>) address = reinterpret_cast<T*>(view_.data) + place.offset;
-    }
-    return is_vector_aligned(address) ? address : nullptr;
-  }
-
-  View view_;
-  int size_;
-  T* packed_;
 };
+
+// A layout in a form that takes few instructions. Element i lies i * stride bytes from the first,
+// plus a jump for each row and each plane before it.
+struct Rows {
+  int64_t stride = 0;
+  int64_t row_jump = 0;
+  int64_t plane_jump = 0;
+  Divider per_row;
+  Divider per_plane;
+  int length = INT32_MAX;
+  bool known = false;    // If not, it has over three dims or 2^31 elements, and only Layout helps.
+  bool packed = false;   // Each row is contiguous, and fills a vector at least.
+  bool aligned = false;  // Also, if the first row begins at a multiple of 16, all begin and end so.
+  bool rising = false;   // Each row lies after the one before.
+
+  static Rows of(const Layout& layout, int width) {
+    constexpr int64_t kVector = sizeof(Vector);
+    Rows rows;
+    if (layout.rank > 3) return rows;
+    const int64_t* sizes = layout.sizes;
+    const int64_t* strides = layout.strides;
+    if (layout.rank > 1) {
+      if (sizes[0] * sizes[1] * (layout.rank > 2 ? sizes[2] : 1) > INT32_MAX) return rows;
+      rows.length = static_cast<int>(sizes[0]);
+      rows.per_row = Divider::by(sizes[0]);
+      rows.row_jump = (strides[1] - sizes[0] * strides[0]) * width;
+    }
+    if (layout.rank > 2) {
+      rows.per_plane = Divider::by(sizes[1]);
+      rows.plane_jump = (strides[2] - sizes[1] * strides[1]) * width;
+    }
+    const int64_t row_bytes = layout.rank > 1 ? sizes[0] * width : kVector;
+    rows.stride = strides[0] * width;
+    rows.known = true;
+    rows.packed = strides[0] == 1 && row_bytes >= kVector;
+    rows.aligned = rows.packed && (row_bytes | rows.row_jump | rows.plane_jump) % kVector == 0;
+    rows.rising = rows.row_jump >= 0 && rows.row_jump + rows.plane_jump >= 0;
+    return rows;
+  }
+};
+
+// Whether every item is contiguous and begins at a multiple of 16. Such tensors have kernels of
+// their own, in which strides cost no registers.
+inline bool is_packed(const Items& items, const Operand& operand, int width) {
+  if (operand.list == nullptr) {
+    return operand.layout.contiguous() && is_vector_aligned(operand.data) &&
+           (items.count <= 1 || items.common_size * width % int64_t{sizeof(Vector)} == 0);
+  }
+  return std::all_of(operand.list, operand.list + items.count, [&](const Operand::Listed& item) {
+    return operand.layouts[item.layout].contiguous() && is_vector_aligned(item.data);
+  });
+}
+
+// One argument, as the kernels that work by tiles take it.
+struct Tensors {
+  Operand operand;
+  int width = 0;
+  bool packed = false;
+  Rows rows;
+  const Rows* listed_rows = nullptr;  // One for each of a list's layouts.
+};
+
+// `packed` chooses the kind of kernel, and must be false unless is_packed holds.
+inline Tensors tensors_on_device(Context& context, const Items& items, const Operand& operand,
+                                 int width, bool packed) {
+  Tensors tensors{operand, width, packed, {}, nullptr};
+  if (operand.list == nullptr) {
+    tensors.rows = Rows::of(operand.layout, width);
+  } else if (packed) {
+    tensors.operand.list = upload(context, operand.list, items.count);
+    tensors.operand.layouts = nullptr;
+  } else {
+    std::vector<Rows> rows;
+    rows.reserve(operand.layout_count);
+    for (int64_t layout = 0; layout < operand.layout_count; ++layout) {
+      rows.push_back(Rows::of(operand.layouts[layout], width));
+    }
+    tensors.operand = on_device(context, items, operand);
+    tensors.listed_rows = upload(context, rows.data(), operand.layout_count);
+  }
+  return tensors;
+}
+
+inline Tensors tensors_on_device(Context& context, const Items& items, const Operand& operand,
+                                 int width) {
+  return tensors_on_device(context, items, operand, width, is_packed(items, operand, width));
+}
+
+// Calls `body.operator()<kPacked>()`.
+template <class Body>
+void with_packing(bool packed, const Body& body) {
+  return packed ? body.template operator()<true>() : body.template operator()<false>();
+}
 
 }  // namespace rle::cuda

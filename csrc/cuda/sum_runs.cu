@@ -5,47 +5,75 @@
 namespace rle::cuda {
 namespace {
 
-// Partial sums meet in atomic additions of doubles, so their order only shows in the last bits.
-struct SumRunsKernel {
-  using Shared = RunHeads<int64_t>;
-  static constexpr int kTileElements = kOutputTileSize<int64_t>;
-  static constexpr int kThreadElements = kTileElements / kBlockThreads;
-  static constexpr int64_t kNoEntry = -1;
+// Runs count from 1 here, which leaves 0 for the elements that no run reaches.
+struct RunSum {
+  uint64_t run;
+  double sum;
+};
 
-  Line line;
+struct SumWithinRun {
+  RLE_HOST_DEVICE RunSum operator()(RunSum a, RunSum b) const {
+    return {b.run, a.run == b.run ? a.sum + b.sum : b.sum};
+  }
+};
+
+// A warp expands the runs' numbers over a tile, and sums by them. Partial sums meet in atomic
+// additions of doubles, so their order only shows in the last bits.
+struct SumRunsKernel {
+  using Shared = StagedTile<uint64_t>;
+  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+
+  IndexedEntries index;
   Tiling tiling;
-  Operand dense;
+  Tensors dense;
   Dtype dtype;
 
   RLE_DEVICE int parts() const { return is_complex(dtype) ? 2 : 1; }
 
-  RLE_DEVICE void add(int64_t entry, int part, double sum) const {
-    if (entry != kNoEntry) atomic_add(&line.entries.values.at<double>(entry * parts() + part), sum);
+  RLE_DEVICE void add(RunSum partial, int part) const {
+    if (partial.run == 0) return;
+    const auto entry = static_cast<int64_t>(partial.run - 1);
+    atomic_add(&index.entries.values.at<double>(entry * parts() + part), partial.sum);
   }
 
-  RLE_DEVICE void operator()(Shared& runs, int64_t index) const {
-    const Tile tile = tiling.tile(index);
-    const bool one_run = runs.find(line, tile, [](int64_t entry) { return entry; }, kNoEntry) == 0;
-    const View view = dense.view(tiling.items, tile.item);
-    const int first = thread_index() * kThreadElements;
-    const int end = lesser(first + kThreadElements, tile.size);
+  RLE_DEVICE void operator()(Shared& runs, int64_t task) const {
+    const Tile tile = warp_tile(tiling, task);
+    runs.place<Coding::kRuns>(index, tile, [](int64_t first, int step) {
+      return static_cast<uint64_t>(first + step + 1);
+    });
+    runs.fill_runs(tile.size);
+    const TileAddresses elements(dense, tiling.items, tile);
+    RLE_NO_UNROLL
+    for (int part = 0; part < parts(); ++part) sum_part(runs, elements, tile.size, part);
+  }
 
-    for (int part = 0; part < parts(); ++part) {
-      int64_t entry = first < end ? runs.value_at(first) : kNoEntry;
-      double sum = 0;
-      RLE_NO_UNROLL
-      for (int place = first; place < end; ++place) {
-        if (place > first && (runs.heads_from(place) & 1) != 0) {
-          add(entry, part, sum);
-          entry = runs.values[place];
-          sum = 0;
-        }
-        const int64_t offset = view.layout->locate(view.origin + tile.begin + place).offset;
-        sum += load_real(view.data, offset * parts() + part, real_part_of(dtype));
+  RLE_DEVICE void sum_part(const Shared& runs, const TileAddresses& elements, int size,
+                           int part) const {
+    constexpr int kLastLane = kWarpThreads - 1;
+    const int lane = lane_index();
+    RunSum open{runs.elements[0], 0};  // While a run goes on, each lane sums its own share of it.
+    RLE_NO_UNROLL
+    for (int start = 0; start < size; start += kWarpThreads) {
+      RunSum own{0, 0};
+      if (start + lane < size) {
+        own = {runs.elements[start + lane],
+               load_real(elements.address(start + lane), part, real_part_of(dtype))};
       }
-      if (one_run) sum = block_reduce(sum, Sum{});
-      if (!one_run || thread_index() == 0) add(entry, part, sum);
+      if (own.run == open.run) {
+        open.sum += own.sum;
+        own.run = 0;
+      }
+      if (ballot(own.run != 0) == 0) continue;
+
+      const double closed = warp_reduce(open.sum, Sum{});
+      if (lane == 0) add({open.run, closed}, part);
+      own = warp_inclusive_scan(own, SumWithinRun{});
+      const bool ends_run = shuffle(own.run, lane + 1) != own.run;
+      if (ends_run && lane != kLastLane) add(own, part);
+      open = {shuffle(own.run, kLastLane), lane == kLastLane ? own.sum : 0};
     }
+    const double closed = warp_reduce(open.sum, Sum{});
+    if (lane == 0) add({open.run, closed}, part);
   }
 };
 
@@ -54,10 +82,10 @@ struct SumRunsKernel {
 void CudaRunKernels::sum_runs(Context& context, const Entries& entries, const EntryIndex& index,
                               const Items& items, const Operand& dense, Dtype dtype) const {
   if (items.elements == 0) return;
-  const Tiling tiling = tiling_on_device(context, items, SumRunsKernel::kTileElements);
-  for_each_tile(
-      context, tiling.tiles,
-      SumRunsKernel{Line(entries, index), tiling, on_device(context, items, dense), dtype});
+  const Tiling tiling = tiling_on_device(context, items, kOutputTileSize<uint64_t>);
+  const Tensors elements = tensors_on_device(context, items, dense, width_of(dtype), false);
+  for_each_warp(context, tiling.tiles,
+                SumRunsKernel{with_index(entries, index), tiling, elements, dtype});
 }
 
 }  // namespace rle::cuda

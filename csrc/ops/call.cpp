@@ -131,12 +131,21 @@ void* Call::allocate(int64_t bytes) {
   // A tensor costs more to make than a small call costs to run.
   constexpr int64_t kSmallBytes = int64_t{64} << 10;
   constexpr size_t kAlignment = 64;
-  if (device_.kind == DeviceKind::kCpu && bytes <= kSmallBytes) {
+  const auto new_tensor = [this](int64_t size) {
+    return static_cast<char*>(scratch_.emplace_back(empty(size, Dtype::kUInt8)).mutable_data_ptr());
+  };
+  if (bytes > kSmallBytes) return new_tensor(bytes);
+  if (device_.kind == DeviceKind::kCpu) {
     size_t room = bytes + kAlignment;
     void* data = small_scratch_.emplace_back(new char[room]).get();
     return std::align(kAlignment, bytes, data, room);
   }
-  return scratch_.emplace_back(empty(greater<int64_t>(bytes, 1), Dtype::kUInt8)).mutable_data_ptr();
+  const size_t taken = (bytes / kAlignment + 1) * kAlignment;
+  if (spare_.size() < taken) {
+    const size_t size = greater<size_t>(taken, kSmallBytes);
+    spare_ = {new_tensor(static_cast<int64_t>(size)), size};
+  }
+  return std::exchange(spare_, spare_.subspan(taken)).data();
 }
 
 void* Call::stream() {

@@ -43,6 +43,7 @@ class Call final : public Context {
   std::optional<torch::stable::accelerator::DeviceGuard> guard_;
   Tensors scratch_;
   std::vector<std::unique_ptr<char[]>> small_scratch_;
+  std::span<char> spare_;  // What is left of the tensor that small scratch on a GPU shares.
 };
 
 // Whether the CUDA library has installed its kernels and torch can give them a stream.

@@ -5,6 +5,14 @@
 #include "core/errors.h"
 
 namespace rle::ops {
+namespace {
+
+bool same_layout(const Layout& a, const Layout& b) {
+  return a.rank == b.rank && std::equal(a.sizes, a.sizes + a.rank, b.sizes) &&
+         std::equal(a.strides, a.strides + a.rank, b.strides);
+}
+
+}  // namespace
 
 ItemSizes::ItemSizes(std::span<const int64_t> shape, Grouping grouping, const char* name) {
   set_whole(shape, grouping, name);
@@ -57,7 +65,7 @@ Dense::Dense(const Call& call, std::span<Tensor> tensors, Grouping grouping, con
     return;
   }
 
-  // All contiguous items share the first layout.
+  // All contiguous items share the first layout, and the views of a split share another.
   layouts_.push_back({1, {kInt64Max}, {1}});
   for (size_t item = 0; item < tensors.size(); ++item) {
     const std::string blamed = name_of_item(item);
@@ -68,8 +76,8 @@ Dense::Dense(const Call& call, std::span<Tensor> tensors, Grouping grouping, con
     }
     char* data = address_of(tensors[item], blamed);
     const Layout layout = layout_of(tensors[item]);
-    list_.push_back({data, layout.contiguous() ? 0 : std::ssize(layouts_)});
-    if (!layout.contiguous()) layouts_.push_back(layout);
+    if (!layout.contiguous() && !same_layout(layout, layouts_.back())) layouts_.push_back(layout);
+    list_.push_back({data, layout.contiguous() ? 0 : std::ssize(layouts_) - 1});
   }
   operand_ = {nullptr, list_.data(), layouts_.data(), std::ssize(layouts_), layouts_[0]};
 }

@@ -46,6 +46,13 @@ void check_threshold(double value) {
   if (!(value >= 0)) refuse("threshold must be at least 0, but got ", value);
 }
 
+void check_marks(const Marks& marks, int64_t capacity) {
+  check_threshold(marks.threshold);
+  if (marks.count > capacity) {
+    refuse("capacity ", capacity, " is too small: x needs ", marks.count, " entries");
+  }
+}
+
 Threshold read_threshold(const Call& call, Tensor& threshold, Dtype x_dtype) {
   if (!is_real_floating(x_dtype)) {
     refuse("threshold needs x of a real floating dtype, but got ", name_of(x_dtype));
@@ -55,11 +62,13 @@ Threshold read_threshold(const Call& call, Tensor& threshold, Dtype x_dtype) {
     refuse("threshold must be a real number or 0-dim tensor, but got ", name_of(dtype),
            " of shape ", shape_text(shape_of(threshold)));
   }
-  if (!threshold.is_cpu()) return {0, call.read(threshold, "threshold"), dtype};
-  const double value =
-      load_real(Call(threshold, "threshold").read(threshold, "threshold"), 0, dtype);
-  check_threshold(value);
-  return {value};
+  if (threshold.is_cpu()) {
+    const double value =
+        load_real(Call(threshold, "threshold").read(threshold, "threshold"), 0, dtype);
+    check_threshold(value);
+    if (call.device().kind != DeviceKind::kCpu) return {value};
+  }
+  return {0, call.read(threshold, "threshold"), dtype};
 }
 
 void check_selectors(const Request& request, const Names& names) {
@@ -118,15 +127,9 @@ Encoded encode_any(Request request) {
   }
 
   const RunKernels& kernels = call.backend().runs;
-  const Marks marks = kernels.mark(call, task, request.check);
+  Marks marks = request.capacity ? Marks{} : kernels.mark(call, task, true);
+  check_threshold(marks.threshold);
   const int64_t capacity = request.capacity.value_or(marks.count);
-  if (request.check) {
-    check_threshold(marks.threshold);
-    if (marks.count > capacity) {
-      refuse("capacity ", capacity, " is too small: x needs ", marks.count, " entries");
-    }
-  }
-
   Encoded encoded{call.empty(capacity, dtype),
                   call.empty(capacity, request.wide ? Dtype::kInt64 : Dtype::kInt32), std::nullopt};
   EncodeOutput output{encoded.values.mutable_data_ptr(),
@@ -138,7 +141,11 @@ Encoded encode_any(Request request) {
   if (request.capacity) {
     encoded.extra = call.empty(Shape{}, Dtype::kInt64);
     output.count = static_cast<int64_t*>(encoded.extra->mutable_data_ptr());
-  } else if (request.grouping != Grouping::kSingle) {
+    marks = kernels.encode(call, task, output, request.check);
+    if (request.check) check_marks(marks, capacity);
+    return encoded;
+  }
+  if (request.grouping != Grouping::kSingle) {
     encoded.extra = call.empty(task.items.count + 1, Dtype::kInt64);
     output.offsets = static_cast<int64_t*>(encoded.extra->mutable_data_ptr());
   }

@@ -4,12 +4,26 @@
 #include "cuda/blob/kernels.h"
 #include "cuda/blob/tiles.h"
 #include "cuda/compact.h"
-#include "cuda/mask.h"
+#include "cuda/predicates.h"
 
 namespace rle::cuda {
 namespace {
 
 using blob::kMarkings;
+
+RLE_DEVICE bool has_element(const Tile& tile, int index) {
+  return index < tile.size || !tile.ends_item;
+}
+
+// This thread's word of the tile's bits, which begins at element `first`.
+template <class T>
+RLE_DEVICE uint32_t word_of(const Pieces<T, kTileSize>& pieces, const Tile& tile, int first,
+                            bool marks_end) {
+  const uint32_t word = pieces.word(thread_index());
+  const int left = tile.size - first;
+  if (left > kWordBits) return word;
+  return (word | (marks_end && tile.ends_item ? 1U << (left - 1) : 0)) & ~0U >> (kWordBits - left);
+}
 
 // Each thread gives its word of the tile's bits. Steps within a word are never long.
 RLE_DEVICE void summarize_tile(uint32_t word, int bias, blob::TileSummary& summary) {
@@ -33,13 +47,9 @@ RLE_DEVICE void summarize_tile(uint32_t word, int bias, blob::TileSummary& summa
 template <class T, bool kAgainstBase>
 struct SurveyKernel {
   static constexpr int kUsed = kAgainstBase ? 1 : kMarkings;
-  using AnyBit = MaskKernel<Test::kAnyBit, T>;
-  using Differs = MaskKernel<Test::kDiffers, T>;
-  using EndsRun = MaskKernel<Test::kEndsRun, T>;
 
   struct Shared {
-    typename AnyBit::Shared marks[kAgainstBase ? 1 : 2];
-    typename EndsRun::Shared run_ends;
+    Pieces<T, kTileSize> marks[kUsed];
   };
 
   Tiling tiling;
@@ -62,12 +72,9 @@ struct SurveyKernel {
     const int first = thread_index() * kWordBits;
     RLE_UNROLL
     for (int marking = 0; marking < kUsed; ++marking) {
-      uint32_t word = 0;
-      if (first < tile.size) {
-        word = marking == blob::kRunEnd
-                   ? EndsRun::join_pieces(shared.run_ends, tile, first)
-                   : AnyBit::join_pieces(shared.marks[marking % 2], tile, first);
-      }
+      const uint32_t word =
+          first < tile.size ? word_of(shared.marks[marking], tile, first, marking == blob::kRunEnd)
+                            : 0;
       const int64_t slot = marking * tiling.tiles + index;
       bits[slot * kBlockThreads + thread_index()] = word;
       summarize_tile(word, span_bias(blob::coding_of(marking)), summaries[slot]);
@@ -76,17 +83,16 @@ struct SurveyKernel {
 
   RLE_DEVICE void test_alone(Shared& shared, const Tile& tile) const {
     const TileView<T> elements(source, tiling.items, tile);
-    const T all = narrow_bits<T>({~uint64_t{0}, ~uint64_t{0}});
-    const T beyond = narrow_bits<T>({~flag_bit.low, ~flag_bit.high});
-    const int pieces = (tile.size + kWordBits - 1) / kWordBits * AnyBit::kPiecesPerWord;
+    const Vector all = repeated(narrow_bits<T>({~uint64_t{0}, ~uint64_t{0}}));
+    const Vector beyond = repeated(narrow_bits<T>({~flag_bit.low, ~flag_bit.high}));
+    const int pieces = (tile.size + kWordBits - 1) / kWordBits * (kWordBits / kLanes<T>);
     for (int piece = thread_index(); piece < pieces; piece += kBlockThreads) {
       const Vector loaded = elements.load(piece * kLanes<T>);
       const int next = (piece + 1) * kLanes<T>;
-      const Vector shifted =
-          shift_in(loaded, EndsRun::has_element(tile, next) ? elements[next] : T{});
-      shared.marks[blob::kAnyBit].pieces[piece] = AnyBit::test_vector(loaded, {}, all);
-      shared.marks[blob::kBeyondFlag].pieces[piece] = AnyBit::test_vector(loaded, {}, beyond);
-      shared.run_ends.pieces[piece] = EndsRun::test_vector(loaded, shifted, all);
+      const Vector shifted = shift_in(loaded, has_element(tile, next) ? elements[next] : T{});
+      shared.marks[blob::kAnyBit].set(piece, test_lanes<Test::kAnyBit, T>(loaded, all));
+      shared.marks[blob::kBeyondFlag].set(piece, test_lanes<Test::kAnyBit, T>(loaded, beyond));
+      shared.marks[blob::kRunEnd].set(piece, test_lanes<Test::kEndsRun, T>(loaded, shifted));
     }
   }
 
@@ -97,8 +103,8 @@ struct SurveyKernel {
     for (int start = 0; start < tile.size; start += kPageElements<T>) {
       const int first = start + thread_index() * kLanes<T>;
       const Vector old = old_elements.load(first);
-      shared.marks[0].pieces[first / kLanes<T>] =
-          Differs::test_vector(elements.load(first), old, T{});
+      shared.marks[0].set(first / kLanes<T>,
+                          test_lanes<Test::kDiffers, T>(elements.load(first), old));
       sum += page_term_of<T>(tile, start, old);
     }
     if (thread_index() == 0) base_sums[index] = sum;
@@ -134,9 +140,7 @@ struct SurveyTotalsKernel {
 
 template <class T>
 struct PackKernel {
-  struct Shared {
-    uint16_t positions[kTileSize];
-  };
+  using Shared = Positions<kTileSize>;
 
   Tiling tiling;
   Operand source;
@@ -146,7 +150,7 @@ struct PackKernel {
   const blob::Summary* running;
   blob::Packing out;
 
-  RLE_DEVICE void operator()(Shared& shared, int64_t index) const {
+  RLE_DEVICE void operator()(Shared& positions, int64_t index) const {
     const Tile tile = tiling.tile(index);
     const int64_t slot = index * kBlockThreads + thread_index();
     const uint32_t word = bits[slot];
@@ -159,15 +163,18 @@ struct PackKernel {
     const auto count = static_cast<int>(running[index].count - offset);
     if (count == 0) return;
 
-    compact_tile(word, shared.positions);
+    int total = 0;
+    const int before = block_exclusive_scan(count_bits(word), 0, Sum{}, total);
+    positions.list(word, thread_index() * kWordBits, before + count_bits(word));
+    sync_block();
     const int64_t previous = (offset > 0 ? running[index - 1].last : -1) - tile.begin;
     const TileView<T> elements(source, tiling.items, tile);
     for (int mark = thread_index(); mark < count; mark += kBlockThreads) {
-      const int position = shared.positions[mark];
+      const int position = positions[mark];
       if (out.values != nullptr)
         reinterpret_cast<T*>(out.values)[offset + mark] = elements[position];
       if (out.steps.data != nullptr) {
-        const int64_t distance = position - (mark > 0 ? shared.positions[mark - 1] : previous);
+        const int64_t distance = position - (mark > 0 ? positions[mark - 1] : previous);
         out.steps.store(offset + mark, distance - bias);
       }
     }

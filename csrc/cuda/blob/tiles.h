@@ -3,10 +3,70 @@
 
 #include "core/blob/checksum.h"
 #include "core/blob/kernels.h"
+#include "cuda/predicates.h"
 #include "cuda/scan.h"
 #include "cuda/staging.h"
 
 namespace rle::cuda {
+
+// A block takes a tile, and each of its threads one word of the tile's bits.
+inline constexpr int kTileSize = kBlockThreads * kWordBits;
+
+// Where a tile lies, for threads that each load and store vectors of their own.
+template <class T>
+class TileView {
+ public:
+  RLE_DEVICE TileView(const Operand& operand, const Items& items, const Tile& tile)
+      : view_(operand.view(items, tile.item)), size_(tile.size) {
+    view_.origin += tile.begin;
+    packed_ =
+        view_.layout->contiguous() ? reinterpret_cast<T*>(view_.data) + view_.origin : nullptr;
+  }
+
+  RLE_DEVICE T& operator[](int index) const {
+    return packed_ != nullptr ? packed_[index] : *element_at<T>(view_, index);
+  }
+
+  // Lanes past the tile's end are zero.
+  RLE_DEVICE Vector load(int first) const {
+    const T* whole = whole_vector(first);
+    if (whole != nullptr) return load_vector(whole);
+    Vector vector{};
+    RLE_NO_UNROLL
+    for (int index = first; index < first + kLanes<T>; ++index) {
+      vector = shift_in(vector, index < size_ ? (*this)[index] : T{});
+    }
+    return vector;
+  }
+
+  // Lanes past the tile's end are dropped.
+  RLE_DEVICE void store(int first, Vector vector) const {
+    T* whole = whole_vector(first);
+    if (whole != nullptr) return store_vector(whole, vector);
+    RLE_NO_UNROLL
+    for (int index = first; index < lesser(first + kLanes<T>, size_); ++index) {
+      (*this)[index] = get_lane<T>(vector, 0);
+      vector = shift_in(vector, T{});
+    }
+  }
+
+ private:
+  RLE_DEVICE T* whole_vector(int first) const {
+    if (first + kLanes<T> > size_) return nullptr;
+    T* address = nullptr;
+    if (packed_ != nullptr) {
+      address = packed_ + first;
+    } else if (kLanes<T> == 1 || view_.layout->strides[0] == 1) {
+      const Layout::Place place = view_.layout->locate(view_.origin + first);
+      if (place.left_in_row >= kLanes<T>) address = reinterpret_cast<T*>(view_.data) + place.offset;
+    }
+    return is_vector_aligned(address) ? address : nullptr;
+  }
+
+  View view_;
+  int size_;
+  T* packed_;
+};
 
 // For a checksum, a block takes a page and each thread two words. See Note [Checksum].
 static_assert(kBlockThreads * sizeof(Vector) == blob::kPageBytes);

@@ -5,28 +5,21 @@
 namespace rle::cuda {
 namespace {
 
-constexpr int kBlockWarps = kBlockThreads / kWarpThreads;
-
-RLE_DEVICE int lane_of_thread() { return thread_index() % kWarpThreads; }
+constexpr int kTileWarps = kBlockThreads / kWarpThreads;
 
 // Gives each warp of each tile a number.
 RLE_DEVICE int64_t warp_of_thread(int64_t tile) {
-  return tile * kBlockWarps + thread_index() / kWarpThreads;
+  return tile * kTileWarps + thread_index() / kWarpThreads;
 }
 
 // Needs the whole warp. Each lane walks its share of the mask that has more runs.
 RLE_DEVICE int64_t overlap_by_warp(const coco::Runs& a, const coco::Runs& b) {
   const coco::Runs longer = a.count > b.count ? a : b;
   const coco::Runs shorter = a.count > b.count ? b : a;
-  const int lane = lane_of_thread();
+  const int lane = lane_index();
   const coco::Runs share =
       longer.slice(longer.count * lane / kWarpThreads, longer.count * (lane + 1) / kWarpThreads);
-  uint32_t overlap = coco::OverlapWalk(share, shorter).finish();
-  RLE_UNROLL
-  for (int distance = kWarpThreads / 2; distance > 0; distance /= 2) {
-    overlap += shuffle(overlap, lane ^ distance);
-  }
-  return overlap;
+  return warp_sum(coco::OverlapWalk(share, shorter).finish());
 }
 
 // A block for each mask.
@@ -59,7 +52,7 @@ struct IouKernel {
     const int64_t column = pair % b.runs.count;
     const int64_t overlap =
         a.extents[row].meets(b.extents[column]) ? overlap_by_warp(a.runs[row], b.runs[column]) : 0;
-    if (lane_of_thread() != 0) return;
+    if (lane_index() != 0) return;
     const bool crowd = crowds != nullptr && crowds[column] != 0;
     ious[pair] = coco::iou_of(overlap, a.extents[row], b.extents[column], crowd);
   }
@@ -83,7 +76,7 @@ struct FindClashesKernel {
     const int64_t rank = word / clashes.per_rank;
     if (rank >= ranked.count()) return;
     const int64_t first = word % clashes.per_rank * kWarpThreads;
-    const int64_t mine = first + lane_of_thread();
+    const int64_t mine = first + lane_index();
     const coco::Extent& extent = ranked.extent(rank);
     uint32_t bits = ballot(mine > rank && mine < ranked.count() &&
                            coco::may_exceed(extent, ranked.extent(mine), threshold));
@@ -94,7 +87,7 @@ struct FindClashesKernel {
         bits &= ~(1U << lowest_bit(left));
       }
     }
-    if (lane_of_thread() == 0) clashes.words[word] = bits;
+    if (lane_index() == 0) clashes.words[word] = bits;
   }
 };
 
@@ -138,7 +131,7 @@ void CudaCocoKernels::measure(Context& context, const coco::MaskList& masks, con
 
 void CudaCocoKernels::iou(Context& context, const coco::MeasuredMasks& a,
                           const coco::MeasuredMasks& b, const uint8_t* crowds, double* ious) const {
-  for_each_tile(context, ceil_div(a.runs.count * b.runs.count, kBlockWarps),
+  for_each_tile(context, ceil_div(a.runs.count * b.runs.count, kTileWarps),
                 IouKernel{a, b, crowds, ious});
 }
 
@@ -150,7 +143,7 @@ void CudaCocoKernels::suppress(Context& context, const coco::RankedMasks& ranked
   const Clashes clashes{scratch<uint32_t>(context, words), per_rank};
   auto* suppressed = scratch<uint32_t>(context, per_rank);
   fill_bytes(context, suppressed, 0, per_rank * static_cast<int64_t>(sizeof(uint32_t)));
-  for_each_tile(context, ceil_div(words, kBlockWarps),
+  for_each_tile(context, ceil_div(words, kTileWarps),
                 FindClashesKernel{ranked, threshold, clashes});
   for_each_tile(context, 1, PickWinnersKernel{clashes, ranked.count(), suppressed, kept});
 }

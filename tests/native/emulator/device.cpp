@@ -1,11 +1,13 @@
 #include "device.h"
 
+#include <cxxabi.h>
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <numeric>
@@ -116,6 +118,11 @@ std::shared_ptr<char> allocate_aligned(int64_t bytes, int64_t alignment) {
           }};
 }
 
+std::map<std::string, bool>& launched_kernels() {
+  static std::map<std::string, bool> kernels;
+  return kernels;
+}
+
 void check_limit(const char* what, int64_t found, int64_t least, int64_t most) {
   if (found < least || found > most) {
     fail(concat("a launch with ", found, " ", what, ", outside the limits of ", least, " to ",
@@ -155,6 +162,10 @@ void copy(Work work, void* to, const void* from, int64_t bytes) {
   run(work, [&] { std::copy_n(static_cast<const char*>(from), bytes, static_cast<char*>(to)); });
 }
 
+bool& list_kernel(const std::type_info& kernel) noexcept {
+  return launched_kernels()[kernel.name()];
+}
+
 void launch(const Launch& shape, const std::function<void(void*)>& body) {
   check_limit("blocks", shape.blocks, 1, kMaxGridBlocks);
   check_limit("bytes of parameters", shape.parameter_bytes, 0, kMaxParameterBytes);
@@ -178,6 +189,19 @@ void launch(const Launch& shape, const std::function<void(void*)>& body) {
 extern "C" RLE_EXPORT void rle_emulator_seed(uint32_t value) { seed(value); }
 
 extern "C" RLE_EXPORT int64_t rle_emulator_work(int work) { return work_done.at(work); }
+
+// One name on each line.
+extern "C" RLE_EXPORT const char* rle_emulator_unlaunched_kernels() {
+  static std::string names;
+  names.clear();
+  for (const auto& [symbol, launched] : launched_kernels()) {
+    if (launched) continue;
+    const std::unique_ptr<char, void (*)(void*)> name(
+        abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+    names += concat(name.get(), "\n");
+  }
+  return names.c_str();
+}
 
 // The first fault since the last call, or "".
 extern "C" RLE_EXPORT const char* rle_emulator_take_fault() {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <typeinfo>
 
 #include "core/context.h"
 
@@ -27,6 +28,9 @@ void* allocate(Context& context, int64_t bytes);
 void run(Work work, const std::function<void()>& body);
 
 void copy(Work work, void* to, const void* from, int64_t bytes);
+
+// Gives the flag that tells whether the kernel has been launched.
+bool& list_kernel(const std::type_info& kernel) noexcept;
 
 struct Launch {
   int64_t blocks;

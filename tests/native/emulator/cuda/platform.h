@@ -6,13 +6,17 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <functional>
+#include <numeric>
 #include <stdexcept>
 #include <type_traits>
+#include <typeinfo>
 
 #include "block.h"
 #include "core/backend.h"
 #include "core/context.h"
 #include "core/errors.h"
+#include "core/integers.h"
 #include "device.h"
 
 #define RLE_DEVICE inline
@@ -34,31 +38,83 @@ inline void sync_block(emulator::Site site = emulator::Site::current()) {
   emulator::meet(emulator::Group::kBlock, site);
 }
 
-inline uint32_t ballot(bool vote, emulator::Site site = emulator::Site::current()) {
-  static uint32_t votes[kWarpThreads];
-  static uint32_t result;
-  const int lane = thread_index() % kWarpThreads;
-  votes[lane] = uint32_t{vote} << lane;
+inline void sync_warp(emulator::Site site = emulator::Site::current()) {
+  emulator::meet(emulator::Group::kWarp, site);
+}
+
+// Gives every lane the values of all, after the first to go on has called finish(values).
+template <class T, class Finish>
+const T* exchange_in_warp(T value, const Finish& finish, const emulator::Site& site) {
+  static T offered[kWarpThreads];
+  static T taken[kWarpThreads];
+  offered[thread_index() % kWarpThreads] = value;
   if (emulator::meet(emulator::Group::kWarp, site)) {
-    result = 0;
-    for (const uint32_t bit : votes) result |= bit;
+    std::copy_n(offered, kWarpThreads, taken);
+    finish(taken);
   }
-  return result;
+  return taken;
 }
 
 template <class T>
 T shuffle(T value, int source_lane, emulator::Site site = emulator::Site::current()) {
-  static_assert(std::is_integral_v<T> && sizeof(T) >= 4);
-  static T offered[kWarpThreads];
-  static T taken[kWarpThreads];
-  offered[thread_index() % kWarpThreads] = value;
-  if (emulator::meet(emulator::Group::kWarp, site)) std::copy_n(offered, kWarpThreads, taken);
-  return taken[source_lane & (kWarpThreads - 1)];
+  return exchange_in_warp(value, [](T*) {}, site)[source_lane & (kWarpThreads - 1)];
+}
+
+// Combines in the order of a scan by shuffles, so that `combine` has to be associative.
+template <class T, class Combine>
+const T* scan_in_warp(T value, Combine combine, const emulator::Site& site) {
+  const auto scan = [&](T* values) {
+    for (int apart = 1; apart < kWarpThreads; apart *= 2) {
+      for (int lane = kWarpThreads - 1; lane >= apart; --lane) {
+        values[lane] = combine(values[lane - apart], values[lane]);
+      }
+    }
+  };
+  return exchange_in_warp(value, scan, site);
+}
+
+template <class T, class Combine>
+T warp_inclusive_scan(T value, Combine combine, emulator::Site site = emulator::Site::current()) {
+  return scan_in_warp(value, combine, site)[thread_index() % kWarpThreads];
+}
+
+inline uint32_t warp_inclusive_sum(uint32_t value,
+                                   emulator::Site site = emulator::Site::current()) {
+  return warp_inclusive_scan(value, std::plus{}, site);
+}
+
+inline uint32_t warp_sum(uint32_t value, emulator::Site site = emulator::Site::current()) {
+  return scan_in_warp(value, std::plus{}, site)[kWarpThreads - 1];
+}
+
+inline uint32_t warp_max(uint32_t value, emulator::Site site = emulator::Site::current()) {
+  return scan_in_warp(value, greater<uint32_t>, site)[kWarpThreads - 1];
+}
+
+inline uint32_t ballot(bool vote, emulator::Site site = emulator::Site::current()) {
+  const auto join = [](uint32_t* bits) {
+    bits[0] = std::accumulate(bits, bits + kWarpThreads, 0U);
+  };
+  return *exchange_in_warp(uint32_t{vote} << thread_index() % kWarpThreads, join, site);
 }
 
 inline int count_bits(uint32_t word) { return std::popcount(word); }
 inline int lowest_bit(uint32_t word) { return word != 0 ? std::countr_zero(word) : -1; }
 inline int highest_bit(uint32_t word) { return 31 - std::countl_zero(word); }
+
+inline uint32_t dot_bytes(uint32_t a, uint32_t b, uint32_t sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum += (a >> shift & 0xFF) * (b >> shift & 0xFF);
+  return sum;
+}
+
+inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  uint32_t picked = 0;
+  for (int byte = 0; byte < 4; ++byte) {
+    picked |= static_cast<uint32_t>(bytes >> 8 * (picks >> 4 * byte & 7) & 0xFF) << 8 * byte;
+  }
+  return picked;
+}
 
 // Threads only change places where they meet, so every update is atomic.
 inline void atomic_or(uint32_t* target, uint32_t bits) { *target |= bits; }
@@ -118,28 +174,54 @@ T* scratch(Context& context, int64_t count) {
   return static_cast<T*>(emulator::allocate(context, count * static_cast<int64_t>(sizeof(T))));
 }
 
+// Now few and now many, so that small inputs meet tiles of every size.
+inline int64_t on_all_multiprocessors(int /*each*/) { return 1 << 2 * emulator::random_below(3); }
+
+// Initialised as the library loads, so a kernel is known even if nothing launches it.
+template <class Kernel>
+inline bool& was_launched = emulator::list_kernel(typeid(Kernel));
+
 template <class Kernel>
 void launch(Context& /*context*/, int64_t blocks, const Kernel& kernel) {
   static_assert(std::is_trivially_copyable_v<Kernel>, "A launch copies its kernel's bytes.");
+  static_assert(Kernel::kThreads == kBlockThreads, "The emulator has one size of block.");
   using Shared = typename Kernel::Shared;
+  was_launched<Kernel> = true;
   emulator::launch({blocks, sizeof(Kernel), sizeof(Shared), alignof(Shared)},
                    [&](void* shared) { kernel(*static_cast<Shared*>(shared)); });
 }
 
 // Groups its items at random, as a parallel scan may, so that `combine` has to be associative.
-template <class T, class Source, class Combine>
-void inclusive_scan(Context& /*context*/, int64_t count, Source source, Combine combine, T* out) {
-  static_assert(std::is_same_v<decltype(source(0)), T>, "CUB accumulates in the source's type.");
+template <class Source, class Combine, class Sink>
+void inclusive_scan(Context& /*context*/, int64_t count, Source source, Combine combine,
+                    Sink sink) {
+  using T = decltype(source(0));
   if (count < 1 || count > INT32_MAX) emulator::fail(concat("a scan of ", count, " items"));
   emulator::run(emulator::Work::kLaunch, [&] {
-    emulator::poison(out, count * static_cast<int64_t>(sizeof(T)));
+    T running{};
     for (int64_t begin = 0, end = 0; begin < count; begin = end) {
       end = std::min<int64_t>(begin + 1 + emulator::random_below(4), count);
+      const T earlier = running;
       T group = source(begin);
       for (int64_t item = begin; item < end; ++item) {
         if (item > begin) group = combine(group, source(item));
-        out[item] = begin > 0 ? combine(out[begin - 1], group) : group;
+        running = begin > 0 ? combine(earlier, group) : group;
+        sink(item, running);
       }
+    }
+  });
+}
+
+template <class T, class Values, class Lengths>
+void encode_in_one_pass(Context& /*context*/, const T* elements, int size, Values values,
+                        Lengths lengths, int64_t* count) {
+  emulator::run(emulator::Work::kLaunch, [&] {
+    *count = 0;
+    for (int begin = 0, end = 1; end <= size; ++end) {
+      if (end < size && elements[end] == elements[begin]) continue;
+      values(*count, elements[begin]);
+      lengths((*count)++, end - begin);
+      begin = end;
     }
   });
 }
@@ -156,6 +238,16 @@ inline void copy_to_device(Context& /*context*/, void* device, const void* host,
 inline void wait_and_copy_to_host(Context& /*context*/, void* host, const void* device,
                                   int64_t bytes) {
   emulator::copy(emulator::Work::kWait, host, device, bytes);
+}
+
+inline constexpr int kMailboxBytes = 4096;
+
+// Scratch, so that a host that reads it without waiting gets a segmentation fault.
+inline void* open_mailbox(Context& context) { return emulator::allocate(context, kMailboxBytes); }
+
+inline void wait_and_read_mailbox(Context& context, void* host, const void* mailbox,
+                                  int64_t bytes) {
+  wait_and_copy_to_host(context, host, mailbox, bytes);
 }
 
 }  // namespace rle::cuda

@@ -124,7 +124,7 @@ struct ReductionOnEveryThread : Case {
 };
 
 template <size_t kParameterBytes, size_t kSharedBytes>
-struct Sized {
+struct Sized : WholeBlocks {
   struct Shared {
     char bytes[kSharedBytes];
   };
