@@ -35,7 +35,7 @@ def outcomes(name, seed=1):
         ("skipped_barrier", NOT_ALL),
         ("skipped_shuffle", NOT_ALL),
         ("no_blocks", "0 blocks, outside the limits"),
-        ("too_many_blocks", "4 blocks, outside the limits"),
+        ("too_many_blocks", f"{2**31} blocks, outside the limits"),
         ("too_many_parameters", "4097 bytes of parameters"),
         ("too_much_shared", "49153 bytes of shared memory"),
     ],
@@ -79,7 +79,7 @@ def test_the_host_cannot_read_scratch():
 def test_operators_reach_the_emulator(device_work):
     with device_work() as work:
         rle.encode(torch.ones(5))
-    assert (work.launches, work.waits, work.uploads) == (3, 1, 0)
+    assert (work.launches, work.waits, work.uploads) == (2, 1, 0)
     with device_work() as work:
         rle.encode_batch([torch.ones(5), torch.ones(2)])
     assert work.uploads > 0

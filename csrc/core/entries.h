@@ -53,7 +53,9 @@ struct Entries {
   }
 
   // How many entries are not padding.
-  RLE_HOST_DEVICE int64_t live() const { return clamped<int64_t>(given_count(), 0, capacity); }
+  RLE_HOST_DEVICE int64_t live() const {
+    return count.data != nullptr ? clamped<int64_t>(count.integer(0), 0, capacity) : capacity;
+  }
 
   // For item 0 to items.count.
   RLE_HOST_DEVICE int64_t first_entry(int64_t item) const {

@@ -81,10 +81,6 @@ struct Tiling {
     } else if (items.count > 1) {
       item = index / tiles_per_item;
     }
-    return tile(index, item);
-  }
-
-  RLE_HOST_DEVICE Tile tile(int64_t index, int64_t item) const {
     const int64_t begin = (index - first_tile(item)) * tile_size;
     const int64_t left = items.size(item) - begin;
     return {item, begin, static_cast<int>(lesser<int64_t>(left, tile_size)), left <= tile_size};

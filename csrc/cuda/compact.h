@@ -14,12 +14,21 @@ class Positions {
     RLE_NO_UNROLL
     while (word != 0) {
       const int bit = highest_bit(word);  // One instruction, where the lowest takes two.
-      slots_[padded(--end)] = static_cast<uint16_t>(first + bit);
+      at(--end) = static_cast<uint16_t>(first + bit);
       word ^= 1U << bit;
     }
   }
 
-  RLE_DEVICE int operator[](int slot) const { return slots_[padded(slot)]; }
+  RLE_DEVICE uint16_t& at(int slot) { return slots_[padded(slot)]; }
+
+  // Every 32nd slot from one on, which may lie before the first. They are evenly apart.
+  struct Column {
+    const uint16_t* slots;
+    int first;
+
+    RLE_DEVICE int operator[](int row) const { return slots[first + row * padded(kWarpThreads)]; }
+  };
+  RLE_DEVICE Column column(int slot) const { return {slots_, padded(slot)}; }
 
  private:
   // Without a gap after every 32 slots, threads with full words would all write to two banks.

@@ -12,7 +12,7 @@ void CudaRunKernels::expand(Context& context, const Entries& entries, const Entr
   const bool packed = entries.values.stride == 1 && is_packed(items, dense, width);
   const Tensors out = tensors_on_device(context, items, dense, width, packed);
   with_width(width, [&]<class T>() {
-    const Tiling tiling = tiling_on_device(context, items, kOutputTileSize<T>);
+    const WarpTiling tiling = warp_tiling(context, items, kOutputTileSize<T>);
     with_packing(packed, [&]<bool kPacked>() {
       if (entries.coding == Coding::kRuns) {
         for_each_warp(context, tiling.tiles,

@@ -12,7 +12,7 @@ namespace {
 
 // What the scatter step needs to know of the mask step.
 struct Masked {
-  Tiling tiling;
+  WarpTiling tiling;
   Tensors tested;
   Records records;
   const RunningMarks* running;
@@ -29,7 +29,7 @@ int tile_size_for(int64_t elements) {
 template <Test kTest, class T>
 Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* report) {
   const Items& items = task.items;
-  const Tiling tiling = tiling_on_device(context, items, tile_size_for<T>(items.elements));
+  const WarpTiling tiling = warp_tiling(context, items, tile_size_for<T>(items.elements));
   const bool packed = is_packed(items, *task.tested, sizeof(T)) &&
                       (task.reference == nullptr || is_packed(items, *task.reference, sizeof(T)));
   const auto stage = [&](const Operand& operand) {
@@ -47,8 +47,8 @@ Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* repor
   with_packing(packed, [&]<bool kPacked>() {
     using Kernel = MaskKernel<kTest, T, kPacked>;
     const Kernel kernel{tiling, task.selector, tested, reference, records, tiles};
-    launch(context, scan.fits_one_block() ? 1 : blocks_for_warps(tiling.tiles),
-           MaskLoop<Kernel>{{kernel, tiling.tiles}, scan});
+    const MaskLoop<Kernel> loop{warp_tasks(tiling.tiles, kernel), scan};
+    launch(context, scan.fits_one_block() ? 1 : loop.blocks(), loop);
   });
   if (!scan.fits_one_block()) scan.run(context);
   return {tiling, tested, records, running};
@@ -72,10 +72,13 @@ void compact_and_scatter(Context& context, const EncodeTask& task, const Masked&
     const int64_t padded = output.count != nullptr ? output.capacity : 0;
     const int64_t warps = Padding<T>::warps_for(greater(padded, task.items.count * kWarpThreads));
     with_packing(source.packed, [&]<bool kPacked>() {
-      for_each_warp(
-          context, masked.tiling.tiles + warps,
-          ScatterKernel<T, kPacked>{
-              masked.tiling, source, task.coding, masked.records, masked.running, {output, warps}});
+      for_each_warp(context, masked.tiling.tiles + warps,
+                    ScatterKernel<T, kPacked>{masked.tiling,
+                                              source,
+                                              span_bias(task.coding),
+                                              masked.records,
+                                              masked.running,
+                                              {output, warps}});
     });
   });
 }

@@ -76,45 +76,52 @@ struct StagedTile {
 
   alignas(Vector) T elements[kOutputTileSize<T>];
 
-  // Entry `first + step` has the value value_of(first, step). What no entry reaches stays zero.
-  template <Coding kCoding, class ValueOf>
-  RLE_DEVICE void place(const IndexedEntries& index, const Tile& tile, const ValueOf& value_of) {
+  // What no entry reaches stays zero.
+  template <Coding kCoding, class Values>
+  RLE_DEVICE void place(const IndexedEntries& index, const Tile& tile, const Values& values) {
     RLE_UNROLL
     for (int start = 0; start < kOutputTileSize<T>; start += kStride) {
       store_vector(elements + start + lane_index() * kLanes<T>, Vector{});
     }
     sync_warp();
     T last{};
-    const int reached =
-        index.visit_elements(tile, [&](int64_t first, const LaneBorders& borders, int size) {
-          const auto value_at = [&](int step) { return value_of(first, step); };
-          if constexpr (kCoding == Coding::kRuns) {
-            last = place_changes(borders, size, value_at, last);
-          } else {
-            place_values(borders, size, value_at);
-          }
-        });
+    const int reached = index.visit_elements(tile, [&](const Overlap& overlap) {
+      if (overlap.kind == StepKind::kSingles) {
+        last = place_singles<kCoding>(overlap.tile, index.start_of(overlap), overlap.size, values,
+                                      last);
+        return;
+      }
+      const LaneBorders borders = index.borders(overlap);
+      const Values own = values.from(first_entry_of_lane(overlap.tile));
+      if constexpr (kCoding == Coding::kRuns) {
+        last = place_changes(borders, overlap.size, own, last);
+      } else {
+        place_values(borders, overlap.size, own);
+      }
+    });
     if (kCoding == Coding::kRuns && reached < tile.size && lane_index() == 0)
       elements[reached] = last;
     sync_warp();
   }
 
-  // Calls take(first, vector) with each of this lane's vectors that begins before `size`.
-  template <Coding kCoding, class Take>
-  RLE_DEVICE void finish(int size, const Take& take) {
+  // Writes the finished elements to `out`, which may be `elements`. Only whole vectors go there,
+  // and what is left over stays here.
+  template <Coding kCoding>
+  RLE_DEVICE void finish(int size, T* out) {
     ChangeScan<T> scan;
+    const int own = lane_index() * kLanes<T>;
+    T* from = elements + own;
+    T* to = out + own;
     RLE_NO_UNROLL
-    for (int start = 0; start < size; start += kStride) {
-      const int first = start + lane_index() * kLanes<T>;
-      Vector vector = load_vector(elements + first);
+    for (int start = 0; start < size; start += kStride, from += kStride, to += kStride) {
+      Vector vector = load_vector(from);
       if (kCoding == Coding::kRuns) vector = scan.next(vector);
-      if (first < size) take(first, vector);
+      if (start <= size - own - kLanes<T>) {
+        store_vector(to, vector);
+      } else if (kCoding == Coding::kRuns) {
+        store_vector(from, vector);
+      }
     }
-  }
-
-  RLE_DEVICE void fill_runs(int size) {
-    finish<Coding::kRuns>(
-        size, [&](int first, Vector vector) { store_vector(elements + first, vector); });
     sync_warp();
   }
 
@@ -122,8 +129,34 @@ struct StagedTile {
   // The values of so many entries are loaded before the first is used.
   static constexpr int kLoads = lesser<int>(kLaneEntries, 32 / sizeof(T));
 
-  template <class ValueAt>
-  RLE_DEVICE void place_values(const LaneBorders& borders, int size, const ValueAt& value_at) {
+  // Such entries need no sum, so neighbouring lanes can take neighbouring ones.
+  template <Coding kCoding, class Values>
+  RLE_DEVICE T place_singles(int tile, int start, int size, const Values& all, T earlier) {
+    const int begin = greater(start, 0);
+    const int end = lesser(start + kEntryTileSize, size);
+    const int64_t origin = int64_t{tile} * kEntryTileSize - start;
+    RLE_NO_UNROLL
+    for (int first = begin + lane_index(); first < end; first += kLoads * kWarpThreads) {
+      const Values own = all.from(origin + first);
+      T values[kLoads] = {};
+      RLE_UNROLL
+      for (int load = 0; load < kLoads; ++load) {
+        const int later = load * kWarpThreads;
+        if (first >= end - later) continue;
+        values[load] = own[later];
+        if (kCoding == Coding::kSparse) continue;
+        values[load] = Xor{}(values[load], load == 0 && first == begin ? earlier : own[later - 1]);
+      }
+      RLE_UNROLL
+      for (int load = 0; load < kLoads; ++load) {
+        if (first < end - load * kWarpThreads) elements[first + load * kWarpThreads] = values[load];
+      }
+    }
+    return kCoding == Coding::kRuns ? all.from(origin + end - 1)[0] : T{};
+  }
+
+  template <class Values>
+  RLE_DEVICE void place_values(const LaneBorders& borders, int size, const Values& own) {
     const int* ends = borders.ends.of;
     const auto is_inside = [&](int step) {
       const int start = step > 0 ? ends[step - 1] : borders.start;
@@ -135,7 +168,7 @@ struct StagedTile {
       T values[kLoads];
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
-        values[load] = is_inside(first + load) ? value_at(first + load) : T{};
+        values[load] = is_inside(first + load) ? own[first + load] : T{};
       }
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
@@ -145,9 +178,8 @@ struct StagedTile {
   }
 
   // `earlier` is the value of the last run placed so far. Returns the new one.
-  template <class ValueAt>
-  RLE_DEVICE T place_changes(const LaneBorders& borders, int size, const ValueAt& value_at,
-                             T earlier) {
+  template <class Values>
+  RLE_DEVICE T place_changes(const LaneBorders& borders, int size, const Values& own, T earlier) {
     int places[kLaneEntries + 1] = {clamped(borders.start, 0, size)};
     RLE_UNROLL
     for (int step = 0; step < kLaneEntries; ++step) {
@@ -160,7 +192,7 @@ struct StagedTile {
       T values[kLoads];
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
-        values[load] = is_inside(first + load) ? value_at(first + load) : T{};
+        values[load] = is_inside(first + load) ? own[first + load] : T{};
       }
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
@@ -179,35 +211,40 @@ struct StagedTile {
   }
 };
 
+template <class T, bool kContiguous>
+struct EntryValues {
+  const T* first;
+  int64_t stride;
+
+  RLE_DEVICE T operator[](int entry) const { return first[kContiguous ? entry : entry * stride]; }
+  RLE_DEVICE EntryValues from(int64_t entry) const {
+    return {hold_global(first + (kContiguous ? entry : entry * stride)), stride};
+  }
+};
+
 // With kPacked, the values must be contiguous too.
 template <Coding kCoding, class T, bool kPacked>
 struct ExpandKernel {
   using Shared = StagedTile<T>;
   static constexpr int kResidentThreads = tuning::resident_threads(kPacked);
   IndexedEntries index;
-  Tiling tiling;
+  WarpTiling tiling;
   Tensors dense;
 
-  RLE_DEVICE void operator()(Shared& staged, int64_t task) const {
-    const Tile tile = warp_tile(tiling, task);
-    const Column& values = index.entries.values;
-    const int64_t stride = kPacked ? 1 : values.stride;
-    staged.template place<kCoding>(index, tile, [&](int64_t first, int step) {
-      return (reinterpret_cast<const T*>(values.data) + first * stride)[step * stride];
-    });
-
-    const TileMemory<T, kPacked> out(dense, tiling.items, tile);
+  RLE_DEVICE void operator()(Shared& staged, int task) const {
+    const WarpTile tile = tiling[task];
+    const Column& column = index.entries.values;
+    const EntryValues<T, kPacked> values{reinterpret_cast<const T*>(column.data), column.stride};
     if constexpr (kPacked) {
-      staged.template finish<kCoding>(tile.size, [&](int first, Vector vector) {
-        if (first + kLanes<T> <= tile.size) return store_vector(&out[first], vector);
-        RLE_NO_UNROLL
-        for (; first < tile.size; ++first, vector = shift_in(vector, T{})) {
-          out[first] = get_lane<T>(vector, 0);
-        }
-      });
+      const PackedTile<T> out(dense, tile);
+      staged.template place<kCoding>(index, tile, values);
+      staged.template finish<kCoding>(tile.size, &out[0]);
+      const int last = (tile.size & -kLanes<T>)+lane_index();
+      if (last < tile.size) out[last] = staged.elements[last];
     } else {
-      if (kCoding == Coding::kRuns) staged.fill_runs(tile.size);
-      out.write(staged.elements, tile.size);
+      staged.template place<kCoding>(index, tile, values);
+      if (kCoding == Coding::kRuns) staged.template finish<kCoding>(tile.size, staged.elements);
+      StridedTile<T>(dense, tile).write(staged.elements, tile.size);
     }
   }
 };

@@ -32,7 +32,7 @@ struct SumStepsKernel {
   StepKind* kinds;
   IndexReport* report;  // Or null.
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
+  RLE_DEVICE void operator()(Shared& /*shared*/, int tile) const {
     const int64_t live = entries.live();
     const ShortSpans mine = load_short_spans(entries, tile, live);
     uint32_t own = 0;
@@ -51,7 +51,6 @@ struct SumStepsKernel {
     if (lane_index() != 0) return;
     sums[tile] = sum;
     kinds[tile] = kind;
-    if (tile == 0 && report != nullptr) report->count = entries.given_count();
   }
 };
 
@@ -73,7 +72,7 @@ struct LocateItemsKernel {
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t item) const {
     const int64_t entry = index.entries.first_entry(item);
-    const int64_t tile = entry / kEntryTileSize;
+    const auto tile = static_cast<int>(entry / kEntryTileSize);
     const auto earlier = static_cast<int>(entry % kEntryTileSize);
     int64_t within = 0;
     if (earlier > 0 && index.kinds[tile] == StepKind::kAny) {
@@ -123,36 +122,47 @@ struct CheckItemsKernel {
 
 using SumScan = TileScan<ItemAt<StepSum>, JoinSums, KeepSums>;
 
-// All of the above in one launch, for few entries and items.
-struct SmallIndexKernel {
-  using Shared = WarpLoop<SumStepsKernel>::Shared;
-  static constexpr int kThreads = tuning::kThreads;
-  static constexpr int kResidentThreads = tuning::kThreads;
-  WarpLoop<SumStepsKernel> sum;
+// Sums all tiles, and scans them too if they fit one block.
+struct SumLoop : WarpTasks<SumStepsKernel> {
   SumScan scan;
-  WarpLoop<LocateItemsKernel> locate;
-  WarpLoop<CheckItemsKernel> check;
 
   RLE_DEVICE void operator()(Shared& shared) const {
-    IndexReport* report = sum.kernel.report;
-    if (scan.tiles == 0 && report != nullptr && thread_index() == 0) {
-      report->sum = {0, kNowhere};
-      report->count = sum.kernel.entries.given_count();
+    if (kernel.report != nullptr && block_index() == 0 && thread_index() == 0) {
+      kernel.report->count = kernel.entries.given_count();
     }
-    sum(shared);
-    scan.run_in_block();
-    sync_block();
-    WarpLoop<LocateItemsKernel>::Shared none;
-    locate(none);
-    sync_block();
-    WarpLoop<CheckItemsKernel>::Shared nothing;
-    check(nothing);
+    stride(shared);
+    if (scan.fits_one_block()) scan.run_in_block();
   }
 };
 
-Verdict verdict_of(const IndexReport& report, Coding coding, const Items& items, int64_t warps) {
-  Verdict verdict{report.count, report.sum.total, report.sum.first_negative};
-  if (warps == 0 && items.count > 0 && !span_fits(coding, verdict.total, items.size(0))) {
+// All of the above in one block, for a batch of few entries and items.
+struct SmallBatchKernel {
+  static constexpr int kThreads = tuning::kThreads;
+  static constexpr int kResidentThreads = tuning::kThreads;
+
+  struct Shared {
+    SumLoop::Shared sum;
+    WarpTasks<LocateItemsKernel>::Shared locate;
+    WarpTasks<CheckItemsKernel>::Shared check;
+  };
+  SumLoop sum;
+  WarpTasks<LocateItemsKernel> locate;
+  WarpTasks<CheckItemsKernel> check;
+
+  RLE_DEVICE void operator()(Shared& shared) const {
+    sum(shared.sum);
+    sync_block();
+    locate.stride(shared.locate);
+    sync_block();
+    check.stride(shared.check);
+  }
+};
+
+Verdict verdict_of(const IndexReport& report, const Entries& entries, const Items& items,
+                   int64_t warps) {
+  const StepSum sum = entries.capacity > 0 ? report.sum : StepSum{0, kNowhere};
+  Verdict verdict{report.count, sum.total, sum.first_negative};
+  if (warps == 0 && items.count > 0 && !span_fits(entries.coding, verdict.total, items.size(0))) {
     verdict.bad_item = 0;
     verdict.bad_item_span = verdict.total;
   }
@@ -174,36 +184,31 @@ EntryIndex CudaRunKernels::index(Context& context, const Entries& entries, const
   const int64_t tiles = ceil_div(entries.capacity, kEntryTileSize);
   const int64_t offsets = entries.offsets.data != nullptr ? items.count + 1 : 0;
   auto* sums = scratch<StepSum>(context, tiles);
-  const IndexedEntries index{entries, scratch<StepSum>(context, tiles),
-                             scratch<StepKind>(context, tiles),
-                             offsets > 0 ? scratch<int64_t>(context, offsets) : nullptr};
+  const IndexedEntries index{
+      entries, scratch<StepSum>(context, tiles), scratch<StepKind>(context, tiles),
+      offsets > 0 ? scratch<int64_t>(context, offsets) : nullptr, static_cast<int>(tiles)};
 
-  const SumStepsKernel sum{entries, sums, index.kinds, report};
   const SumScan scan{tiles, {sums}, {}, {index.running, tiles - 1, report}};
+  const SumLoop sum{warp_tasks(tiles, SumStepsKernel{entries, sums, index.kinds, report}), scan};
+  const LocateItemsKernel locate{index};
   const int64_t warps =
       wait ? lesser<int64_t>(ceil_div(offsets, kWarpThreads), kMaxCheckingWarps) : 0;
   const CheckItemsKernel check{index, warps > 0 ? on_device(context, items) : Items{}, warps,
                                report};
-  const bool few_items = offsets <= tuning::kOneBlockTiles + 1;
-  if (scan.fits_one_block()) {
+  if (offsets > 0 && items.count <= tuning::kOneBlockTiles && scan.fits_one_block()) {
     launch(context, 1,
-           SmallIndexKernel{{sum, tiles},
-                            scan,
-                            {{index}, few_items ? offsets : 0},
-                            {check, few_items ? warps : 0}});
+           SmallBatchKernel{sum, warp_tasks(offsets, locate), warp_tasks(warps, check)});
   } else {
-    for_each_warp(context, tiles, sum);
-    scan.run(context);
-  }
-  if (!scan.fits_one_block() || !few_items) {
-    for_each_warp(context, offsets, LocateItemsKernel{index});
+    launch(context, scan.fits_one_block() ? 1 : sum.blocks(), sum);
+    if (!scan.fits_one_block()) scan.run(context);
+    for_each_warp(context, offsets, locate);
     for_each_warp(context, warps, check);
   }
 
   const auto kept = std::make_shared<IndexedEntries>(index);
   context.keep(kept);
   return {kept.get(), index.item_starts,
-          wait ? verdict_of(mailbox.wait(), entries.coding, items, warps) : Verdict{}};
+          wait ? verdict_of(mailbox.wait(), entries, items, warps) : Verdict{}};
 }
 
 }  // namespace rle::cuda

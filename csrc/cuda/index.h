@@ -31,8 +31,8 @@ struct JoinSums {
   }
 };
 
-RLE_DEVICE int64_t first_entry_of_lane(int64_t tile) {
-  return tile * kEntryTileSize + lane_index() * kLaneEntries;
+RLE_DEVICE int64_t first_entry_of_lane(int tile) {
+  return int64_t{tile} * kEntryTileSize + lane_index() * kLaneEntries;
 }
 
 // One number for each entry of a lane.
@@ -52,11 +52,11 @@ struct ShortSpans {
   uint32_t step_bits;  // Of all steps together. At least kLongStep if one is negative or long.
 };
 
-RLE_DEVICE ShortSpans load_short_spans(const Entries& entries, int64_t tile, int64_t live) {
+RLE_DEVICE ShortSpans load_short_spans(const Entries& entries, int tile, int64_t live) {
   const Column& steps = entries.steps;
   const int64_t first = first_entry_of_lane(tile);
-  const bool packed =
-      steps.stride == 1 && is_vector_aligned(steps.data) && (tile + 1) * kEntryTileSize <= live;
+  const bool packed = steps.stride == 1 && is_vector_aligned(steps.data) &&
+                      int64_t{tile + 1} * kEntryTileSize <= live;
   ShortSpans mine{};
   const auto take = [&](uint32_t low, uint32_t high) {
     mine.spans.shift_in(static_cast<int>(low + span_bias(entries.coding)));
@@ -91,7 +91,7 @@ RLE_DEVICE ShortSpans load_short_spans(const Entries& entries, int64_t tile, int
 }
 
 // Of this lane's entries before `end`, whatever their steps.
-RLE_DEVICE StepSum sum_any_steps(const Entries& entries, int64_t tile, int64_t end) {
+RLE_DEVICE StepSum sum_any_steps(const Entries& entries, int tile, int64_t end) {
   const int64_t first = first_entry_of_lane(tile);
   StepSum sum{0, kNowhere};
   RLE_NO_UNROLL
@@ -108,33 +108,32 @@ struct LaneBorders {
   LaneNumbers ends;
 };
 
+// A tile of entries, and the elements that it is expanded into.
+struct Overlap {
+  int tile;
+  StepKind kind;
+  int64_t begin;  // Of the elements, on the line.
+  int size;
+};
+
 // The entries with their index, as kernels take them. Each call needs the whole warp.
 struct IndexedEntries {
   Entries entries;
   StepSum* running;  // Of all tiles up to each.
   StepKind* kinds;
   int64_t* item_starts;  // Only with offsets.
+  int tiles;
 
-  RLE_HOST_DEVICE int64_t tiles() const { return ceil_div(entries.capacity, kEntryTileSize); }
-  RLE_DEVICE int64_t tile_start(int64_t tile) const {
-    return tile > 0 ? running[tile - 1].total : 0;
-  }
+  RLE_DEVICE int64_t tile_start(int tile) const { return tile > 0 ? running[tile - 1].total : 0; }
 
   RLE_DEVICE int64_t item_start(int64_t item) const {
     if (item_starts != nullptr) return item_starts[item];
-    return item == 0 ? 0 : tile_start(tiles());
+    return item == 0 ? 0 : tile_start(tiles);
   }
 
   // For a tile that is not of StepKind::kAny, and begins at `start`.
-  RLE_DEVICE LaneBorders short_borders(int64_t tile, StepKind kind, int start) const {
+  RLE_DEVICE LaneBorders short_borders(int tile, int start) const {
     LaneBorders mine;
-    if (kind == StepKind::kSingles) {
-      mine.start = start + lane_index() * kLaneEntries;
-      RLE_UNROLL
-      for (int entry = 0; entry < kLaneEntries; ++entry)
-        mine.ends.of[entry] = mine.start + entry + 1;
-      return mine;
-    }
     mine.ends = load_short_spans(entries, tile, entries.live()).spans;
     RLE_UNROLL
     for (int entry = 1; entry < kLaneEntries; ++entry)
@@ -148,7 +147,7 @@ struct IndexedEntries {
 
   // Calls visit(0 to 7, start, end) for each of the lane's entries, with their places on the line.
   template <class Visit>
-  RLE_DEVICE void visit_any_steps(int64_t tile, const Visit& visit) const {
+  RLE_DEVICE void visit_any_steps(int tile, const Visit& visit) const {
     const int64_t live = entries.live();
     const int64_t own = sum_any_steps(entries, tile, live).total;
     const int64_t before = shuffle(warp_inclusive_scan(own, SaturatingSum{}), lane_index() - 1);
@@ -163,50 +162,53 @@ struct IndexedEntries {
     }
   }
 
-  // Calls visit(first entry of the lane, borders, reached) for each tile of entries that meets a
-  // tile of elements, and returns `reached`: how many of those elements the item's entries reach.
-  // Borders count from the first element. Of those outside the tile, only the side is right.
+  // Calls visit(overlap) for each tile of entries that meets a tile of elements. Returns how many
+  // of those elements the item's entries reach.
   template <class Visit>
   RLE_DEVICE int visit_elements(const Tile& elements, const Visit& visit) const {
-    const int64_t begin = saturating_add(item_start(elements.item), elements.begin);
-    const auto reached =
-        static_cast<int>(clamped<int64_t>(item_start(elements.item + 1) - begin, 0, elements.size));
     int tile = 0;
-    auto end_tile = static_cast<int>(tiles());
-    if (item_starts != nullptr) {
+    int end_tile = tiles;
+    int64_t begin = elements.begin;
+    int64_t end = 0;
+    if (item_starts == nullptr) {
+      end = tile_start(end_tile);
+    } else {
       tile = static_cast<int>(entries.first_entry(elements.item) / kEntryTileSize);
       end_tile = static_cast<int>(ceil_div(entries.first_entry(elements.item + 1), kEntryTileSize));
+      begin = saturating_add(item_starts[elements.item], begin);
+      end = item_starts[elements.item + 1];
     }
+    const auto reached = static_cast<int>(clamped<int64_t>(end - begin, 0, elements.size));
     RLE_NO_UNROLL
     for (int covered = 0; covered < reached; ++tile) {
-      // The first tile must be searched for, and the next one after tiles that span nothing.
-      int64_t end = running[tile].total - begin;
-      if (end <= covered) {
+      // The first tile must be searched for, and so must the next after any that span nothing.
+      if (covered == 0 || running[tile].total - begin <= covered) {
         tile = warp_last_at_most(tile, end_tile, begin + covered,
                                  [this](int later) { return running[later - 1].total; });
-        end = running[tile].total - begin;
       }
-      covered = static_cast<int>(lesser<int64_t>(end, reached));
-      visit(first_entry_of_lane(tile), borders(tile, begin, reached), reached);
+      visit(Overlap{tile, kinds[tile], begin, reached});
+      covered = static_cast<int>(lesser<int64_t>(running[tile].total - begin, reached));
     }
     return reached;
   }
 
- private:
-  RLE_DEVICE LaneBorders borders(int tile, int64_t begin, int reached) const {
-    const StepKind kind = kinds[tile];
-    if (kind != StepKind::kAny) {
-      return short_borders(tile, kind, static_cast<int>(tile_start(tile) - begin));
-    }
+  // Counted from the first element. Of a border outside the elements, only the side is right.
+  RLE_DEVICE LaneBorders borders(const Overlap& overlap) const {
+    if (overlap.kind != StepKind::kAny) return short_borders(overlap.tile, start_of(overlap));
     const auto near = [&](int64_t place) {
-      return static_cast<int>(clamped<int64_t>(place - begin, 0, reached + 1));
+      return static_cast<int>(clamped<int64_t>(place - overlap.begin, 0, overlap.size + 1));
     };
     LaneBorders mine{};
-    visit_any_steps(tile, [&](int step, int64_t start, int64_t end) {
+    visit_any_steps(overlap.tile, [&](int step, int64_t start, int64_t end) {
       if (step == 0) mine.start = near(start);
       mine.ends.shift_in(near(end));
     });
     return mine;
+  }
+
+  // Where the first entry begins, for a tile that is not of StepKind::kAny.
+  RLE_DEVICE int start_of(const Overlap& overlap) const {
+    return static_cast<int>(tile_start(overlap.tile) - overlap.begin);
   }
 };
 

@@ -35,7 +35,7 @@ struct TileLoop : WholeBlocks {
 template <class Kernel>
 void for_each_tile(Context& context, int64_t tiles, const Kernel& kernel) {
   if (tiles > 0)
-    launch(context, lesser(tiles, kMaxGridBlocks), TileLoop<Kernel>{{}, kernel, tiles});
+    launch(context, lesser(tiles, kMaxLoopBlocks), TileLoop<Kernel>{{}, kernel, tiles});
 }
 
 template <class Kernel>
@@ -55,20 +55,20 @@ struct IndexLoop : WholeBlocks {
 // Runs kernel(index) with one thread for each index.
 template <class Kernel>
 void for_each_index(Context& context, int64_t count, const Kernel& kernel) {
-  const int64_t blocks = lesser(ceil_div(count, kBlockThreads), kMaxGridBlocks);
+  const int64_t blocks = lesser(ceil_div(count, kBlockThreads), kMaxLoopBlocks);
   if (count > 0) launch(context, blocks, IndexLoop<Kernel>{{}, kernel, count});
 }
 
 inline constexpr int kBlockWarps = tuning::kThreads / kWarpThreads;
 
-RLE_DEVICE int lane_index() { return thread_index() % kWarpThreads; }
-
-// The shuffle tells the compiler that all lanes agree, so it keeps one copy of what follows.
-RLE_DEVICE int warp_index() { return shuffle(thread_index() / kWarpThreads, 0); }
+RLE_DEVICE int lane_index() { return thread_index() & (kWarpThreads - 1); }
+RLE_DEVICE int warp_index() {
+  return static_cast<int>(static_cast<uint32_t>(thread_index()) / kWarpThreads);
+}
 
 // Warps that work alone need no block barrier, and one with little to do leaves at once.
 template <class Kernel>
-struct WarpLoop {
+struct WarpTasks {
   static constexpr int kThreads = tuning::kThreads;
   static constexpr int kResidentThreads = Kernel::kResidentThreads;
 
@@ -76,39 +76,66 @@ struct WarpLoop {
     typename Kernel::Shared of_warp[kBlockWarps];
   };
   Kernel kernel;
-  int64_t tasks;
+  int tasks;
 
   RLE_DEVICE void operator()(Shared& shared) const {
-    const int warp = warp_index();
+    const int task = first_task();
+    if (task < tasks) kernel(own(shared), task);
+  }
+
+  // For a grid that may have fewer warps than there are tasks.
+  RLE_DEVICE void stride(Shared& shared) const {
+    typename Kernel::Shared& mine = own(shared);
     RLE_NO_UNROLL
-    for (int64_t task = block_index() * kBlockWarps + warp; task < tasks;
-         task += grid_blocks() * kBlockWarps) {
-      kernel(shared.of_warp[warp], task);
+    for (int task = first_task(); task < tasks;
+         task += static_cast<int>(grid_blocks()) * kBlockWarps) {
+      kernel(mine, task);
       sync_warp();  // The next task reuses shared memory.
+    }
+  }
+
+  int64_t blocks() const { return ceil_div(tasks, kBlockWarps); }
+
+ private:
+  // The shuffle tells the compiler that all lanes take the same branches.
+  RLE_DEVICE static int first_task() {
+    return shuffle(static_cast<int>(block_index()) * kBlockWarps + warp_index(), 0);
+  }
+
+  RLE_DEVICE static typename Kernel::Shared& own(Shared& shared) {
+    if constexpr (std::is_empty_v<typename Kernel::Shared>) {
+      return shared.of_warp[0];
+    } else {
+      return *hold_shared(shared.of_warp + warp_index());
     }
   }
 };
 
-inline int64_t blocks_for_warps(int64_t tasks) {
-  return lesser(ceil_div(tasks, kBlockWarps), kMaxGridBlocks);
+template <class Kernel>
+WarpTasks<Kernel> warp_tasks(int64_t tasks, const Kernel& kernel) {
+  if (tasks >= 1 << 30) refuse("a CUDA call takes under 2^30 tiles or items, but got ", tasks);
+  return {kernel, static_cast<int>(tasks)};
 }
 
 // Runs kernel(shared, task) with one warp for each task.
 template <class Kernel>
-void for_each_warp(Context& context, int64_t tasks, const Kernel& kernel) {
-  if (tasks > 0) launch(context, blocks_for_warps(tasks), WarpLoop<Kernel>{kernel, tasks});
+void for_each_warp(Context& context, int64_t count, const Kernel& kernel) {
+  const WarpTasks<Kernel> tasks = warp_tasks(count, kernel);
+  if (count > 0) launch(context, tasks.blocks(), tasks);
 }
 
-// last_at_most, with the whole warp probing 32 keys at a time. `high` is below 2^31.
+// last_at_most, with the whole warp probing 32 keys at a time. It never asks for the first.
 template <class Key>
 RLE_DEVICE int warp_last_at_most(int low, int high, int64_t target, const Key& key) {
-  constexpr int kLaneBits = 5;
-  const auto lane = static_cast<uint32_t>(lane_index());
-  int shift = high - low > 1 ? highest_bit(high - low - 1) / kLaneBits * kLaneBits : -1;
+  constexpr uint32_t kLaneBits = 5;
+  if (high - low <= 1) return low;
+  const int last = high - 1;
+  auto shift =
+      static_cast<int>(static_cast<uint32_t>(highest_bit(last - low)) / kLaneBits * kLaneBits);
   RLE_NO_UNROLL
   for (; shift >= 0; shift -= kLaneBits) {
-    const bool inside = lane > 0 && lane <= static_cast<uint32_t>(high - low - 1) >> shift;
-    low += count_bits(ballot(inside && key(low + static_cast<int>(lane << shift)) <= target))
+    const bool inside = lane_index() < (last - low) >> shift;
+    low += count_bits(ballot(inside && key(low + ((lane_index() + 1) << shift)) <= target))
            << shift;
   }
   return low;

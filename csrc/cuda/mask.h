@@ -30,21 +30,20 @@ struct MaskKernel {
     };
   };
 
-  Tiling tiling;
+  WarpTiling tiling;
   Selector selector;
   Tensors tested;
   Tensors reference;
   Records records;
   TileMarks* tiles;
 
-  RLE_DEVICE void operator()(Shared& shared, int64_t index) const {
-    const Tile tile = warp_tile(tiling, index);
-    const Memory elements(tested, tiling.items, tile);
-    const Memory others(kReadsReference ? reference : tested, tiling.items, tile);
+  RLE_DEVICE void operator()(Shared& shared, int index) const {
+    const WarpTile tile = tiling[index];
+    const Memory elements(tested, tile);
+    const Memory others(kReadsReference ? reference : tested, tile);
 
     // Vectors stop short of the item's end, so that they need no bounds checks.
-    const auto left = static_cast<int>(
-        lesser<int64_t>(tiling.items.size(tile.item) - tile.begin, tile.size + kReadMargin<T>));
+    const auto left = static_cast<int>(lesser<int64_t>(tile.left, tile.size + kReadMargin<T>));
     const bool reads_vectors = elements.reads_vectors() && others.reads_vectors();
     const int vector_words = reads_vectors ? greater(left - kReadMargin<T>, 0) / kWordBits : 0;
     test_vectors(shared, elements, others, vector_words);
@@ -118,8 +117,8 @@ struct MaskKernel {
     }
   }
 
-  RLE_DEVICE void leave_record(Shared& shared, const Memory& elements, const Tile& tile,
-                               int64_t index) const {
+  RLE_DEVICE void leave_record(Shared& shared, const Memory& elements, const WarpTile& tile,
+                               int index) const {
     // Each lane takes words that follow each other, so that one scan places all marks.
     const int words = (tile.size + kWordBits - 1) / kWordBits;
     const int lane_words = (words + kWarpThreads - 1) / kWarpThreads;
@@ -158,7 +157,7 @@ struct MaskKernel {
     sync_warp();
     RLE_NO_UNROLL
     for (int slot = lane_index(); slot < marks.count; slot += kWarpThreads) {
-      const int position = shared.positions[slot];
+      const int position = shared.positions.at(slot);
       record.positions()[slot] = static_cast<uint16_t>(position);
       if (records.value_width > 0) record.values<T>()[slot] = elements[position];
     }
@@ -167,15 +166,15 @@ struct MaskKernel {
 
 // Masks all tiles, and scans them too if they fit one block.
 template <class Kernel>
-struct MaskLoop : WarpLoop<Kernel> {
+struct MaskLoop : WarpTasks<Kernel> {
   MarkScan scan;
 
-  RLE_DEVICE void operator()(typename WarpLoop<Kernel>::Shared& shared) const {
+  RLE_DEVICE void operator()(typename WarpTasks<Kernel>::Shared& shared) const {
     MarkReport* report = scan.sink.report;
     if (Kernel::kIsThresholded && report != nullptr && block_index() == 0 && thread_index() == 0) {
       report->threshold = this->kernel.selector.threshold.load();
     }
-    WarpLoop<Kernel>::operator()(shared);
+    this->stride(shared);
     if (scan.fits_one_block()) scan.run_in_block();
   }
 };

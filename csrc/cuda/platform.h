@@ -33,7 +33,8 @@ namespace rle::cuda {
 inline constexpr DeviceKind kDeviceKind = DeviceKind::kCuda;
 inline constexpr int kBlockThreads = 256;
 inline constexpr int kWarpThreads = 32;
-inline constexpr int64_t kMaxGridBlocks = int64_t{1} << 20;
+inline constexpr int64_t kMaxGridBlocks = INT32_MAX;
+inline constexpr int64_t kMaxLoopBlocks = int64_t{1} << 20;  // Of a kernel that strides.
 
 // Inside kernels. Barriers, ballots, shuffles, scans and reductions need every thread of their
 // block or warp.
@@ -49,6 +50,23 @@ RLE_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 template <class T>
 RLE_DEVICE T shuffle(T value, int source_lane) {
   return cub::ShuffleIndex<kWarpThreads>(value, source_lane, ~0U);
+}
+
+// Both return their argument, which the compiler then keeps in registers. Otherwise it works an
+// address out again at each use, which takes more instructions than the use itself.
+
+// For an address that the whole warp has.
+template <class T>
+RLE_DEVICE T* hold_shared(T* address) {
+  const auto offset = static_cast<uint32_t>(__cvta_generic_to_shared(address));
+  return static_cast<T*>(__cvta_shared_to_generic(__shfl_sync(~0U, offset, 0)));
+}
+
+template <class T>
+RLE_DEVICE T* hold_global(T* address) {
+  auto offset = static_cast<uint64_t>(__cvta_generic_to_global(address));
+  asm("" : "+l"(offset));
+  return static_cast<T*>(__cvta_global_to_generic(offset));
 }
 
 // Combines the values of this lane and all earlier ones.

@@ -49,13 +49,13 @@ struct Records {
     return {scratch<Vector>(context, count + items.count), value_width};
   }
 
-  RLE_DEVICE Record of(const Tiling& tiling, const Tile& tile, int count) const {
-    const uint64_t first = vectors_for(tiling.items.start(tile.item) + tile.begin) + tile.item;
+  RLE_DEVICE Record of(const Tiling& tiling, const WarpTile& tile, int count) const {
+    const uint64_t first = vectors_for(tile.first) + tile.item;
     const auto room =
         static_cast<int>((vectors_for(tile.size) + (tile.ends_item ? 1 : 0)) * sizeof(Vector));
     const bool sparse =
         count * tuning::kSparseOneIn <= tiling.tile_size && count * (value_width + 2) < room;
-    return {reinterpret_cast<char*>(vectors + first), sparse, count * value_width};
+    return {hold_global(reinterpret_cast<char*>(vectors + first)), sparse, count * value_width};
   }
 };
 

@@ -19,7 +19,7 @@ struct TileScan {
   // That block calls this when its warps have written their summaries.
   RLE_DEVICE void run_in_block() const {
     sync_block();
-    if (warp_index() != 0) return;
+    if (thread_index() >= kWarpThreads) return;
     const auto count = static_cast<int>(tiles);
     decltype(source(0)) earlier{};
     RLE_NO_UNROLL

@@ -39,50 +39,87 @@ struct Padding {
 // A warp takes a tile. The warps after the last tile write the padding, the count and the offsets.
 template <class T, bool kPacked>
 struct ScatterKernel {
+  using Memory = TileMemory<T, kPacked>;
   using Shared = Positions<kChunkSize>;
   static constexpr int kResidentThreads = tuning::resident_threads(kPacked);
   static constexpr int kLoads = greater<int>(tuning::kScatterLoads / (sizeof(T) > 8 ? 2 : 1), 1);
 
-  Tiling tiling;
+  WarpTiling tiling;
   Tensors source;
-  Coding coding;
+  int bias;  // See span_bias.
   Records records;
   const RunningMarks* running;
   Padding<T> padding;
 
-  RLE_DEVICE void operator()(Shared& positions, int64_t task) const {
-    if (task >= tiling.tiles) return finish(task - tiling.tiles);
+  RLE_DEVICE void operator()(Shared& positions, int task) const {
+    const EncodeOutput& output = padding.output;
+    const auto tiles = static_cast<int>(tiling.tiles);
+    if (task >= tiles) return finish(task - tiles);
     // The tiles that were masked last may still be in the cache.
-    const int64_t index = tiling.tiles - 1 - task;
+    const int index = tiles - 1 - task;
     const RunningMarks before = marks_before(running, index);
     const auto count = static_cast<int>(running[index].count - before.count);
-    const auto kept =
-        static_cast<int>(clamped<int64_t>(padding.output.capacity - before.count, 0, count));
-    if (kept == 0) return;
+    if (count == 0 || before.count >= output.capacity) return;
 
-    const Tile tile = warp_tile(tiling, index);
-    const Record record = records.of(tiling, tile, count);
-    const TileMemory<T, kPacked> elements(source, tiling.items, tile);
+    const WarpTile tile = tiling[index];
     // A mark in an earlier item counts as the place just before this one.
-    const int64_t previous = greater(before.last - index * tiling.tile_size, -tile.begin - 1);
-    if (record.sparse) {
-      const uint16_t* listed = record.positions();
-      write_entries<1>(before.count, kept, previous, listed, [&](int slot, int position) {
-        return records.value_width > 0 ? record.values<T>()[slot] : elements[position];
-      });
+    const int64_t previous =
+        greater(before.last - int64_t{index} * tiling.tile_size, -tile.begin - 1);
+    const Marked marked{records.of(tiling, tile, count), Memory(source, tile), tile.size,
+                        static_cast<int>(lesser<int64_t>(output.capacity - before.count, count)),
+                        previous};
+    T* values = static_cast<T*>(output.values) + before.count;
+    if (output.wide) {
+      scatter<1>(positions, marked, values, static_cast<int64_t*>(output.steps) + before.count);
     } else {
-      scatter_bits(positions, record.words(), elements, tile.size, before.count, kept, previous);
+      scatter<kLoads>(positions, marked, values,
+                      static_cast<int32_t*>(output.steps) + before.count);
     }
   }
 
-  RLE_DEVICE void scatter_bits(Shared& positions, const uint32_t* words,
-                               const TileMemory<T, kPacked>& elements, int size, int64_t entry,
-                               int left, int64_t previous) const {
-    const auto word_at = [&](int first) { return first < size ? words[first / kWordBits] : 0; };
+  struct Marked {
+    Record record;
+    Memory elements;
+    int size;
+    int count;         // Of the marks that fit the output.
+    int64_t previous;  // The position of the mark before the first.
+  };
+
+  template <int kInFlight, class Step>
+  RLE_DEVICE void scatter(Shared& positions, const Marked& marked, T* values, Step* steps) const {
+    if (marked.record.sparse) {
+      scatter_listed(marked, hold_global(values), hold_global(steps));
+    } else {
+      scatter_bits<kInFlight>(positions, marked, values, steps);
+    }
+  }
+
+  template <class Step>
+  RLE_DEVICE void scatter_listed(const Marked& marked, T* values, Step* steps) const {
+    const uint16_t* positions = marked.record.positions();
+    RLE_NO_UNROLL
+    for (int slot = lane_index(); slot < marked.count; slot += kWarpThreads) {
+      const int position = positions[slot];
+      const auto previous =
+          slot > 0 ? Step{positions[slot - 1]} : static_cast<Step>(marked.previous);
+      values[slot] = records.value_width > 0 ? marked.record.template values<T>()[slot]
+                                             : marked.elements[position];
+      steps[slot] = position - bias - previous;
+    }
+  }
+
+  template <int kInFlight, class Step>
+  RLE_DEVICE void scatter_bits(Shared& positions, const Marked& marked, T* values,
+                               Step* steps) const {
+    const auto word_at = [&](int first) {
+      return first < marked.size ? marked.record.words()[static_cast<uint32_t>(first) / kWordBits]
+                                 : 0;
+    };
+    auto previous = static_cast<Step>(marked.previous);
     int first = lane_index() * kWordBits;
     uint32_t later = word_at(first);
     RLE_NO_UNROLL
-    for (; left > 0; first += kChunkSize) {
+    for (int left = marked.count; left > 0; first += kChunkSize) {
       const uint32_t word = later;
       later = word_at(first + kChunkSize);
       const auto end = static_cast<int>(warp_inclusive_sum(count_bits(word)));
@@ -90,44 +127,46 @@ struct ScatterKernel {
       if (count == 0) continue;
       positions.list(word, first, end);
       sync_warp();
-      write_entries<kLoads>(entry, count, previous, positions,
-                            [&](int /*slot*/, int position) { return elements[position]; });
-      previous = positions[count - 1];
+      write_entries<kInFlight>(positions, count, previous, marked.elements, values, steps);
+      previous = positions.at(count - 1);
       sync_warp();
-      entry += count;
+      values += count;
+      steps += count;
       left -= count;
     }
   }
 
-  // Writes `count` entries from `entry` on. The mark before the first is at `previous`.
-  template <int kInFlight, class List, class ValueAt>
-  RLE_DEVICE void write_entries(int64_t entry, int count, int64_t previous, const List& positions,
-                                const ValueAt& value_at) const {
-    const EncodeOutput& output = padding.output;
-    const int bias = span_bias(coding);
-    T* values = static_cast<T*>(output.values) + entry;
+  template <int kInFlight, class Step>
+  RLE_DEVICE void write_entries(Shared& positions, int count, Step previous, const Memory& elements,
+                                T* values, Step* steps) const {
     // Lanes start at a multiple of 32 entries, so that their stores fill whole sectors.
+    const auto skipped =
+        static_cast<int>(reinterpret_cast<uintptr_t>(steps) / sizeof(Step) % kWarpThreads);
     RLE_NO_UNROLL
-    for (int first = lane_index() - static_cast<int>(entry & (kWarpThreads - 1)); first < count;
-         first += kInFlight * kWarpThreads) {
-      T loaded[kInFlight] = {};
+    for (int first = lane_index() - skipped; first < count; first += kInFlight * kWarpThreads) {
+      const auto exists = [&](int load) {
+        return load == 0 ? first >= 0 : load * kWarpThreads < count - first;
+      };
+      const auto own = positions.column(first);
+      const auto earlier = positions.column(first - 1);
+      int places[kInFlight];
+      Step before[kInFlight];
       RLE_UNROLL
       for (int load = 0; load < kInFlight; ++load) {
-        const int slot = first + load * kWarpThreads;
-        if (slot < 0 || slot >= count) continue;
-        const int position = positions[slot];
-        loaded[load] = value_at(slot, position);
-        const int64_t step = position - bias - (slot > 0 ? positions[slot - 1] : previous);
-        if (output.wide) {
-          (static_cast<int64_t*>(output.steps) + entry)[slot] = step;
-        } else {
-          (static_cast<int32_t*>(output.steps) + entry)[slot] = static_cast<int32_t>(step);
-        }
+        places[load] = exists(load) ? own[load] : 0;
+        before[load] = exists(load) && (load > 0 || first > 0) ? earlier[load] : previous;
       }
+      T loaded[kInFlight];
+      RLE_UNROLL
+      for (int load = 0; load < kInFlight; ++load)
+        loaded[load] = exists(load) ? elements[places[load]] : T{};
+      T* own_values = hold_global(values + first);
+      Step* own_steps = hold_global(steps + first);
       RLE_UNROLL
       for (int load = 0; load < kInFlight; ++load) {
-        const int slot = first + load * kWarpThreads;
-        if (slot >= 0 && slot < count) values[slot] = loaded[load];
+        if (!exists(load)) continue;
+        own_steps[load * kWarpThreads] = places[load] - bias - before[load];
+        own_values[load * kWarpThreads] = loaded[load];
       }
     }
   }

@@ -33,20 +33,6 @@ inline Tiling tiling_on_device(Context& context, const Items& items, int tile_si
   return tiling;
 }
 
-// Tiling::tile, for a whole warp.
-RLE_DEVICE Tile warp_tile(const Tiling& tiling, int64_t index) {
-  if (tiling.first_tiles == nullptr) return tiling.tile(index);
-  const auto first_tile = [&](int item) { return tiling.first_tiles[item]; };
-  return tiling.tile(index,
-                     warp_last_at_most(0, static_cast<int>(tiling.items.count), index, first_tile));
-}
-
-// Element `index` of the view's item.
-template <class T>
-RLE_DEVICE T* element_at(const View& view, int64_t index) {
-  return reinterpret_cast<T*>(view.data) + view.layout->locate(view.origin + index).offset;
-}
-
 // Divides numbers below 2^31 by multiplying (Granlund and Montgomery). By default it gives 0.
 struct Divider {
   uint32_t factor = 0;
@@ -62,6 +48,52 @@ struct Divider {
     return static_cast<uint32_t>(uint64_t{number} * factor >> 32) >> shift;
   }
 };
+
+struct WarpTile : Tile {
+  int64_t first;  // Its first element, counted over all items.
+  int64_t left;   // How many elements the item has from there on.
+};
+
+// A Tiling in a form that takes few instructions. That counts where a warp spends few on its tile.
+struct WarpTiling : Tiling {
+  Divider per_item;
+
+  // Needs the whole warp.
+  RLE_DEVICE WarpTile operator[](int index) const {
+    int item = 0;
+    int skipped = index;
+    int64_t start = 0;
+    int64_t size = items.common_size;
+    if (first_tiles != nullptr) {
+      item = warp_last_at_most(0, static_cast<int>(items.count), index,
+                               [this](int later) { return first_tiles[later]; });
+      skipped -= static_cast<int>(first_tiles[item]);
+      start = items.starts[item];
+      size = items.starts[item + 1] - start;
+    } else if (items.count > 1) {
+      item = tiles_per_item > 1 ? static_cast<int>(per_item.divide(index)) : index;
+      skipped -= item * static_cast<int>(tiles_per_item);
+      start = item * size;
+    }
+    const int64_t begin = int64_t{skipped} * tile_size;
+    const int64_t left = size - begin;
+    const bool ends_item = left <= tile_size;
+    return {{item, begin, ends_item ? static_cast<int>(left) : tile_size, ends_item},
+            start + begin,
+            left};
+  }
+};
+
+inline WarpTiling warp_tiling(Context& context, const Items& items, int tile_size) {
+  const Tiling tiling = tiling_on_device(context, items, tile_size);
+  return {tiling, Divider::by(clamped<int64_t>(tiling.tiles_per_item, 2, INT32_MAX))};
+}
+
+// Element `index` of the view's item.
+template <class T>
+RLE_DEVICE T* element_at(const View& view, int64_t index) {
+  return reinterpret_cast<T*>(view.data) + view.layout->locate(view.origin + index).offset;
+}
 
 // A layout in a form that takes few instructions. Element i lies i * stride bytes from the first,
 // plus a jump for each row and each plane before it.

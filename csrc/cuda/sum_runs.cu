@@ -6,6 +6,13 @@ namespace rle::cuda {
 namespace {
 
 // Runs count from 1 here, which leaves 0 for the elements that no run reaches.
+struct RunNumbers {
+  int64_t first;
+
+  RLE_DEVICE uint64_t operator[](int entry) const { return first + entry; }
+  RLE_DEVICE RunNumbers from(int64_t entry) const { return {first + entry}; }
+};
+
 struct RunSum {
   uint64_t run;
   double sum;
@@ -24,7 +31,7 @@ struct SumRunsKernel {
   static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
 
   IndexedEntries index;
-  Tiling tiling;
+  WarpTiling tiling;
   Tensors dense;
   Dtype dtype;
 
@@ -36,13 +43,11 @@ struct SumRunsKernel {
     atomic_add(&index.entries.values.at<double>(entry * parts() + part), partial.sum);
   }
 
-  RLE_DEVICE void operator()(Shared& runs, int64_t task) const {
-    const Tile tile = warp_tile(tiling, task);
-    runs.place<Coding::kRuns>(index, tile, [](int64_t first, int step) {
-      return static_cast<uint64_t>(first + step + 1);
-    });
-    runs.fill_runs(tile.size);
-    const TileAddresses elements(dense, tiling.items, tile);
+  RLE_DEVICE void operator()(Shared& runs, int task) const {
+    const WarpTile tile = tiling[task];
+    runs.place<Coding::kRuns>(index, tile, RunNumbers{1});
+    runs.finish<Coding::kRuns>(tile.size, runs.elements);
+    const TileAddresses elements(dense, tile);
     RLE_NO_UNROLL
     for (int part = 0; part < parts(); ++part) sum_part(runs, elements, tile.size, part);
   }
@@ -82,7 +87,7 @@ struct SumRunsKernel {
 void CudaRunKernels::sum_runs(Context& context, const Entries& entries, const EntryIndex& index,
                               const Items& items, const Operand& dense, Dtype dtype) const {
   if (items.elements == 0) return;
-  const Tiling tiling = tiling_on_device(context, items, kOutputTileSize<uint64_t>);
+  const WarpTiling tiling = warp_tiling(context, items, kOutputTileSize<uint64_t>);
   const Tensors elements = tensors_on_device(context, items, dense, width_of(dtype), false);
   for_each_warp(context, tiling.tiles,
                 SumRunsKernel{with_index(entries, index), tiling, elements, dtype});

@@ -19,19 +19,18 @@ class PackedTile {
  public:
   using Read = Vector;
 
-  RLE_DEVICE PackedTile(const Tensors& tensors, const Items& items, const Tile& tile) {
+  RLE_DEVICE PackedTile(const Tensors& tensors, const WarpTile& tile) {
     const Operand& operand = tensors.operand;
-    first_ = operand.list != nullptr
-                 ? reinterpret_cast<T*>(operand.list[tile.item].data)
-                 : reinterpret_cast<T*>(operand.data) + tile.item * items.common_size;
-    first_ += tile.begin;
+    first_ = hold_global(operand.list != nullptr
+                             ? reinterpret_cast<T*>(operand.list[tile.item].data) + tile.begin
+                             : reinterpret_cast<T*>(operand.data) + tile.first);
   }
 
-  RLE_DEVICE T& operator[](int index) const { return first_[index]; }
+  RLE_DEVICE T& operator[](int index) const { return first_[static_cast<uint32_t>(index)]; }
 
   // Reading takes two calls, so that several reads can be in flight. `first` starts a vector.
   RLE_DEVICE bool reads_vectors() const { return true; }
-  RLE_DEVICE Read start_read(int first) const { return load_vector(first_ + first); }
+  RLE_DEVICE Read start_read(int first) const { return load_vector(&(*this)[first]); }
   RLE_DEVICE Vector finish_read(const Read& read, int /*first*/) const { return read; }
 
  private:
@@ -41,16 +40,21 @@ class PackedTile {
 // Where the elements of a tile lie, whatever their type and layout.
 class TileAddresses {
  public:
-  RLE_DEVICE TileAddresses(const Tensors& tensors, const Items& items, const Tile& tile)
-      : view_(tensors.operand.view(items, tile.item)), width_(tensors.width) {
-    const Operand::Listed* list = tensors.operand.list;
-    rows_ = list != nullptr ? tensors.listed_rows[list[tile.item].layout] : tensors.rows;
-    view_.origin += tile.begin;
+  RLE_DEVICE TileAddresses(const Tensors& tensors, const WarpTile& tile)
+      : view_{tensors.operand.data, &tensors.operand.layout, tile.first},
+        width_(tensors.width),
+        rows_(tensors.rows) {
+    if (tensors.operand.list != nullptr) {
+      const Operand::Listed listed = tensors.operand.list[tile.item];
+      view_ = {listed.data, tensors.operand.layouts + listed.layout, tile.begin};
+      rows_ = tensors.listed_rows[listed.layout];
+    }
     if (rows_.known && rows_.per_row.factor == 0) {
       // One row may be of any length, so it counts from the tile.
       view_.data += view_.origin * rows_.stride;
       view_.origin = 0;
     }
+    view_.data = hold_global(view_.data);
   }
 
   RLE_DEVICE char* address(int index) const {

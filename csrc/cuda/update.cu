@@ -26,14 +26,14 @@ struct UpdateKernel {
   Operand dense;
   Rule rule;
 
-  RLE_DEVICE void operator()(Shared& shared, int64_t tile) const {
+  RLE_DEVICE void operator()(Shared& shared, int tile) const {
     const int64_t live = index.entries.live();
-    if (tile * kEntryTileSize >= live) return;
+    if (int64_t{tile} * kEntryTileSize >= live) return;
     const StepKind kind = index.kinds[tile];
     T** targets = shared.targets[lane_index()];
     if (kind != StepKind::kAny && index.item_starts == nullptr && dense.list == nullptr &&
         dense.layout.rank == 1) {
-      find_in_row(targets, tile, kind);
+      find_in_row(targets, tile);
     } else {
       find_anywhere(targets, tile);
     }
@@ -41,9 +41,9 @@ struct UpdateKernel {
     apply(shared, tile);
   }
 
-  RLE_DEVICE void find_in_row(T** targets, int64_t tile, StepKind kind) const {
+  RLE_DEVICE void find_in_row(T** targets, int tile) const {
     const int64_t start = lesser(index.tile_start(tile), items.elements);
-    const LaneBorders borders = index.short_borders(tile, kind, 0);
+    const LaneBorders borders = index.short_borders(tile, 0);
     const auto room = static_cast<int>(lesser<int64_t>(items.elements - start, INT32_MAX));
     const int64_t stride = dense.layout.strides[0];
     T* first = reinterpret_cast<T*>(dense.data) + start * stride;
@@ -56,7 +56,7 @@ struct UpdateKernel {
     }
   }
 
-  RLE_DEVICE void find_anywhere(T** targets, int64_t tile) const {
+  RLE_DEVICE void find_anywhere(T** targets, int tile) const {
     const Entries& entries = index.entries;
     index.visit_any_steps(tile, [&](int step, int64_t start, int64_t end) {
       const int64_t item = last_at_most(0, items.count, first_entry_of_lane(tile) + step,
@@ -68,13 +68,13 @@ struct UpdateKernel {
   }
 
   // No two entries share an element, so several can be loaded before the first is stored.
-  RLE_DEVICE void apply(const Shared& shared, int64_t tile) const {
+  RLE_DEVICE void apply(const Shared& shared, int tile) const {
     const Column& values = index.entries.values;
     const int lane = lane_index();
     RLE_NO_UNROLL
     for (int first = 0; first < kEntryTileSize; first += kLoads * kWarpThreads) {
       const auto value_of = [&](int load) -> T& {
-        return values.at<T>(tile * kEntryTileSize + first + lane + load * kWarpThreads);
+        return values.at<T>(int64_t{tile} * kEntryTileSize + first + lane + load * kWarpThreads);
       };
       T* targets[kLoads];
       T elements[kLoads] = {};
@@ -110,7 +110,7 @@ void CudaRunKernels::update(Context& context, const Entries& entries, const Entr
   const Items sizes = on_device(context, items);
   const Operand elements = on_device(context, items, dense);
   with_rule(update, entries.values.dtype, [&]<class Rule>(const Rule& rule) {
-    for_each_warp(context, indexed.tiles(), UpdateKernel<Rule>{indexed, sizes, elements, rule});
+    for_each_warp(context, indexed.tiles, UpdateKernel<Rule>{indexed, sizes, elements, rule});
   });
 }
 

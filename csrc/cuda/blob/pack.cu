@@ -170,11 +170,11 @@ struct PackKernel {
     const int64_t previous = (offset > 0 ? running[index - 1].last : -1) - tile.begin;
     const TileView<T> elements(source, tiling.items, tile);
     for (int mark = thread_index(); mark < count; mark += kBlockThreads) {
-      const int position = positions[mark];
+      const int position = positions.at(mark);
       if (out.values != nullptr)
         reinterpret_cast<T*>(out.values)[offset + mark] = elements[position];
       if (out.steps.data != nullptr) {
-        const int64_t distance = position - (mark > 0 ? positions[mark - 1] : previous);
+        const int64_t distance = position - (mark > 0 ? positions.at(mark - 1) : previous);
         out.steps.store(offset + mark, distance - bias);
       }
     }

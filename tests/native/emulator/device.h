@@ -10,8 +10,9 @@
 
 namespace rle::emulator {
 
+inline constexpr int64_t kMaxGridBlocks = INT32_MAX;
 // So few that small tests take several grid strides.
-inline constexpr int64_t kMaxGridBlocks = 3;
+inline constexpr int64_t kMaxLoopBlocks = 3;
 
 enum class Work : uint8_t { kLaunch, kWait, kUpload };
 

@@ -28,6 +28,7 @@ namespace rle::cuda {
 inline constexpr DeviceKind kDeviceKind = DeviceKind::kCpu;
 using emulator::kBlockThreads;
 using emulator::kMaxGridBlocks;
+using emulator::kMaxLoopBlocks;
 using emulator::kWarpThreads;
 
 inline int thread_index() { return emulator::running.thread; }
@@ -58,6 +59,16 @@ const T* exchange_in_warp(T value, const Finish& finish, const emulator::Site& s
 template <class T>
 T shuffle(T value, int source_lane, emulator::Site site = emulator::Site::current()) {
   return exchange_in_warp(value, [](T*) {}, site)[source_lane & (kWarpThreads - 1)];
+}
+
+template <class T>
+T* hold_shared(T* address, emulator::Site site = emulator::Site::current()) {
+  return shuffle(address, 0, site);
+}
+
+template <class T>
+T* hold_global(T* address) {
+  return address;
 }
 
 // Combines in the order of a scan by shuffles, so that `combine` has to be associative.

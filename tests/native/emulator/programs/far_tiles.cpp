@@ -38,7 +38,7 @@ template <class Kernel>
 struct OneTask : WholeBlocks {
   using Shared = typename Kernel::Shared;
   Kernel kernel;
-  int64_t task;
+  int task;
 
   void operator()(Shared& shared) const {
     if (warp_index() == 0) kernel(shared, task);
@@ -47,7 +47,7 @@ struct OneTask : WholeBlocks {
 
 template <class Kernel>
 void run_task(Context& context, int64_t task, const Kernel& kernel) {
-  launch(context, 1, OneTask<Kernel>{{}, kernel, task});
+  launch(context, 1, OneTask<Kernel>{{}, kernel, static_cast<int>(task)});
 }
 
 Tensors contiguous(Context& context, Element* data, bool packed) {
@@ -60,7 +60,7 @@ constexpr int kTileSize = kMaxTileSize<Element>;
 // `earlier` stands for the marks of every other tile.
 template <bool kPacked>
 void encode(Context& context, TileMarks earlier) {
-  const Tiling tiling = tiling_on_device(context, Items::uniform(1, kSize), kTileSize);
+  const WarpTiling tiling = warp_tiling(context, Items::uniform(1, kSize), kTileSize);
   auto* elements = reserve<Element>(kSize);
   std::ranges::copy(std::initializer_list<Element>{0, 0, 7, 7, 7, 5}, elements + kFar);
   const Tensors x = contiguous(context, elements, kPacked);
@@ -79,9 +79,9 @@ void encode(Context& context, TileMarks earlier) {
   auto* values = reserve<Element>(count);
   auto* lengths = reserve<int64_t>(count);
   const EncodeOutput output{values, lengths, true, count, nullptr, nullptr};
-  run_task(
-      context, 0,  // Scatter begins with the last tile.
-      ScatterKernel<Element, kPacked>{tiling, x, Coding::kRuns, records, running, {output, 1}});
+  run_task(context, 0,  // Scatter begins with the last tile.
+           ScatterKernel<Element, kPacked>{
+               tiling, x, span_bias(Coding::kRuns), records, running, {output, 1}});
   print(&count, 1);
   print(values + count - 3, 3);
   print(lengths + count - 3, 3);
@@ -109,9 +109,9 @@ void decode(Context& context, int64_t count) {
   kinds[entry_tiles - 1] = StepKind::kAny;
 
   auto* out = reserve<Element>(kSize);
-  const Tiling tiling =
-      tiling_on_device(context, Items::uniform(1, kSize), kOutputTileSize<Element>);
-  const IndexedEntries index{entries, running, kinds, nullptr};
+  const WarpTiling tiling =
+      warp_tiling(context, Items::uniform(1, kSize), kOutputTileSize<Element>);
+  const IndexedEntries index{entries, running, kinds, nullptr, static_cast<int>(entry_tiles)};
   run_task(
       context, tiling.tiles - 1,
       ExpandKernel<kCoding, Element, kPacked>{index, tiling, contiguous(context, out, kPacked)});

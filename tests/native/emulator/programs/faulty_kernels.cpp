@@ -56,7 +56,7 @@ struct EarlyOverwrite : Case {
 
 struct BlocksInOrder : Case {
   void operator()(Shared& /*shared*/, int64_t tile) const {
-    const bool leans_on_another = faulty && tile % kMaxGridBlocks > 0;
+    const bool leans_on_another = faulty && tile % kMaxLoopBlocks > 0;
     out[mine(tile)] = leans_on_another ? out[mine(tile - 1)] + kBlockThreads : mine(tile);
   }
 };
