@@ -4,6 +4,7 @@ project(rle LANGUAGES CXX)
 option(RLE_WERROR "Treat compiler warnings as errors" OFF)
 option(RLE_TESTING "Build what only the tests need" OFF)
 option(RLE_GPU_PEERS "Build what the GPU benchmark compares with" OFF)
+option(RLE_UNITY_BUILD "Compile the CUDA sources by folder: less work, but on fewer cores" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

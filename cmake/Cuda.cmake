@@ -1,13 +1,30 @@
 # Builds the CUDA library whenever nvcc is there: neither a GPU nor a CUDA build of torch is needed.
 
 # Parsing CUB takes longer than compiling the kernels, so each folder is one translation unit.
+# CMake's own unity builds leave out CUDA before 3.31.
 function(rle_compile_by_folder target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  if(NOT RLE_UNITY_BUILD)
+    return()
+  endif()
   foreach(source ${ARGN})
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME group)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    list(APPEND groups ${group})
+    string(APPEND includes_${group}
+      "#include \"${source}\"  // NOLINT(bugprone-suspicious-include)\n")
   endforeach()
+  list(REMOVE_DUPLICATES groups)
+  get_source_file_property(language ${ARGV1} LANGUAGE)
+  set(extension cu)
+  if(language STREQUAL "CXX")
+    set(extension cpp)
+  endif()
+  foreach(group ${groups})
+    set(unit ${CMAKE_CURRENT_BINARY_DIR}/${target}_${group}.${extension})
+    file(CONFIGURE OUTPUT ${unit} CONTENT "${includes_${group}}" @ONLY)
+    target_sources(${target} PRIVATE ${unit})
+  endforeach()
+  set_source_files_properties(${ARGN} PROPERTIES HEADER_FILE_ONLY ON)
 endfunction()
 
 if(DEFINED ENV{RLE_CUDA})
@@ -58,20 +75,30 @@ function(rle_parse_architectures text result)
   set(${result} ${architectures} PARENT_SCOPE)
 endfunction()
 
+enable_language(CUDA)
+
 set(architecture_list "$ENV{TORCH_CUDA_ARCH_LIST}")
 if(architecture_list STREQUAL "")
-  set(architecture_list "7.5 8.0 9.0+PTX") # 8.0 also runs on 8.6 and 8.9.
+  # Code also runs on later minor versions, such as 8.6 and 8.9, and the PTX on every later chip.
+  set(architecture_list "7.5 8.0 9.0+PTX")
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+    string(APPEND architecture_list " Blackwell")
+  endif()
 endif()
 rle_parse_architectures("${architecture_list}" CMAKE_CUDA_ARCHITECTURES)
 message(STATUS "Building rle for CUDA architectures ${CMAKE_CUDA_ARCHITECTURES}")
 
-enable_language(CUDA)
 set(CMAKE_CUDA_STANDARD 20)
+if(CMAKE_VERSION VERSION_LESS 3.25.2) # These do not know that nvcc has C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 
 add_library(rle_cuda SHARED ${RLE_CUDA_SOURCES})
-target_compile_options(rle_cuda PRIVATE --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra
+# With --threads, the architectures compile side by side.
+target_compile_options(rle_cuda PRIVATE --expt-relaxed-constexpr --threads=0 -Xcompiler=-Wall,-Wextra
   "$<$<BOOL:${RLE_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
 rle_compile_by_folder(rle_cuda ${RLE_CUDA_SOURCES})
 target_link_libraries(rle_cuda PRIVATE rle_core rle_ops)
