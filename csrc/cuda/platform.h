@@ -200,10 +200,38 @@ struct SinkIterator {
 
 // On the host. All work goes to torch's current stream.
 
+// What to do about an error that comes from the installation, or nothing for any other.
+inline std::string remedy_for(cudaError_t status) {
+  constexpr int kMajor = CUDART_VERSION / 1000;
+  const std::string toolkit = concat("CUDA ", kMajor, ".", CUDART_VERSION % 1000 / 10);
+  const char* rebuild = "pip install --force-reinstall --no-deps .";
+  if (status == cudaErrorInsufficientDriver || status == cudaErrorCallRequiresNewerDriver) {
+    return concat(". rle was built with ", toolkit, ", and the NVIDIA driver is too old for that. ",
+                  "Update the driver, or put an nvcc on PATH that is no newer than the CUDA ",
+                  "version in nvidia-smi, and run in the source folder: ", rebuild);
+  }
+  if (status != cudaErrorNoKernelImageForDevice && status != cudaErrorUnsupportedPtxVersion) {
+    return {};
+  }
+  int device = 0;
+  int major = 0;
+  int minor = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
+  const bool has_ptx = status == cudaErrorUnsupportedPtxVersion;
+  return concat(". rle was built with no code for this GPU, of compute capability ", major, ".",
+                minor, has_ptx ? ", and the driver is too old to compile PTX from " + toolkit : "",
+                ". With an nvcc that supports it, run in the source folder: TORCH_CUDA_ARCH_LIST=",
+                major, ".", minor, " ", rebuild);
+}
+
 inline void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
+  const std::string remedy = remedy_for(status);
   cudaGetLastError();  // Or the next launch would be blamed for this error.
-  throw std::runtime_error(concat("rle could not ", action, ": ", cudaGetErrorString(status)));
+  throw std::runtime_error(
+      concat("rle could not ", action, ": ", cudaGetErrorString(status), remedy));
 }
 
 inline cudaStream_t stream_of(Context& context) {
@@ -277,7 +305,8 @@ inline void fill_bytes(Context& context, void* device, uint8_t byte, int64_t byt
   check(cudaMemsetAsync(device, byte, bytes, stream_of(context)), "fill device memory");
 }
 
-// `host` is pageable, so it is free again on return.
+// `host` is pageable, so it is free again on return. To stage it, the driver may wait for
+// the stream.
 inline void copy_to_device(Context& context, void* device, const void* host, int64_t bytes) {
   require_no_capture(context, "it copies a table from the host, as a list of tensors needs");
   check(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, stream_of(context)),
