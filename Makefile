@@ -11,7 +11,8 @@ READY := $(VENV)/.ready
 
 CALLER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
-export PYTHONPATH := $(CURDIR)
+override PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+export PYTHONPATH
 # Ninja cannot use the job server that a parallel make would offer it.
 unexport MAKEFLAGS
 
@@ -95,7 +96,7 @@ lint: $(READY)
 	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 
 # clang-tidy cannot parse CUDA 13, so it reads the kernels as the emulator builds them.
-.PHONY: tidy libtorch-example install-check aarch64-check
+.PHONY: tidy libtorch-example install-check wheel aarch64-check
 tidy: build
 	$(BIN)/python tools/tidy.py build/dev
 
@@ -107,8 +108,14 @@ libtorch-example: build
 	$(BIN)/python -W ignore examples/libtorch/save_module.py build/libtorch/module.pt
 	build/libtorch/run_module build/libtorch/module.pt
 
+# With the caller's PATH, since the CMake in .venv would hide faults with the system's.
+WAYS ?= readme sdist git make
 install-check:
-	PYTHON=$(PYTHON) TORCH='$(TORCH)' tools/install_check.sh
+	PATH='$(CALLER_PATH)' PYTHON=$(PYTHON) TORCH='$(TORCH)' tools/install_check.sh $(WAYS)
+
+# A manylinux wheel for $(PYTHON), with the CUDA kernels.
+wheel:
+	PATH='$(CALLER_PATH)' PYTHON=$(PYTHON) TORCH='$(TORCH)' tools/wheel.sh
 
 aarch64-check: $(READY)
 	tools/aarch64_check.sh $(patsubst %,tests/test_%.py,runs sparse layouts updates golden_blobs blobs coco_codec)

@@ -1,4 +1,4 @@
-"""Uses each part of an installed rle once. Run by install_check.sh."""
+"""Uses each part of an installed rle once. Run by install_check.sh and wheel.sh."""
 
 import numpy as np
 import torch
