@@ -15,6 +15,14 @@ void read_device(ForeignArray& array, DLDevice device, const std::string& source
   array.device_index = device.device_id;
 }
 
+// CuPy divides its byte strides by the element size as unsigned numbers, so a stride of -k comes
+// out as 2^64 / size - k. No real stride is that long.
+int64_t with_lost_sign(int64_t stride, int64_t size) {
+  if (size == 1 || stride < 0) return stride;
+  const auto half = static_cast<int64_t>((uint64_t{1} << 63) / size);  // Of 2^64 / size.
+  return stride / half == 1 ? stride - half - half : stride;
+}
+
 void read_geometry(ForeignArray& array, const DLTensor& tensor, const std::string& source) {
   if (tensor.ndim < 0 || tensor.ndim > kMaxDims) {
     refuse("the ndim in ", source, " must be from 0 to ", kMaxDims, ", but got ", tensor.ndim);
@@ -30,7 +38,7 @@ void read_geometry(ForeignArray& array, const DLTensor& tensor, const std::strin
   if (tensor.strides == nullptr) return;
   array.strides.assign(tensor.strides, tensor.strides + tensor.ndim);
   for (int64_t& stride : array.strides) {
-    const int64_t given = stride;
+    const int64_t given = array.cuda ? with_lost_sign(stride, array.step()) : stride;
     if (__builtin_mul_overflow(given, lanes * array.step(), &stride)) {
       refuse("the strides in ", source, " must span fewer than 2^63 bytes, but one is ", given);
     }
