@@ -73,8 +73,9 @@ def decode(
 ) -> Any:
     """Decodes runs, sparse runs, a batch, or `values` and `lengths` given apart.
 
-    With `out` it fills that array and returns it. `check=False` skips validation and never waits
-    for the device, unless the size must be found from the lengths.
+    With `out` it fills that array and returns it. `check=False` skips validation and does not
+    wait for the device, unless the size must be found from the lengths. A batch of a list may
+    still wait to copy its tables, and no CUDA graph can capture it.
 
     >>> rle.decode(torch.tensor([7, 0]), torch.tensor([3, 1])).tolist()
     [7, 7, 7, 0]
