@@ -1,14 +1,17 @@
 """The device of another library's CUDA memory, and the order of its stream and torch's."""
 
+import contextlib
 import ctypes
 import functools
-from typing import Any
+import threading
+from typing import Any, NamedTuple
 
 import torch
 
-from ._native import ForeignArray
+from ._native import ForeignArray, read_stream
 
 _LEGACY_DEFAULT_STREAM = 1
+_PER_THREAD_STREAM = 2
 _CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
 
 
@@ -53,31 +56,60 @@ def current_stream(index: int, name: str) -> int:
     return int(stream.cuda_stream) or _LEGACY_DEFAULT_STREAM
 
 
+class Owner(NamedTuple):
+    """What keeps an array's memory alive."""
+
+    exporter: Any  # The object whose protocol was read.
+    held: object
+
+
+def told_stream(exporter: Any) -> int | None:
+    """The stream that `__cuda_array_interface__` names now, if there is one to read."""
+    # Producers refuse the interface in many ways, as for the dtypes that it lacks.
+    with contextlib.suppress(Exception):
+        return read_stream(exporter.__cuda_array_interface__, "the array")
+    return None
+
+
 class _Loan:
     """Holds an owner, and orders the streams both ways.
 
     Torch's stream waits for what the producer has queued. When the last view is gone, the
     producer's stream waits for what torch has queued, before it may reuse the memory. For an
-    argument of an encoder or a destination, that is when the call returns. The host never waits.
+    argument of an encoder or a destination, that is when the call returns.
     """
 
-    def __init__(self, owner: object, ours: Any, theirs: Any) -> None:
-        self._owner, self._ours, self._theirs = owner, ours, theirs
-        ours.wait_stream(theirs)
+    def __init__(self, owner: Owner, handle: int, index: int) -> None:
+        self._owner, self._handle = owner, handle
+        self._thread = threading.current_thread()
+        self._ours = torch.cuda.current_stream(index)
+        # ExternalStream would take the handle 1 for one of torch's own stream ids.
+        self._theirs = (
+            torch.cuda.default_stream(index)
+            if handle == _LEGACY_DEFAULT_STREAM
+            else torch.cuda.ExternalStream(handle, index)
+        )
+        self._ours.wait_stream(self._theirs)
+
+    def _handle_is_valid(self) -> bool:
+        if self._handle == _LEGACY_DEFAULT_STREAM:
+            return True
+        if self._handle == _PER_THREAD_STREAM:
+            return threading.current_thread() is self._thread
+        # CuPy names its current stream, which the array does not keep alive. CUDA cannot be asked
+        # whether a handle is stale, so only one that the producer still names is used.
+        return told_stream(self._owner.exporter) == self._handle
 
     def __del__(self) -> None:
-        self._theirs.wait_stream(self._ours)
+        if self._handle_is_valid():
+            self._theirs.wait_stream(self._ours)
+        else:
+            self._ours.synchronize()
 
 
 def borrow(array: ForeignArray, name: str) -> torch.device:
     """Makes `array` safe to use on torch's current stream, and returns its device."""
     index = _checked_index(array.device_index, 0 if array.empty else array.address, name)
     if array.stream is not None and not array.empty and array.stream != current_stream(index, name):
-        # ExternalStream would take the handle 1 for one of torch's own stream ids.
-        theirs = (
-            torch.cuda.default_stream(index)
-            if array.stream == _LEGACY_DEFAULT_STREAM
-            else torch.cuda.ExternalStream(array.stream, index)
-        )
-        array.owner = _Loan(array.owner, torch.cuda.current_stream(index), theirs)
+        array.owner = _Loan(array.owner, array.stream, index)
     return _device(index)

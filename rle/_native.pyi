@@ -7,7 +7,7 @@ from torch import Tensor
 class ForeignArray:
     readonly: bool
     stream: int | None
-    owner: object
+    owner: Any
     @property
     def address(self) -> int: ...
     @property

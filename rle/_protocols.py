@@ -1,6 +1,5 @@
 """Finds the exchange protocol that an object speaks. The native module parses each."""
 
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -32,10 +31,8 @@ def _read_dlpack(obj: Any, name: str) -> ForeignArray:
         capsule = obj.__dlpack__(**options)
     array = _native.read_capsule(capsule, name)
     if on_cuda:
-        # DLPack does not tell which stream must wait for ours. The other interface may, though
-        # producers refuse it in many ways for the dtypes that it lacks.
-        with contextlib.suppress(Exception):
-            array.stream = _native.read_stream(obj.__cuda_array_interface__, name)
+        # DLPack does not tell which stream must wait for ours. The other interface may.
+        array.stream = _foreign_cuda.told_stream(obj)
     return array
 
 
@@ -73,6 +70,7 @@ def describe(obj: Any, name: str) -> ForeignArray | Tensor:
     """The memory of `obj`, which is no tensor itself."""
     found = f"the class {obj.__name__}" if isinstance(obj, type) else type(obj).__name__
     if not isinstance(obj, type):
+        exporter = obj
         array = _read(obj, name)
         if array is None and _is_cuda_wrapper(obj):
             inner = obj.cuda()
@@ -80,9 +78,9 @@ def describe(obj: Any, name: str) -> ForeignArray | Tensor:
                 return inner
             array = _read(inner, f"{name}.cuda()")
             found += f", whose cuda() returns {type(inner).__name__}"
-            obj = (obj, inner)
+            exporter = inner
         if array is not None:
-            array.owner = (array.owner, obj)
+            array.owner = _foreign_cuda.Owner(exporter, (array.owner, obj))
             return array
     raise TypeError(
         f"{name} must be a tensor, or an array with DLPack, __cuda_array_interface__, "

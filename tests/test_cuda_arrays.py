@@ -2,13 +2,16 @@
 
 import ctypes
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from producers import (
+    COMPLEX,
     CUDA,
     CUDA_MANAGED,
+    INT,
     MISSING,
     Capsule,
     CudaInterface,
@@ -38,7 +41,12 @@ class StandIn:
         def wait_stream(other):
             self.log.append(f"{handle} waits for {other.cuda_stream} on {index}")
 
-        return types.SimpleNamespace(cuda_stream=handle, wait_stream=wait_stream)
+        def synchronize():
+            self.log.append(f"the host waits for {handle} on {index}")
+
+        return types.SimpleNamespace(
+            cuda_stream=handle, wait_stream=wait_stream, synchronize=synchronize
+        )
 
     def device(self, index):
         self.log.append(f"cuda:{index}")
@@ -102,6 +110,32 @@ def test_each_stream_waits_for_the_other(gpu, ours, theirs, handle):
     assert gpu.log == [*before, "cuda:1", *after]
 
 
+@pytest.mark.parametrize("later", [{"stream": 1}, {"stream": 64}, {}, None])
+@pytest.mark.parametrize("protocol", ["interface", "dlpack", "wrapper"])
+def test_a_stream_that_the_producer_no_longer_names_is_not_used(gpu, protocol, later):
+    x = gpu.upload(np.int32([4, 5]))
+    producer = CudaInterface(x, stream=48)
+    if protocol == "dlpack":
+        producer = Producer(Capsule(x, (2,), device=(CUDA, 0)), (CUDA, 0))
+        producer.__cuda_array_interface__ = {"stream": 48}
+    lent = CudaWrapper(x, lambda: producer) if protocol == "wrapper" else producer
+    first = rle.as_tensor(lent)
+    producer.export = Capsule(x, (2,), device=(CUDA, 0))
+    second = rle.as_tensor(lent)
+    gpu.log.clear()
+    del first
+    producer.__cuda_array_interface__ = later
+    del second
+    assert gpu.log == ["48 waits for 0 on 0", "the host waits for 0 on 0"]
+
+
+def test_the_per_thread_stream_of_another_thread_is_out_of_reach(gpu):
+    with ThreadPoolExecutor(1) as pool:
+        views = pool.submit(rle.zero_copy_split, CudaInterface(gpu.upload(np.ones(2)), stream=2))
+    views.result().clear()
+    assert gpu.log == ["0 waits for 2 on 0", "cuda:0", "the host waits for 0 on 0"]
+
+
 def test_the_producer_waits_for_a_decode_before_the_call_returns(gpu):
     out = CudaInterface(gpu.upload(np.zeros(3, np.float32)), stream=48)
     runs = rle.encode(torch.ones(3))
@@ -151,6 +185,27 @@ def test_a_dlpack_producer_that_tells_its_stream_waits_for_ours(gpu):
     producer.__cuda_array_interface__ = {"stream": 48}
     rle.encode(producer)
     assert gpu.log[-1] == "48 waits for 0 on 0"
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "i8", "c16"])
+def test_negative_strides_as_cupy_exports_them(gpu, dtype):
+    x = np.arange(24).astype(dtype).reshape(2, 3, 4)[::-1, :, ::-2]
+    # An unsigned division, whose result is stored as int64.
+    strides = [ctypes.c_int64(stride % 2**64 // x.itemsize).value for stride in x.strides]
+    code = (COMPLEX if dtype == "c16" else INT, 8 * x.itemsize, 1)
+
+    def export():
+        return Capsule(x, x.shape, code, strides=strides, device=(CUDA, 0)).capsule
+
+    assert rle.as_tensor(export()).tolist() == x.tolist()
+    with pytest.raises(ValueError, match="negative strides"):
+        rle.zero_copy_split(export())
+
+
+@pytest.mark.parametrize("stride", [2**61, 2**61 + 2**60, 2**62, 2**63 - 1])
+def test_other_huge_strides_are_refused(gpu, stride):
+    with pytest.raises(ValueError, match=r"strides|address space"):
+        rle.as_tensor(Capsule(np.int32([4, 5]), (2,), strides=(stride,), device=(CUDA, 0)).capsule)
 
 
 def test_an_unknown_device_is_refused(gpu):
@@ -220,8 +275,9 @@ class TestCuPy:
     def cupy(self):
         return pytest.importorskip("cupy")
 
-    def test_views_and_copies(self, cupy, expose):
-        x = cupy.arange(24, dtype=cupy.int32).reshape(2, 3, 4)[:, :, :3]
+    @pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "i8", "c16"])
+    def test_views_and_copies(self, cupy, expose, dtype):
+        x = cupy.arange(24).astype(dtype).reshape(2, 3, 4)[:, :, :3]
         views = rle.zero_copy_split(expose(x))
         assert [(view.is_cuda, view.stride()) for view in views] == [(True, (4, 1))] * 2
         assert [view.data_ptr() for view in views] == [item.data.ptr for item in x]
@@ -249,3 +305,16 @@ class TestCuPy:
                 torch.cuda._sleep(delay)
                 rle.decode(runs, out=expose(out), check=False)
                 assert int(out.sum()) == value * size
+
+
+@pytest.mark.gpu_only
+def test_a_view_outlives_its_cupy_stream():
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True):
+        x = cupy.zeros(4096, cupy.int32)
+        view = rle.as_tensor(x)
+    torch.cuda._sleep(10**8)
+    view.fill_(3)
+    del view
+    assert torch.cuda.current_stream().query()
+    assert int(x.sum()) == 3 * 4096
