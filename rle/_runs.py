@@ -140,9 +140,11 @@ class SparseRuns(SingleEncoding):
         for dim in reversed(range(len(self.shape))):
             indices[dim] = flat % self.shape[dim]
             flat = flat // self.shape[dim]
-        return torch.sparse_coo_tensor(
-            indices, values, self.shape, is_coalesced=True, check_invariants=False
+        # In torch 2.11, sparse_coo_tensor warns of unchecked invariants whatever it is told.
+        coo: Tensor = torch.ops.aten._sparse_coo_tensor_unsafe(
+            indices, values, self.shape, is_coalesced=True
         )
+        return coo
 
     @classmethod
     def from_sparse_coo(cls, t: Tensor) -> "SparseRuns":

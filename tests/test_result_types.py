@@ -119,6 +119,7 @@ def test_sparse_coo(device, x):
     x = x.to(device)
     coo = rle.encode_sparse(x, capacity=5).to_sparse_coo()
     assert coo.is_coalesced()
+    assert (coo.dtype, coo.device) == (x.dtype, x.device)
     assert torch.equal(coo.indices(), x.to_sparse().indices())
     assert torch.equal(coo.to_dense(), x)
     back = rle.SparseRuns.from_sparse_coo(coo)
@@ -126,6 +127,7 @@ def test_sparse_coo(device, x):
     assert back.gaps.dtype == torch.int32
 
 
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")  # sparse_coo_tensor in torch 2.11
 def test_coo_with_duplicates_or_dense_dims():
     twice = torch.sparse_coo_tensor([[2, 0, 2]], [1.0, 4.0, 2.0], (4,), check_invariants=True)
     assert rle.decode(rle.SparseRuns.from_sparse_coo(twice)).tolist() == [4, 0, 3, 0]
