@@ -14,10 +14,13 @@ _CLASHING_DISTRIBUTIONS = ("python-rle", "pylibjpeg-rle")
 def _cuda_state() -> str:
     if _library.CUDA_OBSTACLE:
         return f"no: {_library.CUDA_OBSTACLE}"
-    if not torch.cuda.is_available():
-        return "no: torch sees no GPU"
     try:
-        torch.ops.rle.encode(torch.zeros(1, device="cuda"))
+        torch.cuda.init()  # Unlike is_available(), this tells why not, such as an old driver.
+    except RuntimeError as error:
+        return f"no: torch finds no GPU: {error}"
+    try:
+        # Filled on the CPU, so that the first kernel to run is rle's.
+        torch.ops.rle.encode(torch.zeros(1).cuda())
     except RuntimeError as error:
         return f"no: {error}"
     return f"yes, on {torch.cuda.get_device_name()}"

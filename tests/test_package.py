@@ -1,13 +1,17 @@
 """Importing, and `python -m rle`."""
 
 import os
+import re
+import runpy
 import shutil
 from pathlib import Path
 
+import pytest
 import torch
 from samples import run_python
 
 import rle
+from rle import _library
 
 
 def test_report_names_the_forced_instruction_set_and_a_clash(tmp_path):
@@ -21,6 +25,19 @@ def test_report_names_the_forced_instruction_set_and_a_clash(tmp_path):
     assert "instruction set  portable" in report
     assert ("CUDA usable      " + ("yes" if torch.cuda.is_available() else "no: ")) in report
     assert "python-rle also installs a package named rle" in report
+
+
+@pytest.mark.parametrize("failing", ["init", "encode"])
+def test_report_tells_why_cuda_fails(monkeypatch, capsys, failing):
+    def fail(*_):
+        raise RuntimeError("the driver is too old")
+
+    monkeypatch.setattr(_library, "CUDA_OBSTACLE", None)
+    monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor: tensor)
+    monkeypatch.setattr(torch.cuda, "init", fail if failing == "init" else lambda: None)
+    monkeypatch.setattr(torch.ops.rle, "encode", fail)
+    runpy.run_module("rle", run_name="__main__")
+    assert re.search(r"CUDA usable +no: .*the driver is too old", capsys.readouterr().out)
 
 
 def test_unknown_instruction_set_is_refused():
