@@ -46,6 +46,7 @@ benchmark: build
 CUDA_TORCH ?= torch==2.14.1
 CUDA_PYTHON ?= .venv-cuda/bin/python
 OUT ?= results/gpu-check
+GPU_CHECK = tools.gpu_check '$(OUT)' $(if $(LOG2_SIZE),--log2-size=$(LOG2_SIZE))
 
 sanitize: $(READY)
 	$(BIN)/python -m tools.sanitize $(TESTS)
@@ -63,13 +64,13 @@ check-cuda-load: build $(if $(filter file,$(origin CUDA_PYTHON)),.venv-cuda/.rea
 
 # These two use the caller's Python, and install nothing.
 gpu-check:
-	@PATH='$(CALLER_PATH)' $(PYTHON) -m tools.gpu_check '$(OUT)'
+	@PATH='$(CALLER_PATH)' $(PYTHON) -m $(GPU_CHECK)
 
 gpu-benchmark:
-	@PATH='$(CALLER_PATH)' $(PYTHON) -m tools.gpu_check '$(OUT)' --skip tests
+	@PATH='$(CALLER_PATH)' $(PYTHON) -m $(GPU_CHECK) --skip tests
 
 gpu-check-rehearsal: $(READY)
-	$(BIN)/python -m tools.gpu_check '$(OUT)' --rehearse
+	$(BIN)/python -m $(GPU_CHECK) --rehearse
 
 # Puts the libraries into rle/, so that the checkout can be imported.
 build: $(READY)

@@ -2,11 +2,15 @@
 
 "rle" is the ordinary call: it allocates exact outputs and waits for the device once. "no wait" is
 the call with check=False, which for encoding has the exact capacity. Every result is checked.
+A peer that can do the job in several forms counts with its fastest in each cell.
 """
 
+import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +23,13 @@ from .measure import Call, Report, geometric_mean, parser
 from .runs import cells
 
 Row = dict[str, Any]
+# Each peer's name with one of its forms. They are made in turn, since each holds much memory.
+Forms = Iterator[tuple[str, Call]]
+
+LOG2_SIZES = range(14, 31)
+DEFAULT_LOG2_SIZE = 28
+# The most that a cell needs, which is with 8-byte elements and no runs, and a margin.
+BYTES_PER_ELEMENT = 80
 
 
 class Contest(NamedTuple):
@@ -26,67 +37,74 @@ class Contest(NamedTuple):
     encoded: Any
     wanted: tuple[Tensor, ...]  # From each peer.
     ours: dict[str, Call]
-    peers: dict[str, Call]
+    peers: Forms
 
 
 def value_contests(x: Tensor) -> Iterator[Contest]:
     runs = rle.encode(x)
-    values, lengths = runs.values, runs.lengths.long()
+    values, lengths = runs
+
+    def encoders() -> Forms:
+        yield "torch", lambda: x.unique_consecutive(return_counts=True)
+        yield "CUB", encoder("cub encode", x)
+        yield "Thrust", encoder("thrust encode", x)
+
+    def decoders() -> Forms:
+        for dtype in (torch.int32, torch.int64):
+            yield "torch", partial(values.repeat_interleave, lengths.to(dtype), output_size=len(x))
+        for name in ("thrust search", "thrust spread"):
+            yield "Thrust", decoder(name, x, values, lengths)
+
     ours: dict[str, Call] = {
         "rle": lambda: rle.encode(x),
         "no wait": lambda: rle.encode(x, len(values), check=False),
     }
-    encoders: dict[str, Call] = {
-        "torch": lambda: x.unique_consecutive(return_counts=True),
-        "CUB": encoder("cub encode", x),
-        "Thrust": encoder("thrust encode", x),
-    }
-    yield Contest("value encode", runs, (values, lengths), ours, encoders)
-    decoders: dict[str, Call] = {
-        "torch": lambda: values.repeat_interleave(lengths, output_size=len(x)),
-        "Thrust": decoder("thrust decode", x, values, lengths),
-    }
-    yield Contest("value decode", runs, (x,), _our_decoders(runs), decoders)
+    yield Contest("value encode", runs, (values, lengths), ours, encoders())
+    yield Contest("value decode", runs, (x,), _our_decoders(runs), decoders())
 
 
 def sparse_contests(x: Tensor) -> Iterator[Contest]:
     sparse = rle.encode_sparse(x)
     values, indices = sparse.values, sparse.indices
 
-    def with_torch() -> Any:
-        found = x.nonzero().flatten()
-        return x[found], found
+    def select(find: Call, take: Callable[[Tensor], Tensor]) -> Any:
+        found = find().flatten()
+        return take(found), found
+
+    def encoders() -> Forms:
+        for find in (x.nonzero, partial(x.nonzero_static, size=len(values))):
+            for take in (x.__getitem__, partial(x.index_select, 0)):
+                yield "torch", partial(select, find, take)
+        yield "CUB", encoder("cub select", x)
+        yield "Thrust", encoder("thrust select", x)
+
+    def decoders() -> Forms:
+        narrow = indices.int()
+        yield "torch", lambda: torch.zeros_like(x).index_copy_(0, indices, values)
+        yield "torch", lambda: torch.zeros_like(x).scatter_(0, indices, values)
+        yield "torch", lambda: torch.zeros_like(x).index_put_((narrow,), values)
+        yield "Thrust", decoder("thrust scatter", x, values, narrow)
 
     ours: dict[str, Call] = {
         "rle": lambda: rle.encode_sparse(x),
         "no wait": lambda: rle.encode_sparse(x, capacity=len(values), check=False),
     }
-    encoders: dict[str, Call] = {
-        "torch": with_torch,
-        "CUB": encoder("cub select", x),
-        "Thrust": encoder("thrust select", x),
-    }
-    yield Contest("sparse encode", sparse, (values, indices), ours, encoders)
-    decoders: dict[str, Call] = {
-        "torch": lambda: torch.zeros_like(x).index_copy_(0, indices, values),
-        "Thrust": decoder("thrust scatter", x, values, indices),
-    }
-    yield Contest("sparse decode", sparse, (x,), _our_decoders(sparse), decoders)
+    yield Contest("sparse encode", sparse, (values, indices), ours, encoders())
+    yield Contest("sparse decode", sparse, (x,), _our_decoders(sparse), decoders())
 
 
 def _our_decoders(encoded: Any) -> dict[str, Call]:
     return {"rle": lambda: rle.decode(encoded), "no wait": lambda: rle.decode(encoded, check=False)}
 
 
-def _check(contest: Contest) -> None:
+def _check(contest: Contest, name: str, call: Call) -> None:
     decodes = len(contest.wanted) == 1
-    for name, call in (contest.ours | contest.peers).items():
-        if isinstance(call, NativePeer):
-            call = call.decoded if decodes else call.encoded
-        found = (call(),) if decodes else call()
-        wanted = contest.encoded if name in contest.ours and not decodes else contest.wanted
-        if not all(torch.equal(a.to(b.dtype), b) for a, b in zip(found, wanted, strict=True)):
-            raise AssertionError(f"{contest.name}: {name} gives another result")
+    if isinstance(call, NativePeer):
+        call = call.decoded if decodes else call.encoded
+    found = (call(),) if decodes else call()
+    wanted = contest.encoded if name in contest.ours and not decodes else contest.wanted
+    if not all(torch.equal(a.to(b.dtype), b) for a, b in zip(found, wanted, strict=True)):
+        raise AssertionError(f"{contest.name}: {name} gives another result")
 
 
 class _HostEvent:
@@ -114,63 +132,71 @@ def _median_ms(call: Call, device: torch.device, rounds: int) -> float:
 
 
 def _race(contest: Contest, x: Tensor, rounds: int) -> Row:
-    _check(contest)
-    copy = torch.empty_like(x)
-    calls = {**contest.ours, **contest.peers, "copy": lambda: copy.copy_(x)}
-    times = {name: _median_ms(call, x.device, rounds) for name, call in calls.items()}
+    times: dict[str, float] = {}
+    for name, call in chain(contest.ours.items(), contest.peers):
+        _check(contest, name, call)
+        times[name] = min(times.get(name, math.inf), _median_ms(call, x.device, rounds))
+        del call  # Before the next is made.
+    peers = [name for name in times if name not in contest.ours]
+    times["copy"] = _median_ms(partial(torch.empty_like(x).copy_, x), x.device, rounds)
     # Counting the input read once and the outputs written once.
     at_copy_speed = times["copy"] * (x.nbytes + contest.encoded.nbytes) / (2 * x.nbytes)
     return {
         **{f"{name} ms": ms for name, ms in times.items()},
         **{f"{name}, % of copy": 100 * at_copy_speed / times[name] for name in contest.ours},
-        **{f"over {name}": times[name] / times["rle"] for name in contest.peers},
+        **{f"over {name}": times[name] / times["rle"] for name in peers},
     }
 
 
-def _targets(tables: dict[str, list[Row]]) -> list[Row]:
-    """The goals for an H100. A share of copy bandwidth is that of the worst cell."""
+def _summary(name: str, rows: list[Row]) -> Row:
+    def mean(column: str) -> float | str:
+        return geometric_mean(row[column] for row in rows) if column in rows[0] else ""
 
-    def column(table: str, name: str, widths: str = "1248", ending: str = "") -> list[float]:
-        rows = (row for row in tables[table] if row["cell"][0] in widths)
-        return [row[name] for row in rows if row["cell"].endswith(ending)]
+    return {
+        "operation": name,
+        "% of copy": mean("rle, % of copy"),
+        "lowest": min(row["rle, % of copy"] for row in rows),
+        "no wait": mean("no wait, % of copy"),
+        **{f"over {peer}": mean(f"over {peer}") for peer in ("torch", "CUB", "Thrust")},
+    }
 
-    goals = []
-    for table in tables:
-        ending = " run 4096" if table.startswith("value") else " 0.1%"
-        for widths, goal in (("12", 70), ("48", 80)):
-            share = min(column(table, "rle, % of copy", widths, ending))
-            goals.append((f"{table},{ending}, {' and '.join(widths)} B: % of copy", share, goal))
-    ratios = [
-        ("value encode: over CUB", column("value encode", "over CUB"), 1.5),
-        ("value encode, 1 B: over CUB", column("value encode", "over CUB", "1"), 3),
-        ("value decode: over repeat_interleave", column("value decode", "over torch"), 5),
-    ]
-    return [
-        {"target": name, "found": found, "goal": goal, "met": "yes" if found >= goal else "no"}
-        for name, found, goal in [*goals, *((n, geometric_mean(r), g) for n, r, g in ratios)]
-    ]
+
+def fitting_log2_size(free_bytes: int) -> int:
+    fits = (free_bytes // BYTES_PER_ELEMENT).bit_length() - 1
+    return max(LOG2_SIZES[0], min(fits, DEFAULT_LOG2_SIZE))
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--log2-size", type=int, default=28, choices=range(14, 31), metavar="N")
+    options.add_argument(
+        "--log2-size",
+        type=int,
+        choices=LOG2_SIZES,
+        metavar="N",
+        help=f"2^N elements; by default {DEFAULT_LOG2_SIZE}, or what fits the GPU's free memory",
+    )
     options.add_argument("--rehearse", action="store_true", help="run the same steps on the CPU")
     chosen = options.parse_args()
     if not chosen.rehearse and not torch.cuda.is_available():
         options.error("torch sees no GPU; --rehearse runs the same steps on the CPU")
     device = "cpu" if chosen.rehearse else "cuda"
     where = "a rehearsal with no GPU or CUB" if chosen.rehearse else torch.cuda.get_device_name()
+    log2_size = chosen.log2_size or (
+        LOG2_SIZES[0] if chosen.rehearse else fitting_log2_size(torch.cuda.mem_get_info()[0])
+    )
     report = Report("gpu", chosen)
 
     tables: dict[str, list[Row]] = {}
     for family, contests in (("value", value_contests), ("sparse", sparse_contests)):
-        for cell, x in cells(family, 2**chosen.log2_size, device):
-            for contest in contests(x):
-                row = {"cell": cell, **_race(contest, x, chosen.rounds)}
-                tables.setdefault(contest.name, []).append(row)
+        for cell, x in cells(family, 2**log2_size, device):
+            rows = {contest.name: _race(contest, x, chosen.rounds) for contest in contests(x)}
+            for name, row in rows.items():
+                tables.setdefault(name, []).append({"cell": cell, **row})
+            torch.cuda.empty_cache()  # The next cell's blocks have other sizes.
         for name in (f"{family} encode", f"{family} decode"):
-            report.table(f"{name}, 2^{chosen.log2_size} elements ({where})", tables[name])
-    report.table(f"targets ({where})", _targets(tables))
+            report.table(f"{name}, 2^{log2_size} elements ({where})", tables[name])
+    summary = [_summary(name, rows) for name, rows in tables.items()]
+    report.table(f"geometric means, 2^{log2_size} elements ({where})", summary)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@
 #include <thrust/copy.h>
 #include <thrust/execution_policy.h>
 #include <thrust/fill.h>
-#include <thrust/gather.h>
 #include <thrust/iterator/constant_iterator.h>
 #include <thrust/iterator/counting_iterator.h>
+#include <thrust/iterator/transform_output_iterator.h>
 #include <thrust/iterator/zip_iterator.h>
 #include <thrust/reduce.h>
 #include <thrust/scan.h>
@@ -67,6 +67,16 @@ struct HasValue {
 };
 
 template <class T>
+struct ValueOfRun {
+  const T* values;
+  __host__ __device__ T operator()(int32_t run) const { return values[run]; }
+};
+
+struct Greater {
+  __host__ __device__ int32_t operator()(int32_t a, int32_t b) const { return a > b ? a : b; }
+};
+
+template <class T>
 class Peers {
  public:
   explicit Peers(Job& job) : job_(job), arena_(job) {}
@@ -85,6 +95,10 @@ class Peers {
   T* values() const { return static_cast<T*>(job_.values); }
   auto indexed() const { return thrust::make_zip_iterator(dense(), Counter(0)); }
   auto kept() const { return thrust::make_zip_iterator(values(), job_.steps); }
+  // Takes the run of each element and stores its value, which spares a pass to gather.
+  auto by_run() const {
+    return thrust::make_transform_output_iterator(dense(), ValueOfRun<T>{values()});
+  }
 
   static void check(cudaError_t status) {
     if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
@@ -110,12 +124,17 @@ class Peers {
           thrust::reduce_by_key(policy, dense(), dense() + size,
                                 thrust::constant_iterator<int32_t>(1), values(), job_.steps);
       job_.entries = static_cast<int32_t>(ends.first - values());
-    } else if (name == "thrust decode") {
+    } else if (name == "thrust search") {
       int32_t* ends = arena_.integers(job_.entries);
-      int32_t* runs = arena_.integers(size);
       thrust::inclusive_scan(policy, job_.steps, job_.steps + job_.entries, ends);
-      thrust::lower_bound(policy, ends, ends + job_.entries, Counter(1), Counter(size + 1), runs);
-      thrust::gather(policy, runs, runs + size, values(), dense());
+      thrust::upper_bound(policy, ends, ends + job_.entries, Counter(0), Counter(size), by_run());
+    } else if (name == "thrust spread") {
+      int32_t* starts = arena_.integers(job_.entries);
+      int32_t* runs = arena_.integers(size);
+      thrust::exclusive_scan(policy, job_.steps, job_.steps + job_.entries, starts);
+      thrust::fill_n(policy, runs, size, 0);
+      thrust::scatter(policy, Counter(0), Counter(job_.entries), starts, runs);
+      thrust::inclusive_scan(policy, runs, runs + size, by_run(), Greater{});
     } else if (name == "thrust select") {
       const auto end = thrust::copy_if(policy, indexed(), indexed() + size, kept(), HasValue<T>{});
       job_.entries = static_cast<int32_t>(end - kept());

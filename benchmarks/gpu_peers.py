@@ -71,4 +71,4 @@ def encoder(name: str, x: Tensor) -> NativePeer:
 
 def decoder(name: str, x: Tensor, values: Tensor, steps: Tensor) -> NativePeer:
     # Filled with what is wrong everywhere, so that a missed element shows.
-    return NativePeer(name, ~x, values, steps.int())
+    return NativePeer(name, ~x, values, steps)

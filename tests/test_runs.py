@@ -163,5 +163,7 @@ def test_more_than_2_to_the_31_elements(device):
 
     for encoded in (runs, sparse):
         rle.decode(encoded, out=x.fill_(9))
-        assert (x[5].item(), x[-3].item(), x.count_nonzero().item()) == (1, 2, 2)
+        assert (x[5].item(), x[-3].item()) == (1, 2)
+        # On a GPU, count_nonzero would widen every element to int64.
+        assert (x[:5].max().item(), x[6:-3].max().item(), x[-2:].max().item()) == (0, 0, 0)
     assert rle.add_(x, sparse)[-3].item() == 4

@@ -2,7 +2,9 @@
 
 import importlib
 import json
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -40,6 +42,7 @@ def test_each_way_for_a_stage_to_end(stages):
 def test_gpu_check_carries_on(tool, stages, monkeypatch, tmp_path, programs, statuses, exit_status):
     gpu_check = tool("gpu_check")
     build, tests, benchmark = (stages.Stage(program, [program]) for program in programs)
+    monkeypatch.setattr(gpu_check, "_machine", lambda _: None)
     monkeypatch.setattr(gpu_check, "_build_stage", lambda *_: build)
     monkeypatch.setattr(gpu_check, "_test_stages", lambda *_: [tests])
     monkeypatch.setattr(gpu_check, "_benchmark_stage", lambda *_: benchmark)
@@ -47,6 +50,24 @@ def test_gpu_check_carries_on(tool, stages, monkeypatch, tmp_path, programs, sta
     assert gpu_check.main() == exit_status
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert [stage["status"] for stage in summary["stages"]] == statuses
+
+
+@pytest.mark.parametrize(
+    ("free_gib", "cores", "workers", "log2_size"),
+    [(78, 16, 12, 28), (39, 64, 7, 28), (23, 16, 2, 28), (15, 4, 2, 27), (3, 2, 2, 25)],
+)
+def test_gpu_check_fits_the_machine(tool, free_gib, cores, workers, log2_size):
+    assert tool("gpu_check").Machine("9.0", free_gib, cores).suite_workers == workers
+    assert importlib.import_module("benchmarks.gpu").fitting_log2_size(free_gib << 30) == log2_size
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="no make")
+@pytest.mark.parametrize(("given", "kept"), [("", ""), ("/a:/b", ":/a:/b")])
+def test_make_keeps_the_callers_python_path(given, kept):
+    root = Path(__file__).resolve().parent.parent
+    command = ["make", "--silent", "--eval=show: ; @printenv PYTHONPATH", "show"]
+    variables = {"PATH": os.environ["PATH"], "PYTHONPATH": given}
+    assert subprocess.check_output(command, cwd=root, env=variables, text=True) == f"{root}{kept}\n"
 
 
 NARROW_KERNEL_WITH_A_STACK = """

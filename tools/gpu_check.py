@@ -1,4 +1,4 @@
-"""Builds, tests and times the CUDA kernels on this machine's GPU, within eight minutes.
+"""Builds, tests and times the CUDA kernels on this machine's GPU, within ten minutes.
 
 It needs no network, and uses the Python that runs it.
 """
@@ -11,44 +11,67 @@ import sys
 import sysconfig
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from .stages import PYTEST, ROOT, Outcome, Stage, Workspace, table
 
 # Seconds from the start. Time that a step leaves over goes to the next.
-DEADLINES = {"build": 200, "tests": 370, "benchmark": 470}
+DEADLINES = {"build": 240, "tests": 470, "benchmark": 570}
 STREAMS = ROOT / "tests/test_streams.py"
 FAR_OFFSETS = ROOT / "tests/test_far_offsets.py"
 EVERY_KERNEL = ROOT / "tests/test_every_kernel.py"
 
-_PRINT_ARCHITECTURES = """
-import torch
+# GPU memory for all that runs beside the suite, and for each of the suite's processes.
+OTHER_STAGES_GIB = 18
+WORKER_GIB = 3
+
+_DESCRIBE_GPUS = """
+import json, torch
 torch.cuda.init()
 chips = {torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())}
-print(*(f"{major}.{minor}" for major, minor in chips))
+architectures = " ".join(f"{major}.{minor}" for major, minor in chips)
+print(json.dumps([architectures, torch.cuda.mem_get_info()[0] / 2**30]))
 """
 
 
-def _local_architectures() -> str:
+class Machine(NamedTuple):
+    architectures: str
+    free_gib: float  # Of the first GPU.
+    cores: int
+
+    @property
+    def suite_workers(self) -> int:
+        """Leaves a core to each of the four other stages."""
+        fitting = int(self.free_gib - OTHER_STAGES_GIB) // WORKER_GIB
+        return max(2, min(self.cores - 4, fitting))
+
+
+def _machine(rehearse: bool) -> Machine:
+    cores = len(os.sched_getaffinity(0))
+    if rehearse:
+        return Machine("9.0", 80, cores)
     # In another process, so that this one holds no GPU memory.
-    command = [sys.executable, "-c", _PRINT_ARCHITECTURES]
+    command = [sys.executable, "-c", _DESCRIBE_GPUS]
     ran = subprocess.run(command, capture_output=True, text=True, check=False)
     if ran.returncode != 0:
         reason = ran.stderr.strip().rpartition("\n")[2]
         sys.exit(f"{sys.executable} has no GPU to use ({reason}). Try `make gpu-check-rehearsal`.")
-    return ran.stdout.strip()
+    return Machine(*json.loads(ran.stdout.splitlines()[-1]), cores)
 
 
-def _build_stage(workspace: Workspace, rehearse: bool) -> Stage:
+def _build_stage(workspace: Workspace, machine: Machine, rehearse: bool) -> Stage:
     variables = {
         "RLE_CUDA": "ON",
-        "TORCH_CUDA_ARCH_LIST": "9.0" if rehearse else _local_architectures(),
+        "TORCH_CUDA_ARCH_LIST": machine.architectures,
         # CMake and ninja may be installed only in an environment that is not activated.
         "PATH": os.pathsep.join([os.environ["PATH"], sysconfig.get_path("scripts")]),
     }
-    return workspace.build_stage(["-DRLE_GPU_PEERS=ON"], variables)
+    # A GPU needs no emulator, and many cores are done soonest with a source file each.
+    options = [f"-DRLE_TESTING={rehearse}", "-DRLE_UNITY_BUILD=OFF"]
+    return workspace.build_stage(["-DRLE_GPU_PEERS=ON", *options], variables)
 
 
-def _test_stages(rehearse: bool) -> list[Stage]:
+def _test_stages(machine: Machine, rehearse: bool) -> list[Stage]:
     on_gpu = [*PYTEST, "--tb=short", "-m", "gpu_only", "--require-gpu"]
     kernels = [*PYTEST, "--tb=short", "--emulated"] if rehearse else on_gpu
     edges = [*PYTEST, "--tb=short", "-m", "not gpu_only"] if rehearse else on_gpu
@@ -62,9 +85,16 @@ def _test_stages(rehearse: bool) -> list[Stage]:
         return Stage(tool, [*sanitizer, *kernels, EVERY_KERNEL], variables)
 
     suite = [*kernels, ROOT / "tests", f"--ignore={STREAMS}", f"--ignore={FAR_OFFSETS}"]
-    suite.append("--continue-on-collection-errors")
+    suite += ["--continue-on-collection-errors", f"--numprocesses={machine.suite_workers}"]
+    # Left alone, each process would take every core, and JAX most of the GPU's memory.
+    shares = {
+        "OMP_NUM_THREADS": "2",
+        "OMP_WAIT_POLICY": "passive",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
     return [
-        Stage("suite", suite, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}),
+        Stage("suite", suite, shares),
         Stage("streams", [*edges, STREAMS]),
         Stage("past 2^32", [*edges, FAR_OFFSETS]),
         sanitized("memcheck"),
@@ -72,9 +102,11 @@ def _test_stages(rehearse: bool) -> list[Stage]:
     ]
 
 
-def _benchmark_stage(out: Path, rehearse: bool) -> Stage:
-    small = ["--rehearse", "--log2-size=14", "--rounds=1"] if rehearse else []
-    return Stage("benchmark", [sys.executable, "-m", "benchmarks.gpu", f"--out={out}", *small])
+def _benchmark_stage(out: Path, log2_size: int | None, rehearse: bool) -> Stage:
+    options = ["--rehearse", "--rounds=1"] if rehearse else []
+    if log2_size is not None:
+        options.append(f"--log2-size={log2_size}")
+    return Stage("benchmark", [sys.executable, "-m", "benchmarks.gpu", f"--out={out}", *options])
 
 
 def _save_summary(out: Path, outcomes: list[Outcome], rehearse: bool) -> None:
@@ -88,16 +120,20 @@ def main() -> int:
     parser.add_argument("out", type=Path, help="folder for the logs and JSON")
     parser.add_argument("--rehearse", action="store_true", help="on the CPU, with no time limit")
     parser.add_argument("--skip", action="append", default=[], choices=["tests", "benchmark"])
+    parser.add_argument(
+        "--log2-size", type=int, choices=range(14, 31), metavar="N", help="of the benchmark's cells"
+    )
     options = parser.parse_args()
     out = options.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
     start = time.monotonic()
 
+    machine = _machine(options.rehearse)
     workspace = Workspace("gpu-check")
     steps = {
-        "build": [_build_stage(workspace, options.rehearse)],
-        "tests": _test_stages(options.rehearse),
-        "benchmark": [_benchmark_stage(out, options.rehearse)],
+        "build": [_build_stage(workspace, machine, options.rehearse)],
+        "tests": _test_stages(machine, options.rehearse),
+        "benchmark": [_benchmark_stage(out, options.log2_size, options.rehearse)],
     }
     for name in ("gpu.json", "gpu.md", *(f"{step}.log" for step in steps)):
         (out / name).unlink(missing_ok=True)
