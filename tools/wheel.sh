@@ -17,6 +17,7 @@ RLE_CUDA=ON python -m build --no-isolation --outdir built "$checkout"
 
 # rle must use the very libraries that `import torch` has loaded, not copies.
 auditwheel repair --exclude 'libtorch*.so' --exclude 'libc10*.so' --wheel-dir repaired built/*.whl
+# This cannot exclude them, so it says linux_x86_64. Its last lines tell what set the tag.
 auditwheel show repaired/*.whl
 if python -m zipfile --list repaired/*.whl | grep '\.libs/.*\.so'; then
   echo "The wheel must bundle no library." >&2

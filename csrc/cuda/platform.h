@@ -206,7 +206,7 @@ inline std::string remedy_for(cudaError_t status) {
   const std::string toolkit = concat("CUDA ", kMajor, ".", CUDART_VERSION % 1000 / 10);
   const char* rebuild = "pip install --force-reinstall --no-deps .";
   if (status == cudaErrorInsufficientDriver || status == cudaErrorCallRequiresNewerDriver) {
-    return concat(". rle was built with ", toolkit, ", and the NVIDIA driver is too old for that. ",
+    return concat("\nrle was built with ", toolkit, ", and the NVIDIA driver is too old for that. ",
                   "Update the driver, or put an nvcc on PATH that is no newer than the CUDA ",
                   "version in nvidia-smi, and run in the source folder: ", rebuild);
   }
@@ -220,7 +220,7 @@ inline std::string remedy_for(cudaError_t status) {
   cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
   cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
   const bool has_ptx = status == cudaErrorUnsupportedPtxVersion;
-  return concat(". rle was built with no code for this GPU, of compute capability ", major, ".",
+  return concat("\nrle was built with no code for this GPU, of compute capability ", major, ".",
                 minor, has_ptx ? ", and the driver is too old to compile PTX from " + toolkit : "",
                 ". With an nvcc that supports it, run in the source folder: TORCH_CUDA_ARCH_LIST=",
                 major, ".", minor, " ", rebuild);
