@@ -103,5 +103,6 @@ def _fake_entries(
 
 @register_fake("rle::_check_delta")
 @register_fake("rle::_apply_delta")
-def _fake_in_place(old: Tensor, blob: Tensor) -> None:
+@register_fake("rle::_apply_deltas")
+def _fake_in_place(*_: Any) -> None:
     return None

@@ -306,6 +306,7 @@ def test_operators():
         (ops._diff, (x, x + 1)),
         (ops._check_delta, (x, delta)),
         (ops._apply_delta, (x, delta)),
+        (ops._apply_deltas, ([x], [delta], torch.tensor(False))),
     ):
         torch.library.opcheck(op.default, arguments)
     assert [f"torch.{name}" for name in blob_format.DTYPE_NAMES] == [*map(str, rle._blobs._DTYPES)]

@@ -1,8 +1,9 @@
 // The operators that write and read blobs.
+#include "ops/blob.h"
+
 #include <algorithm>
 #include <tuple>
 
-#include "core/blob/reader.h"
 #include "core/blob/writer.h"
 #include "core/errors.h"
 #include "core/overlap.h"
@@ -26,7 +27,7 @@ Tensor new_blob(Call& call, bool checksum, const Write& write) {
 }
 
 // Kernels read whole words, so a blob at an odd place in a larger buffer is copied.
-blob::Reader open_blob(Call& call, Tensor& tensor) {
+blob::Reader open_blob(const Call& call, Context& context, Tensor& tensor) {
   const Dense bytes(call, {&tensor, 1}, Grouping::kSingle, "blob", Dense::Access::kRead);
   if (bytes.dtype() != Dtype::kUInt8 || tensor.dim() != 1) {
     refuse("blob must be a 1-D uint8 tensor, but got ", name_of(bytes.dtype()), " of shape ",
@@ -34,11 +35,13 @@ blob::Reader open_blob(Call& call, Tensor& tensor) {
   }
   char* data = bytes.operand().data;
   if (!bytes.operand().layout.contiguous() || reinterpret_cast<uintptr_t>(data) % 8 != 0) {
-    data = static_cast<char*>(call.allocate(tensor.numel()));
-    call.backend().blobs.flatten(call, {bytes.operand(), tensor.numel(), 1}, data);
+    data = static_cast<char*>(context.allocate(tensor.numel()));
+    call.backend().blobs.flatten(context, {bytes.operand(), tensor.numel(), 1}, data);
   }
-  return {call.backend(), call, data, tensor.numel()};
+  return {call.backend(), context, data, tensor.numel()};
 }
+
+blob::Reader open_blob(Call& call, Tensor& tensor) { return open_blob(call, call, tensor); }
 
 // The caller names what it expects, so that the results of an operator follow from its arguments.
 void check_expected(const blob::Header& header, bool kind_fits, const Shape& shape, int64_t dtype) {
@@ -141,7 +144,21 @@ enum class Stage : bool { kCheck, kApply };
 void use_delta(Tensor& old, Tensor& bytes, Stage stage) {
   Call call(old, "the tensor");
   const Dense base(call, {&old, 1}, Grouping::kSingle, "the tensor", Dense::Access::kWrite);
-  blob::Reader reader = open_blob(call, bytes);
+  blob::Reader reader = open_delta(call, call, old, base, bytes);
+  if (stage == Stage::kCheck) reader.check_checksum();
+  reader.check_places();
+  if (stage == Stage::kCheck) return reader.check_base(base.operand());
+  reader.read_into(base.operand());
+}
+
+void check_delta(Tensor old, Tensor bytes) { use_delta(old, bytes, Stage::kCheck); }
+void apply_delta(Tensor old, Tensor bytes) { use_delta(old, bytes, Stage::kApply); }
+
+}  // namespace
+
+blob::Reader open_delta(const Call& call, Context& context, const Tensor& old, const Dense& base,
+                        Tensor& bytes) {
+  blob::Reader reader = open_blob(call, context, bytes);
   const blob::Header& header = reader.header();
   if (header.kind != Kind::kDelta) {
     refuse("blob must come from rle.diff_state_dict, but comes from rle.compress");
@@ -154,16 +171,8 @@ void use_delta(Tensor& old, Tensor& bytes, Stage stage) {
               {bytes.const_data_ptr(), layout_of(bytes), 1})) {
     refuse("the tensor must not overlap its delta in memory");
   }
-  if (stage == Stage::kCheck) reader.check_checksum();
-  reader.check_places();
-  if (stage == Stage::kCheck) return reader.check_base(base.operand());
-  reader.read_into(base.operand());
+  return reader;
 }
-
-void check_delta(Tensor old, Tensor bytes) { use_delta(old, bytes, Stage::kCheck); }
-void apply_delta(Tensor old, Tensor bytes) { use_delta(old, bytes, Stage::kApply); }
-
-}  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("_compress(Tensor x, bool checksum) -> Tensor");
