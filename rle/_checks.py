@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ._arrays import readable, writable
+from ._subclasses import check_operand
 
 INTEGER_DTYPES = frozenset(
     getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -65,7 +66,9 @@ def in_memory(tensor: Tensor, name: str) -> Tensor:
 
 
 def source(obj: object, name: str) -> Tensor:
-    return _supported(obj if isinstance(obj, Tensor) else readable(obj, name), name)
+    tensor = _supported(obj if isinstance(obj, Tensor) else readable(obj, name), name)
+    check_operand(tensor, name)
+    return tensor
 
 
 def integers(obj: object, name: str) -> Tensor:
@@ -110,6 +113,7 @@ def shape(value: Any, name: str) -> torch.Size:
 def destination(obj: object, name: str, values: Tensor) -> Tensor:
     """`obj` as a tensor that may be overwritten with `values`."""
     tensor = _supported(obj if isinstance(obj, Tensor) else writable(obj, name), name)
+    check_operand(tensor, name, written=True)
     same_dtype(tensor, name, values, "values")
     if torch.is_grad_enabled() and (tensor.requires_grad or values.requires_grad):
         raise _AutogradRefusal(

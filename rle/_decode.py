@@ -10,6 +10,7 @@ from . import _checks
 from ._autograd import decode_items, without_autograd
 from ._batches import BatchEncoding
 from ._runs import SingleEncoding, SparseRuns
+from ._subclasses import naming_wrappers
 
 _ops = torch.ops.rle
 _Array = TypeVar("_Array")
@@ -127,6 +128,7 @@ def _read_alpha(alpha: Any, dtype: torch.dtype) -> Tensor | None:
     raise TypeError(f"alpha must be a number that needs no promotion of {dtype}, but got {alpha!r}")
 
 
+@naming_wrappers
 def add_(dst: _Array, sparse: SparseRuns, alpha: complex = 1, *, check: bool = True) -> _Array:
     """`dst += alpha * sparse`, touching only the kept positions. Returns `dst`.
 

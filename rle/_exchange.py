@@ -10,6 +10,7 @@ from torch import Tensor
 
 from . import _checks, _native
 from ._arrays import readable, view_or_copy, viewed, writable
+from ._subclasses import naming_wrappers
 
 _Array = TypeVar("_Array")
 _ML_DTYPES = _checks.FLOAT8_DTYPES | {torch.bfloat16, torch.float8_e8m0fnu}
@@ -24,6 +25,7 @@ def _safe_to_write(obj: object, name: str, readonly: bool) -> Tensor:
     return imported.tensor.clone() if imported.readonly and not readonly else imported.tensor
 
 
+@naming_wrappers
 def as_tensor(obj: object, *, copy: bool | None = None, readonly: bool = False) -> Tensor:
     """Any array as a tensor on the same device, which keeps the array's memory alive.
 
@@ -46,6 +48,7 @@ def as_tensor(obj: object, *, copy: bool | None = None, readonly: bool = False) 
     return _checks.in_memory(imported.tensor, "obj").clone() if imported.shared else imported.tensor
 
 
+@naming_wrappers
 def to_numpy(x: object, *, raw: bool = False) -> NDArray[Any]:
     """The values of `x`, from any device. On the CPU it shares memory where it can.
 
@@ -115,6 +118,7 @@ def _refuse_overlap(dst: Tensor, source: Tensor) -> None:
         raise ValueError("dst must not overlap source in memory: copy source first")
 
 
+@naming_wrappers
 def copy_from(dst: _Array, source: object) -> _Array:
     """Fills `dst` from an array or nested list of exactly its shape, and returns it.
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from . import _checks
 from ._arrays import readable
+from ._subclasses import naming_wrappers
 
 Order = Literal["low", "high"]
 
@@ -36,6 +37,7 @@ def _check_range(x: Tensor) -> None:
             raise ValueError(f"{rule}, but holds {value}")
 
 
+@naming_wrappers
 def pack_int4(x: object, *, order: Order = "low") -> Tensor:
     """Packs pairs along the last dim into uint8, from int8 in -8...7 or uint8 in 0...15.
 
@@ -54,6 +56,7 @@ def pack_int4(x: object, *, order: Order = "low") -> Tensor:
     return (low & 0xF).add_(high, alpha=16)
 
 
+@naming_wrappers
 def unpack_int4(packed: object, *, signed: bool = True, order: Order = "low") -> Tensor:
     """Undoes `pack_int4`, doubling the last dim. The result is int8 if `signed`, or else uint8.
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import _checks
 from ._arrays import view_or_copy, viewed
+from ._subclasses import naming_wrappers
 
 
 def _read_dim(dim: Any, rank: int) -> int:
@@ -21,6 +22,7 @@ def _read_dim(dim: Any, rank: int) -> int:
     return index
 
 
+@naming_wrappers
 def zero_copy_split(
     batch: object, dim: int = 0, *, sizes: Sequence[int] | None = None, readonly: bool = False
 ) -> list[Tensor]:
@@ -57,6 +59,7 @@ def _center(tensor: Tensor, size: Sequence[int]) -> Tensor:
     return tensor
 
 
+@naming_wrappers
 def center_crop(x: object, size: Sequence[int], *, readonly: bool = False) -> Tensor:
     """Gives the last `len(size)` dims those sizes, at offset `abs(have - want) // 2`.
 

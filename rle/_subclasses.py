@@ -1,0 +1,172 @@
+"""Tensor subclasses that stand for other tensors, as DTensor and quantized weights do.
+
+A subclass without a `__torch_dispatch__` has memory of its own, and is a tensor like any other.
+"""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+_NO_DISPATCH = Tensor.__torch_dispatch__
+
+# Only a subclass itself knows what it does with an operator that it has never heard of. This one
+# notes the tensors that reach it.
+_probe = threading.local()
+_library = torch.library.Library("rle_probe", "FRAGMENT")
+_library.define("note(Tensor x) -> ()")
+_library.impl("note", lambda x: _probe.reached.append(x), "CompositeExplicitAutograd")
+
+
+def is_wrapper(obj: object) -> bool:
+    """Torch's own stand-ins, which it traces with, do not count."""
+    return (
+        type(obj) is not Tensor
+        and isinstance(obj, Tensor)
+        and type(obj).__torch_dispatch__ is not _NO_DISPATCH
+        and not isinstance(obj, (FakeTensor, FunctionalTensor))
+    )
+
+
+def _is_instance(obj: object, module: str, name: str) -> bool:
+    """These modules are slow to import, and have no instances until someone does."""
+    return isinstance(obj, getattr(sys.modules.get(module), name, ()))
+
+
+def _is_dtensor(obj: object) -> bool:
+    return _is_instance(obj, "torch.distributed.tensor", "DTensor")
+
+
+def awaited(obj: Any) -> Any:
+    """The result of a functional collective as a tensor, and anything else as it is."""
+    pending = _is_instance(
+        obj, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"
+    )
+    return obj.wait() if pending else obj
+
+
+def has_parts(obj: object) -> bool:
+    """Whether it is a wrapper that lists its inner tensors."""
+    return is_wrapper(obj) and is_traceable_wrapper_subclass(obj)
+
+
+def parts(wrapper: Any) -> tuple[dict[str, Tensor], object]:
+    """The inner tensors by name, and whatever else gives them their meaning."""
+    if _is_dtensor(wrapper):
+        return {"_local_tensor": awaited(wrapper._local_tensor)}, _shard_of(wrapper)
+    names, context = wrapper.__tensor_flatten__()
+    found = {name: awaited(getattr(wrapper, name)) for name in sorted(names)}
+    return {name: part for name, part in found.items() if isinstance(part, Tensor)}, context
+
+
+def _shard_of(tensor: Any) -> list[tuple[object, ...]]:
+    """Equal on the ranks that hold the same elements."""
+    mesh = tensor.device_mesh
+    coordinates = mesh.get_coordinate() or [None] * mesh.ndim
+    return [
+        (*(getattr(placement, name, None) for name in ("dim", "split_factor", "reduce_op")), *place)
+        for placement, *place in zip(tensor.placements, mesh.shape, coordinates, strict=True)
+        if not placement.is_replicate()
+    ]
+
+
+class _Refusal(TypeError):
+    """One that already names the subclass."""
+
+
+def refusal(wrapper: Tensor, name: str, why: str) -> TypeError:
+    if _is_dtensor(wrapper):
+        remedy = "its .to_local() for this rank's shard, or its .full_tensor()"
+    elif has_parts(wrapper):
+        inner = ", ".join(f".{part}" for part in parts(wrapper)[0])
+        remedy = f"a plain tensor: its values, or an inner tensor ({inner})"
+    else:
+        remedy = "a plain tensor of its values"
+    return _Refusal(f"{name} is a {type(wrapper).__name__}, a tensor subclass {why}: pass {remedy}")
+
+
+def _reached(wrapper: Tensor) -> list[Tensor]:
+    """The tensors that it hands to operators in its place, or none if they cannot stand for it."""
+    if _is_dtensor(wrapper):
+        return []
+    reached: list[Tensor] = []
+    _probe.reached = reached
+    try:
+        torch.ops.rle_probe.note.default(wrapper)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception:  # Subclasses refuse with errors of every type.
+        return []
+    finally:
+        del _probe.reached
+    alike = all((x.dtype, x.shape) == (wrapper.dtype, wrapper.shape) for x in reached)
+    return reached if alike else []
+
+
+def storage_of(tensor: Tensor) -> StorageWeakRef:
+    """Equal for tensors that view one storage."""
+    return StorageWeakRef(tensor.untyped_storage())
+
+
+def _is_lasting(wrapper: Tensor, reached: list[Tensor]) -> bool:
+    """False if it makes new tensors for each operator, as by dequantizing."""
+    again = _reached(wrapper)
+    return [*map(storage_of, again)] == [*map(storage_of, reached)]
+
+
+def check_operand(tensor: Tensor, name: str, *, written: bool = False) -> None:
+    """Refuses a wrapper on which rle's operators would fail, or have no effect."""
+    if type(tensor) is Tensor or torch.compiler.is_compiling() or not is_wrapper(tensor):
+        return
+    if not (reached := _reached(tensor)):
+        raise refusal(tensor, name, "that does not run rle's operators")
+    if written and not _is_lasting(tensor, reached):
+        raise refusal(tensor, name, "that would lose what is written to it")
+
+
+def values(wrapper: Tensor) -> Tensor | None:
+    """The one tensor that operators read in its place, which may be a copy."""
+    reached = _reached(wrapper)
+    return reached[0] if len(reached) == 1 else None
+
+
+def content(wrapper: Tensor) -> Tensor | None:
+    """The one tensor that operators read and write in its place, if there is no more to it."""
+    if has_parts(wrapper):
+        kinds = [(part.dtype, part.shape) for part in parts(wrapper)[0].values()]
+        if kinds != [(wrapper.dtype, wrapper.shape)]:
+            return None
+    inner = values(wrapper)
+    return inner if inner is not None and _is_lasting(wrapper, [inner]) else None
+
+
+def naming_wrappers(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For a call made of torch's operators, of which each wrapper supports some."""
+    names = function.__code__.co_varnames
+
+    @functools.wraps(function)
+    def named(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        try:
+            return function(*args, **kwargs)
+        except (_Refusal, ValueError, MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            given: list[tuple[str, Any]] = [*zip(names, args, strict=False), *kwargs.items()]
+            for name, obj in given:
+                if is_wrapper(obj) and not obj.is_nested:
+                    why = f"on which {function.__name__} failed ({str(error).strip()})"
+                    raise refusal(obj, name, why) from error
+            raise
+
+    return named
