@@ -1,4 +1,6 @@
 import copy
+import weakref
+from collections.abc import Mapping
 
 import blob_format
 import numpy as np
@@ -128,6 +130,112 @@ def test_tied_weights_cannot_take_different_values(device):
     assert not tied["a"].any()
 
 
+def test_overlapping_views_must_agree(device):
+    a = torch.zeros(3, 3, device=device)
+    old = {"first": torch.zeros(2, device=device), "w": a, "t": a.t()}
+    delta = rle.diff_state_dict({"first": old["first"] + 1, "w": a + 1, "t": a + 2}, old)
+    with pytest.raises(ValueError, match=r"old\['w'\] overlaps old\['t'\] in memory"):
+        rle.patch_state_dict_(old, delta)
+    assert not any(tensor.any() for tensor in old.values())
+
+
+# Views of 24 int32s, and an element of the second that the first has too, if there is one.
+OVERLAPS = {
+    "transposed": (lambda x: (x.view(4, 6), x.view(4, 6).t()), (1, 2)),
+    "shifted": (lambda x: (x[:13], x[12:]), 0),
+    "inside": (lambda x: (x, x[5:7]), 1),
+    "bytes": (lambda x: (x[2:4], x.view(torch.uint8)[3:9]), 5),
+    "conjugate": (lambda x: (x.view(torch.complex64), x.view(torch.complex64).conj()), 3),
+    "negative": (lambda x: (x.view(torch.float32), x.view(torch.complex64).conj().imag), 3),
+    "past a third": (lambda x: (x, x[20:], x[1:2]), 0),
+    "columns": (lambda x: (x.view(4, 6)[:, :3], x.view(4, 6)[:, 3:]), None),
+    "neighbours": (lambda x: (x[:12], x[12:]), None),
+}
+
+
+@pytest.mark.parametrize("name", OVERLAPS)
+def test_every_kind_of_overlap(device, name):
+    views, shared = OVERLAPS[name]
+    memory = torch.arange(24.0, device=device).view(torch.int32)
+    before, after = memory.clone(), (memory.view(torch.float32) + 0.3).view(torch.int32)
+    old = dict(enumerate(views(memory)))
+    if shared is not None:
+        # One view changes an element that the other leaves alone.
+        new = {key: view.clone() for key, view in old.items()}
+        new[1][shared] += 1
+        with pytest.raises(ValueError, match="their deltas"):
+            rle.patch_state_dict_(old, rle.diff_state_dict(new, old))
+        assert memory.equal(before)
+    new = dict(enumerate(views(after)))
+    rle.patch_state_dict_(old, rle.diff_state_dict(new, old))
+    assert all(old[key].equal(new[key]) for key in old)
+
+
+def test_a_blob_may_lie_in_the_memory_of_another_key():
+    zeros, ones = torch.zeros(4), torch.ones(4)
+    inbox = rle.diff_state_dict({"w": ones}, {"w": zeros})["w"]
+    old = {"inbox": inbox, "w": zeros}
+    delta = rle.diff_state_dict({"inbox": torch.zeros_like(inbox), "w": ones}, old)
+    rle.patch_state_dict_(old, {**delta, "w": inbox})
+    assert zeros.equal(ones)
+    assert not inbox.any()
+
+
+class OnDemand(Mapping):
+    def __init__(self, make):
+        self.make = make
+
+    def __getitem__(self, key):
+        return self.make(int(key))
+
+    def __iter__(self):
+        return iter("012345")
+
+    def __len__(self):
+        return 6
+
+
+def test_entries_that_are_made_on_demand_are_made_once_and_let_go():
+    made, most_alive = [], 0
+
+    def make(number):
+        nonlocal most_alive
+        array = np.full(10, number)  # Lives as long as any tensor that views it.
+        made.append(weakref.ref(array))
+        most_alive = max(most_alive, sum(each() is not None for each in made))
+        return torch.from_numpy(array)
+
+    delta = rle.diff_state_dict(OnDemand(lambda number: make(number + 1)), OnDemand(make))
+    assert (len(made), most_alive) == (12, 2)
+    patched = rle.patch_state_dict_(dict(OnDemand(make)), delta)
+    assert [tensor[0] for tensor in patched.values()] == [1, 2, 3, 4, 5, 6]
+
+
+def test_entries_that_pass_through_one_buffer_are_not_tied():
+    new, old = torch.zeros(3), torch.zeros(3)
+    delta = rle.diff_state_dict(OnDemand(new.fill_), OnDemand(lambda _: old))
+    patched = rle.patch_state_dict_({key: old.clone() for key in delta}, delta)
+    assert [tensor[0] for tensor in patched.values()] == [0, 1, 2, 3, 4, 5]
+
+
+def test_tensors_without_values_are_refused():
+    model, real = nn.Linear(2, 2, device="meta"), nn.Linear(2, 2).state_dict()
+    delta = rle.diff_state_dict(real, real)
+    with torch._subclasses.FakeTensorMode():
+        fake = nn.Linear(2, 2).state_dict()
+    for call in (
+        lambda: rle.patch_state_dict_(model, dict.fromkeys(real, b"junk")),
+        lambda: rle.patch_state_dict_(model.state_dict(), dict.fromkeys(real, b"junk")),
+        lambda: rle.patch_state_dict_(model, delta),
+        lambda: rle.patch_state_dict_(fake, delta),
+        lambda: rle.patch_state_dict_(real, {key: blob.to("meta") for key, blob in delta.items()}),
+        lambda: rle.diff_state_dict(model.state_dict(), real),
+        lambda: rle.diff_state_dict(real, model.state_dict()),
+    ):
+        with pytest.raises(ValueError, match=r"\['weight'\] must have values"):
+            call()
+
+
 def test_parameters_are_patched_and_autograd_is_told():
     weight = nn.Parameter(torch.ones(3))
     loss = (weight * weight).sum()
@@ -193,6 +301,7 @@ ONES = {"w": torch.ones(2)}
     ("call", "error", "message"),
     [
         (lambda: rle.diff_state_dict(nn.ReLU(), {}), TypeError, "new must be a dict"),
+        (lambda: rle.patch_state_dict_([], {}), TypeError, "old must be a dict .* or a module"),
         (lambda: rle.patch_state_dict_({}, []), TypeError, "delta must be a dict"),
         (lambda: rle.diff_state_dict(ONES, {}), ValueError, "only new has 'w'"),
         (lambda: rle.diff_state_dict(ONES, {"w": torch.ones(3)}), ValueError, "'w': old .* shape"),
