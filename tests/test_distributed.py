@@ -5,6 +5,7 @@ import gc
 import io
 import math
 import os
+import pickle
 import re
 import socket
 import subprocess
@@ -23,10 +24,12 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import rle
 from rle.distributed import SparseGradientState, _payload, _residuals, sparse_gradient_hook
 
 SIZES = [700, 700, 3000, 1, 700]  # Equal sizes let a mix-up of parameters go without an error.
 TINY_BUCKETS = 0.005
+GOLDEN = Path(__file__).parent / "golden"
 
 
 @pytest.fixture(
@@ -41,6 +44,9 @@ def group(request):
         ranks = Group("gloo", request.param)
     yield ranks
     ranks.stop()
+
+
+on_two_ranks = pytest.mark.parametrize("group", [2], indirect=True, ids=["2 on gloo"])
 
 
 class Dictated(nn.Module):
@@ -420,6 +426,12 @@ def version_1_state():
     return {"version": 1, "steps": 5, "bytes_sent": 640, "residuals": residuals}
 
 
+def assert_holds(state, progress):
+    found = state.state_dict()
+    for key in "steps", "bytes_sent", "residuals":
+        assert_close(found[key], progress[key], rtol=0, atol=0, check_device=False)
+
+
 def small_trainer(rank, **options):
     trainer = Trainer(rank, 0.1, [torch.zeros(3, 2).T, torch.zeros(2)], **options)
     trainer.state.load_state_dict(version_1_state())
@@ -429,9 +441,279 @@ def small_trainer(rank, **options):
 @on_every_rank
 def test_state_of_version_1(rank):
     trainer, zeros = small_trainer(rank, warmup_steps=5)
-    assert_close(trainer.state.state_dict(), version_1_state(), check_device=False)
+    assert_holds(trainer.state, version_1_state())
     found = trainer.step(zeros)
     assert [gradient.tolist() for gradient in found] == [[[0, 0, 0], [0, 9, 0]], [1, 0]]
+
+
+def golden_weights():
+    return [torch.zeros(4, 2).T, torch.zeros(4, dtype=torch.bfloat16)]
+
+
+def golden_progress(index):
+    first = (torch.arange(8.0).view(2, 4) + 10 * index) * (torch.arange(8).view(2, 4) < 6)
+    second = torch.tensor([1.0, 0, 2, 3]) * (index + 1)
+    return {"steps": 1, "bytes_sent": 40, "residuals": {"weights.0": first, "weights.1": second}}
+
+
+@on_two_ranks
+@pytest.mark.parametrize("version", [1, 2])
+@on_every_rank
+def test_golden_states(rank, version):
+    trainer = Trainer(rank, 0.25, golden_weights())
+    saved = torch.load(GOLDEN / f"hook_rank{rank.index}.v{version}.pt", weights_only=True)
+    assert saved["version"] == version
+    trainer.state.load_state_dict(saved)
+    assert_holds(trainer.state, golden_progress(rank.index))
+    found = trainer.step([torch.zeros_like(weight) for weight in trainer.module.weights])
+    assert [each.tolist() for each in found] == [[[0, 0, 0, 0], [9, 10, 0, 0]], [0, 0, 0, 4.5]]
+
+
+def test_a_golden_pickle_opens_without_a_process_group():
+    hook, state = torch.load(GOLDEN / "hook_pickle.v1.pt", weights_only=False)
+    assert hook is sparse_gradient_hook
+    assert (state.density, state.warmup_steps, state.dense_fallback) == (0.25, 0, True)
+    assert_holds(state, golden_progress(1))
+
+
+@on_two_ranks
+@pytest.mark.parametrize("way", ["stateful", "dict", "async"])
+@on_every_rank
+def test_distributed_checkpoint_gives_each_rank_its_own(rank, way, tmp_path):
+    import torch.distributed.checkpoint as dcp  # Slow to import.
+
+    # Each rank is rank 0 of its own group in the last case.
+    alone = [dist.new_group([index]) for index in range(rank.world_size)][rank.index]
+    ddp = {"process_group": alone} if way == "async" else {}
+    whole, resumed = (Trainer(rank, 0.02, ddp=ddp) for _ in range(2))
+    for step in range(2):
+        whole.step(whole.random(step, rank.index))
+    whole.state.bytes_sent += rank.index
+    if way == "async":
+        dcp.async_save({"hook": whole.state}, checkpoint_id=tmp_path).result()
+    else:
+        saved = whole.state if way == "stateful" else whole.state.state_dict()
+        dcp.save({"hook": saved}, checkpoint_id=tmp_path)
+    loaded = {"hook": resumed.state.state_dict() if way == "dict" else resumed.state}
+    dcp.load(loaded, checkpoint_id=tmp_path)
+    if way == "dict":
+        resumed.state.load_state_dict(loaded["hook"])
+    assert_holds(resumed.state, whole.state.state_dict())
+    gradients = whole.random(2, rank.index)
+    assert_same_bits(resumed.step(gradients), whole.step(gradients))
+
+
+@on_every_rank
+def test_a_state_dict_is_read_and_edited_as_in_version_1(rank):
+    trainer, _ = small_trainer(rank)
+    saved = trainer.state.state_dict()
+    assert list(saved) == ["version", "world_size", f"rank{rank.index}"]
+    assert copy.copy(saved)["steps"] == copy.deepcopy(saved)["steps"] == 5
+    stored = pickled(saved)
+    assert stored["residuals"] is stored[f"rank{rank.index}"]["residuals"]
+    saved["residuals"] = {name: 2 * residual for name, residual in saved["residuals"].items()}
+    trainer.state.load_state_dict(saved)
+    assert trainer.residuals()[1].tolist() == [2, 2]
+
+
+@on_two_ranks
+@on_every_rank
+def test_loading_the_state_of_another_rank_warns(rank):
+    trainer = Trainer(rank, 0.25, golden_weights())
+    own, other = (torch.load(GOLDEN / f"hook_rank{i}.v2.pt") for i in (rank.index, 1 - rank.index))
+    for saved, index in (other, 1 - rank.index), ({**own, "world_size": 4}, rank.index):
+        with pytest.warns(UserWarning, match=f"is loading the hook state of rank{index} of"):
+            trainer.state.load_state_dict(saved)
+        assert_holds(trainer.state, golden_progress(index))
+    trainer.state.load_state_dict({**own, **other})  # As a whole checkpoint has them.
+    assert_holds(trainer.state, golden_progress(rank.index))
+
+
+@on_every_rank
+def test_settings_apply_from_the_next_step(rank):
+    trainer, reference = Trainer(rank, 0.02), Reference(rank, 0.02)
+    # This one is set while the buckets of a step are on their way.
+    trainer.module.weights[0].register_hook(lambda _: setattr(trainer.state, "density", 0.3))
+    for step, density in enumerate([0.02, 0.1, 0.1, 0.005]):
+        trainer.state.density = reference.density = density
+        assert trainer.state.density == density
+        gradients = all_random(trainer, rank, step)
+        if step == 0:  # Its one bucket starts after the last gradient.
+            reference.density = 0.3
+        assert_close(trainer.step(gradients[rank.index]), reference.step(gradients))
+    assert len(trainer.layouts[-1]) > 1
+
+    trainer = Trainer(rank, 1, [torch.zeros(1000)])
+    for name, value, size in (
+        ("density", 1, 4000 if rank.world_size > 1 else 6008),
+        ("dense_fallback", False, 6008),
+        ("warmup_steps", 3, 4000),
+        ("density", 0.1, 608),
+    ):
+        setattr(trainer.state, name, value)
+        trainer.state.bytes_sent = 0
+        trainer.step(trainer.random(0, rank.index))
+        assert trainer.state.bytes_sent == size
+
+    trainer = Trainer(rank, 0.5, [torch.zeros(2)], dense_fallback=False)
+    trainer.state.grad_scaler = scaler = torch.amp.GradScaler(rank.device.type, init_scale=8)
+    trainer.step([torch.tensor([1.0, 2], device=rank.device)], scaler.scale)
+    assert trainer.residuals()[0].tolist() == [1, 0]
+
+
+@on_two_ranks
+@on_every_rank
+def test_a_setting_that_is_bad_or_on_one_rank_only_is_refused(rank):
+    trainer = Trainer(rank, 0.02)
+    trainer.step(trainer.random(0, rank.index))
+    with pytest.raises(ValueError, match="density must be above 0"):
+        trainer.state.density = 0
+    assert trainer.state.density == 0.02
+    if rank.index == 0:
+        trainer.state.density = 0.1
+    with pytest.raises((ValueError, RuntimeError), match="all ranks must have the same"):
+        trainer.step(trainer.random(1, rank.index))
+
+
+@on_two_ranks
+@on_every_rank
+def test_a_device_is_asked_only_after_a_setting_was_set(rank):
+    trainer = Trainer(rank, 0.02)
+    trainer.step(trainer.random(0, rank.index))
+    unreadable = torch.device("meta")
+    trainer.state._take_settings(unreadable)
+    trainer.state.density = 0.02
+    with pytest.raises((NotImplementedError, RuntimeError), match=r"[Mm]eta"):
+        trainer.state._take_settings(unreadable)
+
+
+def pickled(obj):
+    return pickle.loads(pickle.dumps(obj))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, pickled])
+@on_every_rank
+def test_a_copy_of_the_model_trains_on_alike(rank, duplicate):
+    model = DistributedDataParallel(Dictated([torch.zeros(size) for size in SIZES]).to(rank.device))
+    scaler = torch.amp.GradScaler(rank.device.type, init_scale=4)
+    state = SparseGradientState(model, 0.02, grad_scaler=scaler)
+    state._note = "a program's own"
+    model.register_comm_hook(state, sparse_gradient_hook)
+    torch.manual_seed(rank.index)
+    first, second = ([torch.randn(size).to(rank.device) for size in SIZES] for _ in range(2))
+    scaler.scale(model(first)).backward()
+
+    twin, twin_state, twin_scaler = duplicate((model, state, scaler))
+    assert (twin_state.grad_scaler, twin_state._note) == (twin_scaler, state._note)
+    twin.register_comm_hook(twin_state, sparse_gradient_hook)  # Torch's copies run no hook.
+    for each, its_scaler in (model, scaler), (twin, twin_scaler):
+        each.zero_grad()
+        its_scaler.scale(each(second)).backward()
+    assert_same_bits([p.grad for p in twin.parameters()], [p.grad for p in model.parameters()])
+    assert_holds(twin_state, state.state_dict())
+
+    averaged = torch.optim.swa_utils.AveragedModel(model)
+    model.module.weights[0].data += 1
+    averaged.update_parameters(model)
+    assert_same_bits(list(averaged.parameters()), list(model.parameters()))
+
+
+@on_two_ranks
+@on_every_rank
+def test_a_copy_never_changes_its_process_group(rank):
+    alone = [dist.new_group([index]) for index in range(rank.world_size)][rank.index]
+    model = DistributedDataParallel(Dictated([torch.zeros(2)]))
+    state = SparseGradientState(model, 1, process_group=alone)
+
+    def gradient(twin, twin_state):
+        twin.register_comm_hook(twin_state, sparse_gradient_hook)
+        twin([torch.full((2,), 1.0 + rank.index)]).backward()
+        return twin.module.weights[0].grad.tolist()
+
+    assert gradient(*copy.deepcopy((model, state))) == [1 + rank.index] * 2
+    with pytest.raises((ValueError, RuntimeError), match="set its process_group"):
+        gradient(*pickled(pickled((model, state))))
+    twin, twin_state = pickled((model, state))
+    twin_state.process_group = alone
+    assert gradient(twin, twin_state) == [1 + rank.index] * 2
+
+
+@on_two_ranks
+@on_every_rank
+def test_deltas_follow_the_shards_of_fsdp(rank):
+    from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh("cpu", (2,))
+
+    def sharded(seed):
+        torch.manual_seed(seed)
+        # Shards of 3 and 2 rows, and of 1 and none.
+        module = nn.Sequential(nn.Linear(4, 5), checkpoint_wrapper(nn.Linear(5, 1)))
+        fully_shard(module[0], mesh=mesh)
+        return fully_shard(module, mesh=mesh)
+
+    trainer, worker, x = sharded(0), sharded(0), torch.ones(2, 4)
+    sent = copy.deepcopy(trainer.state_dict())
+    optimizer = torch.optim.SGD(trainer.parameters(), lr=0.1)
+    for as_module in True, False:
+        with torch.no_grad():
+            before = worker(x)  # Leaves the root's weights gathered.
+        with rle.compress_saved_tensors(min_bytes=0):
+            loss = trainer(x).sum()
+        loss.backward()
+        optimizer.step()
+        delta = rle.diff_state_dict(dict(trainer.state_dict(keep_vars=True)), sent)
+        rle.patch_state_dict_(sent, delta)
+        rle.patch_state_dict_(worker if as_module else worker.state_dict(), delta)
+        for key, wanted in trainer.state_dict().items():
+            assert_same_bits(sent[key].full_tensor(), wanted.full_tensor())
+        with torch.no_grad():
+            assert_same_bits(worker(x), trainer(x))
+            assert not worker(x).equal(before)
+
+
+@on_two_ranks
+@on_every_rank
+def test_dtensors(rank):
+    from torch.distributed._functional_collectives import all_reduce
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+    mesh = init_device_mesh("cpu", (2,))
+
+    def state(value, placement):
+        return {"w": distribute_tensor(torch.full((4, 4), value), mesh, [placement])}
+
+    def from_other_rank(delta):
+        blobs = [torch.empty_like(delta["w"]) for _ in range(2)]
+        dist.all_gather(blobs, delta["w"])
+        return {"w": blobs[1 - rank.index]}
+
+    # Both shards are zeros, so their checksums cannot tell them apart.
+    old = state(0.0, Shard(0))
+    delta = rle.diff_state_dict(state(1.0, Shard(0)), old)
+    with pytest.raises(ValueError, match="the DTensor is not the base"):
+        rle.patch_state_dict_(old, from_other_rank(delta))
+    with pytest.raises(ValueError, match="differ only in the elements"):
+        rle.diff_state_dict(state(1.0, Shard(1)), old)
+    old = state(0.0, Replicate())
+    rle.patch_state_dict_(old, from_other_rank(rle.diff_state_dict(state(1.0, Replicate()), old)))
+    assert old["w"].to_local().eq(1).all()
+
+    for call in rle.encode, rle.compress, rle.to_numpy, rle.coco.encode:
+        with pytest.raises(TypeError, match=r"is a DTensor.*: pass its \.to_local\(\)"):
+            call(old["w"])
+    assert rle.center_crop(old["w"], [2]).full_tensor().shape == (4, 2)
+
+    def pending_sum():
+        return all_reduce(torch.ones(3), "sum", dist.group.WORLD)
+
+    assert rle.encode(pending_sum()).values.tolist() == [2]
+    plain = {"w": torch.zeros(3)}
+    rle.patch_state_dict_(plain, rle.diff_state_dict({"w": pending_sum()}, plain))
+    assert plain["w"].tolist() == [2, 2, 2]
 
 
 @on_every_rank
@@ -450,7 +732,8 @@ def test_a_bad_state_changes_nothing(rank):
         return {"residuals": {"weights.0": torch.zeros(2, 3), "weights.1": residual}}
 
     for change, error, message in [
-        ({"version": 2}, ValueError, "of version 1, but its version is 2"),
+        ({"version": 3}, ValueError, "of version 1 to 2, but its version is 3"),
+        ({"version": 2}, ValueError, "lacks 'world_size' or 'rank"),
         ({"steps": -1}, ValueError, "steps must be from 0"),
         ({"bytes_sent": 0.5}, TypeError, "bytes_sent must be an integer"),
         ({"residuals": []}, TypeError, "residuals must be a mapping"),
@@ -466,7 +749,7 @@ def test_a_bad_state_changes_nothing(rank):
         trainer.state.load_state_dict({"version": 1})
     with pytest.raises(TypeError, match="saved must be a mapping"):
         trainer.state.load_state_dict(None)
-    assert_close(trainer.state.state_dict(), version_1_state(), check_device=False)
+    assert_holds(trainer.state, version_1_state())
 
 
 @on_every_rank

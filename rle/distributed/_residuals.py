@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from .. import _subclasses
+
 Names = tuple[str, ...]
 
 
@@ -80,6 +82,8 @@ class Residuals:
         parameter, label = self._parameters[name], f"residuals[{name!r}]"
         if not isinstance(residual, Tensor):
             raise TypeError(f"{label} must be a tensor, but got {type(residual).__name__}")
+        if _subclasses.is_wrapper(residual):
+            raise _subclasses.refusal(residual, label, "that the hook never saves")
         if not (residual.is_complex() if parameter.is_complex() else residual.is_floating_point()):
             raise TypeError(
                 f"{label} must have a dtype like {parameter.dtype}, but got {residual.dtype}"

@@ -3,7 +3,7 @@
 DDP rejects a hook whose annotations are strings, so this module must not postpone them.
 """
 
-import numbers
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -15,11 +15,18 @@ from torch.amp.grad_scaler import GradScaler
 from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
-from .. import _checks
-from . import _payload
+from . import _payload, _saved
 from ._residuals import Names, Residuals, bucket_size
+from ._settings import Setting, Settings
 
-_STATE_VERSION = 1
+# The attributes of a state, apart from any that a program or a subclass adds.
+_OWN = frozenset(
+    (
+        *("bytes_sent", "_steps", "_residuals", "_pending", "_place"),
+        *("_parameters", "_names", "_may_have_unused", "_settings", "_next_settings"),
+        *("_model_group", "_lost_group", "_group", "_world_size"),
+    )
+)
 
 
 class _Exchange(NamedTuple):
@@ -45,26 +52,25 @@ def _read_model(model: object) -> DistributedDataParallel:
     return model
 
 
-def _read_density(density: object) -> float:
-    if isinstance(density, bool) or not isinstance(density, (int, float, numbers.Real)):
-        raise TypeError(f"density must be a number, but got {type(density).__name__}")
-    if not 0 < float(density) <= 1:
-        raise ValueError(f"density must be above 0 and at most 1, but got {density}")
-    return float(density)
-
-
 class SparseGradientState:
     """One rank's settings and unsent gradients, for `sparse_gradient_hook`.
 
     Each step sends the `density` of each parameter's gradient that has the greatest magnitude, and
     carries the rest over. The first `warmup_steps` are dense. So is every step if that costs less
     at this density and world size, unless `dense_fallback` is False. `process_group` defaults to
-    the model's. Pass the `grad_scaler` if the loss is scaled.
+    the model's. Pass the `grad_scaler` if the loss is scaled. Each of these is also an attribute,
+    which all ranks may set alike between steps.
 
     `bytes_sent` counts the bytes of gradients that this rank has handed to collectives.
     """
 
     __module__ = "rle.distributed"
+
+    density = Setting[float]()
+    warmup_steps = Setting[int]()
+    dense_fallback = Setting[bool]()
+    process_group = Setting[dist.ProcessGroup | None]()
+    grad_scaler = Setting[GradScaler | None]()
 
     def __init__(
         self,
@@ -77,66 +83,89 @@ class SparseGradientState:
         dense_fallback: bool = True,
     ) -> None:
         model = _read_model(ddp_model)
-        for name, value, kind in (
-            ("process_group", process_group, dist.ProcessGroup),
-            ("grad_scaler", grad_scaler, GradScaler),
-        ):
-            if value is not None and not isinstance(value, kind):
-                raise TypeError(
-                    f"{name} must be a {kind.__name__} or None, but got {type(value).__name__}"
-                )
-        self.bytes_sent = 0
-        self._density = _read_density(density)
-        self._warmup_steps = _checks.whole_number(warmup_steps, "warmup_steps")
-        self._dense_fallback = bool(dense_fallback)
-        self._group = model.process_group if process_group is None else process_group
-        self._world_size = dist.get_world_size(self._group)
-        self._scaler = grad_scaler
-        self._may_have_unused = model.find_unused_parameters or model.static_graph
         parameters: dict[str, Tensor] = {
             name: parameter
             for name, parameter in model.module.named_parameters()
             if parameter.requires_grad and name not in model.parameters_to_ignore
         }
+        self._begin(parameters, model.find_unused_parameters or model.static_graph)
+        self._model_group: dist.ProcessGroup | None = model.process_group
+        self._place = _saved.Place.here()
+        self.density = density
+        self.warmup_steps = warmup_steps
+        self.dense_fallback = dense_fallback
+        self.process_group = process_group
+        self.grad_scaler = grad_scaler
+
+    def _begin(self, parameters: dict[str, Tensor], may_have_unused: bool) -> None:
+        self.bytes_sent = 0
+        self._parameters = parameters
+        self._may_have_unused = may_have_unused
         self._names = {id(parameter): name for name, parameter in parameters.items()}
         self._residuals = Residuals(parameters)
         self._steps = 0
-        self._ranks_agree = False
+        # Those of the step under way, and those that the attributes show.
+        self._settings, self._next_settings = Settings(), Settings()
+        self._lost_group = False
         self._pending: list[tuple[_Exchange, Future[Tensor]]] = []
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of this rank's progress, without the settings. Each rank has its own."""
-        return {
-            "version": _STATE_VERSION,
-            "steps": self._steps,
-            "bytes_sent": self.bytes_sent,
-            "residuals": self._residuals.save(),
-        }
+        progress = _saved.Progress(self._steps, self.bytes_sent, self._residuals.save())
+        return _saved.write(progress, self._place)
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Resumes from this rank's `state_dict()`. If it raises, nothing has changed."""
-        if not isinstance(saved, Mapping):
-            raise TypeError(f"saved must be a mapping, but got {type(saved).__name__}")
-        version = saved.get("version")
-        if not isinstance(version, int) or version != _STATE_VERSION:
-            raise ValueError(
-                f"saved must be a SparseGradientState's state_dict of version {_STATE_VERSION}, "
-                f"but its version is {version!r}"
-            )
-        if missing := [key for key in ("steps", "bytes_sent", "residuals") if key not in saved]:
-            raise ValueError(f"saved must be a whole state_dict, but lacks {missing}")
-        steps = _checks.whole_number(saved["steps"], "steps")
-        bytes_sent = _checks.whole_number(saved["bytes_sent"], "bytes_sent")
-        self._residuals.load(saved["residuals"])
+        steps, bytes_sent, residuals = _saved.read(saved, self._place)
+        self._residuals.load(residuals)
         self._steps, self.bytes_sent = steps, bytes_sent
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles are kept, so these keys never change. A process group cannot be among them."""
+        group = self.process_group or self._model_group
+        is_default = not self._lost_group if group is None else group is dist.group.WORLD
+        return {
+            "parameters": self._parameters,
+            "may_have_unused": self._may_have_unused,
+            "settings": self._next_settings._replace(process_group=None)._asdict(),
+            "has_default_group": is_default,
+            "place": tuple(self._place),
+            "progress": SparseGradientState.state_dict(self),
+            "attributes": {name: value for name, value in vars(self).items() if name not in _OWN},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._begin(state["parameters"], state["may_have_unused"])
+        self._model_group = None  # The default one, as for the copy of the model.
+        self._lost_group = not state["has_default_group"]
+        self._next_settings = Settings(**state["settings"])
+        self._place = (
+            _saved.Place.here() if dist.is_initialized() else _saved.Place(*state["place"])
+        )
+        SparseGradientState.load_state_dict(self, state["progress"])
+        vars(self).update(state["attributes"])
+
+    def __copy__(self) -> "SparseGradientState":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SparseGradientState":
+        twin = memo[id(self)] = object.__new__(type(self))
+        state = self.__getstate__()
+        progress = state.pop("progress")  # A copy already.
+        twin.__setstate__({**copy.deepcopy(state, memo), "progress": progress})
+        twin._model_group, twin._lost_group = self._model_group, self._lost_group
+        twin.process_group = self.process_group
+        return twin
 
     def _reduce(self, bucket: GradBucket) -> Future[Tensor]:
         buffer = bucket.buffer()
         if bucket.index() == 0:
             self._pending.clear()  # A backward pass that raised may have left some.
         names = self._names_in(bucket)
-        if not self._ranks_agree:
-            self._compare_settings(buffer.device)
+        if not self._pending:
+            self._take_settings(buffer.device)
         if self._sends_sparse(buffer):
             sizes = [bucket_size(parameter) for parameter in bucket.parameters()]
             exchange = self._start_sparse(names, buffer, sizes)
@@ -159,35 +188,48 @@ class SparseGradientState:
                 "but a bucket holds a parameter that it does not know"
             ) from None
 
-    def _compare_settings(self, device: torch.device) -> None:
+    def _take_settings(self, device: torch.device) -> None:
         """Ranks that differ would start collectives that do not match, and hang or abort."""
-        own = [self._density, max(self._warmup_steps - self._steps, 0), self._dense_fallback]
+        settings = self._next_settings
+        # A GPU is waited for only if a setting was set, so there a rank that set none goes unasked.
+        if settings is self._settings and device.type != "cpu":
+            return
+        if settings.process_group is None and self._lost_group:
+            raise ValueError(
+                "the state was pickled with a process group other than the default, which a "
+                "pickle cannot hold: set its process_group"
+            )
+        self._group = settings.process_group or self._model_group
+        self._world_size = dist.get_world_size(self._group)
+        warmup_left = max(settings.warmup_steps - self._steps, 0)
+        own = [settings.density, warmup_left, settings.dense_fallback]
         table = torch.tensor([own] * self._world_size, dtype=torch.float64, device=device)
         dist.all_gather(list(table), table[0].clone(), group=self._group)
-        if any(row != own for row in table.tolist()):
+        if any(row != table[0].tolist() for row in table.tolist()):
             raise ValueError(
                 "all ranks must have the same density, warm-up steps left and dense_fallback, "
                 f"but by rank they are {table.tolist()}"
             )
-        self._ranks_agree = True
+        self._settings = settings
 
     def _sends_sparse(self, buffer: Tensor) -> bool:
         """Depends on nothing that differs between ranks."""
-        if buffer.is_sparse or self._steps < self._warmup_steps:
+        if buffer.is_sparse or self._steps < self._settings.warmup_steps:
             return False
-        cheaper = _payload.is_cheaper(self._density, buffer.dtype, self._world_size)
-        return cheaper or not self._dense_fallback
+        cheaper = _payload.is_cheaper(self._settings.density, buffer.dtype, self._world_size)
+        return cheaper or not self._settings.dense_fallback
 
     def _loss_scale(self, residual: Tensor) -> Tensor:
         """As a tensor, since `get_scale` waits for the device. Residuals are kept unscaled."""
         one = residual.new_ones(())
-        return one if self._scaler is None else self._scaler.scale(one)
+        scaler = self._settings.grad_scaler
+        return one if scaler is None else scaler.scale(one)
 
     def _start_sparse(self, names: Names, buffer: Tensor, sizes: list[int]) -> _Exchange:
         carried = self._residuals.joined(names)
         scale = self._loss_scale(carried)
         owed = torch.addcdiv(carried, buffer, scale)
-        counts = [min(size, max(1, round(self._density * size))) for size in sizes]
+        counts = [min(size, max(1, round(self._settings.density * size))) for size in sizes]
         # Infinities and NaNs rank first, so every rank hears of them.
         positions = torch.ops.rle._largest.default(owed, sizes, counts)
         chosen = owed.index_select(0, positions)
@@ -212,7 +254,7 @@ class SparseGradientState:
 
     def _start_dense(self, names: Names, buffer: Tensor) -> _Exchange:
         left = None
-        # Only a state that was saved under other settings has residuals here.
+        # Only earlier steps under other settings leave residuals here.
         if not buffer.is_sparse and self._residuals.any_in(names):
             carried = self._residuals.joined(names)
             buffer.addcmul_(carried, self._loss_scale(carried))
@@ -258,3 +300,6 @@ def sparse_gradient_hook(state: SparseGradientState, bucket: GradBucket) -> Futu
         raise TypeError(f"state must be a SparseGradientState, but got {type(state).__name__}")
     with torch.no_grad():
         return state._reduce(bucket)
+
+
+sparse_gradient_hook.__module__ = "rle.distributed"  # The name in a pickle of the model.
