@@ -503,12 +503,68 @@ def test_distributed_checkpoint_gives_each_rank_its_own(rank, way, tmp_path):
     assert_same_bits(resumed.step(gradients), whole.step(gradients))
 
 
+def test_a_lone_process_keeps_to_version_1(tmp_path, monkeypatch):
+    import torch.distributed.checkpoint as dcp
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        state = SparseGradientState(DistributedDataParallel(Dictated(golden_weights())))
+        dcp.save({"hook": torch.load(GOLDEN / "hook_rank0.v1.pt")}, checkpoint_id=tmp_path)
+        dcp.load({"hook": state}, checkpoint_id=tmp_path)
+        assert_close(state.state_dict(), {"version": 1, **golden_progress(0)})
+    finally:
+        dist.destroy_process_group()
+
+
+@on_two_ranks
+@on_every_rank
+def test_distributed_checkpoint_of_version_1(rank, tmp_path):
+    import torch.distributed.checkpoint as dcp
+
+    state, key = Trainer(rank, 0.25, golden_weights()).state, f"hook{rank.index}"
+    dcp.save({key: torch.load(GOLDEN / f"hook_rank{rank.index}.v1.pt")}, checkpoint_id=tmp_path)
+    partial = dcp.DefaultLoadPlanner(allow_partial_load=True)
+    with pytest.raises(ValueError, match="must be a whole state_dict"):
+        dcp.load({key: state}, checkpoint_id=tmp_path, planner=partial)
+    old = {"version": 1, "steps": 0, "bytes_sent": 0, "residuals": state.state_dict()["residuals"]}
+    dcp.load({key: old}, checkpoint_id=tmp_path)
+    state.load_state_dict(old)
+    assert_holds(state, golden_progress(rank.index))
+
+
+@on_two_ranks
+@on_every_rank
+def test_distributed_checkpoint_of_an_unpickled_state_dict(rank, tmp_path):
+    import torch.distributed.checkpoint as dcp
+
+    whole, resumed = (Trainer(rank, 0.02) for _ in range(2))
+    whole.step(whole.random(0, rank.index))
+    dcp.save(pickled(whole.state.state_dict()), checkpoint_id=tmp_path)
+    dcp.load(saved := resumed.state.state_dict(), checkpoint_id=tmp_path)
+    resumed.state.load_state_dict(saved)
+    assert_holds(resumed.state, whole.state.state_dict())
+
+    # The entries at its top are shared, so one rank's owner wins and the other rank notices.
+    dcp.load(saved := pickled(saved), checkpoint_id=tmp_path)
+    refused = torch.tensor(0)
+    try:
+        resumed.state.load_state_dict(saved)
+    except ValueError as error:
+        refused += "has mixed in those of others" in str(error)
+    dist.all_reduce(refused)
+    assert refused == 1
+
+
+@on_two_ranks
 @on_every_rank
 def test_a_state_dict_is_read_and_edited_as_in_version_1(rank):
     trainer, _ = small_trainer(rank)
     saved = trainer.state.state_dict()
     assert list(saved) == ["version", "world_size", f"rank{rank.index}"]
-    assert copy.copy(saved)["steps"] == copy.deepcopy(saved)["steps"] == 5
+    assert copy.copy(saved)["steps"] == copy.deepcopy(saved)["steps"] == saved.copy()["steps"] == 5
+    assert (saved.get("steps"), saved.get("other", 7)) == (5, 7)
+    assert ("residuals" in saved, "other" in saved) == (True, False)
     stored = pickled(saved)
     assert stored["residuals"] is stored[f"rank{rank.index}"]["residuals"]
     saved["residuals"] = {name: 2 * residual for name, residual in saved["residuals"].items()}
@@ -585,6 +641,17 @@ def test_a_device_is_asked_only_after_a_setting_was_set(rank):
     trainer.state.density = 0.02
     with pytest.raises((NotImplementedError, RuntimeError), match=r"[Mm]eta"):
         trainer.state._take_settings(unreadable)
+
+
+@on_two_ranks
+@on_every_rank
+def test_a_subclass_may_note_a_setting_before_it_calls_init(rank):
+    class Noting(SparseGradientState):
+        def __init__(self, model, density):
+            self.density = density
+            super().__init__(model, density)
+
+    assert Noting(Trainer(rank, 0.02).model, 0.5).density == 0.5
 
 
 def pickled(obj):

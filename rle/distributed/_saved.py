@@ -1,14 +1,15 @@
 """The layout of the hook's `state_dict`.
 
 torch.distributed.checkpoint stores one copy of a key that several ranks have, and gives it to all.
-So from version 2 on, all that belongs to a rank lies under a key that no other rank has.
+So in version 2, all that belongs to a rank lies under a key that no other rank has. A lone process
+keeps to version 1, since a distributed checkpoint loads only into the keys that it was saved with.
 """
 
-import copy
 import re
 import warnings
 from collections import OrderedDict
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch.distributed as dist
@@ -43,22 +44,30 @@ class Progress(NamedTuple):
 class _StateDict(dict[str, Any]):
     """Programs written for version 1 look the rank's entries up at the top."""
 
+    def _own(self) -> dict[str, Any]:
+        """The rank's entries, and under "owner" its key."""
+        return next(({**own, "owner": key} for key, own in self.items() if _is_rank_key(key)), {})
+
     def __missing__(self, key: str) -> Any:
-        for name, own in self.items():
-            if _is_rank_key(name):
-                return own[key]
-        raise KeyError(key)
+        return self._own()[key]
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or key in self._own()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return {**self._own(), **self}.get(key, default)
 
     def __reduce__(self) -> Any:
         """A file loads without rle. It names the entries in both places, and holds them once."""
-        entries = {**self, **{key: self[key] for key in Progress._fields}}
-        return OrderedDict, (), None, None, iter(entries.items())
+        return OrderedDict, (), None, None, iter({**self._own(), **self}.items())
 
-    def __copy__(self) -> "_StateDict":
+    def copy(self) -> "_StateDict":
         return _StateDict(self)
 
+    __copy__ = copy
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "_StateDict":
-        return _StateDict(copy.deepcopy(dict(self), memo))
+        return _StateDict(deepcopy(dict(self), memo))
 
 
 def _is_rank_key(key: object) -> bool:
@@ -67,6 +76,8 @@ def _is_rank_key(key: object) -> bool:
 
 def write(progress: Progress, place: Place) -> dict[str, Any]:
     own = progress._asdict()
+    if place.world_size == 1:
+        return {"version": 1, **own}
     return _StateDict({"version": _VERSION, "world_size": place.world_size, place.key: own})
 
 
@@ -79,6 +90,11 @@ def _own_part(saved: Mapping[str, Any], place: Place) -> Mapping[str, Any]:
     key = place.key if place.key in keys else keys[0]
     if not isinstance(own := saved[key], Mapping):
         raise TypeError(f"saved[{key!r}] must be a mapping, but got {type(own).__name__}")
+    if len(keys) == 1 and saved.get("owner", key) != key:
+        raise ValueError(
+            f"saved must hold the residuals of {key}, but a distributed checkpoint has mixed in "
+            "those of others: give dcp.load the state or its state_dict(), not an unpickled one"
+        )
     world_size = _checks.whole_number(saved["world_size"], "world_size")
     if (key, world_size) != (place.key, place.world_size):
         warnings.warn(
@@ -101,7 +117,8 @@ def read(saved: object, place: Place) -> Progress:
             f"saved must be a SparseGradientState's state_dict of version 1 to {_VERSION}, "
             f"but its version is {version!r}"
         )
-    found = saved if version == 1 else _own_part(saved, place)
+    # Without the entries that a _StateDict only shows, which no checkpoint has filled.
+    found = dict(saved) if version == 1 else _own_part(saved, place)
     if missing := [key for key in Progress._fields if key not in found]:
         raise ValueError(f"saved must be a whole state_dict, but lacks {missing}")
     steps, bytes_sent = (_checks.whole_number(found[key], key) for key in ("steps", "bytes_sent"))

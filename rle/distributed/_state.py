@@ -71,6 +71,7 @@ class SparseGradientState:
     dense_fallback = Setting[bool]()
     process_group = Setting[dist.ProcessGroup | None]()
     grad_scaler = Setting[GradScaler | None]()
+    _next_settings = Settings()  # For a subclass that sets one before it calls __init__.
 
     def __init__(
         self,
