@@ -20,6 +20,7 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 _NO_DISPATCH = Tensor.__torch_dispatch__
+_NAMED = ", a tensor subclass "  # In the message of every refusal.
 
 # Only a subclass itself knows what it does with an operator that it has never heard of. This one
 # notes the tensors that reach it.
@@ -81,10 +82,6 @@ def _shard_of(tensor: Any) -> list[tuple[object, ...]]:
     ]
 
 
-class _Refusal(TypeError):
-    """One that already names the subclass."""
-
-
 def refusal(wrapper: Tensor, name: str, why: str) -> TypeError:
     if _is_dtensor(wrapper):
         remedy = "its .to_local() for this rank's shard, or its .full_tensor()"
@@ -93,7 +90,7 @@ def refusal(wrapper: Tensor, name: str, why: str) -> TypeError:
         remedy = f"a plain tensor: its values, or an inner tensor ({inner})"
     else:
         remedy = "a plain tensor of its values"
-    return _Refusal(f"{name} is a {type(wrapper).__name__}, a tensor subclass {why}: pass {remedy}")
+    return TypeError(f"{name} is a {type(wrapper).__name__}{_NAMED}{why}: pass {remedy}")
 
 
 def _reached(wrapper: Tensor) -> list[Tensor]:
@@ -159,12 +156,12 @@ def naming_wrappers(function: Callable[_Arguments, _Result]) -> Callable[_Argume
     def named(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         try:
             return function(*args, **kwargs)
-        except (_Refusal, ValueError, MemoryError, torch.OutOfMemoryError):
+        except (ValueError, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:
             given: list[tuple[str, Any]] = [*zip(names, args, strict=False), *kwargs.items()]
             for name, obj in given:
-                if is_wrapper(obj) and not obj.is_nested:
+                if is_wrapper(obj) and not obj.is_nested and _NAMED not in str(error):
                     why = f"on which {function.__name__} failed ({str(error).strip()})"
                     raise refusal(obj, name, why) from error
             raise

@@ -170,8 +170,10 @@ def test_calls_write_to_a_wrapper_or_name_it(name):
     ],
 )
 def test_other_arguments_are_named_too(call):
-    with pytest.raises(TypeError, match=r"^\w+ is a \w+, a tensor subclass .*: pass a plain"):
+    with pytest.raises(TypeError, match=r"^\w+ is a \w+, a tensor subclass .*: pass a") as error:
         call()
+    assert error.type is TypeError
+    assert str(error.value).count("a tensor subclass") == 1
 
 
 def test_a_subclass_with_memory_of_its_own_is_a_tensor_like_any_other():
