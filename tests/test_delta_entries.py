@@ -7,7 +7,7 @@ import math
 import struct
 import types
 import zlib
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -121,6 +121,7 @@ def test_entries_that_cannot_travel():
     for new, old, error, message in (
         ({"a": [{1}]}, {}, TypeError, r"new\['k'\]\['a'\]\[0\] must be a tensor.*but got set"),
         (object(), None, TypeError, r"new\['k'\] must be a tensor.*but got object"),
+        (Counter(), Counter(), TypeError, "or a plain dict, .*but got Counter"),
         (1, torch.ones(()), TypeError, "they are int and Tensor"),
         ({torch.ones(1): 1}, {}, TypeError, "must not be or hold a tensor"),
         (loop, [], ValueError, "must nest at most 64 deep"),

@@ -171,6 +171,18 @@ def test_every_kind_of_overlap(device, name):
     assert all(old[key].equal(new[key]) for key in old)
 
 
+def test_columns_of_one_matrix_are_not_copied():
+    matrix = torch.zeros(1024, 1024)
+    old = {"q": matrix[:, :2], "k": matrix[:, 2:4]}
+    delta = rle.diff_state_dict({key: view + 1 for key, view in old.items()}, old)
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        rle.patch_state_dict_(old, delta)
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    reserve = (2 << 20) + torch.get_num_threads() * (256 << 10)
+    assert sum(event.nbytes() for event in events if event.nbytes() > 0) < reserve + (1 << 20)
+    assert matrix.sum() == matrix[:, :4].sum() == 4096
+
+
 def test_a_blob_may_lie_in_the_memory_of_another_key():
     zeros, ones = torch.zeros(4), torch.ones(4)
     inbox = rle.diff_state_dict({"w": ones}, {"w": zeros})["w"]

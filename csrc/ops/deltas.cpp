@@ -85,8 +85,8 @@ void apply_deltas(Tensors olds, Tensors blobs, const Tensor& applied) {
   }
   for (const Tensor& old : olds) {
     Reserve& reserve = reserve_on(device_of(old, "the tensor"), reserves);
-    if (!reserve.memory)
-      reserve.memory = Call(old, "the tensor").empty(reserve.size, Dtype::kUInt8);
+    if (reserve.memory) continue;
+    reserve.memory = Call(old, "the tensor").empty(reserve.size, Dtype::kUInt8);
   }
   for (size_t item = 0; item < olds.size(); ++item) {
     apply_one(olds[item], blobs[item], reserves, Pass::kWrite);

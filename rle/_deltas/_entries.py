@@ -1,7 +1,6 @@
 """What an entry of a state dict may be, and the checks that diffing and patching share."""
 
 import io
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -16,12 +15,7 @@ EXTRA_STATE = "_extra_state"
 
 # Arrays that cannot be written to, and are replaced by a patched copy.
 CONSTANT_ARRAYS = (bytes, np.number, np.bool_)
-_NO_ARRAYS = frozenset(
-    (
-        *(type(None), bool, int, float, complex, str, io.BytesIO, torch.dtype),
-        *(list, tuple, torch.Size, dict, OrderedDict),
-    )
-)
+_NO_ARRAYS = (type(None), int, float, complex, str, io.BytesIO, torch.dtype, list, tuple, dict)
 
 
 def is_extra_state(key: object) -> bool:
@@ -30,7 +24,7 @@ def is_extra_state(key: object) -> bool:
 
 def is_array(entry: object) -> bool:
     """Or of no known type, which reading it as an array then says."""
-    return type(entry) not in _NO_ARRAYS
+    return not isinstance(entry, _NO_ARRAYS) or isinstance(entry, CONSTANT_ARRAYS)
 
 
 def is_compound(entry: Any) -> bool:

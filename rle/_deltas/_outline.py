@@ -154,7 +154,7 @@ class Outline:
         if (tag := _CONTAINER_TAGS.get(type(value))) is None:
             raise TypeError(
                 f"{name} must be a tensor, NumPy array, None, number, str, bytes, BytesIO or "
-                f"dtype, or a dict, list or tuple of these, but got {type(value).__name__}"
+                f"dtype, or a plain dict, list or tuple of these, but got {type(value).__name__}"
             )
         if depth == MAX_DEPTH:
             raise ValueError(f"{self._name} must nest at most {MAX_DEPTH} deep, but nests deeper")

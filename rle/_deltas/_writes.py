@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Hashable, Iterator
+from itertools import combinations
 from typing import NamedTuple
 
 import torch
@@ -115,7 +116,8 @@ class Writes:
         spans = []
         for span, group in _groups(self._writes):
             spans.append(span)
-            if len(group) > 1:
+            # Columns of one matrix have spans that meet, but share nothing.
+            if any(_native.overlap(a.tensor, b.tensor) for a, b in combinations(group, 2)):
                 _check_agreement(span, group)
         blobs = []
         for _, _, blob in self._writes:
