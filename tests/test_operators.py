@@ -1,6 +1,7 @@
 """torch.ops.rle, in eager mode and TorchScript."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -19,18 +20,11 @@ class RoundTrips(torch.nn.Module):
         return torch.ops.rle.decode(values, lengths, x.shape), dense, gaps
 
 
-@pytest.mark.parametrize(
-    "schema",
-    [
-        "rle::encode(Tensor x, *, bool wide=False) -> (Tensor values, Tensor lengths)",
-        "rle::decode(Tensor values, Tensor lengths, SymInt[] shape) -> Tensor",
-        "rle::encode_sparse(Tensor x, Tensor? mask=None, *, Tensor? threshold=None, "
-        "Tensor? reference=None, bool exact=False, bool wide=False) "
-        "-> (Tensor values, Tensor gaps)",
-        "rle::decode_sparse(Tensor values, Tensor gaps, SymInt[] shape, Tensor? count=None) "
-        "-> Tensor",
-    ],
-)
+# Saved programs name operators, private ones too. New ones may stand beside these.
+SCHEMAS = (Path(__file__).parent / "golden/schemas.v1.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("schema", SCHEMAS, ids=lambda schema: schema.partition("(")[0])
 def test_schemas(schema):
     name = schema.removeprefix("rle::").partition("(")[0]
     assert str(getattr(ops, name).default._schema) == schema
