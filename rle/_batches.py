@@ -31,6 +31,7 @@ def _read_shapes(shapes: Any) -> Shapes:
 
 class BatchEncoding(Encoding, Generic[_Item]):
     _TENSORS = ("values", "_steps", "offsets")
+    _OTHERS = ("shapes",)
     _ITEM: ClassVar[type[SingleEncoding]]
 
     offsets: Tensor
@@ -70,24 +71,37 @@ class BatchEncoding(Encoding, Generic[_Item]):
             self._host_offsets = offsets
         return self._host_offsets
 
+    def _items(self) -> int:
+        """Unlike `len`, this leaves a symbolic size as it is."""
+        return len(self.shapes) if isinstance(self.shapes, list) else self.shapes[0]
+
+    def _entries_of(self, item: int) -> tuple[Tensor, Tensor]:
+        if not torch.compiler.is_compiling():
+            begin, end = self._bounds()[item : item + 2]
+            return self.values[begin:end], self._steps[begin:end]
+        offsets = self.offsets
+        whole = (offsets[0] == 0) & (offsets[-1] == self.values.shape[0])
+        rising = (offsets[:-1] <= offsets[1:]).all()
+        torch._assert_async(whole & rising, "offsets must rise from 0 to the number of entries")
+        return self._traced_entries(offsets[item].item(), offsets[item + 1].item())
+
     @property
     def nbytes(self) -> int:
         """The bytes of all three tensors."""
         return self.values.nbytes + self._steps.nbytes + self.offsets.nbytes
 
     def __len__(self) -> int:
-        return len(self.shapes) if isinstance(self.shapes, list) else self.shapes[0]
+        return self._items()
 
     def __getitem__(self, index: int) -> _Item:
         """A view of one item. The first call waits for the device."""
         item = operator.index(index)
-        if not -len(self) <= item < len(self):
-            raise IndexError(f"index {item} is out of range for a batch of {len(self)} items")
-        item %= len(self)
-        begin, end = self._bounds()[item : item + 2]
+        items = self._items()
+        if not -items <= item < items:
+            raise IndexError(f"index {item} is out of range for a batch of {items} items")
+        values, steps = self._entries_of(item + items if item < 0 else item)
         shape = self.shapes[item] if isinstance(self.shapes, list) else self.shapes[1:]
-        view = self._ITEM._unchecked(self.values[begin:end], self._steps[begin:end], shape, None)
-        return view  # type: ignore[return-value]
+        return self._ITEM._unchecked(values, steps, shape, None)  # type: ignore[return-value]
 
     def __iter__(self) -> Iterator[_Item]:
         return (self[item] for item in range(len(self)))

@@ -1,6 +1,5 @@
 """What all four result types share."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
@@ -16,8 +15,9 @@ class Encoding:
     """Values, each with a step: a length in value runs, a gap in sparse runs."""
 
     _SPARSE: ClassVar[bool]
-    # The attributes that hold a tensor, or None.
+    # The attributes that hold a tensor or None, and the rest.
     _TENSORS: ClassVar[tuple[str, ...]]
+    _OTHERS: ClassVar[tuple[str, ...]]
 
     values: Tensor
     _steps: Tensor
@@ -48,11 +48,21 @@ class Encoding:
     def _steps_name(self) -> str:
         return "gaps" if self._SPARSE else "lengths"
 
+    def _traced_entries(self, begin: Any, end: Any) -> tuple[Tensor, Tensor]:
+        """Views between bounds that a traced program learns, and checks, only as it runs."""
+        torch._check(begin >= 0)
+        torch._check(end >= begin)
+        torch._check(end <= self.values.shape[0])
+        return self.values.narrow(0, begin, end - begin), self._steps.narrow(0, begin, end - begin)
+
     def _map(self: _Self, convert: Callable[[Tensor], Tensor]) -> _Self:
         result = object.__new__(type(self))
-        for name, held in vars(self).items():
-            is_tensor = name in self._TENSORS and held is not None
-            setattr(result, name, convert(held) if is_tensor else copy.copy(held))
+        # In torch 2.10, Dynamo cannot list the attributes.
+        for name in self._TENSORS + self._OTHERS if torch.compiler.is_compiling() else vars(self):
+            held = getattr(self, name)
+            if name in self._TENSORS and held is not None:
+                held = convert(held)
+            setattr(result, name, list(held) if isinstance(held, list) else held)
         return result
 
     @property

@@ -1,12 +1,48 @@
 """The shapes and dtypes of each operator's results, for `torch.compile` and `torch.export`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.library import register_fake
+
+_Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
+
+# These may be on the CPU wherever the others are.
+_NUMBERS = ("threshold", "alpha")
+
+
+def _check_devices(arguments: dict[str, Any]) -> None:
+    tensors = [
+        (name, tensor)
+        for name, held in arguments.items()
+        for tensor in (held if isinstance(held, (list, tuple)) else [held])
+        if isinstance(tensor, Tensor) and not (name in _NUMBERS and tensor.device.type == "cpu")
+    ]
+    for name, tensor in tensors[1:]:
+        first_name, first = tensors[0]
+        if tensor.device != first.device:
+            raise ValueError(
+                f"{name} must be on the device of {first_name}, {first.device}, "
+                f"but is on {tensor.device}"
+            )
+
+
+def register_fake(name: str) -> Callable[[_Kernel], _Kernel]:
+    """Torch's decorator, with a check of devices: one meta argument sends a real call here."""
+    op = getattr(torch.ops.rle, name.removeprefix("rle::")).default
+    names = [argument.name for argument in op._schema.arguments]
+
+    def register(kernel: _Kernel) -> _Kernel:
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            _check_devices(dict(zip(names, args, strict=False), **kwargs))
+            return kernel(*args, **kwargs)
+
+        torch.library.register_fake(name, checked)
+        return kernel
+
+    return register
 
 
 def _unknown_size() -> Any:
@@ -61,6 +97,11 @@ def _collect(xs: list[Tensor], steps: Tensor, *rest: Any) -> Tensor:
     *_, sparse, _stacked = rest
     sum_dtype = torch.complex128 if xs[0].is_complex() else torch.float64
     return xs[0].new_empty(steps.shape, dtype=xs[0].dtype if sparse else sum_dtype)
+
+
+@register_fake("rle::_live_steps")
+def _live_steps(steps: Tensor, shape: Sequence[int], count: Tensor | None, sparse: bool) -> Tensor:
+    return steps.new_empty(steps.shape[0] if count is None else _unknown_size(), dtype=torch.int64)
 
 
 @register_fake("rle::_largest")

@@ -15,6 +15,7 @@ _Self = TypeVar("_Self", bound="SingleEncoding")
 
 class SingleEncoding(Encoding):
     _TENSORS = ("values", "_steps", "_count")
+    _OTHERS = ("shape",)
 
     shape: torch.Size
     _count: Tensor | None
@@ -47,6 +48,8 @@ class SingleEncoding(Encoding):
         """Values and steps without the padding. Waits for the device if there is a count."""
         if self._count is None:
             return self.values, self._steps
+        if torch.compiler.is_compiling():
+            return self._traced_entries(0, self._count.item())
         count = int(self._count)
         if not 0 <= count <= len(self.values):
             raise ValueError(
@@ -54,6 +57,12 @@ class SingleEncoding(Encoding):
                 f"but it has room for {len(self.values)} entries"
             )
         return self.values[:count], self._steps[:count]
+
+    def _live_steps(self) -> Tensor:
+        """The steps as int64 and without the padding, checked as decoding does. Waits."""
+        op = torch.ops.rle._live_steps.default
+        steps: Tensor = op(self._steps, self.shape, self._count, self._SPARSE)
+        return steps
 
     @property
     def count(self) -> Tensor:
@@ -99,7 +108,7 @@ class Runs(SingleEncoding):
     @property
     def starts(self) -> Tensor:
         """The flat int64 index at which each run starts. Padding is left out."""
-        lengths = self._unpadded()[1].long()
+        lengths = self._live_steps()
         return lengths.cumsum(0) - lengths
 
 
@@ -126,16 +135,12 @@ class SparseRuns(SingleEncoding):
     @property
     def indices(self) -> Tensor:
         """The flat int64 index of each kept element. Padding is left out."""
-        return (self._unpadded()[1].long() + 1).cumsum(0) - 1
+        return (self._live_steps() + 1).cumsum(0) - 1
 
     def to_sparse_coo(self) -> Tensor:
         """A coalesced sparse COO tensor of the kept elements, kept zeros included."""
-        values, gaps = self._unpadded()
         flat = self.indices
-        size = math.prod(self.shape)
-        # The first sum to overflow is negative, so the range shows that too.
-        if ((gaps.long() < 0) | (flat < 0) | (flat >= size)).any():
-            raise ValueError(f"gaps must not be negative or reach past the shape's {size} elements")
+        values = self.values[: len(flat)]
         indices = flat.new_empty((len(self.shape), len(flat)))
         for dim in reversed(range(len(self.shape))):
             indices[dim] = flat % self.shape[dim]

@@ -13,12 +13,14 @@ HUGE = 6773413839565225984
     [
         (rle.Runs, [-1, -1, 2], (0,), r"lengths must not be negative, but lengths\[0\]"),
         (rle.Runs, [1] * 3000 + [-1, 2, -5], (2996,), r"lengths\[3000\]"),
+        (rle.Runs, [-5, 8], (3,), r"lengths\[0\]"),
         (rle.Runs, [HUGE, HUGE], (4,), "sum of lengths overflows"),
         (rle.Runs, [2**62] * 4 + [4], (4,), "sum of lengths overflows"),
         (rle.Runs, [2, 1], (4,), "number of elements, 4, but sum to 3"),
         (rle.Runs, [2, 3], (4,), "number of elements, 4, but sum to 5"),
         (rle.Runs, [], (), "number of elements, 1, but sum to 0"),
         (rle.SparseRuns, [1, -1], (4,), r"gaps\[1\]"),
+        (rle.SparseRuns, [1, -3], (4,), r"gaps\[1\]"),
         (rle.SparseRuns, [1, 2], (4,), "shape's 4 elements, but reach position 4"),
         (rle.SparseRuns, [0], (0,), "shape's 0 elements"),
         (rle.SparseRuns, [2**63 - 1, 0], (4,), "sum of gaps overflows"),
@@ -38,6 +40,11 @@ def test_malformed_steps(device, kind, steps, shape, message):
             with pytest.raises(ValueError, match=message):
                 update(out, encoded)
         assert (out == 7).all()
+        with pytest.raises(ValueError, match=message):
+            getattr(encoded, "starts" if kind is rle.Runs else "indices")
+        if kind is rle.SparseRuns:
+            with pytest.raises(ValueError, match=message):
+                encoded.to_sparse_coo()
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,9 @@ def test_coo_with_duplicates_or_dense_dims():
     assert torch.equal(rle.decode(rle.SparseRuns.from_sparse_coo(rows.to_sparse(1))), rows)
 
 
-@pytest.mark.parametrize("gaps", [[1, -1], [2, 1], [2**63 - 1, 2**63 - 1]])
-def test_malformed_gaps_make_no_coo(gaps):
-    with pytest.raises(ValueError, match="gaps must not be negative or reach past"):
-        rle.SparseRuns(torch.ones(2), torch.tensor(gaps), (4,)).to_sparse_coo()
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.uint64], ids=str)
+def test_positions_from_strided_steps_of_any_dtype(device, dtype):
+    steps = torch.tensor([200, 9, 100, 9, 7, 9], device=device).to(dtype)[::2]
+    values = torch.ones(3, device=device)
+    assert rle.Runs(values, steps, (307,)).starts.tolist() == [0, 200, 300]
+    assert rle.SparseRuns(values, steps, (302,), 2).indices.tolist() == [200, 301]

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.library import register_fake
+
+from .._fake import register_fake
 
 
 @register_fake("rle::_coco_encode")
