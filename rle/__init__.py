@@ -5,7 +5,7 @@ from torch import distributed as _torch_distributed
 from ._library import library_paths  # Loads the operators, which the other modules need.
 
 # isort: split
-from . import _containers, _cuda_graphs, _fake, coco  # noqa: F401
+from . import _autograd, _containers, _cuda_graphs, _fake, _vmap, coco  # noqa: F401
 from ._batches import RunsBatch, SparseRunsBatch
 from ._blobs import compress, decompress
 from ._compat import RLE

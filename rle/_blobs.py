@@ -6,9 +6,10 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.library import register_fake
 
 from . import _checks
+from ._dispatch import without_autograd
+from ._fake import register_fake
 from ._runs import Runs, SingleEncoding, SparseRuns
 
 _ops = torch.ops.rle
@@ -49,9 +50,11 @@ def compress(x: object, *, checksum: bool = True) -> Tensor:
     if isinstance(x, SingleEncoding):
         values, steps = x._unpadded()
         steps = steps.contiguous() if steps.dtype == torch.int32 else steps.long().contiguous()
-        blob = _ops._compress_entries.default(values, steps, x.shape, x._SPARSE, checksum)
+        blob = without_autograd(
+            _ops._compress_entries.default, values, steps, x.shape, x._SPARSE, checksum
+        )
     else:
-        blob = _ops._compress.default(_checks.source(x, "x"), checksum)
+        blob = without_autograd(_ops._compress.default, _checks.source(x, "x"), checksum)
     return cast(Tensor, blob)
 
 

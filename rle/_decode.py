@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from . import _checks
-from ._autograd import decode_items, without_autograd
+from ._autograd import join_shapes
 from ._batches import BatchEncoding
+from ._dispatch import in_transform, without_autograd
 from ._runs import SingleEncoding, SparseRuns
 from ._subclasses import naming_wrappers
 
@@ -37,7 +38,9 @@ def _decode_single(runs: SingleEncoding, out: object, check: bool) -> Any:
         return without_autograd(_ops.decode_sparse.default, values, steps, runs.shape, count)
     if check and count is None:
         return without_autograd(_ops.decode.default, values, steps, runs.shape)
-    return _ops._decode.default(values, steps, runs.shape, count, None, runs._SPARSE, check)
+    return without_autograd(
+        _ops._decode.default, values, steps, runs.shape, count, None, runs._SPARSE, check
+    )
 
 
 def _decode_batch(batch: BatchEncoding[Any], out: object, check: bool) -> Any:
@@ -45,9 +48,12 @@ def _decode_batch(batch: BatchEncoding[Any], out: object, check: bool) -> Any:
     if isinstance(shapes, list):
         if out is not None:
             raise ValueError("out needs a batch of one tensor: decode a list's items one by one")
-        return decode_items(values, steps, shapes, offsets, batch._SPARSE, check)
+        parts = values, steps, *join_shapes(shapes), offsets
+        return list(without_autograd(_ops._decode_list.default, *parts, batch._SPARSE, check))
     if out is None:
-        return _ops._decode.default(values, steps, shapes, None, offsets, batch._SPARSE, check)
+        return without_autograd(
+            _ops._decode.default, values, steps, shapes, None, offsets, batch._SPARSE, check
+        )
     tensor = _destination(out, "out", values, shapes)
     _checks.write(
         _ops._decode_into.default, tensor, values, steps, None, offsets, batch._SPARSE, check
@@ -116,6 +122,12 @@ def patch_(dst: _Array, sparse: SparseRuns, *, check: bool = True) -> _Array:
 
 def _read_alpha(alpha: Any, dtype: torch.dtype) -> Tensor | None:
     if isinstance(alpha, Tensor) and alpha.dim() == 0:
+        if alpha.requires_grad and torch.is_grad_enabled():
+            raise _checks._AutogradRefusal(
+                "add_ gives no gradient, but alpha requires grad: use torch.no_grad()"
+            )
+        if in_transform():
+            return alpha.cpu()  # A number would lose its tangent, which the operator refuses.
         alpha = alpha.item()
     if isinstance(alpha, (int, numbers.Integral)):
         if not -(2**63) <= int(alpha) < 2**63:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from . import _checks
-from ._autograd import without_autograd
 from ._batches import BatchEncoding, RunsBatch, SparseRunsBatch
+from ._dispatch import without_autograd, without_autograd_on_list
 from ._runs import Runs, SparseRuns
 
 _ops = torch.ops.rle
@@ -54,8 +54,8 @@ def encode(x: object, capacity: int | None = None, *, check: bool = True) -> Run
         values, lengths = without_autograd(_ops.encode.default, x, wide=wide)
         return Runs._unchecked(values, lengths, x.shape, None)
     capacity = _checks.whole_number(capacity, "capacity")
-    values, lengths, count = _ops._encode_fixed.default(
-        x, False, None, None, None, False, wide, capacity, check
+    values, lengths, count = without_autograd(
+        _ops._encode_fixed.default, x, False, None, None, None, False, wide, capacity, check
     )
     return Runs._unchecked(values, lengths, x.shape, count)
 
@@ -100,8 +100,8 @@ def encode_sparse(
         )
         return SparseRuns._unchecked(values, gaps, x.shape, None)
     capacity = _checks.whole_number(capacity, "capacity")
-    values, gaps, count = _ops._encode_fixed.default(
-        x, True, mask, limit, reference, exact, wide, capacity, check
+    values, gaps, count = without_autograd(
+        _ops._encode_fixed.default, x, True, mask, limit, reference, exact, wide, capacity, check
     )
     return SparseRuns._unchecked(values, gaps, x.shape, count)
 
@@ -146,8 +146,16 @@ def _encode_items(
     shapes = [item.shape for item in items]
     sizes = [math.prod(shapes[0][1:])] if stacked else [item.numel() for item in items]
     wide = any(_needs_wide(size) for size in sizes)
-    values, steps, offsets = _ops._encode_batch.default(
-        items, kind._SPARSE, mask_items, limit, reference_items, exact, wide, stacked
+    values, steps, offsets = without_autograd_on_list(
+        _ops._encode_batch.default,
+        items,
+        kind._SPARSE,
+        mask_items,
+        limit,
+        reference_items,
+        exact,
+        wide,
+        stacked,
     )
     return kind._unchecked(values, steps, offsets, shapes[0] if stacked else shapes)
 

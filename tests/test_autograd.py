@@ -76,6 +76,48 @@ def test_long_runs_in_half_precision(device):
     torch.testing.assert_close(x.grad, torch.full_like(x, 0.5))
 
 
+ROUND_TRIPS = {
+    "runs": lambda x: rle.decode(rle.encode(x)),
+    "parts": lambda x: rle.decode(*rle.encode(x)).view_as(x),
+    "padded": lambda x: rle.decode(rle.encode(x, 3)),
+    "batch": lambda x: rle.decode(rle.encode_batch(x[None]))[0],
+    "list": lambda x: rle.decode(rle.encode_batch([x[0], x]))[1],
+    "operators": lambda x: torch.ops.rle.decode(*torch.ops.rle.encode(x), x.shape),
+}
+
+
+@pytest.mark.parametrize("name", ROUND_TRIPS)
+def test_a_round_trip_whose_sum_overflows_half(device, name):
+    x = torch.zeros(256, 256, dtype=torch.float16, device=device, requires_grad=True)
+    ones = torch.ones_like(x, requires_grad=True)
+    assert torch.autograd.grad(ROUND_TRIPS[name](x), x, ones)[0].equal(ones)
+    assert torch.func.vjp(ROUND_TRIPS[name], x)[1](ones)[0].equal(ones)
+    (first,) = torch.autograd.grad(ROUND_TRIPS[name](x), x, ones, create_graph=True)
+    assert torch.autograd.grad(first, ones, ones)[0].equal(ones)
+
+
+@pytest.mark.parametrize("dtype", [*FLOAT8S, torch.bfloat16, torch.float32], ids=str)
+def test_a_round_trip_of_the_largest_gradient(device, dtype):
+    x = torch.zeros(4, dtype=dtype, device=device, requires_grad=True)
+    rle.decode(rle.encode(x)).backward(torch.full_like(x, torch.finfo(dtype).max))
+    assert x.grad.tolist() == [torch.finfo(dtype).max] * 4
+
+
+@pytest.mark.parametrize(
+    ("hook", "other_use", "wanted"),
+    [(None, 0, 1), (None, 4, 2), (lambda g: g * 3, 0, 3), (lambda g: g.mul_(3), 0, 3)],
+)
+def test_hooks_and_other_uses_of_the_values_count(device, hook, other_use, wanted):
+    x = torch.zeros(4, dtype=torch.float16, device=device, requires_grad=True)
+    runs = rle.encode(x)
+    if hook:
+        runs.values.register_hook(hook)
+    before = runs.values.sum() * other_use if other_use else 0
+    runs.values.retain_grad()
+    (rle.decode(runs).sum() + before).backward()
+    assert (x.grad.tolist(), runs.values.grad.tolist()) == ([wanted] * 4, [wanted * 4])
+
+
 @pytest.mark.parametrize("mean_run", [1, 5, 9000])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=str)
 def test_sums_across_tiles_and_threads(device, threads, mean_run, dtype):

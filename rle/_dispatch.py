@@ -1,0 +1,49 @@
+"""What the operators' Python kernels share, and a short way past those for autograd."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch._C._dynamo import eval_frame
+from torch.autograd import forward_ad
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+below_autograd = torch._C._AutoDispatchBelowAutograd
+in_torch_func = torch._C._are_functorch_transforms_active
+
+
+def uncompiled(function: _Function) -> _Function:
+    """After a graph break, Dynamo would compile even the Python that the dispatcher calls.
+
+    Unlike `torch.compiler.disable`, this does not import Dynamo and costs nothing per call.
+    """
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
+
+
+def in_transform() -> bool:
+    """Whether a tensor may carry a derivative that its `requires_grad` does not show."""
+    return forward_ad._current_level >= 0 or in_torch_func()
+
+
+def without_autograd(op: Any, first: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Calls `op`, sparing it the trip through its Python Autograd kernel if nothing needs that."""
+    if (
+        torch.compiler.is_compiling()
+        or (first.requires_grad and torch.is_grad_enabled())
+        or in_transform()
+    ):
+        return op(first, *args, **kwargs)
+    with below_autograd():
+        return op._op(first, *args, **kwargs)
+
+
+def without_autograd_on_list(op: Any, items: list[Tensor], *args: Any) -> Any:
+    """The same for an operator whose first argument is a list."""
+    if torch.compiler.is_compiling() or torch._C._any_requires_grad(items) or in_transform():
+        return op(items, *args)
+    with below_autograd():
+        return op._op(items, *args)
