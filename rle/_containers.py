@@ -17,31 +17,31 @@ from ._runs import SingleEncoding
 
 # A shape travels as an empty tensor of size (0, *shape). In the context it would freeze dynamic
 # sizes, and as integer leaves it would break tree_map. tree_map may also replace it by anything.
-def _shape_to_leaf(shape: Any, values: Any) -> Any:
+def shape_to_leaf(shape: Any, values: Any) -> Any:
     if not isinstance(shape, torch.Size) or not isinstance(values, Tensor):
         return shape
     return torch.empty((0, *shape), dtype=torch.uint8, device=values.device)
 
 
-def _leaf_to_shape(leaf: Any) -> Any:
+def leaf_to_shape(leaf: Any) -> Any:
     is_carrier = isinstance(leaf, Tensor) and leaf.dim() > 0 and leaf.shape[0] == 0
     return leaf.shape[1:] if is_carrier else leaf
 
 
 def _flatten_single(runs: SingleEncoding) -> tuple[list[Any], None]:
-    leaves = [runs.values, runs._steps, _shape_to_leaf(runs.shape, runs.values)]
+    leaves = [runs.values, runs._steps, shape_to_leaf(runs.shape, runs.values)]
     return (leaves if runs._count is None else [*leaves, runs._count]), None
 
 
 def _unflatten_single(kind: type[SingleEncoding], leaves: Iterable[Any], _: None) -> SingleEncoding:
     values, steps, shape, *count = leaves
-    return kind._unchecked(values, steps, _leaf_to_shape(shape), count[0] if count else None)
+    return kind._unchecked(values, steps, leaf_to_shape(shape), count[0] if count else None)
 
 
 def _flatten_batch(batch: BatchEncoding[Any]) -> tuple[list[Any], bool]:
     listed = isinstance(batch.shapes, list)
     shapes = batch.shapes if listed else [batch.shapes]
-    carriers = [_shape_to_leaf(shape, batch.values) for shape in shapes]
+    carriers = [shape_to_leaf(shape, batch.values) for shape in shapes]
     return [batch.values, batch._steps, batch.offsets, *carriers], listed
 
 
@@ -49,11 +49,11 @@ def _unflatten_batch(
     kind: type[BatchEncoding[Any]], leaves: Iterable[Any], listed: bool
 ) -> BatchEncoding[Any]:
     values, steps, offsets, *carriers = leaves
-    shapes = [_leaf_to_shape(leaf) for leaf in carriers]
+    shapes = [leaf_to_shape(leaf) for leaf in carriers]
     return kind._unchecked(values, steps, offsets, shapes if listed else shapes[0])
 
 
-def _register(kind: type, flatten: Any, unflatten: Any) -> None:
+def register(kind: type, flatten: Any, unflatten: Any) -> None:
     def flatten_with_keys(encoding: Any) -> tuple[list[tuple[Any, Any]], Any]:
         leaves, context = flatten(encoding)
         return [(pytree.SequenceKey(index), leaf) for index, leaf in enumerate(leaves)], context
@@ -62,7 +62,7 @@ def _register(kind: type, flatten: Any, unflatten: Any) -> None:
         kind,
         flatten,
         partial(unflatten, kind),
-        serialized_type_name=f"rle.{kind.__name__}",
+        serialized_type_name=f"{kind.__module__}.{kind.__name__}",
         flatten_with_keys_fn=flatten_with_keys,
     )
     torch.serialization.add_safe_globals([kind])
@@ -88,6 +88,6 @@ def _collate(
 
 
 for _batch_kind in (RunsBatch, SparseRunsBatch):
-    _register(_batch_kind._ITEM, _flatten_single, _unflatten_single)
-    _register(_batch_kind, _flatten_batch, _unflatten_batch)
+    register(_batch_kind._ITEM, _flatten_single, _unflatten_single)
+    register(_batch_kind, _flatten_batch, _unflatten_batch)
     default_collate_fn_map[_batch_kind._ITEM] = partial(_collate, _batch_kind)

@@ -108,6 +108,12 @@ def test_numpy_arrays():
     assert coco.encode(array[::-1, :, 9]) == dicts_of(masks.flip(1))[9]
 
 
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_masks_with_a_channel_dim(device, count):
+    masks = assorted(9, 7)[3 : 3 + count]
+    assert coco.encode(masks.to(device)[:, None] * 0.9, threshold=0.5) == dicts_of(masks)
+
+
 def test_results_go_through_json(device):
     rles = coco.encode(assorted(40, 50).to(device))
     assert any("\\" in one["counts"] for one in rles)
@@ -180,7 +186,7 @@ def test_lazy_negation_is_read_by_value(device):
     ("masks", "threshold", "error", "message"),
     [
         (torch.zeros(4), None, ValueError, r"\(N, H, W\) or \(H, W\), but got \(4,\)"),
-        (torch.zeros(2, 1, 3, 3), None, ValueError, r"but got \(2, 1, 3, 3\)"),
+        (torch.zeros(1, 2, 3, 3), None, ValueError, r"but got \(1, 2, 3, 3\)"),
         (torch.zeros(1).expand(2**16, 2**16), None, ValueError, r"fewer than 2\^32 pixels"),
         *((torch.zeros(2, 2, dtype=dtype), None, TypeError, "real dtype") for dtype in COMPLEX),
         (None, None, TypeError, "masks must be"),

@@ -132,6 +132,10 @@ def test_doubled_backslashes_are_named():
         (["1d01_O"], "mask 0 of rles: expected an RLE dict, but got str"),
         (json.dumps(GOOD), "rles must be RLE dicts or Masks, but got str"),
         (torch.zeros(1, 5, 5), "rles must be RLE dicts or Masks, but got Tensor"),
+        (np.zeros((1, 5, 5)), "but got ndarray. rle.coco.encode makes them from dense masks"),
+        (np.zeros((5, 5), bool), "but got ndarray. rle.coco.encode makes them from dense masks"),
+        ([GOOD, np.zeros((5, 5))], "mask 1 of rles: .* a dense numpy.ndarray. rle.coco.encode"),
+        ([torch.zeros(5, 5)], "mask 0 of rles: .* a dense Tensor. rle.coco.encode"),
         (None, "rles must be RLE dicts or Masks, but got NoneType"),
     ],
 )

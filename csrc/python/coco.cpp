@@ -21,6 +21,12 @@ namespace py = pybind11;
 template <class T>
 using Array = py::array_t<T, py::array::c_style>;
 
+template <class Work>
+auto without_gil(const Work& work) {
+  const py::gil_scoped_release unlocked;
+  return work();
+}
+
 std::string type_name(py::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
 std::string short_text(py::handle object) {
@@ -132,6 +138,10 @@ py::object field(py::handle dict, const py::str& key) {
 Rle read_dict(py::handle dict, const Keys& keys) {
   if (!PyDict_Check(dict.ptr()) &&
       !py::isinstance(dict, py::module_::import("collections.abc").attr("Mapping"))) {
+    if (whole_number(py::getattr(dict, "ndim", py::none())).value_or(0) >= 2) {
+      throw py::type_error(concat("expected an RLE dict, but got a dense ", type_name(dict),
+                                  ". rle.coco.encode makes them from dense masks"));
+    }
     const py::object value = plain(dict);
     if (is_list(value)) {
       refuse("expected an RLE dict, but got a list, as a polygon is. Convert polygons first, with ",
@@ -178,14 +188,13 @@ py::tuple read_dicts(const py::tuple& dicts, const std::string& name) {
   int64_t* offset_data = offsets.mutable_data();
   int64_t* size_data = sizes.mutable_data();
   offset_data[0] = 0;
-  {
-    const py::gil_scoped_release unlocked;
+  without_gil([&] {
     for_each_mask(count, name, [&](int64_t mask) {
       offset_data[mask + 1] = offset_data[mask] + rles[mask].read(edge_data + offset_data[mask]);
       size_data[2 * mask] = rles[mask].height;
       size_data[2 * mask + 1] = rles[mask].width;
     });
-  }
+  });
   // A copy, since shrinking in place makes the allocator map fresh pages for every call.
   return py::make_tuple(Array<int32_t>(offset_data[count], roomy.data()), offsets, sizes);
 }
@@ -196,51 +205,61 @@ coco::MaskList mask_list(const Array<int32_t>& edges, const Array<int64_t>& offs
           offsets.size() - 1};
 }
 
-class DictWriter {
+// The strings of several masks, end to end. It needs no interpreter.
+class Strings {
  public:
-  py::dict write(coco::Runs runs, int64_t height, int64_t width) {
-    if (coco::max_characters(runs) > room_) {
-      room_ = 2 * coco::max_characters(runs);
-      text_.reset(new char[room_]);
+  // `sizes` has a height and a width for each mask.
+  Strings(const coco::MaskList& masks, const int64_t* sizes) : offsets_(masks.count + 1) {
+    int64_t room = 0;
+    for (int64_t mask = 0; mask < masks.count; ++mask) room += coco::max_characters(masks[mask]);
+    text_ = std::make_unique_for_overwrite<char[]>(room);
+    for (int64_t mask = 0; mask < masks.count; ++mask) {
+      const int64_t pixels = coco::checked_pixels(sizes[2 * mask], sizes[2 * mask + 1]);
+      offsets_[mask + 1] =
+          offsets_[mask] + coco::write_string(masks[mask], pixels, text_.get() + offsets_[mask]);
     }
-    const int64_t length =
-        coco::write_string(runs, coco::checked_pixels(height, width), text_.get());
-    py::list size(2);
-    size[0] = height;
-    size[1] = width;
-    py::dict dict;
-    dict[keys_.size] = size;
-    dict[keys_.counts] = py::str(text_.get(), length);
-    return dict;
+  }
+
+  std::string_view operator[](int64_t mask) const {
+    return {text_.get() + offsets_[mask], text_.get() + offsets_[mask + 1]};
   }
 
  private:
-  Keys keys_;
+  std::vector<int64_t> offsets_;
   std::unique_ptr<char[]> text_;
-  int64_t room_ = 0;
 };
 
-py::list write_dicts(const Array<int32_t>& edges, const Array<int64_t>& offsets,
-                     const Array<int64_t>& sizes) {
-  const coco::MaskList masks = mask_list(edges, offsets);
-  DictWriter writer;
+py::list dicts_of(const coco::MaskList& masks, const int64_t* sizes) {
+  const Strings strings = without_gil([&] { return Strings(masks, sizes); });
+  const Keys keys;
   py::list dicts(masks.count);
   for (int64_t mask = 0; mask < masks.count; ++mask) {
-    dicts[mask] = writer.write(masks[mask], sizes.at(mask, 0), sizes.at(mask, 1));
+    py::list size(2);
+    size[0] = sizes[2 * mask];
+    size[1] = sizes[2 * mask + 1];
+    py::dict dict;
+    dict[keys.size] = size;
+    dict[keys.counts] = py::str(strings[mask]);
+    dicts[mask] = dict;
   }
   return dicts;
 }
 
-py::dict write_merged(const Array<int32_t>& edges, const Array<int64_t>& offsets, int64_t height,
-                      int64_t width, bool intersect) {
+py::list write_dicts(const Array<int32_t>& edges, const Array<int64_t>& offsets,
+                     const Array<int64_t>& sizes) {
+  const coco::MaskList masks = mask_list(edges, offsets);
+  if (sizes.size() != 2 * masks.count) refuse("sizes must have a height and width for each mask");
+  return dicts_of(masks, sizes.data());
+}
+
+py::object write_merged(const Array<int32_t>& edges, const Array<int64_t>& offsets, int64_t height,
+                        int64_t width, bool intersect) {
   const coco::MaskList masks = mask_list(edges, offsets);
   if (masks.count == 0) refuse("m must have at least one mask to merge, but is empty");
-  std::vector<uint32_t> merged;
-  {
-    const py::gil_scoped_release unlocked;
-    merged = coco::merge(masks, intersect);
-  }
-  return DictWriter().write({merged.data(), std::ssize(merged) / 2}, height, width);
+  const std::vector<uint32_t> merged = without_gil([&] { return coco::merge(masks, intersect); });
+  const int64_t bounds[] = {0, std::ssize(merged)};
+  const int64_t size[] = {height, width};
+  return dicts_of({merged.data(), std::ssize(merged), bounds, 1}, size)[0];
 }
 
 }  // namespace

@@ -11,6 +11,19 @@ from torch import Tensor
 from .. import _checks
 
 
+def fails(condition: bool) -> bool:
+    """Whether it is known to be false. One on sizes that depend on data is checked at run time."""
+    if not torch.compiler.is_compiling():
+        return not condition
+    # Imported here because it brings in SymPy.
+    from torch.fx.experimental.symbolic_shapes import guard_or_true
+
+    if not guard_or_true(condition):
+        return True
+    torch._check(condition)
+    return False
+
+
 def real(obj: object, name: str) -> Tensor:
     tensor = _checks.source(obj, name)
     if tensor.is_complex():
@@ -40,7 +53,10 @@ def number(value: object, name: str) -> Tensor:
 
 def numbers_of(obj: Any, name: str) -> Tensor:
     """An array or a list of numbers as a tensor. Python's floats keep all their digits."""
-    if isinstance(obj, (list, tuple, range)):
+    if isinstance(obj, (list, tuple, range)) and torch.compiler.is_compiling():
+        floats = any(isinstance(item, (float, torch.SymFloat)) for item in obj)
+        obj = torch.tensor(obj, dtype=torch.float64 if floats else None, device="cpu")
+    elif isinstance(obj, (list, tuple, range)):
         array = np.asarray([item.tolist() if isinstance(item, Tensor) else item for item in obj])
         if array.dtype.kind not in "biuf":
             raise TypeError(f"{name} must hold real numbers, but got {array.dtype.name}")
@@ -50,7 +66,7 @@ def numbers_of(obj: Any, name: str) -> Tensor:
 
 def one_per_mask(obj: object, name: str, count: int, owner: str) -> Tensor:
     tensor = numbers_of(obj, name)
-    if tensor.shape != (count,):
+    if tensor.dim() != 1 or fails(tensor.shape[0] == count):
         raise ValueError(
             f"{name} must have shape ({count},), one entry for each mask of {owner}, "
             f"but got {tuple(tensor.shape)}"

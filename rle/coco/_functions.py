@@ -10,7 +10,7 @@ from .. import _checks, _native
 from . import _arguments
 from ._masks import MAX_BYTES, Device, Masks, Rle
 
-Encoded = Masks | Iterable[Rle] | Rle
+Encoded = Masks | Iterable[Rle | Masks] | Rle
 
 _ops = torch.ops.rle
 
@@ -20,7 +20,7 @@ def _like_input(result: Tensor, encoded: Encoded) -> Tensor:
 
 
 def encode(masks: object, *, threshold: float | Tensor | None = None) -> Any:
-    """A list of RLE dicts for masks of shape (N, H, W), or one dict for (H, W).
+    """A list of RLE dicts for masks of shape (N, H, W) or (N, 1, H, W), or one dict for (H, W).
 
     Foreground is `!= 0`, or `> threshold` if one is given.
 
@@ -79,21 +79,23 @@ def iou(a: Encoded, b: Encoded, iscrowd: object = None) -> Tensor:
     """
     rows, columns = Masks._read(a, "a"), Masks._read(b, "b")
     a_size, b_size = rows._common_size("a"), columns._common_size("b")
-    if len(rows) > 0 and len(columns) > 0 and a_size != b_size:
+    if a_size != b_size and len(rows) > 0 and len(columns) > 0:
         raise ValueError(
             f"a and b must have one size, but mask 0 of a has {list(a_size)} "
             f"and mask 0 of b has {list(b_size)}"
         )
     if rows.device != columns.device:
-        if not isinstance(a, Masks):
+        if not isinstance(a, Masks) and rows.device.type == "cpu":
             rows = rows.to(columns.device)
-        elif not isinstance(b, Masks):
+        elif not isinstance(b, Masks) and columns.device.type == "cpu":
             columns = columns.to(rows.device)
         else:
-            raise ValueError(f"b must be on the device of a, {a.device}, but is on {b.device}")
+            raise ValueError(
+                f"b must be on the device of a, {rows.device}, but is on {columns.device}"
+            )
     crowds = None
     if iscrowd is not None:
-        crowds = _arguments.one_per_mask(iscrowd, "iscrowd", len(columns), "b")
+        crowds = _arguments.one_per_mask(iscrowd, "iscrowd", columns._count(), "b")
         crowds = crowds.to(rows.device, torch.bool).contiguous()
     ious: Tensor = _ops._coco_iou.default(*rows._measured(), *columns._measured(), crowds)
     return ious
@@ -122,12 +124,15 @@ def nms(m: Encoded, scores: object, iou_threshold: float | Tensor) -> Tensor:
     """
     masks = Masks._read(m, "m")
     masks._common_size("m")
-    threshold = float(_arguments.number(iou_threshold, "iou_threshold"))
-    ranking = _arguments.one_per_mask(scores, "scores", len(masks), "m")
+    if not isinstance(iou_threshold, float):
+        iou_threshold = float(_arguments.number(iou_threshold, "iou_threshold"))
+    ranking = _arguments.one_per_mask(scores, "scores", masks._count(), "m")
     if ranking.dtype != torch.int64:
         ranking = ranking.double()  # torch cannot sort every dtype on every device.
-    if ranking.isnan().any():
+    if torch.compiler.is_compiling():
+        torch._assert_async(~ranking.isnan().any(), "scores must not be NaN")
+    elif ranking.isnan().any():
         first = int(ranking.isnan().nonzero()[0])
         raise ValueError(f"scores must not be NaN, but that of mask {first} is")
     order = ranking.to(masks.device).argsort(descending=True, stable=True)
-    return order[_ops._coco_suppress.default(*masks._measured(), order, threshold)]
+    return order[_ops._coco_suppress.default(*masks._measured(), order, iou_threshold)]

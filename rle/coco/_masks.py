@@ -1,7 +1,6 @@
 """A batch of masks, held as runs on a device."""
 
-import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import _checks, _native
-from . import _arguments
+from . import _arguments, _indexing
 
 Device = torch.device | str | int
 Rle = Mapping[str, Any]
@@ -18,6 +17,13 @@ Rle = Mapping[str, Any]
 MAX_BYTES = 2**34
 
 _ops = torch.ops.rle
+
+
+def _is_dense(obj: Any) -> bool:
+    """An array of objects may hold dicts, and an empty one holds nothing wrong."""
+    if isinstance(obj, Tensor):
+        return True
+    return getattr(obj, "ndim", 0) >= 2 and len(obj) > 0 and getattr(obj, "dtype", None) != "object"
 
 
 class Masks:
@@ -35,44 +41,47 @@ class Masks:
     # See Note [Edges] in csrc/core/coco/edges.h.
     _edges: Tensor
     _offsets: Tensor
-    # The height and width of each mask, and the pair they share, which an empty batch may keep.
-    _sizes: NDArray[np.int64]
-    _size: tuple[int, int] | None
+    # The height and width that all masks share, which an empty batch may keep or lack.
+    _size: torch.Size | None
+    # Those of each mask, only if they differ.
+    _mixed: NDArray[np.int64] | None
 
     def __init__(self, *_: Any, **__: Any) -> None:
         raise TypeError("Masks are made by Masks.from_dense or Masks.from_dicts")
 
     @classmethod
-    def _from_parts(
-        cls,
-        edges: Tensor,
-        offsets: Tensor,
-        sizes: NDArray[np.int64],
-        size: tuple[int, int] | None = None,
-    ) -> "Masks":
-        if size is None and len(sizes) > 0 and (sizes == sizes[0]).all():
-            size = (int(sizes[0, 0]), int(sizes[0, 1]))
+    def _of_one_size(cls, edges: Tensor, offsets: Tensor, size: torch.Size | None) -> "Masks":
         self = object.__new__(cls)
-        self._edges, self._offsets, self._sizes, self._size = edges, offsets, sizes, size
+        self._edges, self._offsets, self._size, self._mixed = edges, offsets, size, None
+        return self
+
+    @classmethod
+    def _of_sizes(cls, edges: Tensor, offsets: Tensor, sizes: NDArray[np.int64]) -> "Masks":
+        if len(sizes) > 0 and (sizes == sizes[0]).all():
+            return cls._of_one_size(edges, offsets, torch.Size(sizes[0].tolist()))
+        self = cls._of_one_size(edges, offsets, None)
+        self._mixed = sizes if len(sizes) > 0 else None
         return self
 
     @classmethod
     def from_dense(cls, masks: object, threshold: float | Tensor | None = None) -> "Masks":
-        """Encodes (N, H, W) masks, or one of (H, W), on their device.
+        """Encodes masks of shape (N, H, W) or (N, 1, H, W), or one of (H, W), on their device.
 
         Foreground is `!= 0`, or `> threshold` if one is given.
         """
         dense = _arguments.real(masks, "masks")
-        if dense.dim() not in (2, 3):
+        if dense.dim() == 2:
+            dense = dense[None]
+        elif dense.dim() == 4 and dense.shape[1] == 1:
+            dense = dense[:, 0]
+        elif dense.dim() != 3:
             raise ValueError(
-                f"masks must have shape (N, H, W) or (H, W), but got {tuple(dense.shape)}"
+                "masks must have shape (N, 1, H, W), (N, H, W) or (H, W), "
+                f"but got {tuple(dense.shape)}"
             )
-        dense = dense if dense.dim() == 3 else dense[None]
         limit = None if threshold is None else _arguments.number(threshold, "threshold")
         edges, offsets = _ops._coco_encode.default(dense, limit)
-        count, height, width = dense.shape
-        sizes = np.full((count, 2), (height, width), np.int64)
-        return cls._from_parts(edges, offsets, sizes, (height, width))
+        return cls._of_one_size(edges, offsets, dense.shape[1:])
 
     @classmethod
     def from_dicts(cls, rles: Iterable[Rle] | Rle, device: Device | None = None) -> "Masks":
@@ -84,14 +93,42 @@ class Masks:
     def _read(cls, rles: object, name: str) -> "Masks":
         if isinstance(rles, cls):
             return rles
-        if isinstance(rles, (str, bytes, Tensor)) or not isinstance(rles, Iterable):
+        if isinstance(rles, Mapping):
+            return cls._read_dicts((rles,), name)
+        if _is_dense(rles) or isinstance(rles, (str, bytes)) or not isinstance(rles, Iterable):
             raise TypeError(
                 f"{name} must be RLE dicts or Masks, but got {type(rles).__name__}. "
                 "rle.coco.encode makes them from dense masks"
             )
-        dicts = (rles,) if isinstance(rles, Mapping) else tuple(rles)
+        items = tuple(rles)
+        if any(issubclass(kind, Masks) for kind in set(map(type, items))):
+            return cls._join(items, name)
+        return cls._read_dicts(items, name)
+
+    @classmethod
+    def _read_dicts(cls, dicts: tuple[object, ...], name: str) -> "Masks":
         edges, offsets, sizes = _native.read_coco_dicts(dicts, name)
-        return cls._from_parts(torch.from_numpy(edges), torch.from_numpy(offsets), sizes)
+        return cls._of_sizes(torch.from_numpy(edges), torch.from_numpy(offsets), sizes)
+
+    @classmethod
+    def _join(cls, items: Sequence[object], name: str) -> "Masks":
+        """One batch from several `Masks`. Dicts among them go to their device."""
+        device = next(item.device for item in items if isinstance(item, Masks))
+        parts = []
+        for index, item in enumerate(items):
+            if not isinstance(item, Masks):
+                item = cls._read_dicts((item,), f"{name}[{index}]").to(device)
+            elif item.device != device:
+                raise ValueError(
+                    f"all of {name} must be on one device, {device}, "
+                    f"but item {index} is on {item.device}"
+                )
+            parts.append(item)
+        edges, offsets = _indexing.join([p._edges for p in parts], [p._offsets for p in parts])
+        size = parts[0]._size
+        if size is not None and all(part._size == size for part in parts):
+            return cls._of_one_size(edges, offsets, size)
+        return cls._of_sizes(edges, offsets, np.concatenate([part._sizes() for part in parts]))
 
     @property
     def device(self) -> torch.device:
@@ -100,22 +137,30 @@ class Masks:
     @property
     def sizes(self) -> list[tuple[int, int]]:
         """The height and width of each mask."""
-        return [(height, width) for height, width in self._sizes.tolist()]
+        return [(height, width) for height, width in self._sizes().tolist()]
 
     @property
     def nbytes(self) -> int:
         """The bytes held on the device."""
         return self._edges.nbytes + self._offsets.nbytes
 
-    def to(self, device: Device) -> "Masks":
+    def _map(self, convert: Callable[[Tensor], Tensor]) -> "Masks":
+        result = self._of_one_size(convert(self._edges), convert(self._offsets), self._size)
+        result._mixed = self._mixed
+        return result
+
+    def to(self, device: Device, non_blocking: bool = False) -> "Masks":
         """The same masks on `device`."""
         _checks.device(device)
-        edges, offsets = self._edges.to(device), self._offsets.to(device)
-        return self._from_parts(edges, offsets, self._sizes, self._size)
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "Masks":
+        """A copy in page-locked memory. `DataLoader(pin_memory=True)` calls this."""
+        return self._map(lambda tensor: tensor.pin_memory())
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """A `{"size": [H, W], "counts": str}` for each mask, ready for `json.dumps`."""
-        return _native.write_coco_dicts(*self._on_host(), self._sizes)
+        return _native.write_coco_dicts(*self._on_host(), self._sizes())
 
     def to_dense(self, *, max_bytes: int = MAX_BYTES) -> Tensor:
         """The masks as a contiguous bool tensor of shape (N, H, W), on their device."""
@@ -126,32 +171,41 @@ class Masks:
     def _on_host(self) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         return self._edges.cpu().numpy(), self._offsets.cpu().numpy()
 
+    def _count(self) -> int:
+        """Unlike `len`, this leaves a symbolic size as it is."""
+        return self._offsets.shape[0] - 1
+
+    def _sizes(self) -> NDArray[np.int64]:
+        if self._mixed is not None:
+            return self._mixed
+        return np.array([self._common_size("masks")], np.int64).repeat(len(self), 0)
+
     def _common_size(self, name: str) -> tuple[int, int]:
-        if self._size is not None or len(self) == 0:
-            return self._size or (0, 0)
-        other = int((self._sizes != self._sizes[0]).any(1).argmax())
+        if self._mixed is None:
+            return (0, 0) if self._size is None else (self._size[0], self._size[1])
+        other = int((self._mixed != self._mixed[0]).any(1).argmax())
         raise ValueError(
-            f"all of {name} must have one size, but mask 0 has {self._sizes[0].tolist()} "
-            f"and mask {other} has {self._sizes[other].tolist()}"
+            f"all of {name} must have one size, but mask 0 has {self._mixed[0].tolist()} "
+            f"and mask {other} has {self._mixed[other].tolist()}"
         )
 
     def _decoded_size(self, name: str, max_bytes: int) -> tuple[int, int]:
         max_bytes = _checks.whole_number(max_bytes, "max_bytes")
         height, width = self._common_size(name)
-        if len(self) * height * width > max_bytes:
+        needed = self._count() * height * width
+        if _arguments.fails(needed <= max_bytes):
             raise ValueError(
                 f"mask {max_bytes // (height * width)} of {name} does not fit max_bytes="
-                f"{max_bytes}: shape {(len(self), height, width)} needs "
-                f"{len(self) * height * width} bytes"
+                f"{max_bytes}: shape {(len(self), height, width)} needs {needed} bytes"
             )
         return height, width
 
     def _extents(self) -> Tensor:
         """The area, left, top, right and bottom of each mask."""
-        if self._size is None:
-            heights = torch.from_numpy(self._sizes[:, 0].copy()).to(self.device)
+        if self._mixed is None:
+            heights = self._offsets.new_full((self._count(),), self._common_size("masks")[0])
         else:
-            heights = self._offsets.new_full((len(self),), self._size[0])
+            heights = torch.from_numpy(self._mixed[:, 0].copy()).to(self.device)
         extents: Tensor = _ops._coco_measure.default(self._edges, self._offsets, heights)
         return extents
 
@@ -159,58 +213,43 @@ class Masks:
         return self._edges, self._offsets, self._extents()
 
     def __len__(self) -> int:
-        return len(self._sizes)
+        return self._count()
 
     def __iter__(self) -> Iterator["Masks"]:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: Any) -> "Masks":
-        """A copy of the masks that an int, a slice, or indices or flags in a list or array pick."""
-        picked = self._pick(index)
-        chosen = torch.from_numpy(picked).to(self.device)
-        starts = self._offsets[chosen]
-        lengths = self._offsets[chosen + 1] - starts
-        offsets = torch.cat((lengths.new_zeros(1), lengths.cumsum(0)))
-        places = torch.repeat_interleave(starts - offsets[:-1], lengths)
-        places += torch.arange(len(places), device=self.device)
-        return self._from_parts(self._edges[places], offsets, self._sizes[picked], self._size)
+        """The masks that an int, a slice, or indices or flags in a list or array pick.
 
-    def _pick(self, index: Any) -> NDArray[np.int64]:
-        count = len(self)
-        if isinstance(index, slice):
-            return np.arange(*index.indices(count), dtype=np.int64)
-        if isinstance(index, (int, np.integer)) and not isinstance(index, bool):
-            picked = np.array([operator.index(index)])
-        elif isinstance(index, list) and not index:
-            picked = np.empty(0, np.int64)
+        A uint8 tensor holds flags, as in torch, and a uint8 array indices, as in NumPy.
+        """
+        count = self._count()
+        picked: Any = _indexing.stretch(index, count)
+        if picked is None:
+            picked = _indexing.positions(index, count)
+            edges, offsets = _indexing.gather(self._edges, self._offsets, picked)
+        elif picked == slice(0, count):
+            edges, offsets = self._edges, self._offsets  # Nothing ever writes to them.
         else:
-            tensor = None if isinstance(index, tuple) else _arguments.numbers_of(index, "index")
-            if tensor is None or tensor.is_floating_point() or tensor.dim() > 1:
-                raise TypeError(
-                    f"index must be an int, a slice, or a row of ints or bools, but got {index!r}"
-                )
-            picked = tensor.cpu().numpy().reshape(-1)
-        if picked.dtype == bool:
-            if len(picked) != count:
-                raise IndexError(f"index has {len(picked)} flags, but there are {count} masks")
-            return np.flatnonzero(picked)
-        for extreme in (int(picked.min()), int(picked.max())) if len(picked) else ():
-            if not -count <= extreme < count:
-                raise IndexError(f"index {extreme} is out of range for {count} masks")
-        return picked.astype(np.int64) % max(count, 1)
+            edges, offsets = _indexing.copy_stretch(self._edges, self._offsets, picked)
+        if self._mixed is None:
+            return self._of_one_size(edges, offsets, self._size)
+        rows = picked if isinstance(picked, slice) else picked.cpu().numpy()
+        return self._of_sizes(edges, offsets, self._mixed[rows].copy())
 
     # A pickle holds COCO's own format. The empty tensor lets `map_location` choose the device.
     def __getstate__(self) -> dict[str, Any]:
-        return {"rles": self.to_dicts(), "size": self._size, "device": self._edges.new_empty(0)}
+        size = None if self._size is None else tuple(self._size)
+        return {"rles": self.to_dicts(), "size": size, "device": self._edges.new_empty(0)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(self.from_dicts(state["rles"], state["device"].device)))
-        if len(self) == 0:
-            self._size = state["size"]
+        if len(self) == 0 and state["size"] is not None:
+            self._size = torch.Size(state["size"])
 
     def __repr__(self) -> str:
-        size = "mixed" if self._size is None and len(self) > 0 else self._size
+        if not isinstance(self._offsets, Tensor) or self._offsets.dim() != 1:
+            return "Masks(...)"  # tree_map may put anything in place of the tensors.
+        shared = tuple(self._size) if isinstance(self._size, torch.Size) else self._size
+        size = shared if self._mixed is None else "mixed"
         return f"Masks(count={len(self)}, size={size}, device={self.device})"
-
-
-torch.serialization.add_safe_globals([Masks])
