@@ -20,14 +20,12 @@ class RoundTrips(torch.nn.Module):
         return torch.ops.rle.decode(values, lengths, x.shape), dense, gaps
 
 
-# Saved programs name operators, private ones too. New ones may stand beside these.
-SCHEMAS = (Path(__file__).parent / "golden/schemas.v1.txt").read_text().splitlines()
-
-
-@pytest.mark.parametrize("schema", SCHEMAS, ids=lambda schema: schema.partition("(")[0])
-def test_schemas(schema):
-    name = schema.removeprefix("rle::").partition("(")[0]
-    assert str(getattr(ops, name).default._schema) == schema
+def test_every_schema_is_pinned():
+    """Saved programs name operators, private ones too. A new one gets a line in the last file."""
+    files = Path(__file__).parent.glob("golden/schemas.*.txt")
+    pinned = {line for file in files for line in file.read_text().splitlines()}
+    schemas = map(str, torch._C._jit_get_all_schemas())
+    assert {schema for schema in schemas if schema.startswith("rle::")} == pinned
 
 
 @pytest.mark.parametrize("op", [ops.encode, ops.encode_sparse], ids=str)
