@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from . import _checks
-from ._encoding import Encoding
+from ._encoding import Encoding, bytes_of
 from ._runs import Runs, SingleEncoding, SparseRuns
 
 Shapes = torch.Size | list[torch.Size]
@@ -88,13 +88,15 @@ class BatchEncoding(Encoding, Generic[_Item]):
     @property
     def nbytes(self) -> int:
         """The bytes of all three tensors."""
-        return self.values.nbytes + self._steps.nbytes + self.offsets.nbytes
+        return bytes_of(self.values, self._steps, self.offsets)
 
     def __len__(self) -> int:
         return self._items()
 
     def __getitem__(self, index: int) -> _Item:
         """A view of one item. The first call waits for the device."""
+        if isinstance(index, Tensor) and index.dtype in (torch.bool, torch.uint8):
+            raise TypeError(f"index must be an integer, but a tensor of {index.dtype} holds flags")
         item = operator.index(index)
         items = self._items()
         if not -items <= item < items:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import _checks
-from ._dispatch import without_autograd
+from ._dispatch import without_gradient
 from ._fake import register_fake
 from ._runs import Runs, SingleEncoding, SparseRuns
 
@@ -50,11 +50,11 @@ def compress(x: object, *, checksum: bool = True) -> Tensor:
     if isinstance(x, SingleEncoding):
         values, steps = x._unpadded()
         steps = steps.contiguous() if steps.dtype == torch.int32 else steps.long().contiguous()
-        blob = without_autograd(
+        blob = without_gradient(
             _ops._compress_entries.default, values, steps, x.shape, x._SPARSE, checksum
         )
     else:
-        blob = without_autograd(_ops._compress.default, _checks.source(x, "x"), checksum)
+        blob = without_gradient(_ops._compress.default, _checks.source(x, "x"), checksum)
     return cast(Tensor, blob)
 
 

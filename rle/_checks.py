@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ._arrays import readable, writable
-from ._dispatch import without_autograd
+from ._dispatch import without_gradient
 from ._subclasses import check_operand
 
 INTEGER_DTYPES = frozenset(
@@ -145,8 +145,8 @@ def write(op: Any, tensor: Tensor, *arguments: Any) -> None:
     if not torch.compiler.is_compiling() and (tensor.is_conj() or tensor.is_neg()):
         # Torch resolves lazy views only for operators that return their destination.
         resolved = tensor.resolve_conj().resolve_neg()
-        without_autograd(op, resolved, *arguments)
+        without_gradient(op, resolved, *arguments)
         tensor.copy_(resolved)
     else:
-        without_autograd(op, tensor, *arguments)
+        without_gradient(op, tensor, *arguments)
         written(tensor)

@@ -58,9 +58,9 @@ class RLE:
         counts = _checks.integers(encoded[0], "counts").flatten()
         symbols = _checks.source(encoded[1], "symbols").flatten()
         shape = _checks.shape(size, "size")
-        if counts[-1:].tolist() != [math.prod(shape)]:
-            raise ValueError(
-                f"counts must end in the number of elements of size {tuple(shape)}, "
-                f"but ends in {counts[-1:].tolist()}"
-            )
+        rule = "counts must end in the number of elements of size"
+        if torch.compiler.is_compiling():
+            torch._assert_async(counts[-1].long() == math.prod(shape), rule)
+        elif counts[-1:].tolist() != [math.prod(shape)]:
+            raise ValueError(f"{rule} {tuple(shape)}, but ends in {counts[-1:].tolist()}")
         return decode(SparseRuns(symbols, counts[:-1], shape))

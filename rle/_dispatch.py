@@ -41,9 +41,15 @@ def without_autograd(op: Any, first: Tensor, *args: Any, **kwargs: Any) -> Any:
         return op._op(first, *args, **kwargs)
 
 
-def without_autograd_on_list(op: Any, items: list[Tensor], *args: Any) -> Any:
-    """The same for an operator whose first argument is a list."""
-    if torch.compiler.is_compiling() or torch._C._any_requires_grad(items) or in_transform():
-        return op(items, *args)
+def without_gradient(op: Any, *args: Any) -> Any:
+    """The same where no gradient is wanted, whatever requires one."""
+    if torch.compiler.is_compiling() or in_transform():
+        return op(*args)
     with below_autograd():
-        return op._op(items, *args)
+        return op._op(*args)
+
+
+def without_autograd_on_list(op: Any, items: list[Tensor], *args: Any) -> Any:
+    if torch.compiler.is_compiling() or torch._C._any_requires_grad(items):
+        return op(items, *args)
+    return without_gradient(op, items, *args)

@@ -11,6 +11,11 @@ from . import _checks
 _Self = TypeVar("_Self", bound="Encoding")
 
 
+def bytes_of(*tensors: Tensor) -> int:
+    """`Tensor.nbytes` refuses symbolic sizes."""
+    return sum([tensor.numel() * tensor.itemsize for tensor in tensors])
+
+
 class Encoding:
     """Values, each with a step: a length in value runs, a gap in sparse runs."""
 

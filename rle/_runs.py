@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from . import _checks
-from ._encoding import Encoding
+from ._dispatch import without_gradient
+from ._encoding import Encoding, bytes_of
 
 _Self = TypeVar("_Self", bound="SingleEncoding")
 
@@ -61,7 +62,7 @@ class SingleEncoding(Encoding):
     def _live_steps(self) -> Tensor:
         """The steps as int64 and without the padding, checked as decoding does. Waits."""
         op = torch.ops.rle._live_steps.default
-        steps: Tensor = op(self._steps, self.shape, self._count, self._SPARSE)
+        steps: Tensor = without_gradient(op, self._steps, self.shape, self._count, self._SPARSE)
         return steps
 
     @property
@@ -72,7 +73,7 @@ class SingleEncoding(Encoding):
     @property
     def nbytes(self) -> int:
         """The bytes of both tensors."""
-        return self.values.nbytes + self._steps.nbytes
+        return bytes_of(self.values, self._steps)
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter((self.values, self._steps))
@@ -109,7 +110,7 @@ class Runs(SingleEncoding):
     def starts(self) -> Tensor:
         """The flat int64 index at which each run starts. Padding is left out."""
         lengths = self._live_steps()
-        return lengths.cumsum(0) - lengths
+        return lengths.cumsum(0).sub_(lengths)
 
 
 class SparseRuns(SingleEncoding):
@@ -135,7 +136,7 @@ class SparseRuns(SingleEncoding):
     @property
     def indices(self) -> Tensor:
         """The flat int64 index of each kept element. Padding is left out."""
-        return (self._live_steps() + 1).cumsum(0) - 1
+        return self._live_steps().add_(1).cumsum(0).sub_(1)
 
     def to_sparse_coo(self) -> Tensor:
         """A coalesced sparse COO tensor of the kept elements, kept zeros included."""

@@ -42,6 +42,12 @@ def test_items_view_the_batch(device):
         batch[2]
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8], ids=str)
+def test_a_flag_is_not_taken_for_a_position(dtype):
+    with pytest.raises(TypeError, match="holds flags"):
+        rle.encode_batch(torch.ones(1, 2))[torch.zeros(1, dtype=dtype)]
+
+
 @pytest.mark.parametrize("shape", [(0,), (0, 4), (3, 0), (5,), (300, 7), (3, 8192), (2, 16385)])
 def test_tensor_shapes(device, shape):
     x = with_runs(shape, torch.int16, 40).to(device)

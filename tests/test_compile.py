@@ -106,6 +106,8 @@ def parts(x):
         rle.encode_batch(x[None])[0],
         rle.encode_sparse_batch(x)[-1],
         rle.compress(rle.encode(x, 64)),
+        rle.encode(x).nbytes + rle.encode_batch(x).nbytes + rle.coco.Masks.from_dense(x).nbytes,
+        rle.RLE.decode(rle.RLE.encode(x, x > 1), x.shape),
     )
 
 
@@ -144,6 +146,7 @@ def two_masks():
         (lambda t: rle.encode(t, 1, check=False).starts, [1, 2], "cut off"),
         (lambda t: rle.RunsBatch(ONES, t[1:], t, (2, 1))[0], [0, 1, 1], "offsets must rise"),
         (lambda t: rle.coco.nms(two_masks(), t, 0.5), [1, torch.nan], "must not be NaN"),
+        (lambda t: rle.RLE.decode((t, ONES), (3,)), [0, 0, 2], "counts must end in"),
         (lambda t: two_masks()[t], [-3, 0], "out of range"),
     ],
 )
@@ -159,6 +162,7 @@ def test_a_compiled_round_trip_whose_sum_overflows_half(device):
     assert (x.grad == 1).all()
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # Dynamo probes it at a graph break.
 def test_gradients_across_graph_breaks():
     def step(x):
         runs = rle.encode(x)  # Without fullgraph, a size that depends on data breaks the graph.

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._dispatch import without_autograd
+from .._dispatch import without_gradient
 from . import _arguments
 
 _ops = torch.ops.rle
@@ -87,7 +87,7 @@ def gather(edges: Tensor, offsets: Tensor, picked: Tensor) -> tuple[Tensor, Tens
     starts = offsets.index_select(0, picked)
     lengths = offsets.index_select(0, picked + 1) - starts
     ends = lengths.cumsum(0)
-    places = without_autograd(_ops._decode_flat.default, starts - ends + lengths, lengths)
+    places = without_gradient(_ops._decode_flat.default, starts - ends + lengths, lengths)
     places += torch.arange(places.shape[0], device=edges.device)
     return edges.index_select(0, places), torch.cat((ends.new_zeros(1), ends))
 

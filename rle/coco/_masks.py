@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import _checks, _native
+from .._encoding import bytes_of
 from . import _arguments, _indexing
 
 Device = torch.device | str | int
@@ -142,7 +143,7 @@ class Masks:
     @property
     def nbytes(self) -> int:
         """The bytes held on the device."""
-        return self._edges.nbytes + self._offsets.nbytes
+        return bytes_of(self._edges, self._offsets)
 
     def _map(self, convert: Callable[[Tensor], Tensor]) -> "Masks":
         result = self._of_one_size(convert(self._edges), convert(self._offsets), self._size)
