@@ -16,9 +16,10 @@ import torch
 from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.utils._pytree import tree_leaves
 
 from . import _checks
-from ._dispatch import below_autograd, in_torch_func, uncompiled
+from ._dispatch import below_autograd, in_torch_func, in_transform, uncompiled
 
 _ops = torch.ops.rle
 _library = torch.library.Library("rle", "IMPL")
@@ -181,12 +182,18 @@ def _has_tangent(tensors: Sequence[Tensor]) -> bool:
     return bool(found)
 
 
-def refuse_derivatives(tensors: Sequence[Tensor], reason: str) -> None:
+def _refuse_derivatives(tensors: Sequence[Tensor], reason: str) -> None:
     """Forward mode and `torch.func` would take a derivative that is lost for zero."""
     if (in_torch_func() and _needs_gradient(tensors)) or _has_tangent(tensors):
         raise _checks._AutogradRefusal(
             f"{reason}, but an argument is being differentiated: detach it first"
         )
+
+
+def check_constant(tree: object, reason: str) -> None:
+    """The same outside an operator, for a tensor or nested lists that may hold some."""
+    if in_transform() and not torch.compiler.is_compiling():
+        _refuse_derivatives([x for x in tree_leaves(tree) if isinstance(x, Tensor)], reason)
 
 
 def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
@@ -217,7 +224,7 @@ def _register_refusal(name: str, reason: str, writes: bool = False) -> None:
     @uncompiled
     def kernel(*args: Any) -> Any:
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
-        refuse_derivatives(tensors, reason)
+        _refuse_derivatives(tensors, reason)
         if writes and _needs_gradient(tensors):
             _Overwritten.attach(*tensors)
         elif writes:
@@ -268,7 +275,7 @@ _register("_decode", lambda out, given: _decoded(out, given, "steps", given["spa
 _register("_decode_list", _decoded_list)
 _register("_collect", _collected)
 
-for _name in ("_decode_into", "_patch", "_add", "_apply_delta"):
+for _name in ("_decode_into", "_patch", "_add"):
     _register_refusal(_name, "writing in place gives no derivative", writes=True)
-for _name in ("_compress", "_compress_entries", "_diff", "_check_delta"):
+for _name in ("_compress", "_compress_entries"):
     _register_refusal(_name, "a blob holds no derivative")

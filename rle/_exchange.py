@@ -7,12 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from . import _checks, _native
 from ._arrays import readable, view_or_copy, viewed, writable
-from ._autograd import refuse_derivatives
-from ._dispatch import in_transform
+from ._autograd import check_constant
 from ._subclasses import naming_wrappers
 
 _Array = TypeVar("_Array")
@@ -80,9 +78,7 @@ def to_numpy(x: object, *, raw: bool = False) -> NDArray[Any]:
 
 
 def _read_list(source: Any, dst: Tensor) -> Tensor:
-    if in_transform() and not torch.compiler.is_compiling():
-        tensors = [item for item in tree_leaves(source) if isinstance(item, Tensor)]
-        refuse_derivatives(tensors, "a list is read as plain numbers")
+    check_constant(source, "a list is read as plain numbers")
     try:
         values = np.array(source)
     except ValueError as error:

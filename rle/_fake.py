@@ -10,7 +10,7 @@ from torch import Tensor
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 
 # These may be on the CPU wherever the others are.
-_NUMBERS = ("threshold", "alpha")
+_SCALARS = ("threshold", "alpha", "applied")
 
 
 def _check_devices(arguments: dict[str, Any]) -> None:
@@ -18,7 +18,7 @@ def _check_devices(arguments: dict[str, Any]) -> None:
         (name, tensor)
         for name, held in arguments.items()
         for tensor in (held if isinstance(held, (list, tuple)) else [held])
-        if isinstance(tensor, Tensor) and not (name in _NUMBERS and tensor.device.type == "cpu")
+        if isinstance(tensor, Tensor) and not (name in _SCALARS and tensor.device.type == "cpu")
     ]
     for name, tensor in tensors[1:]:
         first_name, first = tensors[0]

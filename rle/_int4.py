@@ -28,11 +28,12 @@ def _check_range(x: Tensor) -> None:
         return
     low, high = (-8, 7) if x.dtype == torch.int8 else (0, 15)
     rule = f"x must hold values from {low} to {high}"
-    least, most = x.aminmax()
     if torch.compiler.is_compiling():
+        least, most = x.aminmax()
         torch._assert_async((least >= low) & (most <= high), rule)
         return
-    for value in torch.stack((least, most)).tolist():
+    # Under vmap, only the tensor of all samples can be read.
+    for value in torch.stack(torch.func.debug_unwrap(x).aminmax()).tolist():
         if not low <= value <= high:
             raise ValueError(f"{rule}, but holds {value}")
 

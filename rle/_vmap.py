@@ -137,7 +137,7 @@ for _rule, _names in (
     (_collect, "_collect"),
     (_write, "_decode_into _patch _add"),
     (_one_by_one, "encode encode_sparse _encode_fixed _encode_batch _decode_list _live_steps"),
-    (_one_by_one, "_coco_encode _compress _compress_entries"),
+    (_one_by_one, "_coco_encode _coco_decode _coco_measure _coco_iou _compress _compress_entries"),
 ):
     for _name in _names.split():
         _register(_name, _rule)

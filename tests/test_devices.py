@@ -71,11 +71,13 @@ def test_all_on_meta_gives_shapes():
 def results():
     sparse, masks = rle.encode_sparse(X, threshold=1, capacity=4), coco.Masks.from_dense(X, 1)
     coo = sparse.to_sparse_coo()
+    old = {"w": X.clone(), "more": [1]}
     return [
         *(coo.to_dense(), rle.SparseRuns.from_sparse_coo(coo), sparse.indices),
         *(rle.encode(X).starts, rle.encode(X).count, rle.add_(X.clone(), sparse, 2)),
         *(default_collate([sparse, sparse]), rle.encode_batch([X])[0]),
         *(rle.decompress(rle.compress(sparse)), torch.vmap(rle.decode, (0, None))(X[:, :2], STEPS)),
+        rle.patch_state_dict_(old, rle.diff_state_dict({"w": X + 1, "more": [X, 2]}, old)),
         *(masks[0], masks[::-1], masks[::2], masks[[0, 0]], default_collate([masks, masks])),
         *(coco.nms(masks, [1], 0), coco.iou(masks.to_dicts(), masks, [0]), coco.bbox(masks)),
     ]

@@ -148,6 +148,26 @@ def test_vmap_refuses_ragged_results_and_malformed_samples(device):
         torch.vmap(rle.encode)(x[:0])
 
 
+def test_vmap_of_int4(device):
+    x = torch.tensor([[1, -1], [7, 0]], dtype=torch.int8, device=device)
+    assert torch.vmap(rle.pack_int4)(x).tolist() == [[0xF1], [0x07]]
+    assert torch.vmap(rle.unpack_int4)(rle.pack_int4(x)).equal(x)
+    with pytest.raises(ValueError, match="but holds 8"):
+        torch.vmap(rle.pack_int4)(x + 1)
+
+
+def test_vmap_of_masks(device, capfd):
+    def measure(dense):
+        masks = rle.coco.Masks.from_dense(dense)
+        return masks.to_dense(), rle.coco.area(masks), rle.coco.iou(masks, masks)
+
+    x = torch.tensor([[[[1, 0, 0]], [[1, 1, 0]]], [[[0, 1, 0]], [[0, 0, 1]]]], device=device).bool()
+    dense, areas, ious = torch.vmap(measure)(x)
+    assert dense.equal(x)
+    assert (areas.tolist(), ious[:, 0, 1].tolist()) == ([[1, 2], [1, 1]], [0.5, 0])
+    assert not capfd.readouterr().err  # Torch's fallback would ask for a bug report.
+
+
 def test_a_jacobian_costs_the_same_launches_at_any_size(device_work):
     costs = set()
     for size in (2, 20):
@@ -253,10 +273,6 @@ def test_writing_under_vmap(device, write):
     assert dst.T.tolist() == [[7, 0, 5], [0, 7, 5]]
 
 
-def patched(old, new):
-    return rle.patch_state_dict_({"w": old}, rle.diff_state_dict({"w": new}, {"w": old.detach()}))
-
-
 @pytest.mark.parametrize("transform", ["forward_ad", "jvp", "grad", "jvp around grad"])
 @pytest.mark.parametrize(
     "through_a_blob",
@@ -264,7 +280,6 @@ def patched(old, new):
         lambda x: rle.decompress(rle.compress(x)),
         lambda x: rle.decode(rle.decompress(rle.compress(rle.encode(x)))),
         lambda x: ops._compress(x, True).float(),
-        lambda x: ops._diff(x, torch.zeros(2)).float(),
     ],
 )
 def test_blobs_refuse_to_drop_a_derivative(transform, through_a_blob):
@@ -272,12 +287,27 @@ def test_blobs_refuse_to_drop_a_derivative(transform, through_a_blob):
         TRANSFORMS[transform](through_a_blob, torch.tensor([1.0, 2.0]))
 
 
-def test_deltas_refuse_to_drop_a_tangent():
+@pytest.mark.parametrize("transform", ["forward_ad", "jvp", "grad"])
+def test_deltas_refuse_to_drop_a_derivative(transform):
     x, old = torch.tensor([1.0, 2.0]), torch.zeros(2)
-    for function in (lambda y: patched(old, y), lambda y: patched(y, old)):
-        with pytest.raises(ValueError, match="a blob holds no derivative"):
-            tangent_of(function, x, x)
+    delta = rle.diff_state_dict({"w": old}, {"w": x})
+    for function in (
+        lambda y: rle.diff_state_dict({"w": y}, {"w": old}),
+        lambda y: rle.patch_state_dict_({"w": y}, delta),
+    ):
+        with pytest.raises(ValueError, match="a delta holds no derivative"):
+            TRANSFORMS[transform](function, x)
     assert (x.tolist(), old.tolist()) == ([1, 2], [0, 0])
+
+
+def test_a_patch_of_constants_inside_a_transform():
+    new, old = {"w": torch.tensor([1.0, 2.0])}, {"w": torch.zeros(2)}
+
+    def function(x):
+        return (x * rle.patch_state_dict_(old, delta)["w"]).sum()
+
+    delta = rle.diff_state_dict(new, old)
+    assert func.grad(function)(torch.ones(2)).tolist() == [1, 2]
 
 
 def test_compressed_saved_tensors_keep_their_tangents():

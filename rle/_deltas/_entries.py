@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C._functorch import is_functorch_wrapped_tensor
 
 from .. import _checks, _subclasses
+from .._autograd import check_constant
 
 EXTRA_STATE = "_extra_state"
 
@@ -44,6 +46,9 @@ def elements(array: Any, name: str, *, written: bool = False) -> Tensor:
             raise _subclasses.refusal(array, name, why)
         array = inner
     tensor = _checks.source(np.array(array) if isinstance(array, np.generic) else array, name)
+    if not torch.compiler.is_compiling() and is_functorch_wrapped_tensor(tensor):
+        raise ValueError(f"a delta holds no derivative, but {name} belongs to a torch.func call")
+    check_constant(tensor, "a delta holds no derivative")
     # Operators would skip every check.
     if tensor.untyped_storage().device.type == "meta":
         raise ValueError(f"{name} must have values, but is on the meta device or fake")

@@ -193,13 +193,15 @@ class _Plan:
 def _patch(old: object, delta: Mapping[str, object]) -> None:
     target = target_of(old)
     check_keys(target.entries, "old", delta, "delta")
-    plan = _Plan(target)
-    for key in target.entries:
-        name = f"delta[{key!r}]"
-        blob = read_blob(elements(delta[key], name), name)
-        with blaming(key):
-            plan.add(key, blob)
-    plan.carry_out()
+    # torch.func would wrap every view, which hides its address.
+    with torch._C._DisableFuncTorch():
+        plan = _Plan(target)
+        for key in target.entries:
+            name = f"delta[{key!r}]"
+            blob = read_blob(elements(delta[key], name), name)
+            with blaming(key):
+                plan.add(key, blob)
+        plan.carry_out()
 
 
 def patch_state_dict_(old: _Old, delta: Mapping[str, object]) -> _Old:
