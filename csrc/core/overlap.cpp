@@ -2,21 +2,80 @@
 
 #include <algorithm>
 #include <numeric>
-#include <vector>
 
 namespace rle {
 namespace {
 
-// Calls visit(offset) for each element, until it returns true.
-template <class Visit>
-bool any_offset(const Layout& layout, int dim, int64_t base, const Visit& visit) {
-  const int64_t size = layout.strides[dim] == 0 ? 1 : layout.sizes[dim];
-  for (int64_t index = 0; index < size; ++index) {
-    const int64_t offset = base + index * layout.strides[dim];
-    if (dim == 0 ? visit(offset) : any_offset(layout, dim - 1, offset, visit)) return true;
+// The numbers c1 * x1 + c2 * x2 + ..., where each x goes from 0 to a bound of its own.
+class Sums {
+ public:
+  void add(int64_t coefficient, int64_t most) {
+    if (coefficient > 0 && most > 0) terms_[size_++] = {coefficient, most, 0, 0};
   }
-  return false;
-}
+
+  void add(const Layout& layout, int width) {
+    for (int dim = 0; dim < layout.rank; ++dim) {
+      if (layout.sizes[dim] > 1) add(layout.strides[dim] * width, layout.sizes[dim] - 1);
+    }
+  }
+
+  // Whether one of them lies from `low` to `high`.
+  bool any_within(int64_t low, int64_t high) {
+    std::ranges::sort(terms_, terms_ + size_, {}, &Term::coefficient);
+    merge();
+    int64_t reach = 0;
+    int64_t divisor = 0;
+    for (Term& term : std::span(terms_, size_)) {
+      term.reach_below = reach;
+      term.divisor = divisor = std::gcd(divisor, term.coefficient);
+      reach += term.coefficient * term.most;
+    }
+    return search(size_, low, high);
+  }
+
+ private:
+  struct Term {
+    int64_t coefficient;
+    int64_t most;
+    int64_t reach_below;  // The greatest sum of the terms before it.
+    int64_t divisor;      // Of its coefficient and theirs.
+  };
+
+  // Joins terms that together step evenly, as the rows of two views of one matrix do.
+  void merge() {
+    int kept = 0;
+    for (const Term term : std::span(terms_, size_)) {
+      Term* into = std::find_if(terms_, terms_ + kept, [&](const Term& lower) {
+        return term.coefficient % lower.coefficient == 0 &&
+               term.coefficient / lower.coefficient <= lower.most + 1;
+      });
+      if (into == terms_ + kept) {
+        terms_[kept++] = term;
+      } else {
+        into->most += term.coefficient / into->coefficient * term.most;
+      }
+    }
+    size_ = kept;
+  }
+
+  // Tries each multiple of the greatest of `size` terms that the others could make up for.
+  bool search(int size, int64_t low, int64_t high) const {
+    low = greater<int64_t>(low, 0);
+    if (high < low) return false;
+    if (size == 0) return low == 0;
+    const Term& term = terms_[size - 1];
+    if (high - high % term.divisor < low) return false;
+    const int64_t first = ceil_div(greater<int64_t>(low - term.reach_below, 0), term.coefficient);
+    const int64_t last = lesser(high / term.coefficient, term.most);
+    for (int64_t x = first; x <= last; ++x) {
+      if (search(size - 1, low - x * term.coefficient, high - x * term.coefficient)) return true;
+    }
+    return false;
+  }
+
+  Term terms_[2 * kMaxRank];
+  int size_ = 0;
+};
 
 }  // namespace
 
@@ -36,20 +95,22 @@ bool overlaps_itself(const Layout& layout) {
             [&](int a, int b) { return layout.strides[a] < layout.strides[b]; });
   if (layout.strides[order[0]] == 0) return true;
 
-  int64_t extent = 1;
-  bool nested = true;
+  // Two elements meet if steps along one dim can be undone along those of lesser strides. Each of
+  // those moves by -(size - 1) to size - 1, which is 0 to twice that, less `reach`.
+  Sums lesser_dims;
+  int64_t reach = 0;
   for (const int dim : std::span(order, layout.rank)) {
-    nested = nested && layout.strides[dim] >= extent;
-    extent += (layout.sizes[dim] - 1) * layout.strides[dim];
+    const int64_t stride = layout.strides[dim];
+    const int64_t most = layout.sizes[dim] - 1;
+    if (most > 0 && stride <= reach) {
+      Sums moves = lesser_dims;
+      moves.add(stride, most - 1);
+      if (moves.any_within(reach - stride, reach - stride)) return true;
+    }
+    lesser_dims.add(stride, 2 * most);
+    reach += stride * most;
   }
-  if (nested) return false;
-
-  std::vector<bool> seen(extent);
-  return any_offset(layout, layout.rank - 1, 0, [&](int64_t offset) {
-    const bool again = seen[offset];
-    seen[offset] = true;
-    return again;
-  });
+  return false;
 }
 
 bool overlap(const Footprint& a, const Footprint& b) {
@@ -57,28 +118,15 @@ bool overlap(const Footprint& a, const Footprint& b) {
   const auto end_of = [&](const Footprint& f) {
     return begin_of(f) + extent_of(f.layout) * f.width;
   };
-  const int64_t begin = greater(begin_of(a), begin_of(b));
-  const int64_t end = lesser(end_of(a), end_of(b));
-  if (begin >= end) return false;
-  if (a.layout.contiguous() && b.layout.contiguous()) return true;
+  if (greater(begin_of(a), begin_of(b)) >= lesser(end_of(a), end_of(b))) return false;
 
-  // Both are made of whole units of this many bytes.
-  const int64_t unit = std::gcd<int64_t>(lesser(a.width, b.width), begin_of(a) - begin_of(b));
-  const auto any_unit = [&](const Footprint& f, const auto& visit) {
-    return any_offset(f.layout, f.layout.rank - 1, 0, [&](int64_t offset) {
-      const int64_t first = begin_of(f) + offset * f.width;
-      for (int64_t at = greater(first, begin); at < lesser(first + f.width, end); at += unit) {
-        if (visit((at - begin) / unit)) return true;
-      }
-      return false;
-    });
-  };
-  std::vector<bool> taken((end - begin) / unit);
-  any_unit(a, [&](int64_t index) {
-    taken[index] = true;
-    return false;
-  });
-  return any_unit(b, [&](int64_t index) -> bool { return taken[index]; });
+  // Counting a's bytes up from its first and b's down from its last, they meet where the two
+  // counts sum to the distance between those. The bytes within elements widen the target.
+  Sums offsets;
+  offsets.add(a.layout, a.width);
+  offsets.add(b.layout, b.width);
+  const int64_t distance = end_of(b) - 1 - begin_of(a);
+  return offsets.any_within(distance - (a.width - 1) - (b.width - 1), distance);
 }
 
 }  // namespace rle

@@ -1,4 +1,4 @@
-// Exact tests for shared memory. Strides settle ordinary views; interleaved ones are enumerated.
+// Exact tests for shared memory. They search the strides and allocate nothing.
 #pragma once
 
 #include "core/layout.h"
