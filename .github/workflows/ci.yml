@@ -17,6 +17,6 @@ jobs:
       # For the much smaller CPU build of torch.
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
-      - run: apt-get update && apt-get install --yes git python3-dev python3-venv
+      - run: apt-get update && apt-get install --yes clang libclang-rt-dev git python3-dev python3-venv
       - uses: actions/checkout@v4
       - run: .ci/run
