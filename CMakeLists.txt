@@ -47,7 +47,7 @@ target_link_libraries(rle_ops PRIVATE rle_cpu ${RLE_TORCH_CPU} ${CMAKE_DL_LIBS})
 pybind11_add_module(_native NO_EXTRAS ${RLE_PYTHON_SOURCES})
 # After pybind11's own headers, so that the copy bundled with torch is never picked.
 target_compile_options(_native PRIVATE -idirafter${RLE_TORCH_DIR}/include)
-target_link_libraries(_native PRIVATE rle_core ${CMAKE_DL_LIBS})
+target_link_libraries(_native PRIVATE rle_core rle_ops ${CMAKE_DL_LIBS})
 
 install(TARGETS rle_ops _native LIBRARY DESTINATION rle)
 

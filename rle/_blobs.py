@@ -22,6 +22,7 @@ _DTYPES = (
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.complex64, torch.complex128),
     *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz),
+    *(torch.float8_e8m0fnu, torch.float4_e2m1fn_x2),
 )
 
 
@@ -49,7 +50,6 @@ def compress(x: object, *, checksum: bool = True) -> Tensor:
         raise TypeError(f"checksum must be a bool, but got {type(checksum).__name__}")
     if isinstance(x, SingleEncoding):
         values, steps = x._unpadded()
-        steps = steps.contiguous() if steps.dtype == torch.int32 else steps.long().contiguous()
         blob = without_gradient(
             _ops._compress_entries.default, values, steps, x.shape, x._SPARSE, checksum
         )
@@ -62,7 +62,7 @@ def decompress(blob: object, *, max_bytes: int = 2**34) -> Any:
     """The tensor, `Runs` or `SparseRuns` that `compress` was given, bit for bit.
 
     `blob` may be bytes, and need not be trusted. One that is cut short, damaged, of a newer
-    version or larger than `max_bytes` when dense raises `ValueError` before the result is
+    version or larger than `max_bytes` when dense raises `ValueError` before a dense result is
     allocated.
 
     >>> rle.decompress(rle.compress(torch.tensor([0, 7, 7]))).tolist()

@@ -18,7 +18,14 @@ FLOAT8_DTYPES = frozenset(
     (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
 )
 REAL_FLOATING_DTYPES = FLOAT8_DTYPES | {torch.float16, torch.bfloat16, torch.float32, torch.float64}
-DTYPES = INTEGER_DTYPES | REAL_FLOATING_DTYPES | {torch.bool, torch.complex64, torch.complex128}
+# The scales and elements of block-scaled formats: one has no sign, and the other holds two numbers.
+MICROSCALING_DTYPES = frozenset((torch.float8_e8m0fnu, torch.float4_e2m1fn_x2))
+DTYPES = (
+    INTEGER_DTYPES
+    | REAL_FLOATING_DTYPES
+    | MICROSCALING_DTYPES
+    | {torch.bool, torch.complex64, torch.complex128}
+)
 
 
 class _AutogradRefusal(ValueError, RuntimeError):
@@ -28,8 +35,8 @@ class _AutogradRefusal(ValueError, RuntimeError):
 def _supported(tensor: Tensor, name: str) -> Tensor:
     if tensor.dtype not in DTYPES:
         raise TypeError(
-            f"{name} must be bool, integer, float8, float16, bfloat16, float32, float64, "
-            f"complex64 or complex128, but got {tensor.dtype}"
+            f"{name} must be bool, an integer of 8 to 64 bits, a real float, complex64 or "
+            f"complex128, but got {tensor.dtype}"
         )
     return dense(tensor, name)
 

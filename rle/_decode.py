@@ -148,7 +148,7 @@ def add_(dst: _Array, sparse: SparseRuns, alpha: complex = 1, *, check: bool = T
     [1.0, 3.0, 1.0]
     """
     tensor = _sparse_destination(dst, sparse)
-    if tensor.dtype in _checks.FLOAT8_DTYPES:
+    if tensor.dtype in _checks.FLOAT8_DTYPES or tensor.dtype in _checks.MICROSCALING_DTYPES:
         raise TypeError(f"dst must have a dtype that torch.add takes, but got {tensor.dtype}")
     factor = _read_alpha(alpha, tensor.dtype)
     _checks.write(

@@ -29,7 +29,9 @@ def _read_threshold(threshold: object, x: Tensor, x_name: str) -> Tensor | None:
     if threshold is None:
         return None
     if x.dtype not in _checks.REAL_FLOATING_DTYPES:
-        raise TypeError(f"threshold needs {x_name} of a real floating dtype, but got {x.dtype}")
+        raise TypeError(
+            f"threshold needs {x_name} of a real floating dtype with one sign bit, but got {x.dtype}"
+        )
     if isinstance(threshold, (int, float, numbers.Real)):
         return torch.tensor(float(threshold), dtype=torch.float64, device="cpu")
     if not isinstance(threshold, Tensor) or threshold.is_complex():

@@ -14,7 +14,7 @@ from ._autograd import check_constant
 from ._subclasses import naming_wrappers
 
 _Array = TypeVar("_Array")
-_ML_DTYPES = _checks.FLOAT8_DTYPES | {torch.bfloat16, torch.float8_e8m0fnu}
+_ML_DTYPES = _checks.FLOAT8_DTYPES | _checks.MICROSCALING_DTYPES | {torch.bfloat16}
 
 
 def _name_of(dtype: torch.dtype) -> str:
@@ -67,6 +67,8 @@ def to_numpy(x: object, *, raw: bool = False) -> NDArray[Any]:
     bits = tensor.detach().resolve_neg().view(unsigned).numpy(force=True)
     if raw:
         return bits
+    if tensor.dtype == torch.float4_e2m1fn_x2:
+        raise TypeError(f"no NumPy dtype holds two numbers as {tensor.dtype} does: pass raw=True")
     try:
         import ml_dtypes
     except ImportError as error:

@@ -27,8 +27,10 @@ DTYPE_NAMES = [
     "float8_e5m2",
     "float8_e4m3fnuz",
     "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+    "float4_e2m1fn_x2",
 ]
-WIDTHS = (1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16, 1, 1, 1, 1)
+WIDTHS = (1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16, 1, 1, 1, 1, 1, 1)
 TENSOR, STORED_RUNS, STORED_SPARSE_RUNS, DELTA = range(4)
 RAW, RUNS, SPARSE, FLAGGED = range(4)
 
@@ -116,7 +118,7 @@ def read(blob, base=None, strict=True):
     if p.kind == DELTA:
         assert p.base == checksum(base.tobytes())
         rows[:] = base
-    byte, bit = (-1, 128) if "float" in DTYPE_NAMES[p.dtype] else (0, 1)
+    byte, bit = (-1, 128) if p.dtype in (*range(9, 13), *range(15, 19)) else (0, 1)
     rows[p.flags, byte] = bit
     rows[np.cumsum(p.steps + 1) - 1] = p.values
     return rows

@@ -92,6 +92,38 @@ def test_each_method(kernel_device, dtype, pattern):
     assert len(blob) == 64 + smallest_body(x) + 8
 
 
+@pytest.mark.parametrize("dtype", samples.ONE_PER_WIDTH[::2], ids=str)
+@pytest.mark.parametrize("winner", [(RUNS, 1), (SPARSE, 1), (FLAGGED, 1), (FLAGGED, 0)], ids=str)
+def test_tiles_that_would_choose_another_method(kernel_device, dtype, winner):
+    stretches = {
+        (RUNS, 1): bright_runs((17_000,), dtype, 300),
+        (SPARSE, 1): samples.with_density((17_000,), dtype, 0.004),
+        (FLAGGED, 1): pruned((17_000,), dtype, 0.01),
+        (FLAGGED, 0): pruned((17_000,), dtype, 0.3),
+    }
+    rivals = {
+        (RUNS, 1): [stretches[SPARSE, 1]],
+        (SPARSE, 1): [stretches[RUNS, 1][:40], torch.zeros(33_000, dtype=dtype)],
+        (FLAGGED, 1): [
+            stretches[SPARSE, 1],
+            stretches[RUNS, 1][:40],
+            torch.zeros(33_000, dtype=dtype),
+            pruned((17_000,), dtype, 0),
+        ],
+        (FLAGGED, 0): [
+            stretches[SPARSE, 1],
+            stretches[RUNS, 1][:900],
+            torch.zeros(17_000, dtype=dtype),
+        ],
+    }
+    x = torch.cat(
+        [stretches[winner], *rivals[winner][::-1], *rivals[winner], *[stretches[winner]] * 3]
+    )
+    blob = round_trip(x.to(kernel_device))
+    assert blob_format.parse(blob).method == winner[0]
+    assert len(blob) == 64 + smallest_body(x) + 8
+
+
 @pytest.mark.parametrize("dtype", samples.DTYPES, ids=str)
 def test_each_dtype(device, dtype):
     parts = blob_format.parse(round_trip(pruned((9, 50), dtype, 0.1).to(device)))
@@ -176,10 +208,15 @@ def test_a_bool_takes_a_bit():
     assert len(round_trip(mask)) == 10_000 + 72
 
 
-@pytest.mark.parametrize("shape", [(), (1,), (1001,), (2,) * 12, (*(1,) * 60, 999)])
-def test_no_blob_is_much_larger_than_raw(shape):
+@pytest.mark.parametrize("shape", [(), (1,), (1001,), (2,) * 12, (3,) * 8, (*(1,) * 14, 1001)])
+def test_no_blob_is_over_79_bytes_larger_than_raw(shape):
     x = noise(shape, torch.uint8)
-    assert len(round_trip(x)) <= x.nbytes + 128
+    assert len(round_trip(x)) <= x.nbytes + 79
+
+
+def test_a_long_shape_costs_16_bytes_at_a_time():
+    x = noise((*(1,) * 15, 1001), torch.uint8)
+    assert len(round_trip(x)) == x.nbytes + 79 + 16
 
 
 def test_the_checksum_is_the_last_word(device):
@@ -231,6 +268,24 @@ def test_stored_runs_keep_empty_and_repeated_runs(device, step_dtype):
     values = torch.tensor([5, 0, 5, 0, 6, 0, 5, 0], device=device)[::2]
     lengths = torch.tensor([2, 1, 0, 0], device=device).to(step_dtype)
     assert_stored(rle.Runs(values, lengths, (3,)), values, lengths)
+
+
+@pytest.mark.parametrize("step_dtype", samples.INTEGERS, ids=str)
+def test_stored_steps_of_any_dtype_and_stride(device, step_dtype):
+    rng = np.random.default_rng(0)
+    for most, code_width in ((4, 0), (min(torch.iinfo(step_dtype).max, 260), 1)):
+        gaps = torch.tensor(rng.integers(0, most + 1, 2 * 17_000), device=device).to(step_dtype)
+        for steps in (gaps[::2], gaps[:999]):
+            values = torch.arange(len(steps), device=device).short()
+            sparse = rle.SparseRuns(values, steps, (steps.long().sum() + len(steps) + 3,))
+            assert assert_stored(sparse, values, steps).code_width == code_width
+
+
+def test_a_stored_bitmask_with_empty_tiles(kernel_device, threads):
+    gaps = torch.zeros(70_000, dtype=torch.int32, device=kernel_device)
+    gaps[[0, 16_384, 16_385, 50_000]] = torch.tensor([17_000, 63, 1, 50_000]).to(gaps)
+    values = torch.arange(len(gaps), device=kernel_device).byte()
+    assert assert_stored(rle.SparseRuns(values, gaps, (160_000,)), values, gaps).code_width == 0
 
 
 def test_stored_encodings_drop_their_padding(device):

@@ -98,7 +98,7 @@ MALFORMED = {
         forge([0], kind=STORED_SPARSE_RUNS, method=FLAGGED),
         forge([0], kind=blob_format.DELTA, method=RUNS),
     ],
-    "dtype code 19": [forge([0], dtype=19)],
+    "dtype code 21": [forge([0], dtype=21)],
     "checksum type": [forge([0], has_checksum=2)],
     "base checksum": [forge([0], base=1)],
     "invalid count": [

@@ -26,6 +26,13 @@ def test_patches(device, dtype):
     oracle.assert_same_bits(rle.patch_(old, rle.encode_sparse(new, reference=old)), new)
 
 
+@pytest.mark.parametrize("layout", ["contiguous", "crop"])
+def test_bools(device, layout):
+    old, new = (laid_out(with_runs(SHAPE, torch.bool, run).to(device), layout) for run in (3, 5))
+    assert torch.equal(rle.decode(rle.encode(new)), new)
+    assert torch.equal(rle.patch_(old, rle.encode_sparse(new, reference=old)), new)
+
+
 def test_thresholds_and_adding(device):
     x = (torch.arange(20_000.0, device=device) % 7).half()
     sparse = rle.encode_sparse(x, threshold=torch.tensor(4.0, device=device))

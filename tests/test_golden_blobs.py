@@ -1,4 +1,7 @@
-"""The files in golden/ are version 1 blobs. They must decode for good: never write them anew."""
+"""The files in golden/ are version 1 blobs. They must decode for good: never write them anew.
+
+Only reading is promised. What the writer chooses is free to improve, and test_blobs.py checks it.
+"""
 
 from pathlib import Path
 
@@ -36,6 +39,10 @@ TENSORS = {
     "flagged_codes": _pruned(1000, 100),
     "flagged_bitmask": _pruned(1000, 3),
     "bool": _RAMP % 3 == 0,
+    "float8_e8m0fnu": (_RAMP // 50 * 60).byte().view(torch.float8_e8m0fnu),
+    "float4_e2m1fn_x2": _at(200, [*range(0, 200, 3)], [1] * 66 + [0x88], torch.uint8).view(
+        torch.float4_e2m1fn_x2
+    ),
 }
 ENCODINGS = {
     "stored_runs": rle.Runs(torch.tensor([5, 5, 6]).byte(), torch.tensor([2, 0, 1]).int(), (3,)),
@@ -61,7 +68,6 @@ def test_tensors(kernel_device, name):
     x, blob = TENSORS[name], golden(name)
     assert np.array_equal(blob_format.read(blob), oracle.bits(x))
     oracle.assert_same_bits(rle.decompress(blob.to(kernel_device)), x)
-    assert rle.compress(x.to(kernel_device)).cpu().equal(blob)
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
@@ -71,12 +77,26 @@ def test_encodings(kernel_device, name):
     assert (type(restored), restored.shape) == (type(encoded), encoded.shape)
     for found, wanted in zip(restored, encoded, strict=True):
         oracle.assert_same_bits(found, wanted)
-    assert rle.compress(encoded.to(kernel_device)).cpu().equal(blob)
+
+
+# Bools that store True in other bytes than 1, written by a release that kept those bytes.
+ODD_BOOLS = [
+    (_RAMP * step % 3 * 127 + (_RAMP % 9 == 0)).byte().view(torch.bool) for step in (1, 2, 3)
+]
+
+
+def test_bools_of_any_byte(kernel_device):
+    first, *later = ODD_BOOLS
+    state = {"w": rle.decompress(golden("odd_bools").to(kernel_device))}
+    assert state["w"].view(torch.uint8).cpu().equal(first.view(torch.uint8))
+    for step, new in enumerate(later, 1):
+        rle.patch_state_dict_(state, {"w": golden(f"odd_bools_delta_{step}")})
+        assert state["w"].view(torch.uint8).cpu().equal(new.view(torch.uint8))
 
 
 @pytest.mark.parametrize("name", DELTAS)
 def test_deltas(kernel_device, name):
     new, blob = DELTAS[name].to(kernel_device), golden(name)
     state = {"w": BASE.to(kernel_device, copy=True)}
-    assert rle.diff_state_dict({"w": new}, state)["w"].cpu().equal(blob)
+    assert np.array_equal(blob_format.read(blob, oracle.bits(BASE)), oracle.bits(new))
     oracle.assert_same_bits(rle.patch_state_dict_(state, {"w": blob})["w"], new)

@@ -243,7 +243,7 @@ class Tagged(torch.Tensor):
         lambda x: x.cfloat().conj(),
         lambda x: x.cfloat().conj().imag,
         lambda x: x.as_subclass(Tagged),
-        lambda x: x.view(torch.float8_e8m0fnu),
+        lambda x: x.view(torch.bits8),
         lambda x: torch.nested.nested_tensor([x, x[1:]], layout=torch.jagged),
         lambda x: torch._efficientzerotensor(x.shape),
     ],

@@ -28,6 +28,22 @@ RLE_HOST_DEVICE To same_bits(From from) {
   return to;
 }
 
+// Note [Bools]
+// Any nonzero byte is True: Pillow, for one, stores 255. So bools compare by truth, and encoders
+// write them as 0 or 1. Decoders copy the bytes that they are given.
+
+// Turns each nonzero byte of an unsigned word into 1.
+template <class Word>
+RLE_HOST_DEVICE Word as_bools(Word word) {
+  if constexpr (sizeof(Word) == 1) {
+    return word < 1 ? word : 1;
+  } else {
+    constexpr Word kOnes = static_cast<Word>(~Word{0}) / 0xFF;
+    constexpr Word kLow = kOnes * 0x7F;
+    return (((word & kLow) + kLow) | word) >> 7 & kOnes;
+  }
+}
+
 // Calls `body.operator()<T>()`, where T is the unsigned type of `width` bytes.
 template <class Body>
 decltype(auto) with_width(int width, const Body& body) {

@@ -20,7 +20,7 @@ class Context {
 
   virtual int threads() const = 0;
 
-  // Runs body(0) to body(parts - 1) on torch's threads. The body must not throw.
+  // Runs body(0) to body(parts - 1) on torch's threads, and rethrows what any of them threw.
   virtual void run_parts(int parts, const std::function<void(int)>& body) const = 0;
 
   // Holds on to something of the back end's own until the call ends.

@@ -25,6 +25,8 @@ enum class Dtype : uint8_t {
   kBFloat16,
   kFloat32,
   kFloat64,
+  kFloat8E8M0FNU,   // A power of two. It has no sign, and no zero: torch.zeros gives the least.
+  kFloat4E2M1FNX2,  // Two numbers in one element.
   kComplex64,
   kComplex128,
 };
@@ -35,6 +37,7 @@ RLE_HOST_DEVICE constexpr bool is_integer(Dtype dtype) {
   return dtype >= Dtype::kUInt8 && dtype <= Dtype::kInt64;
 }
 
+// The signed ones.
 RLE_HOST_DEVICE constexpr bool is_float8(Dtype dtype) {
   return dtype >= Dtype::kFloat8E4M3FN && dtype <= Dtype::kFloat8E5M2FNUZ;
 }
@@ -44,8 +47,18 @@ RLE_HOST_DEVICE constexpr bool is_fnuz(Dtype dtype) {
   return dtype == Dtype::kFloat8E4M3FNUZ || dtype == Dtype::kFloat8E5M2FNUZ;
 }
 
+// One number, of a sign bit and a magnitude.
 RLE_HOST_DEVICE constexpr bool is_real_floating(Dtype dtype) {
   return dtype >= Dtype::kFloat8E4M3FN && dtype <= Dtype::kFloat64;
+}
+
+// The scales and the elements of block-scaled formats, which torch stores but does no sums on.
+RLE_HOST_DEVICE constexpr bool is_microscaling(Dtype dtype) {
+  return dtype == Dtype::kFloat8E8M0FNU || dtype == Dtype::kFloat4E2M1FNX2;
+}
+
+RLE_HOST_DEVICE constexpr bool is_real_number(Dtype dtype) {
+  return dtype <= Dtype::kFloat8E8M0FNU;
 }
 
 RLE_HOST_DEVICE constexpr bool is_complex(Dtype dtype) { return dtype >= Dtype::kComplex64; }
@@ -81,11 +94,27 @@ RLE_HOST_DEVICE constexpr int width_of(Dtype dtype) {
 
 // The name that torch gives it.
 inline const char* name_of(Dtype dtype) {
-  constexpr const char* kNames[kDtypeCount] = {
-      "bool",        "uint8",           "uint16",          "uint32",    "uint64",
-      "int8",        "int16",           "int32",           "int64",     "float8_e4m3fn",
-      "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float16",   "bfloat16",
-      "float32",     "float64",         "complex64",       "complex128"};
+  constexpr const char* kNames[kDtypeCount] = {"bool",
+                                               "uint8",
+                                               "uint16",
+                                               "uint32",
+                                               "uint64",
+                                               "int8",
+                                               "int16",
+                                               "int32",
+                                               "int64",
+                                               "float8_e4m3fn",
+                                               "float8_e5m2",
+                                               "float8_e4m3fnuz",
+                                               "float8_e5m2fnuz",
+                                               "float16",
+                                               "bfloat16",
+                                               "float32",
+                                               "float64",
+                                               "float8_e8m0fnu",
+                                               "float4_e2m1fn_x2",
+                                               "complex64",
+                                               "complex128"};
   return kNames[static_cast<int>(dtype)];
 }
 

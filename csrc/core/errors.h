@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "core/backend.h"
+
 namespace rle {
 
 template <class... Parts>
@@ -20,6 +22,21 @@ template <class... Parts>
 [[noreturn]] [[gnu::cold]] void refuse(const Parts&... parts) {
   throw std::invalid_argument(concat(parts...));
 }
+
+// Python sees a torch.OutOfMemoryError; see Note [Out of memory] in ops/failures.h. Batch-size
+// finders search the message for the words of torch's allocators, so it begins with those.
+class RLE_EXPORT OutOfMemory : public std::runtime_error {
+ public:
+  OutOfMemory(DeviceKind device, const std::string& detail)
+      : std::runtime_error(
+            (device == DeviceKind::kCuda
+                 ? "CUDA out of memory. "
+                 : "CPU out of memory. DefaultCPUAllocator: can't allocate memory. ") +
+            detail) {}
+
+  // For a std::bad_alloc.
+  static OutOfMemory on_heap() { return {DeviceKind::kCpu, "rle could not allocate on the heap."}; }
+};
 
 // A shape as Python prints it: (), (3,) or (2, 3).
 inline std::string shape_text(std::span<const int64_t> shape) {

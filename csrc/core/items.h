@@ -49,6 +49,7 @@ struct Operand {
   const Layout* layouts = nullptr;
   int64_t layout_count = 0;
   Layout layout;
+  bool bools = false;  // See Note [Bools] in core/bits.h.
 
   RLE_HOST_DEVICE View view(const Items& items, int64_t item) const {
     if (list == nullptr) return {data, &layout, item * items.common_size};

@@ -44,6 +44,12 @@ RLE_HOST_DEVICE float float8_to_float(uint8_t bits, Dtype dtype) {
   return bits == code ? magnitude : -magnitude;
 }
 
+// The least, 2^-127, is subnormal as a float.
+RLE_HOST_DEVICE float e8m0_to_float(uint8_t bits) {
+  if (bits == 0xFF) return same_bits<float>(0x7FC00000U);
+  return bits == 0 ? same_bits<float>(0x00400000U) : power_of_two(bits - 127);
+}
+
 // Shifts right, rounding to nearest and ties to even.
 RLE_HOST_DEVICE uint32_t round_off(uint32_t value, int bits) {
   return (value + (1U << (bits - 1)) - 1 + ((value >> bits) & 1)) >> bits;
@@ -81,6 +87,8 @@ RLE_HOST_DEVICE int64_t load_integer(const void* data, int64_t index, Dtype dtyp
       return static_cast<const int16_t*>(data)[index];
     case Dtype::kInt8:
       return static_cast<const int8_t*>(data)[index];
+    case Dtype::kBool:
+      return as_bools(static_cast<const uint8_t*>(data)[index]);
     case Dtype::kUInt16:
       return static_cast<const uint16_t*>(data)[index];
     case Dtype::kUInt32:
@@ -93,7 +101,7 @@ RLE_HOST_DEVICE int64_t load_integer(const void* data, int64_t index, Dtype dtyp
   }
 }
 
-// Element `index` of an array of any dtype but complex.
+// Element `index` of an array whose dtype is_real_number.
 RLE_HOST_DEVICE double load_real(const void* data, int64_t index, Dtype dtype) {
   switch (dtype) {
     case Dtype::kFloat32:
@@ -104,6 +112,8 @@ RLE_HOST_DEVICE double load_real(const void* data, int64_t index, Dtype dtype) {
       return bfloat16_to_float(static_cast<const uint16_t*>(data)[index]);
     case Dtype::kFloat16:
       return float16_to_float(static_cast<const uint16_t*>(data)[index]);
+    case Dtype::kFloat8E8M0FNU:
+      return e8m0_to_float(static_cast<const uint8_t*>(data)[index]);
     default:
       return is_float8(dtype) ? float8_to_float(static_cast<const uint8_t*>(data)[index], dtype)
                               : static_cast<double>(load_integer(data, index, dtype));

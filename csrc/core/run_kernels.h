@@ -21,7 +21,7 @@ struct EncodeTask {
   int width;                 // Of the source.
   const Operand* source;     // Gives the values.
   const Operand* tested;     // The source, or a mask.
-  const Operand* reference;  // Only for Test::kDiffers.
+  const Operand* reference;  // Only if the test has_reference.
 };
 
 // The outcome of mask and scan.

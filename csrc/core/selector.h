@@ -9,12 +9,31 @@
 namespace rle {
 
 enum class Test : uint8_t {
-  kEndsRun,    // Differs from the next element, or is the last of its item.
-  kDiffers,    // Differs from the element of the reference.
-  kAnyBit,     // Has one of Selector::bits set.
-  kAbove,      // Has a magnitude above the threshold, or is NaN.
-  kAboveFnuz,  // The same, for the float8 formats whose NaN has no magnitude.
+  kEndsRun,      // Differs from the next element, or is the last of its item.
+  kDiffers,      // Differs from the element of the reference.
+  kAnyBit,       // Has one of Selector::bits set.
+  kAbove,        // Has a magnitude above the threshold, or is NaN.
+  kAboveFnuz,    // The same, for the float8 formats whose NaN has no magnitude.
+  kEndsBoolRun,  // The first two, for bools. See Note [Bools] in core/bits.h.
+  kBoolDiffers,
 };
+
+RLE_HOST_DEVICE constexpr bool ends_runs(Test test) {
+  return test == Test::kEndsRun || test == Test::kEndsBoolRun;
+}
+
+RLE_HOST_DEVICE constexpr bool has_reference(Test test) {
+  return test == Test::kDiffers || test == Test::kBoolDiffers;
+}
+
+// Whether it compares two elements, and not one with a constant.
+RLE_HOST_DEVICE constexpr bool is_paired(Test test) {
+  return ends_runs(test) || has_reference(test);
+}
+
+RLE_HOST_DEVICE constexpr bool compares_bools(Test test) {
+  return test == Test::kEndsBoolRun || test == Test::kBoolDiffers;
+}
 
 // A number in host memory, or one element of device memory that kernels read for themselves.
 struct Threshold {
@@ -54,6 +73,7 @@ constexpr Bits128 nonzero_bits(Dtype dtype) {
   constexpr uint64_t kAll = ~uint64_t{0};
   if (dtype == Dtype::kComplex128) return {kAll >> 1, kAll >> 1};
   if (dtype == Dtype::kComplex64) return {0x7FFFFFFF7FFFFFFF, 0};
+  if (dtype == Dtype::kFloat4E2M1FNX2) return {0x77, 0};
   if (is_real_floating(dtype) && !is_fnuz(dtype)) return {kAll >> (65 - 8 * width_of(dtype)), 0};
   return {kAll, kAll};
 }
@@ -64,8 +84,12 @@ struct Selector {
   Bits128 bits{};
   Threshold threshold{};
 
-  static Selector run_ends(Dtype dtype) { return {Test::kEndsRun, dtype}; }
-  static Selector changed(Dtype dtype) { return {Test::kDiffers, dtype}; }
+  static Selector run_ends(Dtype dtype) {
+    return {dtype == Dtype::kBool ? Test::kEndsBoolRun : Test::kEndsRun, dtype};
+  }
+  static Selector changed(Dtype dtype) {
+    return {dtype == Dtype::kBool ? Test::kBoolDiffers : Test::kDiffers, dtype};
+  }
   static Selector nonzero(Dtype dtype) { return {Test::kAnyBit, dtype, nonzero_bits(dtype)}; }
   static Selector any_bit(Dtype dtype) {
     return {Test::kAnyBit, dtype, nonzero_bits(Dtype::kUInt64)};
@@ -93,7 +117,9 @@ RLE_HOST_DEVICE T narrow_bits(Bits128 bits) {
 // The one definition of each test. `other` is the next or reference element, or the constant.
 template <Test kTest, class T>
 RLE_HOST_DEVICE bool passes(T element, T other) {
-  if constexpr (kTest == Test::kEndsRun || kTest == Test::kDiffers) {
+  if constexpr (compares_bools(kTest)) {
+    return (element == 0) != (other == 0);
+  } else if constexpr (is_paired(kTest)) {
     return !(element == other);
   } else if constexpr (kTest == Test::kAnyBit) {
     return !(static_cast<T>(element & other) == T{});
@@ -114,6 +140,10 @@ void with_test(const Selector& selector, const Body& body) {
     if (selector.test == Test::kAnyBit) return body.template operator()<Test::kAnyBit, T>();
     if constexpr (sizeof(T) == 1) {
       if (selector.test == Test::kAboveFnuz) return body.template operator()<Test::kAboveFnuz, T>();
+      if (selector.test == Test::kEndsBoolRun)
+        return body.template operator()<Test::kEndsBoolRun, T>();
+      if (selector.test == Test::kBoolDiffers)
+        return body.template operator()<Test::kBoolDiffers, T>();
     }
     if constexpr (sizeof(T) <= 8) body.template operator()<Test::kAbove, T>();
   });

@@ -87,7 +87,7 @@ struct AddComplex {
   }
 };
 
-// Calls body(rule) with the rule for that update and dtype. kAdd takes no float8.
+// Calls body(rule) with the rule for that update and dtype. kAdd takes no float8 or float4.
 template <class Body>
 void with_rule(const Update& update, Dtype dtype, const Body& body) {
   if (update.action != Action::kAdd) {

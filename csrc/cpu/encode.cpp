@@ -77,7 +77,7 @@ class Marker {
     if (task_.reference == nullptr && RowMasker::suits(*view.layout, width_of(selector.dtype))) {
       return rows_.mask(selector, constant_, view, tile.begin, size, bits_);
     }
-    if (selector.test == Test::kEndsRun) {
+    if (ends_runs(selector.test)) {
       elements = tested_.read(view, tile.begin, size + 1);
       return kernels_.mask(selector, constant_, elements, elements + task_.width, size, bits_);
     }
@@ -88,7 +88,7 @@ class Marker {
   }
 
   int mask(const Tile& tile, const char*& elements) {
-    if (task_.selector.test != Test::kEndsRun) return test(tile, tile.size, elements);
+    if (!ends_runs(task_.selector.test)) return test(tile, tile.size, elements);
     const int pairs = tile.ends_item ? tile.size - 1 : tile.size;
     bits_[pairs / kWordBits] = 0;
     const int count = test(tile, pairs, elements);
@@ -139,6 +139,7 @@ class Emitter {
       kernels_.compact(bits, tile.size, marks.count, positions_);
       kernels_.scatter(elements_of(tile), task_.width, tile.size, bits, positions_, count, values);
     }
+    if (task_.source->bools) normalize_bools(values, count);
     kernels_.write_steps(positions, count, marks.previous, bias, output_.wide, steps);
   }
 

@@ -9,10 +9,10 @@ namespace rle::cpu {
 template <class Simd, Test kTest, class T>
 int mask_tile(const T* elements, const T* other, T constant, int size, uint64_t* bits,
               int64_t ahead) {
-  constexpr bool kPaired = kTest == Test::kEndsRun || kTest == Test::kDiffers;
+  constexpr bool kPaired = is_paired(kTest);
   const auto word_at = [&](int first) __attribute__((always_inline)) {
     prefetch_ahead<kWordBits * sizeof(T)>(elements + first, ahead);
-    if (kTest == Test::kDiffers) prefetch_ahead<kWordBits * sizeof(T)>(other + first, ahead);
+    if (has_reference(kTest)) prefetch_ahead<kWordBits * sizeof(T)>(other + first, ahead);
     return Simd::template test<kTest>(elements + first, kPaired ? other + first : nullptr,
                                       constant);
   };

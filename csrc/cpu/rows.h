@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/bits.h"
 #include "core/items.h"
@@ -18,11 +17,11 @@ class RowMasker {
            layout.sizes[0] * width >= 512;
   }
 
-  // As TileKernels::mask, for any test but kDiffers. `bits` needs one word to spare.
+  // As TileKernels::mask, for any test without a reference. `bits` needs one word to spare.
   int mask(const Selector& selector, Bits128 constant, const View& view, int64_t begin, int size,
            uint64_t* bits) {
     const int width = width_of(selector.dtype);
-    const int lookahead = selector.test == Test::kEndsRun ? 1 : 0;
+    const int lookahead = ends_runs(selector.test) ? 1 : 0;
     const int64_t ahead = prefetch_distance(kWordBits * width, *view.layout, width);
     std::fill_n(bits, size / kWordBits + 2, 0);
     int count = 0;
@@ -31,7 +30,7 @@ class RowMasker {
       const auto [offset, left_in_row] = view.layout->locate(view.origin + begin + first);
       const char* data = view.data + offset * width;
       const int length = static_cast<int>(lesser<int64_t>(left_in_row, size + lookahead - first));
-      if (lookahead > 0 && row > 0 && differs(previous, data, width)) {
+      if (lookahead > 0 && row > 0 && differs(selector, previous, data)) {
         bits[(first - 1) / kWordBits] |= uint64_t{1} << ((first - 1) % kWordBits);
         ++count;
       }
@@ -68,9 +67,11 @@ class RowMasker {
     int end;
   };
 
-  static bool differs(const char* a, const char* b, int width) {
+  static bool differs(const Selector& selector, const char* a, const char* b) {
     bool found = false;
-    with_width(width, [&]<class T>() { found = std::memcmp(a, b, sizeof(T)) != 0; });
+    with_test(selector, [&]<Test kTest, class T>() {
+      found = passes<kTest>(*reinterpret_cast<const T*>(a), *reinterpret_cast<const T*>(b));
+    });
     return found;
   }
 

@@ -23,7 +23,7 @@ struct TileMarks {
 // Fills in `offset` and `previous`, and the offset of one more tile at the end. Returns the total.
 inline int64_t scan_tiles(const Tiling& tiling, TileMarks* tiles) {
   int64_t offset = 0;
-  for (int64_t item = 0; item < tiling.items.count; ++item) {
+  for (int64_t item = 0; tiling.first_tile(item) < tiling.tiles; ++item) {
     int64_t previous = -1;
     const int64_t end = tiling.first_tile(item + 1);
     for (int64_t index = tiling.first_tile(item); index < end; ++index) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/bits.h"
 #include "core/context.h"
 #include "core/items.h"
 
@@ -11,6 +12,12 @@ namespace rle::cpu {
 // Copy `count` elements, from logical index `first` of the view's layout on.
 void gather(const View& view, int width, int64_t first, int64_t count, char* packed);
 void spread(const View& view, int width, int64_t first, int64_t count, const char* packed);
+
+// See Note [Bools] in core/bits.h.
+inline void normalize_bools(char* bools, int64_t count) {
+  auto* bytes = reinterpret_cast<uint8_t*>(bools);
+  for (int64_t index = 0; index < count; ++index) bytes[index] = as_bools(bytes[index]);
+}
 
 // Whether logical neighbours lie further apart than those along some outer dim.
 bool is_transposed(const Layout& layout);

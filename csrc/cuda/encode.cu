@@ -68,19 +68,21 @@ void compact_and_scatter(Context& context, const EncodeTask& task, const Masked&
   const Tensors source = task.source == task.tested
                              ? masked.tested
                              : tensors_on_device(context, task.items, *task.source, task.width);
-  with_width(task.width, [&]<class T>() {
+  const auto scatter = [&]<class T, bool kBools = false>() {
     const int64_t padded = output.count != nullptr ? output.capacity : 0;
     const int64_t warps = Padding<T>::warps_for(greater(padded, task.items.count * kWarpThreads));
     with_packing(source.packed, [&]<bool kPacked>() {
       for_each_warp(context, masked.tiling.tiles + warps,
-                    ScatterKernel<T, kPacked>{masked.tiling,
-                                              source,
-                                              span_bias(task.coding),
-                                              masked.records,
-                                              masked.running,
-                                              {output, warps}});
+                    ScatterKernel<T, kPacked, kBools>{masked.tiling,
+                                                      source,
+                                                      span_bias(task.coding),
+                                                      masked.records,
+                                                      masked.running,
+                                                      {output, warps}});
     });
-  });
+  };
+  if (task.source->bools) return scatter.operator()<uint8_t, true>();
+  with_width(task.width, scatter);
 }
 
 Marks wait_for_marks(const Mailbox<MarkReport>& mailbox, const EncodeTask& task) {

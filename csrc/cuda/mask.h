@@ -13,8 +13,8 @@ template <Test kTest, class T, bool kPacked>
 struct MaskKernel {
   using Memory = TileMemory<T, kPacked>;
   static constexpr int kResidentThreads = tuning::resident_threads(kPacked);
-  static constexpr bool kReadsNext = kTest == Test::kEndsRun;
-  static constexpr bool kReadsReference = kTest == Test::kDiffers;
+  static constexpr bool kReadsNext = ends_runs(kTest);
+  static constexpr bool kReadsReference = has_reference(kTest);
   static constexpr bool kIsThresholded = kTest == Test::kAbove || kTest == Test::kAboveFnuz;
 
   // A strided read, and a second tensor, each take twice the registers.

@@ -230,8 +230,9 @@ inline void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   const std::string remedy = remedy_for(status);
   cudaGetLastError();  // Or the next launch would be blamed for this error.
-  throw std::runtime_error(
-      concat("rle could not ", action, ": ", cudaGetErrorString(status), remedy));
+  const auto text = concat("rle could not ", action, ": ", cudaGetErrorString(status), remedy);
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(DeviceKind::kCuda, text);
+  throw std::runtime_error(text);
 }
 
 inline cudaStream_t stream_of(Context& context) {

@@ -23,7 +23,9 @@ RLE_DEVICE uint32_t test_word(uint32_t elements, uint32_t others) {
   constexpr uint32_t kTop = in_each_lane<T>(1U << (8 * sizeof(T) - 1));
   constexpr uint32_t kLow = ~kTop;
   const auto nonzero = [](uint32_t word) { return (((word & kLow) + kLow) | word) & kTop; };
-  if constexpr (kTest == Test::kEndsRun || kTest == Test::kDiffers) {
+  if constexpr (compares_bools(kTest)) {
+    return nonzero(elements) ^ nonzero(others);
+  } else if constexpr (is_paired(kTest)) {
     return nonzero(elements ^ others);
   } else if constexpr (kTest == Test::kAnyBit) {
     return nonzero(elements & others);

@@ -37,7 +37,7 @@ struct Padding {
 };
 
 // A warp takes a tile. The warps after the last tile write the padding, the count and the offsets.
-template <class T, bool kPacked>
+template <class T, bool kPacked, bool kBools = false>
 struct ScatterKernel {
   using Memory = TileMemory<T, kPacked>;
   using Shared = Positions<kChunkSize>;
@@ -85,6 +85,12 @@ struct ScatterKernel {
     int64_t previous;  // The position of the mark before the first.
   };
 
+  // See Note [Bools] in core/bits.h.
+  RLE_DEVICE static T value_of(T element) {
+    if constexpr (kBools) return as_bools(element);
+    return element;
+  }
+
   template <int kInFlight, class Step>
   RLE_DEVICE void scatter(Shared& positions, const Marked& marked, T* values, Step* steps) const {
     if (marked.record.sparse) {
@@ -102,8 +108,8 @@ struct ScatterKernel {
       const int position = positions[slot];
       const auto previous =
           slot > 0 ? Step{positions[slot - 1]} : static_cast<Step>(marked.previous);
-      values[slot] = records.value_width > 0 ? marked.record.template values<T>()[slot]
-                                             : marked.elements[position];
+      values[slot] = value_of(records.value_width > 0 ? marked.record.template values<T>()[slot]
+                                                      : marked.elements[position]);
       steps[slot] = position - bias - previous;
     }
   }
@@ -166,7 +172,7 @@ struct ScatterKernel {
       for (int load = 0; load < kInFlight; ++load) {
         if (!exists(load)) continue;
         own_steps[load * kWarpThreads] = places[load] - bias - before[load];
-        own_values[load * kWarpThreads] = loaded[load];
+        own_values[load * kWarpThreads] = value_of(loaded[load]);
       }
     }
   }

@@ -63,11 +63,6 @@ Tensor compress_entries(const Tensor& values, Tensor steps, const Shape& shape, 
   Call call(values, "values");
   const Encoding encoding(call, Coding{sparse}, values, std::move(steps), std::nullopt,
                           std::nullopt);
-  const Column& column = encoding.entries().steps;
-  if (column.stride != 1 || (column.dtype != Dtype::kInt32 && column.dtype != Dtype::kInt64)) {
-    refuse("steps must be contiguous, and int32 or int64, but got ", name_of(column.dtype),
-           " with stride ", column.stride);
-  }
   encoding.index(Items::uniform(1, checked_numel(shape, "shape")), true);
   return new_blob(call, checksum,
                   [&](blob::Writer& writer) { writer.write_entries(encoding.entries(), shape); });
@@ -98,11 +93,7 @@ Tensor describe_blob(Tensor bytes, int64_t max_bytes) {
   reader.check_dense_size(max_bytes);
 
   const int64_t size = 2 + std::ssize(header.shape);
-  const int64_t stride = 1;
-  AtenTensorHandle handle = nullptr;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(1, &size, &stride, torch_code_of(Dtype::kInt64),
-                                                  aoti_torch_device_type_cpu(), -1, &handle));
-  Tensor description(handle);
+  Tensor description = empty_on({DeviceKind::kCpu, -1}, {&size, 1}, Dtype::kInt64);
   auto* fields = static_cast<int64_t*>(description.mutable_data_ptr());
   fields[0] = static_cast<int64_t>(header.kind);
   fields[1] = blob::code_of(header.dtype);
@@ -130,7 +121,6 @@ std::tuple<Tensor, Tensor> decompress_entries(Tensor bytes, const Shape& shape, 
   const bool has_entries = header.kind == Kind::kRuns || header.kind == Kind::kSparseRuns;
   check_expected(header, has_entries && wide == (header.step_width() == 8), shape, dtype);
   reader.check_checksum();
-  reader.check_places();
   Tensor values = call.empty(header.body.count, header.dtype);
   Tensor steps = call.empty(header.body.count, wide ? Dtype::kInt64 : Dtype::kInt32);
   reader.read_entries(static_cast<char*>(values.mutable_data_ptr()),
@@ -191,14 +181,14 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 }
 
 RLE_REGISTER_KERNELS(library) {
-  library.impl("_compress", TORCH_BOX(&compress));
-  library.impl("_compress_entries", TORCH_BOX(&compress_entries));
-  library.impl("_describe_blob", TORCH_BOX(&describe_blob));
-  library.impl("_decompress", TORCH_BOX(&decompress));
-  library.impl("_decompress_entries", TORCH_BOX(&decompress_entries));
-  library.impl("_diff", TORCH_BOX(&diff));
-  library.impl("_check_delta", TORCH_BOX(&check_delta));
-  library.impl("_apply_delta", TORCH_BOX(&apply_delta));
+  library.impl("_compress", RLE_BOX(&compress));
+  library.impl("_compress_entries", RLE_BOX(&compress_entries));
+  library.impl("_describe_blob", RLE_BOX(&describe_blob));
+  library.impl("_decompress", RLE_BOX(&decompress));
+  library.impl("_decompress_entries", RLE_BOX(&decompress_entries));
+  library.impl("_diff", RLE_BOX(&diff));
+  library.impl("_check_delta", RLE_BOX(&check_delta));
+  library.impl("_apply_delta", RLE_BOX(&apply_delta));
 }
 
 }  // namespace rle::ops

@@ -1,14 +1,15 @@
 #include "ops/call.h"
 
-#include <dlfcn.h>
 #include <sys/mman.h>
 #include <torch/csrc/stable/ops.h>
 
 #include <atomic>
+#include <exception>
 
 #include "core/errors.h"
 #include "core/overlap.h"
 #include "cpu/backend.h"
+#include "ops/shim.h"
 
 namespace rle {
 namespace {
@@ -26,18 +27,6 @@ void install_backend(DeviceKind kind, const Backend& backend) { installed(kind) 
 namespace ops {
 namespace {
 
-using StreamGetter = AOTITorchError (*)(int32_t, void**);
-
-// Python does not load libtorch_cuda.so globally, so the linker cannot resolve this for us.
-StreamGetter stream_getter() {
-  static const auto getter = []() -> StreamGetter {
-    void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-    if (library == nullptr) return nullptr;
-    return reinterpret_cast<StreamGetter>(dlsym(library, "aoti_torch_get_current_cuda_stream"));
-  }();
-  return getter;
-}
-
 // Page faults outweigh the work on a big fresh output, unless its pages are huge ones.
 void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
@@ -54,6 +43,28 @@ void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
 
 bool cuda_backend_ready() {
   return installed(DeviceKind::kCuda) != nullptr && stream_getter() != nullptr;
+}
+
+Tensor empty_on(Device device, std::span<const int64_t> shape, Dtype dtype) {
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(checked_numel(shape, "shape"), width_of(dtype), &bytes)) {
+    refuse("shape ", shape_text(shape), " of ", name_of(dtype), " needs more than 2^63 bytes");
+  }
+  Shape strides(shape.size(), 1);
+  for (size_t dim = shape.size(); dim-- > 1;) {
+    strides[dim - 1] = strides[dim] * greater<int64_t>(shape[dim], 1);
+  }
+  const bool on_cpu = device.kind == DeviceKind::kCpu;
+  AtenTensorHandle handle = nullptr;
+  if (aoti_torch_empty_strided(
+          std::ssize(shape), shape.data(), strides.data(), torch_code_of(dtype),
+          on_cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(), device.index,
+          &handle) != AOTI_TORCH_SUCCESS) {
+    allocation_failed(device.kind, device.index, bytes);
+  }
+  Tensor tensor(handle);
+  if (on_cpu) advise_huge_pages(tensor.mutable_data_ptr(), bytes);
+  return tensor;
 }
 
 Call::Call(const Tensor& leader, std::string_view name)
@@ -87,7 +98,11 @@ void Call::check_memory(const Tensor& tensor, std::string_view name) const {
 
 const char* Call::read(Tensor& input, std::string_view name) const {
   check_memory(input, name);
-  if (!is_aligned(input, dtype_of(input, name))) input = torch::stable::clone(input);
+  if (const Dtype dtype = dtype_of(input, name); !is_aligned(input, dtype)) {
+    // Not clone(), which would hide that memory ran out.
+    Tensor aligned = empty(shape_of(input), dtype);
+    input = torch::stable::copy_(aligned, input);
+  }
   return static_cast<const char*>(input.const_data_ptr());
 }
 
@@ -102,29 +117,6 @@ char* Call::write(const Tensor& destination, std::string_view name) const {
            shape_text(strides_of(destination)));
   }
   return static_cast<char*>(destination.mutable_data_ptr());
-}
-
-Tensor Call::empty(std::span<const int64_t> shape, Dtype dtype) const {
-  int64_t bytes = 0;
-  if (__builtin_mul_overflow(checked_numel(shape, "shape"), width_of(dtype), &bytes)) {
-    refuse("shape ", shape_text(shape), " of ", name_of(dtype), " needs more than 2^63 bytes");
-  }
-  Shape strides(shape.size(), 1);
-  for (size_t dim = shape.size(); dim-- > 1;) {
-    strides[dim - 1] = strides[dim] * greater<int64_t>(shape[dim], 1);
-  }
-  const bool on_cpu = device_.kind == DeviceKind::kCpu;
-  AtenTensorHandle handle = nullptr;
-  if (aoti_torch_empty_strided(
-          std::ssize(shape), shape.data(), strides.data(), torch_code_of(dtype),
-          on_cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(), device_.index,
-          &handle) != AOTI_TORCH_SUCCESS) {
-    throw std::runtime_error(
-        concat("out of memory: rle could not allocate ", bytes, " bytes on ", name_of(device_)));
-  }
-  Tensor tensor(handle);
-  if (on_cpu) advise_huge_pages(tensor.mutable_data_ptr(), bytes);
-  return tensor;
 }
 
 void* Call::allocate(int64_t bytes) {
@@ -157,9 +149,17 @@ void* Call::stream() {
 int Call::threads() const { return static_cast<int>(torch::stable::get_num_threads()); }
 
 void Call::run_parts(int parts, const std::function<void(int)>& body) const {
+  // Torch would keep only the fact that a part threw.
+  std::atomic_flag failed;
+  std::exception_ptr failure;
   torch::stable::parallel_for(0, parts, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t part = begin; part < end; ++part) body(static_cast<int>(part));
+    try {
+      for (int64_t part = begin; part < end; ++part) body(static_cast<int>(part));
+    } catch (...) {
+      if (!failed.test_and_set()) failure = std::current_exception();
+    }
   });
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace ops

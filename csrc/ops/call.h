@@ -5,9 +5,13 @@
 #include <memory>
 
 #include "core/context.h"
+#include "ops/failures.h"
 #include "ops/tensors.h"
 
 namespace rle::ops {
+
+// A contiguous, uninitialised tensor.
+Tensor empty_on(Device device, std::span<const int64_t> shape, Dtype dtype);
 
 // One operator call: picks the back end, makes its device current, and owns its scratch memory.
 class Call final : public Context {
@@ -25,8 +29,9 @@ class Call final : public Context {
   // Likewise for a destination, which must be aligned and must not overlap itself.
   char* write(const Tensor& destination, std::string_view name) const;
 
-  // A contiguous, uninitialised tensor on this device.
-  Tensor empty(std::span<const int64_t> shape, Dtype dtype) const;
+  Tensor empty(std::span<const int64_t> shape, Dtype dtype) const {
+    return empty_on(device_, shape, dtype);
+  }
   Tensor empty(int64_t size, Dtype dtype) const { return empty({&size, 1}, dtype); }
 
   void* allocate(int64_t bytes) override;
@@ -49,7 +54,20 @@ class Call final : public Context {
 // Whether the CUDA library has installed its kernels and torch can give them a stream.
 bool cuda_backend_ready();
 
+// See Note [Out of memory] in ops/failures.h.
+template <auto kBoxed>
+void guarded(StableIValue* stack, uint64_t arguments, uint64_t results) {
+  try {
+    kBoxed(stack, arguments, results);
+  } catch (...) {
+    rethrow_from_operator();
+  }
+}
+
 }  // namespace rle::ops
+
+// Takes the place of TORCH_BOX.
+#define RLE_BOX(function) rle::ops::guarded<&TORCH_BOX(function)>
 
 // Opens a block that registers kernels with `library`, for the CPU and for CUDA alike.
 #define RLE_REGISTER_KERNELS(library)                                          \

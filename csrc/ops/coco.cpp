@@ -5,7 +5,7 @@
 
 #include "core/coco/kernels.h"
 #include "core/errors.h"
-#include "ops/call.h"
+#include "ops/dense.h"
 
 namespace rle::ops {
 namespace {
@@ -32,6 +32,7 @@ coco::MaskList read_masks(const Call& call, Tensor& edges, Tensor& offsets) {
   const auto* edge_data = read_table<uint32_t>(call, edges, "edges", Dtype::kInt32, {kAny});
   const auto* offset_data = read_table<int64_t>(call, offsets, "offsets", Dtype::kInt64, {kAny});
   if (offsets.numel() == 0) refuse("offsets must have an entry more than there are masks");
+  check_item_count(offsets.numel() - 1, "masks");
   return {edge_data, edges.numel(), offset_data, offsets.numel() - 1};
 }
 
@@ -49,7 +50,7 @@ T* output(const Tensor& tensor) {
 
 long double read_threshold(Tensor& threshold) {
   const Dtype dtype = dtype_of(threshold, "threshold");
-  if (!threshold.is_cpu() || threshold.dim() != 0 || is_complex(dtype)) {
+  if (!threshold.is_cpu() || threshold.dim() != 0 || !is_real_number(dtype)) {
     refuse("threshold must be a real 0-dim tensor on the CPU, but got ", name_of(dtype),
            " of shape ", shape_text(shape_of(threshold)));
   }
@@ -62,19 +63,20 @@ long double read_threshold(Tensor& threshold) {
 std::tuple<Tensor, Tensor> encode(Tensor masks, OptionalTensor threshold) {
   Call call(masks, "masks");
   const Dtype dtype = dtype_of(masks, "masks");
-  if (masks.dim() != 3 || is_complex(dtype)) {
-    refuse("masks must be real and of shape (N, H, W), but got ", name_of(dtype), " of shape ",
-           shape_text(shape_of(masks)));
+  if (masks.dim() != 3 || !is_real_number(dtype)) {
+    refuse("masks must be real and of shape (N, H, W), one pixel to an element, but got ",
+           name_of(dtype), " of shape ", shape_text(shape_of(masks)));
   }
   const char* data = call.read(masks, "masks");
   const auto shape = shape_of(masks);
   const auto strides = strides_of(masks);
   coco::checked_pixels(shape[1], shape[2]);
+  check_item_count(shape[0], "masks");
   const coco::Pixels pixels{data, shape[0], shape[1], shape[2], strides[0], strides[1], strides[2]};
   const auto foreground = threshold ? coco::Foreground::above(dtype, read_threshold(*threshold))
                                     : coco::Foreground::nonzero(dtype);
 
-  Tensor offsets = call.empty(saturating_add(pixels.count, 1), Dtype::kInt64);
+  Tensor offsets = call.empty(pixels.count + 1, Dtype::kInt64);
   Tensor edges;
   call.backend().masks.encode(call, pixels, foreground, output<int64_t>(offsets),
                               [&](int64_t size) {
@@ -143,11 +145,11 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 }
 
 RLE_REGISTER_KERNELS(library) {
-  library.impl("_coco_encode", TORCH_BOX(&encode));
-  library.impl("_coco_decode", TORCH_BOX(&decode));
-  library.impl("_coco_measure", TORCH_BOX(&measure));
-  library.impl("_coco_iou", TORCH_BOX(&iou));
-  library.impl("_coco_suppress", TORCH_BOX(&suppress));
+  library.impl("_coco_encode", RLE_BOX(&encode));
+  library.impl("_coco_decode", RLE_BOX(&decode));
+  library.impl("_coco_measure", RLE_BOX(&measure));
+  library.impl("_coco_iou", RLE_BOX(&iou));
+  library.impl("_coco_suppress", RLE_BOX(&suppress));
 }
 
 }  // namespace rle::ops

@@ -1,6 +1,7 @@
 // The transpose of decoding, which gradients need: each entry collects the elements it fills.
 #include <torch/csrc/stable/ops.h>
 
+#include "core/errors.h"
 #include "ops/encoding.h"
 
 namespace rle::ops {
@@ -14,6 +15,9 @@ Tensor collect(Tensors xs, Tensor steps, OptionalTensor count, const OptionalTen
   Call call(xs[0], "xs");
   const Dense dense(call, xs, grouping, "xs", Dense::Access::kRead);
   const ItemSizes sizes(xs, grouping, "xs");
+  if (!sparse && dense.dtype() == Dtype::kFloat4E2M1FNX2) {
+    refuse("runs of ", name_of(dense.dtype()), " have no gradient, as an element is two numbers");
+  }
   const Dtype sum_dtype = is_complex(dense.dtype()) ? Dtype::kComplex128 : Dtype::kFloat64;
   Tensor values = call.empty(steps.numel(), sparse ? dense.dtype() : sum_dtype);
   torch::stable::zero_(values);
@@ -40,6 +44,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
       "bool stacked) -> Tensor");
 }
 
-RLE_REGISTER_KERNELS(library) { library.impl("_collect", TORCH_BOX(&collect)); }
+RLE_REGISTER_KERNELS(library) { library.impl("_collect", RLE_BOX(&collect)); }
 
 }  // namespace rle::ops

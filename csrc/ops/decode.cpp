@@ -107,12 +107,12 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 }
 
 RLE_REGISTER_KERNELS(library) {
-  library.impl("decode", TORCH_BOX(&decode));
-  library.impl("decode_sparse", TORCH_BOX(&decode_sparse));
-  library.impl("_decode", TORCH_BOX(&decode_any));
-  library.impl("_decode_flat", TORCH_BOX(&decode_flat));
-  library.impl("_decode_list", TORCH_BOX(&decode_list));
-  library.impl("_decode_into", TORCH_BOX(&decode_into));
+  library.impl("decode", RLE_BOX(&decode));
+  library.impl("decode_sparse", RLE_BOX(&decode_sparse));
+  library.impl("_decode", RLE_BOX(&decode_any));
+  library.impl("_decode_flat", RLE_BOX(&decode_flat));
+  library.impl("_decode_list", RLE_BOX(&decode_list));
+  library.impl("_decode_into", RLE_BOX(&decode_into));
 }
 
 }  // namespace rle::ops

@@ -65,6 +65,7 @@ void apply_one(Tensor& old, Tensor& bytes, std::vector<Reserve>& reserves, Pass 
   blob::Reader reader = open_delta(call, context, old, base, bytes);
   reader.check_places();
   if (pass == Pass::kWrite) return reader.read_into(base.operand());
+  reader.rehearse();
   reserve.size = greater(reserve.size, context.taken() + staging_bound(call, base));
 }
 
@@ -100,6 +101,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("_apply_deltas(Tensor(a!)[] olds, Tensor[] blobs, Tensor(b!) applied) -> ()");
 }
 
-RLE_REGISTER_KERNELS(library) { library.impl("_apply_deltas", TORCH_BOX(&apply_deltas)); }
+RLE_REGISTER_KERNELS(library) { library.impl("_apply_deltas", RLE_BOX(&apply_deltas)); }
 
 }  // namespace rle::ops

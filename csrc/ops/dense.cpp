@@ -14,6 +14,10 @@ bool same_layout(const Layout& a, const Layout& b) {
 
 }  // namespace
 
+void check_item_count(int64_t count, const char* name) {
+  if (count > INT32_MAX) refuse(name, " must have fewer than 2^31 items, but has ", count);
+}
+
 ItemSizes::ItemSizes(std::span<const int64_t> shape, Grouping grouping, const char* name) {
   set_whole(shape, grouping, name);
 }
@@ -37,6 +41,7 @@ void ItemSizes::set_whole(std::span<const int64_t> shape, Grouping grouping, con
     refuse(name, " must have a dim 0 to hold the items of a batch, but is 0-dim");
   }
   const int64_t count = grouping == Grouping::kStacked ? shape[0] : 1;
+  check_item_count(count, name);
   largest_ = count > 0 ? elements / count : 0;
   items_ = Items::uniform(count, largest_);
 }
@@ -62,6 +67,7 @@ Dense::Dense(const Call& call, std::span<Tensor> tensors, Grouping grouping, con
   if (grouping != Grouping::kListed) {
     operand_.data = address_of(tensors[0], name);
     operand_.layout = layout_of(tensors[0]);
+    operand_.bools = dtype_ == Dtype::kBool;
     return;
   }
 
@@ -79,7 +85,8 @@ Dense::Dense(const Call& call, std::span<Tensor> tensors, Grouping grouping, con
     if (!layout.contiguous() && !same_layout(layout, layouts_.back())) layouts_.push_back(layout);
     list_.push_back({data, layout.contiguous() ? 0 : std::ssize(layouts_) - 1});
   }
-  operand_ = {nullptr, list_.data(), layouts_.data(), std::ssize(layouts_), layouts_[0]};
+  operand_ = {nullptr,     list_.data(),          layouts_.data(), std::ssize(layouts_),
+              layouts_[0], dtype_ == Dtype::kBool};
 }
 
 void Dense::require_shapes_of(const Dense& other) const {

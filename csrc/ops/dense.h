@@ -8,6 +8,9 @@ namespace rle::ops {
 
 enum class Grouping : uint8_t { kSingle, kStacked, kListed };
 
+// Refuses a batch of more items than a scan on CUDA takes, on either device.
+void check_item_count(int64_t count, const char* name);
+
 // The sizes of the items.
 class ItemSizes {
  public:

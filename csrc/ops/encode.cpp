@@ -55,10 +55,11 @@ void check_marks(const Marks& marks, int64_t capacity) {
 
 Threshold read_threshold(const Call& call, Tensor& threshold, Dtype x_dtype) {
   if (!is_real_floating(x_dtype)) {
-    refuse("threshold needs x of a real floating dtype, but got ", name_of(x_dtype));
+    refuse("threshold needs x of a real floating dtype with one sign bit, but got ",
+           name_of(x_dtype));
   }
   const Dtype dtype = dtype_of(threshold, "threshold");
-  if (threshold.dim() != 0 || is_complex(dtype)) {
+  if (threshold.dim() != 0 || !is_real_number(dtype)) {
     refuse("threshold must be a real number or 0-dim tensor, but got ", name_of(dtype),
            " of shape ", shape_text(shape_of(threshold)));
   }
@@ -212,10 +213,10 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 }
 
 RLE_REGISTER_KERNELS(library) {
-  library.impl("encode", TORCH_BOX(&encode));
-  library.impl("encode_sparse", TORCH_BOX(&encode_sparse));
-  library.impl("_encode_fixed", TORCH_BOX(&encode_fixed));
-  library.impl("_encode_batch", TORCH_BOX(&encode_batch));
+  library.impl("encode", RLE_BOX(&encode));
+  library.impl("encode_sparse", RLE_BOX(&encode_sparse));
+  library.impl("_encode_fixed", RLE_BOX(&encode_fixed));
+  library.impl("_encode_batch", RLE_BOX(&encode_batch));
 }
 
 }  // namespace rle::ops

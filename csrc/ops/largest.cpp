@@ -56,6 +56,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("_largest(Tensor x, SymInt[] sizes, SymInt[] counts) -> Tensor");
 }
 
-RLE_REGISTER_KERNELS(library) { library.impl("_largest", TORCH_BOX(&largest)); }
+RLE_REGISTER_KERNELS(library) { library.impl("_largest", RLE_BOX(&largest)); }
 
 }  // namespace rle::ops

@@ -1,7 +1,7 @@
 // Splits a batch into views. Being a composite of aten::unbind, it has that operator's gradient,
 // view tracking and fake kernel on every device.
 #include "core/errors.h"
-#include "ops/tensors.h"
+#include "ops/call.h"
 
 namespace rle::ops {
 namespace {
@@ -20,7 +20,10 @@ void zero_copy_split(StableIValue* stack, uint64_t /*arguments*/, uint64_t /*res
     refuse("dim must be from ", -rank, " to ", rank - 1, ", but got ", dim);
   }
   stack[0] = torch::stable::detail::from(x);
-  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher("aten::unbind", "int", stack, TORCH_ABI_VERSION));
+  if (torch_call_dispatcher("aten::unbind", "int", stack, TORCH_ABI_VERSION) !=
+      AOTI_TORCH_SUCCESS) {
+    operator_failed("aten::unbind");
+  }
 }
 
 }  // namespace
@@ -30,12 +33,12 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(rle, CompositeImplicitAutograd, library) {
-  library.impl("zero_copy_split", &zero_copy_split);
+  library.impl("zero_copy_split", guarded<&zero_copy_split>);
 }
 
 // vmap looks into a composite only if it is told to.
 STABLE_TORCH_LIBRARY_IMPL(rle, FuncTorchBatchedDecomposition, library) {
-  library.impl("zero_copy_split", &zero_copy_split);
+  library.impl("zero_copy_split", guarded<&zero_copy_split>);
 }
 
 }  // namespace rle::ops

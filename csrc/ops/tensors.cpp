@@ -8,27 +8,32 @@
 namespace rle::ops {
 namespace {
 
-// In the order of Dtype.
+using torch::headeronly::ScalarType;
+
+// In the order of Dtype. The C interface of torch 2.10 has no getters for two of them.
 const std::array<int32_t, kDtypeCount>& torch_codes() {
-  static const std::array<int32_t, kDtypeCount> codes = {aoti_torch_dtype_bool(),
-                                                         aoti_torch_dtype_uint8(),
-                                                         aoti_torch_dtype_uint16(),
-                                                         aoti_torch_dtype_uint32(),
-                                                         aoti_torch_dtype_uint64(),
-                                                         aoti_torch_dtype_int8(),
-                                                         aoti_torch_dtype_int16(),
-                                                         aoti_torch_dtype_int32(),
-                                                         aoti_torch_dtype_int64(),
-                                                         aoti_torch_dtype_float8_e4m3fn(),
-                                                         aoti_torch_dtype_float8_e5m2(),
-                                                         aoti_torch_dtype_float8_e4m3fnuz(),
-                                                         aoti_torch_dtype_float8_e5m2fnuz(),
-                                                         aoti_torch_dtype_float16(),
-                                                         aoti_torch_dtype_bfloat16(),
-                                                         aoti_torch_dtype_float32(),
-                                                         aoti_torch_dtype_float64(),
-                                                         aoti_torch_dtype_complex64(),
-                                                         aoti_torch_dtype_complex128()};
+  static const std::array<int32_t, kDtypeCount> codes = {
+      aoti_torch_dtype_bool(),
+      aoti_torch_dtype_uint8(),
+      aoti_torch_dtype_uint16(),
+      aoti_torch_dtype_uint32(),
+      aoti_torch_dtype_uint64(),
+      aoti_torch_dtype_int8(),
+      aoti_torch_dtype_int16(),
+      aoti_torch_dtype_int32(),
+      aoti_torch_dtype_int64(),
+      aoti_torch_dtype_float8_e4m3fn(),
+      aoti_torch_dtype_float8_e5m2(),
+      aoti_torch_dtype_float8_e4m3fnuz(),
+      aoti_torch_dtype_float8_e5m2fnuz(),
+      aoti_torch_dtype_float16(),
+      aoti_torch_dtype_bfloat16(),
+      aoti_torch_dtype_float32(),
+      aoti_torch_dtype_float64(),
+      static_cast<int32_t>(ScalarType::Float8_e8m0fnu),
+      static_cast<int32_t>(ScalarType::Float4_e2m1fn_x2),
+      aoti_torch_dtype_complex64(),
+      aoti_torch_dtype_complex128()};
   return codes;
 }
 
@@ -50,8 +55,9 @@ Dtype dtype_of(const Tensor& tensor, std::string_view name) {
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
   const auto* found = std::ranges::find(torch_codes(), code);
   if (found == torch_codes().end()) {
-    refuse(name, " must be bool, integer, floating, complex64 or complex128, but got ",
-           torch::headeronly::toString(static_cast<torch::headeronly::ScalarType>(code)));
+    refuse(name,
+           " must be bool, an integer of 8 to 64 bits, a real float, complex64 or complex128, ",
+           "but got ", torch::headeronly::toString(static_cast<ScalarType>(code)));
   }
   return static_cast<Dtype>(found - torch_codes().begin());
 }

@@ -18,10 +18,13 @@ void update(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count,
 }
 
 Update addition(OptionalTensor alpha, Dtype dtype) {
-  if (is_float8(dtype)) refuse("add_ needs a dtype that torch.add takes, but got ", name_of(dtype));
+  if (is_float8(dtype) || is_microscaling(dtype)) {
+    refuse("add_ needs a dtype that torch.add takes, but got ", name_of(dtype));
+  }
   if (!alpha) return {Action::kAdd};
   const Dtype given = dtype_of(*alpha, "alpha");
   if (!alpha->is_cpu() || alpha->dim() != 0) refuse("alpha must be a 0-dim tensor on the CPU");
+  if (given == Dtype::kFloat4E2M1FNX2) refuse("alpha must be one number, but got ", name_of(given));
   const bool whole = given == Dtype::kBool || is_integer(given);
   if (!is_complex(dtype) && (is_complex(given) || (!whole && !is_real_floating(dtype)))) {
     refuse("alpha must not need a promotion of ", name_of(dtype), ", but got ", name_of(given));
@@ -53,8 +56,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 }
 
 RLE_REGISTER_KERNELS(library) {
-  library.impl("_patch", TORCH_BOX(&patch));
-  library.impl("_add", TORCH_BOX(&add));
+  library.impl("_patch", RLE_BOX(&patch));
+  library.impl("_add", RLE_BOX(&add));
 }
 
 }  // namespace rle::ops

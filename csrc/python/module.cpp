@@ -2,9 +2,11 @@
 
 #include "python/arrays.h"
 #include "python/coco.h"
+#include "python/out_of_memory.h"
 
 PYBIND11_MODULE(_native, module) {
   module.doc() = "The parts of rle that handle Python objects.";
+  rle::python::install_out_of_memory_error();
   rle::python::bind_arrays(module);
   rle::python::bind_coco(module);
 }

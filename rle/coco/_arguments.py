@@ -28,6 +28,8 @@ def real(obj: object, name: str) -> Tensor:
     tensor = _checks.source(obj, name)
     if tensor.is_complex():
         raise TypeError(f"{name} must have a real dtype, but got {tensor.dtype}")
+    if tensor.dtype == torch.float4_e2m1fn_x2:
+        raise TypeError(f"{name} must have one number to an element, but got {tensor.dtype}")
     return tensor.detach()
 
 

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "core/bits.h"
 #include "core/integers.h"
 
 namespace rle::blob {
@@ -43,17 +44,18 @@ struct PageKeys {
 inline constexpr PageKeys kPageKeys{};
 
 // The terms of a page's words from byte `begin` to byte `end`. The last word is filled with zeros.
-inline uint64_t sum_words(const char* page, int begin, int end) {
+template <bool kBools = false>
+uint64_t sum_words(const char* page, int begin, int end) {
   uint64_t sum = 0;
   uint64_t word = 0;
   for (; begin + 8 <= end; begin += 8) {
     std::memcpy(&word, page + begin, 8);
-    sum += word_term(word, kPageKeys.keys[begin / 8]);
+    sum += word_term(kBools ? as_bools(word) : word, kPageKeys.keys[begin / 8]);
   }
   if (begin == end) return sum;
   word = 0;
   std::memcpy(&word, page + begin, end - begin);
-  return sum + word_term(word, kPageKeys.keys[begin / 8]);
+  return sum + word_term(kBools ? as_bools(word) : word, kPageKeys.keys[begin / 8]);
 }
 
 // The checksum of host bytes that begin at page `page`. `sum_page(data, bytes)` adds up one page.

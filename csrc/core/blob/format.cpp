@@ -20,11 +20,12 @@ constexpr int kMaxSizeBytes = 9;
 
 // A dtype's code is its index here.
 constexpr std::array kDtypes = {
-    Dtype::kBool,       Dtype::kUInt8,          Dtype::kUInt16,        Dtype::kUInt32,
-    Dtype::kUInt64,     Dtype::kInt8,           Dtype::kInt16,         Dtype::kInt32,
-    Dtype::kInt64,      Dtype::kFloat16,        Dtype::kBFloat16,      Dtype::kFloat32,
-    Dtype::kFloat64,    Dtype::kComplex64,      Dtype::kComplex128,    Dtype::kFloat8E4M3FN,
-    Dtype::kFloat8E5M2, Dtype::kFloat8E4M3FNUZ, Dtype::kFloat8E5M2FNUZ};
+    Dtype::kBool,          Dtype::kUInt8,          Dtype::kUInt16,         Dtype::kUInt32,
+    Dtype::kUInt64,        Dtype::kInt8,           Dtype::kInt16,          Dtype::kInt32,
+    Dtype::kInt64,         Dtype::kFloat16,        Dtype::kBFloat16,       Dtype::kFloat32,
+    Dtype::kFloat64,       Dtype::kComplex64,      Dtype::kComplex128,     Dtype::kFloat8E4M3FN,
+    Dtype::kFloat8E5M2,    Dtype::kFloat8E4M3FNUZ, Dtype::kFloat8E5M2FNUZ, Dtype::kFloat8E8M0FNU,
+    Dtype::kFloat4E2M1FNX2};
 static_assert(kDtypes.size() == kDtypeCount);
 
 // The header up to the shape, as it is stored.
@@ -168,9 +169,6 @@ Bits128 flag_bit_of(Dtype dtype) {
 }
 
 std::string write_header(const Header& header) {
-  if (header.shape.size() > UINT16_MAX) {
-    refuse("a blob holds at most ", UINT16_MAX, " dims, but got ", header.shape.size());
-  }
   std::string bytes(sizeof(Fields), '\0');
   for (int64_t size : header.shape) {
     for (; size >= 0x80; size >>= 7) bytes.push_back(static_cast<char>(size | 0x80));

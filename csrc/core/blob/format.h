@@ -1,4 +1,5 @@
-// Version 1 of the packed format, which docs/formats.md specifies. Nothing here may change.
+// Version 1 of the packed format, which docs/formats.md specifies. It may gain dtypes, and
+// nothing else here may change.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +11,8 @@
 #include "core/dtype.h"
 
 namespace rle::blob {
+
+inline constexpr size_t kMaxDims = UINT16_MAX;
 
 enum class Kind : uint8_t { kTensor = 0, kRuns = 1, kSparseRuns = 2, kDelta = 3 };
 enum class Method : uint8_t { kRaw = 0, kRuns = 1, kSparse = 2, kFlagged = 3 };

@@ -11,7 +11,7 @@
 
 namespace rle::blob {
 
-// All elements of one tensor.
+// All elements of one tensor. If the operand has bools, every kernel reads them as 0 or 1.
 struct Elements {
   const Operand& operand;
   int64_t size;
@@ -39,18 +39,30 @@ RLE_HOST_DEVICE constexpr Coding coding_of(int marking) {
   return marking == kRunEnd ? Coding::kRuns : Coding::kSparse;
 }
 
-// What one pass over a tensor finds. Against a base there is only the first marking.
+// Note [Kept marks]
+// The bits of all markings would take more scratch than a call may. So a tile keeps its run ends if
+// it would choose those for itself, and otherwise the bits of kAnyBit. Where the whole tensor
+// chooses what a tile did not keep, packing tests that tile again.
+RLE_HOST_DEVICE Marking kept_marking(const int (&counts)[kMarkings], int size, int width) {
+  const auto cost = [=](int count) { return count * width + lesser(count, size / 8); };
+  const int sparse = lesser(cost(counts[kAnyBit]), cost(counts[kBeyondFlag]) + size / 8);
+  return cost(counts[kRunEnd]) < sparse ? kRunEnd : kAnyBit;
+}
+
+// What one pass over a tensor finds.
 struct Survey {
+  int markings;  // Against a base there is only the first.
+  Bits128 flag_bit;
   Summary summaries[kMarkings]{};
   uint64_t base_checksum = 0;
-  const void* bits[kMarkings]{};  // Both are private to the back end.
-  const void* tiles[kMarkings]{};
+  const void* bits = nullptr;  // Both are private to the back end.
+  const void* tiles = nullptr;
 };
 
 // Where the marked elements go. What is null is left out.
 struct Packing {
-  char* values = nullptr;
-  Numbers steps{};  // Of 4 or 8 bytes.
+  char* values;
+  NarrowSteps steps{};
   char* mask = nullptr;
   char* flags = nullptr;  // A bit for each element that has only the flag bit set.
 };
@@ -98,6 +110,11 @@ class Kernels {
   // A mask has whole 64-bit words, and all their bits count. Waits for the device.
   virtual MarkCounts count_marks(Context&, const char* mask, int64_t size) const = 0;
   virtual void unpack(Context&, const Unpacking&, const Elements& out) const = 0;
+
+  // Between the gaps of sparse entries, which must fit `size` elements, and their mask.
+  virtual void mask_of_gaps(Context&, const Numbers& gaps, char* mask, int64_t size) const = 0;
+  virtual void gaps_of_mask(Context&, const char* mask, int64_t size, const int64_t* running,
+                            const Numbers& gaps) const = 0;
 
   // See Note [Narrow steps]. Waits for the device.
   virtual LongCounts count_longs(Context&, const Numbers& steps) const = 0;

@@ -6,7 +6,7 @@
 namespace rle::blob {
 
 // Reads one blob, which may hold any bytes at all. Whatever is wrong with them is refused by the
-// constructor or by a check_ method, and those write to nothing but scratch.
+// constructor, by a check_ method or by read_entries, and never by read_into.
 class Reader {
  public:
   // Checks the header. `blob` is device memory that is aligned to 8 bytes.
@@ -18,23 +18,43 @@ class Reader {
   void check_checksum() const;
   // That a delta was made against these elements, which have the header's shape and dtype.
   void check_base(const Operand& base) const;
-  // That the marks fit the shape and the values. Must come before either way to read.
+  // That the marks fit the shape and the values. Must come before read_into.
   void check_places();
 
-  // Writes every element of a tensor, or the changed ones of a delta.
+  // Writes every element of a tensor, which must be contiguous, or the changed ones of a delta.
   void read_into(const Operand& dense) const;
+  // Takes the scratch that read_into would, but for staging buffers, and writes nothing.
+  void rehearse() const;
 
-  // Gives the header's count of values and of steps, which have the header's step width.
-  void read_entries(char* values, char* steps) const;
+  // Gives the header's count of values and of steps, which have the header's step width. It checks
+  // the places as it reads them, so both must be memory that nobody else has seen.
+  void read_entries(char* values, char* steps);
 
  private:
+  // Where a chunk begins. Wide steps for all entries could take more scratch than a call may, so
+  // they are checked, and then read, a chunk at a time.
+  struct Border {
+    int64_t entry;
+    int64_t long_step;
+    int64_t element;
+  };
+
+  struct Chunk {
+    Entries entries;
+    Items items;
+    EntryIndex index;
+  };
+
   Coding coding() const;
+  bool patches() const;
   Elements elements_of(const Operand& operand) const;
-  Entries entries() const;
+  Entries entries(int64_t first, const Numbers& steps) const;
   Unpacking unpacking() const;
   void check_mask();
-  void check_steps();
-  void read_steps_from_mask(const Numbers& steps) const;
+  void check_steps(const Numbers& room);
+  [[noreturn]] void refuse_steps() const;
+  Numbers widen(const Border& from, const Border& to) const;
+  Chunk chunk_before(size_t border) const;
 
   template <class T>
   T fetch(const void* device) const {
@@ -50,8 +70,9 @@ class Reader {
   Header header_;
   Sections at_;
   const int64_t* running_marks_ = nullptr;
-  Numbers steps_;
-  EntryIndex index_;
+  Numbers room_;                 // For the steps of one chunk.
+  std::vector<Border> borders_;  // The last is the end.
+  EntryIndex index_;             // Of the last chunk.
 };
 
 }  // namespace rle::blob

@@ -29,13 +29,19 @@ struct LongCounts {
   }
 };
 
-// Contiguous unsigned integers in device memory.
+// Unsigned integers in device memory.
 struct Numbers {
   char* data = nullptr;
   int64_t size = 0;
   int width = 0;
+  int64_t stride = 1;  // Of those that are only loaded.
+
+  Numbers slice(int64_t first, int64_t count) const {
+    return {data + first * stride * width, count, width, stride};
+  }
 
   RLE_HOST_DEVICE uint64_t load(int64_t index) const {
+    index *= stride;
     if (width == 1) return reinterpret_cast<const uint8_t*>(data)[index];
     if (width == 2) return reinterpret_cast<const uint16_t*>(data)[index];
     if (width == 4) return reinterpret_cast<const uint32_t*>(data)[index];

@@ -1,6 +1,6 @@
 #include "core/blob/writer.h"
 
-#include "core/run_kernels.h"
+#include "core/errors.h"
 
 namespace rle::blob {
 namespace {
@@ -16,8 +16,7 @@ Header::Body with_codes(Method method, int64_t count, const LongCounts& longs, i
 }  // namespace
 
 Writer::Writer(const Backend& backend, Context& context, bool checksum, Allocate allocate)
-    : backend_(backend),
-      kernels_(backend.blobs),
+    : kernels_(backend.blobs),
       context_(context),
       allocate_(std::move(allocate)),
       header_{.has_checksum = checksum} {}
@@ -25,8 +24,7 @@ Writer::Writer(const Backend& backend, Context& context, bool checksum, Allocate
 void Writer::write_tensor(const TensorView& tensor) {
   describe(Kind::kTensor, tensor.shape, tensor.dtype);
   const Elements elements{tensor.operand, header_.elements, width_of(tensor.dtype)};
-  write_surveyed(elements, kernels_.survey(context_, elements, nullptr, flag_bit_of(tensor.dtype)),
-                 kMarkings);
+  write_surveyed(elements, kernels_.survey(context_, elements, nullptr, flag_bit_of(tensor.dtype)));
 }
 
 void Writer::write_delta(const TensorView& tensor, const Operand& base) {
@@ -34,23 +32,25 @@ void Writer::write_delta(const TensorView& tensor, const Operand& base) {
   const Elements elements{tensor.operand, header_.elements, width_of(tensor.dtype)};
   const Survey survey = kernels_.survey(context_, elements, &base, {});
   header_.base_checksum = survey.base_checksum;
-  write_surveyed(elements, survey, 1);
+  write_surveyed(elements, survey);
 }
 
 void Writer::write_entries(const Entries& entries, std::span<const int64_t> shape) {
   const bool sparse = entries.coding == Coding::kSparse;
   describe(sparse ? Kind::kSparseRuns : Kind::kRuns, shape, entries.values.dtype);
   const int64_t count = entries.capacity;
-  const Numbers steps{entries.steps.data, count, width_of(entries.steps.dtype)};
+  const Numbers steps{entries.steps.data, count, width_of(entries.steps.dtype),
+                      entries.steps.stride};
   // A bitmask cannot hold runs of length zero.
   consider_places(sparse ? Method::kSparse : Method::kRuns, count,
                   kernels_.count_longs(context_, steps), sparse);
   begin();
   Operand values = flat_operand(entries.values.data, count);
   values.layout.strides[0] = entries.values.stride;
+  values.bools = header_.dtype == Dtype::kBool;
   kernels_.flatten(context_, {values, count, width_of(header_.dtype)}, blob_ + at_.values);
   if (header_.body.has_mask()) {
-    write_mask_of(entries);
+    kernels_.mask_of_gaps(context_, steps, blob_ + at_.places, header_.elements);
   } else {
     kernels_.narrow(context_, steps, narrow_steps_in(blob_, header_.body, at_));
   }
@@ -58,6 +58,9 @@ void Writer::write_entries(const Entries& entries, std::span<const int64_t> shap
 }
 
 void Writer::describe(Kind kind, std::span<const int64_t> shape, Dtype dtype) {
+  if (shape.size() > kMaxDims) {
+    refuse("a blob holds at most ", kMaxDims, " dims, but got ", shape.size());
+  }
   header_.kind = kind;
   header_.dtype = dtype;
   header_.shape.assign(shape.begin(), shape.end());
@@ -65,10 +68,10 @@ void Writer::describe(Kind kind, std::span<const int64_t> shape, Dtype dtype) {
   at_.end = kInt64Max;
 }
 
-void Writer::write_surveyed(const Elements& elements, const Survey& survey, int markings) {
+void Writer::write_surveyed(const Elements& elements, const Survey& survey) {
   consider({Method::kRaw, elements.size});
   Marking best = kAnyBit;
-  for (int marking = 0; marking < markings; ++marking) {
+  for (int marking = 0; marking < survey.markings; ++marking) {
     const Summary& summary = survey.summaries[marking];
     const LongCounts longs = summary.all_longs(span_bias(coding_of(marking)));
     if (consider_places(kMethodOf[marking], summary.count, longs, true)) {
@@ -87,11 +90,9 @@ void Writer::write_surveyed(const Elements& elements, const Survey& survey, int 
   if (body.has_mask()) {
     packing.mask = blob_ + at_.places;
   } else {
-    const int width = header_.step_width();
-    packing.steps = {scratch_bytes(context_, body.count, width), body.count, width};
+    packing.steps = narrow_steps_in(blob_, body, at_);
   }
   kernels_.pack(context_, elements, survey, best, packing);
-  if (!body.has_mask()) kernels_.narrow(context_, packing.steps, narrow_steps_in(blob_, body, at_));
   finish();
 }
 
@@ -112,24 +113,6 @@ bool Writer::consider_places(Method method, int64_t count, const LongCounts& lon
   }
   if (allow_mask) taken |= consider({method, count});
   return taken;
-}
-
-// Goes by way of a byte for each element. A mask is chosen only where that is about the size of
-// the entries.
-void Writer::write_mask_of(const Entries& entries) {
-  const char one = 1;
-  Entries ones = entries;
-  ones.values = {scratch_bytes(context_, 1, 1), 0, Dtype::kUInt8};
-  kernels_.store(context_, ones.values.data, &one, 1);
-
-  const int64_t size = header_.elements;
-  const Operand kept = flat_operand(scratch_bytes(context_, size, 1), size);
-  const Elements bytes{kept, size, 1};
-  const RunKernels& runs = backend_.runs;
-  runs.expand(context_, ones, runs.index(context_, ones, bytes.items(), false), bytes.items(),
-              kept);
-  kernels_.pack(context_, bytes, kernels_.survey(context_, bytes, nullptr, {}), kAnyBit,
-                {.mask = blob_ + at_.places});
 }
 
 // Writes the header, and the padding, by clearing the last word of each section.

@@ -19,20 +19,17 @@ class Writer {
   // `base` has the shape and dtype of `tensor`.
   void write_delta(const TensorView& tensor, const Operand& base);
 
-  // The entries must be valid for the shape, with no padding and with contiguous steps that are
-  // int32 or int64.
+  // The entries must be valid for the shape, with no padding.
   void write_entries(const Entries& entries, std::span<const int64_t> shape);
 
  private:
   void describe(Kind kind, std::span<const int64_t> shape, Dtype dtype);
-  void write_surveyed(const Elements& elements, const Survey& survey, int markings);
+  void write_surveyed(const Elements& elements, const Survey& survey);
   bool consider(const Header::Body& body);
   bool consider_places(Method method, int64_t count, const LongCounts& longs, bool allow_mask);
-  void write_mask_of(const Entries& entries);
   void begin();
   void finish();
 
-  const Backend& backend_;
   const Kernels& kernels_;
   Context& context_;
   Allocate allocate_;

@@ -8,7 +8,7 @@ namespace rle::coco {
 namespace {
 
 long double rounded(long double number, Dtype dtype) {
-  if (!is_real_floating(dtype)) return number;
+  if (dtype == Dtype::kBool || is_integer(dtype)) return number;
   if (dtype == Dtype::kFloat64) return static_cast<double>(number);
   const auto narrow = static_cast<float>(number);
   if (dtype == Dtype::kFloat16) return float16_to_float(float_to_float16(narrow));
@@ -54,7 +54,10 @@ Foreground Foreground::above(Dtype dtype, long double threshold) {
 
   const uint64_t top = uint64_t{1} << (8 * width_of(dtype) - 1);
   const Range top_clear = of_rising({0, count_leading({0, top}, is_number)});
-  if (!is_real_floating(dtype)) return {width_of(dtype), true, 0, top_clear, of_rising({top, top})};
+  if (!is_real_floating(dtype)) {
+    const Range top_set = of_rising({top, count_leading({top, top}, is_number)});
+    return {width_of(dtype), true, 0, top_clear, top_set};
+  }
   // Negative floats fall as their bits rise. The fnuz formats have NaN in the place of -0.0.
   const Range falling = is_fnuz(dtype) ? Range{top + 1, top - 1} : Range{top, top};
   return {width_of(dtype), true, 0, top_clear, {falling.first, count_leading(falling, is_above)}};

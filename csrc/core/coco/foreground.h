@@ -30,7 +30,7 @@ struct Foreground {
   Range top_clear;
   Range top_set;
 
-  // Neither takes a complex dtype.
+  // Both take a dtype that is_real_number.
   static Foreground nonzero(Dtype dtype);
   // As in torch's comparisons, the threshold is rounded to a floating dtype, or to float32 for
   // float8. Integers compare exactly.

@@ -22,6 +22,7 @@ void CpuBlobKernels::flatten(Context& context, const blob::Elements& from, char*
                  [&](int /*part*/, int64_t begin, int64_t end) {
                    gather(view_of(from.operand), from.width, begin, end - begin,
                           to + begin * from.width);
+                   if (from.operand.bools) normalize_bools(to + begin, end - begin);
                  });
 }
 
@@ -44,7 +45,8 @@ void CpuBlobKernels::checksum(Context& context, const blob::Elements& elements,
   tiles.for_each_with([&](int part) {
     return [&, reader = Reader(buffers, part)](const BlobTile& tile) mutable {
       const char* data = reader.read(view_of(elements.operand), tile.begin, tile.size);
-      sums[tile.index] = kernels.checksum(data, int64_t{tile.size} * width, tile.first_page(width));
+      sums[tile.index] = kernels.checksum(data, int64_t{tile.size} * width, tile.first_page(width),
+                                          elements.operand.bools);
     };
   });
   *result = std::accumulate(sums, sums + tiles.count(), uint64_t{0});

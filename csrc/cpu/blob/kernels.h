@@ -20,7 +20,10 @@ class CpuBlobKernels final : public blob::Kernels {
   // unpack.cpp
   blob::MarkCounts count_marks(Context&, const char* mask, int64_t size) const override;
   void unpack(Context&, const blob::Unpacking&, const blob::Elements& out) const override;
+  void gaps_of_mask(Context&, const char* mask, int64_t size, const int64_t* running,
+                    const blob::Numbers& gaps) const override;
   // steps.cpp
+  void mask_of_gaps(Context&, const blob::Numbers& gaps, char* mask, int64_t size) const override;
   blob::LongCounts count_longs(Context&, const blob::Numbers& steps) const override;
   void narrow(Context&, const blob::Numbers& steps, const blob::NarrowSteps& out) const override;
   void widen(Context&, const blob::NarrowSteps&, const blob::Numbers& out) const override;

@@ -6,8 +6,9 @@ namespace rle::cpu {
 namespace {
 
 struct BlobPortable : Portable {
+  template <bool kBools>
   RLE_SIMD uint64_t sum_page(const char* page, int bytes) {
-    return blob::sum_words(page, 0, bytes);
+    return blob::sum_words<kBools>(page, 0, bytes);
   }
 
   template <class Lanes, class T>

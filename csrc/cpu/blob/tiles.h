@@ -24,7 +24,10 @@ struct TileUnpacking {
 
 class BlobTileKernels {
  public:
-  virtual uint64_t checksum(const char* data, int64_t bytes, int64_t first_page) const = 0;
+  virtual const char* name() const = 0;
+
+  virtual uint64_t checksum(const char* data, int64_t bytes, int64_t first_page,
+                            bool bools) const = 0;
 
   // Writes the bits of every marking, up to the end of the last word. Unless the tile ends the
   // tensor, the element after it is read too.

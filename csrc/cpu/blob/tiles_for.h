@@ -1,7 +1,7 @@
 // Joins the generic steps of blobs to one instruction set. Beyond what simd/tile_kernels_for.h
 // lists, a `Simd` provides:
-//   sum_page(page, bytes)        the terms of a page's words; see Note [Checksum]
-//   ranked<Lanes>(values, bits)  for each lane, the value at the number of set bits below it
+//   sum_page<kBools>(page, bytes)  the terms of a page's words; see Note [Checksum]
+//   ranked<Lanes>(values, bits)    for each lane, the value at the number of set bits below it
 #pragma once
 
 #include "cpu/blob/survey.h"
@@ -12,9 +12,14 @@ namespace rle::cpu {
 template <class Simd>
 class BlobTileKernelsFor final : public BlobTileKernels {
  public:
-  uint64_t checksum(const char* data, int64_t bytes, int64_t first_page) const override {
-    return blob::sum_pages(data, bytes, first_page,
-                           [](const char* page, int size) { return Simd::sum_page(page, size); });
+  const char* name() const override { return Simd::kName; }
+
+  uint64_t checksum(const char* data, int64_t bytes, int64_t first_page,
+                    bool bools) const override {
+    return blob::sum_pages(data, bytes, first_page, [=](const char* page, int size) {
+      return bools ? Simd::template sum_page<true>(page, size)
+                   : Simd::template sum_page<false>(page, size);
+    });
   }
 
   void survey(const char* elements, int width, int size, bool ends_tensor, Bits128 flag_bit,

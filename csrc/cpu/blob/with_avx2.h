@@ -9,6 +9,7 @@ namespace rle::cpu {
 // Adds the primitives of blobs to an instruction set that includes AVX2.
 template <class Simd>
 struct BlobWithAvx2 : Simd {
+  template <bool kBools>
   RLE_SIMD uint64_t sum_page(const char* page, int bytes) {
     using Words [[gnu::vector_size(32)]] = uint64_t;
     Words sums{};
@@ -16,15 +17,17 @@ struct BlobWithAvx2 : Simd {
     int done = 0;
 #pragma GCC unroll 4
     for (; done + 32 <= bytes; done += 32) {
+      auto loaded = load_lanes<__m256i>(page + done);
+      if constexpr (kBools) loaded = _mm256_min_epu8(loaded, _mm256_set1_epi8(1));
       const Words keyed =
-          load_lanes<Words>(page + done) ^ load_lanes<Words>(blob::kPageKeys.keys + done / 8);
+          reinterpret_cast<Words>(loaded) ^ load_lanes<Words>(blob::kPageKeys.keys + done / 8);
       prefetch_ahead<32>(page + done);
       sums += keyed;
       products += reinterpret_cast<Words>(_mm256_mul_epu32(reinterpret_cast<__m256i>(keyed),
                                                            reinterpret_cast<__m256i>(keyed >> 32)));
     }
     sums += products;
-    return sums[0] + sums[1] + sums[2] + sums[3] + blob::sum_words(page, done, bytes);
+    return sums[0] + sums[1] + sums[2] + sums[3] + blob::sum_words<kBools>(page, done, bytes);
   }
 
   template <class Lanes, class T>

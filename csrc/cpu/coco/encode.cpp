@@ -2,7 +2,6 @@
 // changes are counted, a counting sort by column puts them into COCO's order.
 #include <algorithm>
 #include <bit>
-#include <exception>
 #include <memory>
 #include <numeric>
 #include <span>
@@ -213,22 +212,13 @@ void CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
   for (int part = 0; part < parts; ++part)
     encoders.emplace_back(context, pixels, foreground, strips);
 
-  // The lists of changes grow, so a thread can run out of memory.
-  std::vector<std::exception_ptr> failures(parts);
   for_each_share(context, strips.count(), parts, [&](int part, int64_t begin, int64_t end) {
-    try {
-      const StripEncoder& encoder = encoders[part];
-      for (int64_t at = begin; at < end; at += encoder.group_size()) {
-        const int64_t size = lesser(encoder.group_size(), end - at);
-        encoder.search(strips[at], std::span(found).subspan(at, size));
-      }
-    } catch (const std::bad_alloc&) {
-      failures[part] = std::current_exception();
+    const StripEncoder& encoder = encoders[part];
+    for (int64_t at = begin; at < end; at += encoder.group_size()) {
+      const int64_t size = lesser(encoder.group_size(), end - at);
+      encoder.search(strips[at], std::span(found).subspan(at, size));
     }
   });
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
 
   int64_t count = 0;
   for (StripChanges& strip : found) strip.offset = std::exchange(count, count + strip.edges);

@@ -28,6 +28,8 @@ struct Band {
 // those that have a bit set, and return their end.
 class PixelKernels {
  public:
+  virtual const char* name() const = 0;
+
   // Compares each row with the one above. `above` holds that row's bits, and is left with the last.
   virtual Changes* search_rows(const coco::Foreground&, const Band&, uint64_t* above,
                                Changes* found) const = 0;

@@ -12,6 +12,8 @@ namespace rle::cpu {
 template <class Simd>
 class PixelKernelsFor final : public PixelKernels {
  public:
+  const char* name() const override { return Simd::kName; }
+
   Changes* search_rows(const coco::Foreground& foreground, const Band& band, uint64_t* above,
                        Changes* found) const override {
     coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {

@@ -68,6 +68,10 @@ struct Avx2 : Portable {
     } else if constexpr (kTest == Test::kAbove) {
       constexpr auto kMagnitude = static_cast<Signed>(static_cast<T>(~T{0}) >> 1);
       return reinterpret_cast<__m256i>((lanes & kMagnitude) > static_cast<Signed>(constant));
+    } else if constexpr (compares_bools(kTest)) {
+      const auto others = reinterpret_cast<Lanes>(load(other + first));
+      return _mm256_cmpeq_epi8(reinterpret_cast<__m256i>(lanes == 0),
+                               reinterpret_cast<__m256i>(others == 0));
     } else {
       return reinterpret_cast<__m256i>(lanes == reinterpret_cast<Lanes>(load(other + first)));
     }

@@ -29,6 +29,9 @@ struct Avx512 : Avx2 {
         } else if constexpr (kTest == Test::kAbove) {
           const __m512i magnitude = repeat<T>(static_cast<T>(~T{0}) >> 1);
           word |= exceed<T>(_mm512_and_si512(lanes, magnitude), repeat(constant)) << first;
+        } else if constexpr (compares_bools(kTest)) {
+          const __m512i others = _mm512_loadu_si512(other);
+          word = share_bits<T>(lanes, lanes) ^ share_bits<T>(others, others);
         } else {
           const __m512i changes = _mm512_xor_si512(lanes, _mm512_loadu_si512(other + first));
           word |= share_bits<T>(changes, changes) << first;

@@ -40,7 +40,7 @@ struct Portable {
 
   template <Test kTest, class T>
   RLE_SIMD uint64_t test(const T* elements, const T* other, T constant) {
-    constexpr bool kPaired = kTest == Test::kEndsRun || kTest == Test::kDiffers;
+    constexpr bool kPaired = is_paired(kTest);
     uint8_t flags[64];
     for (int index = 0; index < 64; ++index) {
       flags[index] = passes<kTest>(elements[index], kPaired ? other[index] : constant);

@@ -17,7 +17,7 @@ struct CopyKernel {
     const TileView<T> source(from, tiling.items, tile);
     const TileView<T> target(to, tiling.items, tile);
     for (int first = thread_index() * kLanes<T>; first < tile.size; first += kPageElements<T>) {
-      target.store(first, source.load(first));
+      target.store(first, source.values(first));
     }
   }
 };
@@ -41,7 +41,7 @@ struct ChecksumKernel {
     const TileView<T> elements(operand, tiling.items, tile);
     uint64_t sum = 0;
     for (int start = 0; start < tile.size; start += kPageElements<T>) {
-      sum += page_term_of<T>(tile, start, elements.load(start + thread_index() * kLanes<T>));
+      sum += page_term_of<T>(tile, start, elements.values(start + thread_index() * kLanes<T>));
     }
     if (thread_index() == 0) sums[index] = sum;
   }

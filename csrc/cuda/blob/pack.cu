@@ -3,7 +3,6 @@
 
 #include "cuda/blob/kernels.h"
 #include "cuda/blob/tiles.h"
-#include "cuda/compact.h"
 #include "cuda/predicates.h"
 
 namespace rle::cuda {
@@ -15,18 +14,19 @@ RLE_DEVICE bool has_element(const Tile& tile, int index) {
   return index < tile.size || !tile.ends_item;
 }
 
-// This thread's word of the tile's bits, which begins at element `first`.
+// This thread's word of the tile's bits.
 template <class T>
-RLE_DEVICE uint32_t word_of(const Pieces<T, kTileSize>& pieces, const Tile& tile, int first,
-                            bool marks_end) {
+RLE_DEVICE uint32_t word_of(const Pieces<T, kTileSize>& pieces, const Tile& tile, bool marks_end) {
+  const int left = tile.size - thread_index() * kWordBits;
+  if (left <= 0) return 0;
   const uint32_t word = pieces.word(thread_index());
-  const int left = tile.size - first;
   if (left > kWordBits) return word;
   return (word | (marks_end && tile.ends_item ? 1U << (left - 1) : 0)) & ~0U >> (kWordBits - left);
 }
 
-// Each thread gives its word of the tile's bits. Steps within a word are never long.
-RLE_DEVICE void summarize_tile(uint32_t word, int bias, blob::TileSummary& summary) {
+// Each thread gives its word of the tile's bits, and gets the count. Steps within a word are never
+// long.
+RLE_DEVICE int summarize_tile(uint32_t word, int bias, blob::TileSummary& summary) {
   const int start = thread_index() * kWordBits;
   const TileMarks mine{count_bits(word), word != 0 ? start + highest_bit(word) : -1};
   TileMarks all{};
@@ -36,78 +36,107 @@ RLE_DEVICE void summarize_tile(uint32_t word, int bias, blob::TileSummary& summa
   const bool is_long = word != 0 && before.count > 0 &&
                        first - before.last - bias >= static_cast<int>(blob::escape_of(1));
   const int long_steps = block_reduce(is_long ? 1 : 0, Sum{});
-  if (thread_index() != 0) return;
-  if (all.count == 0) summary.first = -1;
-  summary.count = all.count;
-  summary.last = all.last;
-  summary.long_steps = long_steps;
+  if (thread_index() == 0) {
+    if (all.count == 0) summary.first = -1;
+    summary.count = all.count;
+    summary.last = all.last;
+    summary.long_steps = long_steps;
+  }
+  return all.count;
 }
 
-// The bits and the summaries of one marking follow those of the one before.
-template <class T, bool kAgainstBase>
-struct SurveyKernel {
-  static constexpr int kUsed = kAgainstBase ? 1 : kMarkings;
-
+// Tests a tile with the whole block, and gives each thread its word of the bits.
+template <class T>
+struct Tester {
   struct Shared {
-    Pieces<T, kTileSize> marks[kUsed];
+    Pieces<T, kTileSize> marks[kMarkings];
+  };
+  struct Words {
+    uint32_t any_bit;
+    uint32_t beyond_flag;
+    uint32_t run_ends;
   };
 
   Tiling tiling;
   Operand source;
-  Operand base;
   Bits128 flag_bit;
-  uint32_t* bits;
-  blob::TileSummary* summaries;
-  uint64_t* base_sums;
 
-  RLE_DEVICE void operator()(Shared& shared, int64_t index) const {
-    const Tile tile = tiling.tile(index);
-    if constexpr (kAgainstBase) {
-      test_against_base(shared, tile, index);
-    } else {
-      test_alone(shared, tile);
-    }
-    sync_block();
-
-    const int first = thread_index() * kWordBits;
-    RLE_UNROLL
-    for (int marking = 0; marking < kUsed; ++marking) {
-      const uint32_t word =
-          first < tile.size ? word_of(shared.marks[marking], tile, first, marking == blob::kRunEnd)
-                            : 0;
-      const int64_t slot = marking * tiling.tiles + index;
-      bits[slot * kBlockThreads + thread_index()] = word;
-      summarize_tile(word, span_bias(blob::coding_of(marking)), summaries[slot]);
-    }
-  }
-
-  RLE_DEVICE void test_alone(Shared& shared, const Tile& tile) const {
+  RLE_DEVICE Words test(Shared& shared, const Tile& tile) const {
     const TileView<T> elements(source, tiling.items, tile);
     const Vector all = repeated(narrow_bits<T>({~uint64_t{0}, ~uint64_t{0}}));
     const Vector beyond = repeated(narrow_bits<T>({~flag_bit.low, ~flag_bit.high}));
     const int pieces = (tile.size + kWordBits - 1) / kWordBits * (kWordBits / kLanes<T>);
     for (int piece = thread_index(); piece < pieces; piece += kBlockThreads) {
-      const Vector loaded = elements.load(piece * kLanes<T>);
+      const Vector loaded = elements.values(piece * kLanes<T>);
       const int next = (piece + 1) * kLanes<T>;
-      const Vector shifted = shift_in(loaded, has_element(tile, next) ? elements[next] : T{});
+      const Vector shifted = shift_in(loaded, has_element(tile, next) ? elements.value(next) : T{});
       shared.marks[blob::kAnyBit].set(piece, test_lanes<Test::kAnyBit, T>(loaded, all));
       shared.marks[blob::kBeyondFlag].set(piece, test_lanes<Test::kAnyBit, T>(loaded, beyond));
       shared.marks[blob::kRunEnd].set(piece, test_lanes<Test::kEndsRun, T>(loaded, shifted));
     }
+    sync_block();
+    return {word_of(shared.marks[blob::kAnyBit], tile, false),
+            word_of(shared.marks[blob::kBeyondFlag], tile, false),
+            word_of(shared.marks[blob::kRunEnd], tile, true)};
   }
 
-  RLE_DEVICE void test_against_base(Shared& shared, const Tile& tile, int64_t index) const {
+  // Thread 0 also gets the base's terms of the checksum.
+  RLE_DEVICE uint32_t test_against(const Operand& base, Shared& shared, const Tile& tile,
+                                   uint64_t& sum) const {
     const TileView<T> elements(source, tiling.items, tile);
     const TileView<T> old_elements(base, tiling.items, tile);
-    uint64_t sum = 0;
     for (int start = 0; start < tile.size; start += kPageElements<T>) {
       const int first = start + thread_index() * kLanes<T>;
-      const Vector old = old_elements.load(first);
+      const Vector old = old_elements.values(first);
       shared.marks[0].set(first / kLanes<T>,
-                          test_lanes<Test::kDiffers, T>(elements.load(first), old));
+                          test_lanes<Test::kDiffers, T>(elements.values(first), old));
       sum += page_term_of<T>(tile, start, old);
     }
+    sync_block();
+    return word_of(shared.marks[0], tile, false);
+  }
+};
+
+// The summaries of one marking follow those of the one before. For the bits, see Note [Kept marks]
+// in core/blob/kernels.h.
+template <class T>
+struct SurveyKernel {
+  using Shared = typename Tester<T>::Shared;
+  Tester<T> tester;
+  uint32_t* bits;
+  blob::TileSummary* summaries;
+
+  RLE_DEVICE void operator()(Shared& shared, int64_t index) const {
+    const Tile tile = tester.tiling.tile(index);
+    const auto words = tester.test(shared, tile);
+    const int counts[] = {summarize(words.any_bit, blob::kAnyBit, index),
+                          summarize(words.beyond_flag, blob::kBeyondFlag, index),
+                          summarize(words.run_ends, blob::kRunEnd, index)};
+    const bool keeps_runs = blob::kept_marking(counts, tile.size, sizeof(T)) == blob::kRunEnd;
+    bits[index * kBlockThreads + thread_index()] = keeps_runs ? words.run_ends : words.any_bit;
+  }
+
+  RLE_DEVICE int summarize(uint32_t word, int marking, int64_t index) const {
+    return summarize_tile(word, span_bias(blob::coding_of(marking)),
+                          summaries[marking * tester.tiling.tiles + index]);
+  }
+};
+
+template <class T>
+struct SurveyChangesKernel {
+  using Shared = typename Tester<T>::Shared;
+  Tester<T> tester;
+  Operand base;
+  uint32_t* bits;
+  blob::TileSummary* summaries;
+  uint64_t* base_sums;
+
+  RLE_DEVICE void operator()(Shared& shared, int64_t index) const {
+    uint64_t sum = 0;
+    const uint32_t word = tester.test_against(base, shared, tester.tiling.tile(index), sum);
     if (thread_index() == 0) base_sums[index] = sum;
+    bits[index * kBlockThreads + thread_index()] = word;
+    summarize_tile(word, span_bias(Coding::kSparse), summaries[index]);
   }
 };
 
@@ -140,43 +169,89 @@ struct SurveyTotalsKernel {
 
 template <class T>
 struct PackKernel {
-  using Shared = Positions<kTileSize>;
+  struct Shared {
+    typename Tester<T>::Shared tested;
+    Positions<kTileSize> positions;
+  };
+  struct Words {
+    uint32_t marks;
+    uint32_t flags;
+  };
 
-  Tiling tiling;
-  Operand source;
-  int bias;
+  Tester<T> tester;
+  int markings;
+  blob::Marking marking;
   const uint32_t* bits;
-  const uint32_t* any_bits;
-  const blob::Summary* running;
+  const blob::Summary* running;  // Those of one marking follow those of the one before.
   blob::Packing out;
 
-  RLE_DEVICE void operator()(Shared& positions, int64_t index) const {
-    const Tile tile = tiling.tile(index);
-    const int64_t slot = index * kBlockThreads + thread_index();
-    const uint32_t word = bits[slot];
+  RLE_DEVICE void operator()(Shared& shared, int64_t index) const {
+    const Tile tile = tester.tiling.tile(index);
+    const Words words = recall(shared, tile, index);
     if (thread_index() * kWordBits < tile.size) {
-      if (out.mask != nullptr) reinterpret_cast<uint32_t*>(out.mask)[slot] = word;
-      if (out.flags != nullptr)
-        reinterpret_cast<uint32_t*>(out.flags)[slot] = any_bits[slot] ^ word;
+      const int64_t slot = index * kBlockThreads + thread_index();
+      if (out.mask != nullptr) reinterpret_cast<uint32_t*>(out.mask)[slot] = words.marks;
+      if (out.flags != nullptr) reinterpret_cast<uint32_t*>(out.flags)[slot] = words.flags;
     }
-    const int64_t offset = index > 0 ? running[index - 1].count : 0;
-    const auto count = static_cast<int>(running[index].count - offset);
+    const int count = count_of(marking, index);
     if (count == 0) return;
 
-    int total = 0;
-    const int before = block_exclusive_scan(count_bits(word), 0, Sum{}, total);
-    positions.list(word, thread_index() * kWordBits, before + count_bits(word));
-    sync_block();
-    const int64_t previous = (offset > 0 ? running[index - 1].last : -1) - tile.begin;
-    const TileView<T> elements(source, tiling.items, tile);
+    list_marks(words.marks, shared.positions);
+    const blob::Summary* own = running + marking * tester.tiling.tiles + index;
+    const blob::Summary before = index > 0 ? own[-1] : blob::Summary{};
+    const TileView<T> elements(tester.source, tester.tiling.items, tile);
     for (int mark = thread_index(); mark < count; mark += kBlockThreads) {
-      const int position = positions.at(mark);
-      if (out.values != nullptr)
-        reinterpret_cast<T*>(out.values)[offset + mark] = elements[position];
-      if (out.steps.data != nullptr) {
-        const int64_t distance = position - (mark > 0 ? positions.at(mark - 1) : previous);
-        out.steps.store(offset + mark, distance - bias);
+      reinterpret_cast<T*>(out.values)[before.count + mark] =
+          elements.value(shared.positions.at(mark));
+    }
+    if (out.mask == nullptr) write_steps(shared.positions, tile, before, *own);
+  }
+
+  RLE_DEVICE int count_of(int which, int64_t index) const {
+    const blob::Summary* own = running + which * tester.tiling.tiles + index;
+    return static_cast<int>(own->count - (index > 0 ? own[-1].count : 0));
+  }
+
+  RLE_DEVICE Words recall(Shared& shared, const Tile& tile, int64_t index) const {
+    const uint32_t kept = bits[index * kBlockThreads + thread_index()];
+    if (markings == 1) return {kept, 0};
+    const int counts[] = {count_of(blob::kAnyBit, index), count_of(blob::kBeyondFlag, index),
+                          count_of(blob::kRunEnd, index)};
+    const bool needs_runs = marking == blob::kRunEnd;
+    if ((needs_runs ? counts[blob::kRunEnd] : counts[blob::kAnyBit]) == 0) return {};
+    if (needs_runs == (blob::kept_marking(counts, tile.size, sizeof(T)) == blob::kRunEnd)) {
+      if (marking != blob::kBeyondFlag || counts[blob::kBeyondFlag] == counts[blob::kAnyBit]) {
+        return {kept, 0};
       }
+      if (counts[blob::kBeyondFlag] == 0) return {0, kept};
+    }
+    const auto words = tester.test(shared.tested, tile);
+    if (marking == blob::kBeyondFlag) return {words.beyond_flag, words.any_bit ^ words.beyond_flag};
+    return {needs_runs ? words.run_ends : words.any_bit, 0};
+  }
+
+  // `through` takes in this tile. See Note [Narrow steps] in core/blob/steps.h.
+  RLE_DEVICE void write_steps(Positions<kTileSize>& positions, const Tile& tile,
+                              const blob::Summary& before, const blob::Summary& through) const {
+    const int bias = span_bias(blob::coding_of(marking));
+    const int width = out.steps.codes.width;
+    const int64_t previous = (before.count > 0 ? before.last : -1) - tile.begin;
+    const auto count = static_cast<int>(through.count - before.count);
+    const int64_t longs_end = through.all_longs(bias).at(width);
+    int64_t longs = before.all_longs(bias).at(width);
+    for (int start = 0; start < count; start += kBlockThreads) {
+      const int mark = start + thread_index();
+      uint64_t step = 0;
+      if (mark < count) {
+        step = positions.at(mark) - (mark > 0 ? positions.at(mark - 1) : previous) - bias;
+        out.steps.codes.store(before.count + mark, lesser(step, blob::escape_of(width)));
+      }
+      if (longs == longs_end) continue;
+      const bool is_long = step >= blob::escape_of(width);
+      int total = 0;
+      const int rank = block_exclusive_scan(is_long ? 1 : 0, 0, Sum{}, total);
+      if (is_long) out.steps.longs.store(longs + rank, step);
+      longs += total;
     }
   }
 };
@@ -185,23 +260,21 @@ struct PackKernel {
 
 blob::Survey CudaBlobKernels::survey(Context& context, const blob::Elements& elements,
                                      const Operand* base, Bits128 flag_bit) const {
-  blob::Survey survey;
+  const int markings = base != nullptr ? 1 : kMarkings;
+  blob::Survey survey{markings, flag_bit};
   const Tiling tiling = tiling_of(context, elements);
   const int64_t tiles = tiling.tiles;
   if (tiles == 0) return survey;
-  const int markings = base != nullptr ? 1 : kMarkings;
-  auto* bits = scratch<uint32_t>(context, markings * tiles * kBlockThreads);
+  auto* bits = scratch<uint32_t>(context, tiles * kBlockThreads);
   auto* summaries = scratch<blob::TileSummary>(context, markings * tiles);
   auto* base_sums = base != nullptr ? scratch<uint64_t>(context, tiles) : nullptr;
   with_width(elements.width, [&]<class T>() {
-    const Operand& source = elements.operand;
+    const Tester<T> tester{tiling, elements.operand, flag_bit};
     if (base != nullptr) {
       for_each_tile(context, tiles,
-                    SurveyKernel<T, true>{tiling, source, *base, {}, bits, summaries, base_sums});
+                    SurveyChangesKernel<T>{tester, *base, bits, summaries, base_sums});
     } else {
-      for_each_tile(
-          context, tiles,
-          SurveyKernel<T, false>{tiling, source, source, flag_bit, bits, summaries, nullptr});
+      for_each_tile(context, tiles, SurveyKernel<T>{tester, bits, summaries});
     }
   });
 
@@ -210,9 +283,9 @@ blob::Survey CudaBlobKernels::survey(Context& context, const blob::Elements& ele
     inclusive_scan(context, tiles, SummaryAt{summaries + marking * tiles},
                    blob::JoinSummaries{span_bias(blob::coding_of(marking))},
                    running + marking * tiles);
-    survey.bits[marking] = bits + marking * tiles * kBlockThreads;
-    survey.tiles[marking] = running + marking * tiles;
   }
+  survey.bits = bits;
+  survey.tiles = running;
   const uint64_t* base_checksum =
       base != nullptr ? running_sums(context, base_sums, tiles) + tiles - 1 : nullptr;
   auto* on_device = scratch<SurveyTotals>(context, 1);
@@ -229,10 +302,12 @@ void CudaBlobKernels::pack(Context& context, const blob::Elements& elements,
   const Tiling tiling = tiling_of(context, elements);
   with_width(elements.width, [&]<class T>() {
     for_each_tile(context, tiling.tiles,
-                  PackKernel<T>{tiling, elements.operand, span_bias(blob::coding_of(marking)),
-                                static_cast<const uint32_t*>(survey.bits[marking]),
-                                static_cast<const uint32_t*>(survey.bits[blob::kAnyBit]),
-                                static_cast<const blob::Summary*>(survey.tiles[marking]), out});
+                  PackKernel<T>{{tiling, elements.operand, survey.flag_bit},
+                                survey.markings,
+                                marking,
+                                static_cast<const uint32_t*>(survey.bits),
+                                static_cast<const blob::Summary*>(survey.tiles),
+                                out});
   });
 }
 

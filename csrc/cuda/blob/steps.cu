@@ -1,4 +1,4 @@
-// Between wide and narrow steps. See Note [Narrow steps] in core/blob/steps.h.
+// From steps to codes and masks and back. See Note [Narrow steps] in core/blob/steps.h.
 #include "cuda/blob/kernels.h"
 #include "cuda/blob/tiles.h"
 
@@ -82,7 +82,56 @@ struct WidenStep {
   }
 };
 
+struct SumSpansKernel {
+  using Shared = NoShared;
+  blob::Numbers gaps;
+  int64_t* spans;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
+    const int64_t end = lesser((tile + 1) * kStepTileSize, gaps.size);
+    int64_t span = 0;
+    for (int64_t index = tile * kStepTileSize + thread_index(); index < end;
+         index += kBlockThreads) {
+      span += static_cast<int64_t>(gaps.load(index)) + 1;
+    }
+    span = block_reduce(span, Sum{});
+    if (thread_index() == 0) spans[tile] = span;
+  }
+};
+
+struct MarkGapsKernel {
+  using Shared = NoShared;
+  blob::Numbers gaps;
+  const int64_t* running;
+  uint32_t* mask;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
+    int64_t next = tile > 0 ? running[tile - 1] : 0;
+    const int64_t end = lesser((tile + 1) * kStepTileSize, gaps.size);
+    for (int64_t start = tile * kStepTileSize; start < end; start += kBlockThreads) {
+      const int64_t index = start + thread_index();
+      const int64_t span = index < end ? static_cast<int64_t>(gaps.load(index)) + 1 : 0;
+      int64_t total = 0;
+      const int64_t place = next + block_exclusive_scan(span, int64_t{0}, Sum{}, total) + span - 1;
+      if (index < end) atomic_or(mask + place / kWordBits, 1U << place % kWordBits);
+      next += total;
+    }
+  }
+};
+
 }  // namespace
+
+void CudaBlobKernels::mask_of_gaps(Context& context, const blob::Numbers& gaps, char* mask,
+                                   int64_t size) const {
+  if (size > 0) fill_bytes(context, mask, 0, ceil_div(size, 64) * 8);
+  const int64_t tiles = step_tiles(gaps);
+  if (tiles == 0) return;
+  auto* spans = scratch<int64_t>(context, tiles);
+  for_each_tile(context, tiles, SumSpansKernel{gaps, spans});
+  for_each_tile(
+      context, tiles,
+      MarkGapsKernel{gaps, running_sums(context, spans, tiles), reinterpret_cast<uint32_t*>(mask)});
+}
 
 blob::LongCounts CudaBlobKernels::count_longs(Context& context, const blob::Numbers& steps) const {
   if (steps.size == 0) return {};

@@ -3,7 +3,7 @@
 
 #include "core/blob/checksum.h"
 #include "core/blob/kernels.h"
-#include "cuda/predicates.h"
+#include "cuda/compact.h"
 #include "cuda/scan.h"
 #include "cuda/staging.h"
 
@@ -12,12 +12,20 @@ namespace rle::cuda {
 // A block takes a tile, and each of its threads one word of the tile's bits.
 inline constexpr int kTileSize = kBlockThreads * kWordBits;
 
+// The whole block lists the marks of a tile, each thread with its own word.
+RLE_DEVICE void list_marks(uint32_t word, Positions<kTileSize>& positions) {
+  int total = 0;
+  const int before = block_exclusive_scan(count_bits(word), 0, Sum{}, total);
+  positions.list(word, thread_index() * kWordBits, before + count_bits(word));
+  sync_block();
+}
+
 // Where a tile lies, for threads that each load and store vectors of their own.
 template <class T>
 class TileView {
  public:
   RLE_DEVICE TileView(const Operand& operand, const Items& items, const Tile& tile)
-      : view_(operand.view(items, tile.item)), size_(tile.size) {
+      : view_(operand.view(items, tile.item)), size_(tile.size), bools_(operand.bools) {
     view_.origin += tile.begin;
     packed_ =
         view_.layout->contiguous() ? reinterpret_cast<T*>(view_.data) + view_.origin : nullptr;
@@ -37,6 +45,19 @@ class TileView {
       vector = shift_in(vector, index < size_ ? (*this)[index] : T{});
     }
     return vector;
+  }
+
+  // As operator[] and load, but bools come as 0 or 1. See Note [Bools] in core/bits.h.
+  RLE_DEVICE T value(int index) const {
+    const T element = (*this)[index];
+    if constexpr (sizeof(T) == 1) return bools_ ? as_bools(element) : element;
+    return element;
+  }
+  RLE_DEVICE Vector values(int first) const {
+    const Vector vector = load(first);
+    if (sizeof(T) > 1 || !bools_) return vector;
+    const uint32_t* words = vector.words;
+    return {{as_bools(words[0]), as_bools(words[1]), as_bools(words[2]), as_bools(words[3])}};
   }
 
   // Lanes past the tile's end are dropped.
@@ -65,6 +86,7 @@ class TileView {
 
   View view_;
   int size_;
+  bool bools_;
   T* packed_;
 };
 

@@ -1,4 +1,4 @@
-// From a bitmask and values to elements.
+// From a bitmask and values to elements, or to gaps.
 #include "cuda/blob/kernels.h"
 #include "cuda/blob/tiles.h"
 
@@ -21,6 +21,42 @@ struct CountMarksKernel {
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
     const int count = block_reduce(count_bits(own_word(mask, size, tile)), Sum{});
     if (thread_index() == 0) counts[tile] = count;
+  }
+};
+
+struct GapsKernel {
+  using Shared = Positions<kTileSize>;
+
+  const char* mask;
+  int64_t size;
+  const int64_t* running;
+  blob::Numbers gaps;
+
+  RLE_DEVICE void operator()(Shared& positions, int64_t tile) const {
+    const int64_t offset = count_before(tile);
+    const auto count = static_cast<int>(running[tile] - offset);
+    if (count == 0) return;
+    list_marks(own_word(mask, size, tile), positions);
+    for (int mark = thread_index(); mark < count; mark += kBlockThreads) {
+      const int64_t previous =
+          mark > 0 ? positions.at(mark - 1) : last_mark_before(tile) - tile * kTileSize;
+      gaps.store(offset + mark, positions.at(mark) - previous - 1);
+    }
+  }
+
+  RLE_HOST_DEVICE int64_t count_before(int64_t tile) const {
+    return tile > 0 ? running[tile - 1] : 0;
+  }
+
+  // Or -1.
+  RLE_DEVICE int64_t last_mark_before(int64_t tile) const {
+    if (count_before(tile) == 0) return -1;
+    const int64_t holder = last_at_most(0, tile, count_before(tile) - 1,
+                                        [this](int64_t index) { return count_before(index); });
+    const auto* words = reinterpret_cast<const uint32_t*>(mask);
+    int64_t word = (holder + 1) * kBlockThreads - 1;
+    while (words[word] == 0) --word;
+    return word * kWordBits + highest_bit(words[word]);
   }
 };
 
@@ -85,6 +121,11 @@ blob::MarkCounts CudaBlobKernels::count_marks(Context& context, const char* mask
   for_each_tile(context, tiles, CountMarksKernel{mask, size, counts});
   const int64_t* running = running_sums(context, counts, tiles);
   return {running, wait_for(context, running + tiles - 1)};
+}
+
+void CudaBlobKernels::gaps_of_mask(Context& context, const char* mask, int64_t size,
+                                   const int64_t* running, const blob::Numbers& gaps) const {
+  for_each_tile(context, ceil_div(size, kTileSize), GapsKernel{mask, size, running, gaps});
 }
 
 void CudaBlobKernels::unpack(Context& context, const blob::Unpacking& how,

@@ -68,7 +68,6 @@ Bytes decode(const Bytes& bytes, Bytes dense = {}) {
   const blob::Header& header = reader.header();
   reader.check_dense_size(kMaxBytes);
   reader.check_checksum();
-  reader.check_places();
   const int width = width_of(header.dtype);
   if (header.kind == blob::Kind::kRuns || header.kind == blob::Kind::kSparseRuns) {
     Bytes values(header.body.count * width);
@@ -76,6 +75,7 @@ Bytes decode(const Bytes& bytes, Bytes dense = {}) {
     reader.read_entries(values.data(), steps.data());
     return values;
   }
+  reader.check_places();
   const bool has_base = !dense.empty();
   dense.resize(header.elements * width);
   const Operand out = blob::flat_operand(dense.data(), header.elements);
@@ -135,14 +135,16 @@ void round_trip(Input input) {
     return bytes.data();
   });
   const Bytes base(as_delta ? dense.size() : 0);
-  const Operand operand = blob::flat_operand(dense.data(), size);
+  Operand operand = blob::flat_operand(dense.data(), size);
+  operand.bools = dtype == Dtype::kBool;
   const blob::TensorView tensor{operand, {&size, 1}, dtype};
   if (as_delta) {
     writer.write_delta(tensor, blob::flat_operand(base.data(), size));
   } else {
     writer.write_tensor(tensor);
   }
-  require(bytes.size() <= dense.size() + 80);
+  require(bytes.size() <= dense.size() + 79);
+  if (operand.bools) std::ranges::transform(dense, dense.begin(), as_bools<uint8_t>);
   require(decode(bytes, base) == dense);
 
   char& damaged = bytes[damaged_bit / 8 % bytes.size()];
