@@ -6,6 +6,7 @@ import oracle
 import pytest
 import samples
 import torch
+from producers import Capsule, OnlyDLPack
 
 import rle
 
@@ -32,6 +33,24 @@ def test_runs_batches_and_destinations(device, dtype):
         assert_bytes(rle.decode(encoded, out=torch.ones_like(codes).view(dtype)), dtype, codes)
     old = codes.roll(1, 0).view(dtype)
     assert_bytes(rle.patch_(old, rle.encode_sparse(x, reference=old)), dtype, codes)
+
+
+@both
+def test_dlpack(device, dtype):
+    codes = every_code(device).view(16, 16)[:, 1::2]
+    tensor = rle.as_tensor(OnlyDLPack(codes.view(dtype)), copy=False)
+    assert tensor.data_ptr() == codes.data_ptr()
+    assert_bytes(tensor, dtype, codes)
+
+
+def test_only_pairs_of_float4_are_taken_from_dlpack():
+    codes, float4, padded = np.uint8([1, 2, 3]), 17, 4
+    backwards = Capsule(codes, (3,), dtype=(float4, 4, 2), strides=(-1,), byte_offset=2)
+    assert rle.as_tensor(backwards.capsule).view(torch.uint8).tolist() == [3, 2, 1]
+    for lanes, flags in ((1, 0), (4, 0), (2, padded)):
+        export = Capsule(codes, (1,), dtype=(float4, 4, lanes), flags=flags)
+        with pytest.raises(TypeError, match="a real float that torch has, but got DLPack"):
+            rle.as_tensor(export.capsule)
 
 
 def test_zeros(kernel_device):

@@ -30,7 +30,7 @@ void read_geometry(ForeignArray& array, const DLTensor& tensor, const std::strin
   if (tensor.ndim > 0 && tensor.shape == nullptr) {
     refuse("the shape in ", source, " must have ", tensor.ndim, " sizes, but is null");
   }
-  const int64_t lanes = tensor.dtype.lanes;
+  const int64_t lanes = tensor.dtype.lanes / array.type->lanes;
   if (lanes == 0) refuse("the lanes in ", source, " must be at least 1, but got 0");
 
   array.shape.assign(tensor.shape, tensor.shape + tensor.ndim);
@@ -49,14 +49,17 @@ void read_geometry(ForeignArray& array, const DLTensor& tensor, const std::strin
 ForeignArray read_tensor(const DLTensor& tensor, uint64_t flags, const std::string& name) {
   const std::string source = "the DLPack tensor of " + name;
   ForeignArray array;
-  array.type = type_of_dlpack(tensor.dtype.code, tensor.dtype.bits);
+  // Padded numbers each take a byte, so they are no pair.
+  const bool padded = (flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) != 0;
+  array.type =
+      type_of_dlpack(tensor.dtype.code, tensor.dtype.bits, padded ? 1 : tensor.dtype.lanes);
   if (array.type == nullptr) {
     throw WrongType(concat(name, " must be ", kAllowedTypes, ", but got DLPack dtype code ",
                            int{tensor.dtype.code}, " with ", int{tensor.dtype.bits}, " bits"));
   }
   array.readonly = (flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   array.copied = (flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0;
-  array.packed = array.type->bits == 4 && (flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) == 0;
+  array.packed = array.type->bits == 4 && !padded;
   read_device(array, tensor.device, source);
   read_geometry(array, tensor, source);
 
@@ -103,7 +106,9 @@ DLManagedTensor* export_dlpack(View view, std::optional<int32_t> cuda_index, voi
       .data = reinterpret_cast<void*>(view.address),  // NOLINT(performance-no-int-to-ptr)
       .device = {cuda_index ? kDLCUDA : kDLCPU, cuda_index.value_or(0)},
       .ndim = static_cast<int32_t>(view.shape.size()),
-      .dtype = {static_cast<uint8_t>(view.type->code), static_cast<uint8_t>(view.type->bits), 1},
+      .dtype = {static_cast<uint8_t>(view.type->code),
+                static_cast<uint8_t>(view.type->bits / view.type->lanes),
+                static_cast<uint16_t>(view.type->lanes)},
       .shape = view.shape.data(),  // Moving a vector leaves its elements in place.
       .strides = view.strides.data(),
       .byte_offset = 0};

@@ -18,6 +18,7 @@ constexpr ElementType kTypes[] = {{"bool", kDLBool, 8},
                                   {"int16", kDLInt, 16},
                                   {"int32", kDLInt, 32},
                                   {"int64", kDLInt, 64},
+                                  {"float4_e2m1fn_x2", kDLFloat4_e2m1fn, 8, 2},
                                   {"float8_e4m3fn", kDLFloat8_e4m3fn, 8},
                                   {"float8_e4m3fnuz", kDLFloat8_e4m3fnuz, 8},
                                   {"float8_e5m2", kDLFloat8_e5m2, 8},
@@ -50,9 +51,10 @@ const ElementType* type_named(std::string_view name) {
   return find_type([&](const ElementType& type) { return type.name == name; });
 }
 
-const ElementType* type_of_dlpack(int code, int bits) {
+const ElementType* type_of_dlpack(int code, int bits, int lanes) {
   return find_type([&](const ElementType& type) {
-    return static_cast<int>(type.code) == code && type.bits == bits;
+    return static_cast<int>(type.code) == code && type.bits == bits * type.lanes &&
+           (type.lanes == 1 || type.lanes == lanes);
   });
 }
 
