@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from . import _foreign_cuda
+from ._memory import raise_if_out_of_memory
 from ._native import ForeignArray
 from ._protocols import describe
 
@@ -67,6 +68,9 @@ def _import(obj: object, name: str, need: str | None, readonly: bool) -> Importe
         if array.layout_obstacle() is not None:
             return Imported(_copy(array, device), shared=False)
         return Imported(from_dlpack(array.view_capsule(device.index)), True, array.readonly)
+    except RuntimeError as error:
+        raise_if_out_of_memory(error)
+        raise
     finally:
         del array  # A traceback must not keep the producer's memory.
 

@@ -30,7 +30,8 @@ def _read_threshold(threshold: object, x: Tensor, x_name: str) -> Tensor | None:
         return None
     if x.dtype not in _checks.REAL_FLOATING_DTYPES:
         raise TypeError(
-            f"threshold needs {x_name} of a real floating dtype with one sign bit, but got {x.dtype}"
+            f"threshold needs {x_name} of a real floating dtype with one sign bit, "
+            f"but got {x.dtype}"
         )
     if isinstance(threshold, (int, float, numbers.Real)):
         return torch.tensor(float(threshold), dtype=torch.float64, device="cpu")

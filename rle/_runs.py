@@ -142,6 +142,8 @@ class SparseRuns(SingleEncoding):
         """A coalesced sparse COO tensor of the kept elements, kept zeros included."""
         flat = self.indices
         values = self.values[: len(flat)]
+        if values.dtype == torch.bool:
+            values = values.view(torch.uint8).bool()  # Torch would take a byte of 2 for False.
         indices = flat.new_empty((len(self.shape), len(flat)))
         for dim in reversed(range(len(self.shape))):
             indices[dim] = flat % self.shape[dim]

@@ -16,6 +16,8 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from ._memory import raise_if_out_of_memory
+
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -156,9 +158,10 @@ def naming_wrappers(function: Callable[_Arguments, _Result]) -> Callable[_Argume
     def named(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         try:
             return function(*args, **kwargs)
-        except (ValueError, MemoryError, torch.OutOfMemoryError):
+        except ValueError:
             raise
         except Exception as error:
+            raise_if_out_of_memory(error)
             given: list[tuple[str, Any]] = [*zip(names, args, strict=False), *kwargs.items()]
             for name, obj in given:
                 if is_wrapper(obj) and not obj.is_nested and _NAMED not in str(error):

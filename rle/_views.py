@@ -40,6 +40,8 @@ def zero_copy_split(
     tensor = _checks.dense(viewed(batch, "batch", readonly), "batch")
     dim = _read_dim(dim, tensor.dim())
     if sizes is None:
+        if (count := tensor.shape[dim]) >= 2**31:
+            raise ValueError(f"batch must have fewer than 2^31 items, but has {count}")
         return list(tensor.unbind(dim))
     bands = _checks.shape(sizes, "sizes")
     if sum(bands) != tensor.shape[dim]:

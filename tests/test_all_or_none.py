@@ -146,17 +146,29 @@ def test_the_operator_reads_every_blob_before_it_writes(device):
     assert not olds[0].any()
 
 
+def allocations_of_patching(olds, news):
+    """The bytes that torch allocates, and less than zero those that it frees, in order."""
+    blobs = [torch.ops.rle._diff(new, old) for new, old in zip(news, olds, strict=True)]
+    applied = torch.tensor(False)
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        torch.ops.rle._apply_deltas(olds, blobs, applied)
+    assert all(old.equal(new) for old, new in zip(olds, news, strict=True))
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    return [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+
+
 def test_the_operator_allocates_nothing_large_once_it_writes():
     # The first needs scratch for its gaps, and the second a buffer for its strides.
     olds = [torch.zeros(1 << 20), torch.zeros(1024, 1024).t()]
     news = [old.clone().contiguous() for old in olds]
     news[0][::20], news[1][::2] = 1, 1
-    blobs = [torch.ops.rle._diff(new, old) for new, old in zip(news, olds, strict=True)]
-    applied = torch.tensor(False)
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        torch.ops.rle._apply_deltas(olds, blobs, applied)
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    sizes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
-    gaps, reserve = 4 * len(news[0][::20]), max(sizes)
+    sizes = allocations_of_patching(olds, news)
+    gaps, reserve = 64 + 4 * len(news[0][::20]), max(sizes)
     assert sizes == [gaps, -gaps, reserve, -reserve]
-    assert all(old.equal(new) for old, new in zip(olds, news, strict=True))
+
+
+def test_nor_does_it_for_a_blob_that_is_read_in_chunks():
+    old, new = torch.zeros(2, 1 << 27, dtype=torch.uint8)
+    new[::10] = 1
+    sizes = allocations_of_patching([old], [new])
+    assert sizes[-2:] == [max(sizes), -max(sizes)]

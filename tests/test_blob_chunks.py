@@ -52,6 +52,17 @@ def test_a_delta_on_a_strided_tensor(device):
     assert (old[:, 1] == 1).all()
 
 
+def test_a_further_chunk_adds_two_waits_to_each_check(device_work):
+    blob = forged(SPARSE, "cpu")
+    with device_work() as work:
+        old = torch.zeros_like(rle.decompress(blob))
+    assert work.waits == 3 + 2  # It has no checksum.
+    delta = forged(SPARSE, "cpu", kind=DELTA, base=blob_format.checksum(bytes(len(old))))
+    with device_work() as work:
+        rle.patch_state_dict_({"w": old}, {"w": delta})
+    assert work.waits == 7 + 6
+
+
 def test_stored_runs(device):
     runs = rle.decompress(forged(RUNS, device, kind=STORED_RUNS))
     assert np.array_equal(runs.lengths.cpu(), parts(RUNS)[1])

@@ -49,7 +49,7 @@ def test_encodings(device_work, encode, pattern, reading):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "patching"), [((RAW, 0), 4), ((SPARSE, 1), 6), ((SPARSE, 0), 8)], ids=str
+    ("pattern", "patching"), [((RAW, 0), 5), ((SPARSE, 1), 8), ((SPARSE, 0), 11)], ids=str
 )
 def test_deltas_wait_as_often_for_each_key(device_work, pattern, patching):
     new = {str(size): PATTERNS[pattern]((size,), torch.float32) for size in SIZES}

@@ -100,6 +100,23 @@ def test_another_base_is_still_refused(device):
         rle.patch_state_dict_({"w": bools(odd)}, delta)
 
 
+def test_bools_that_no_encoder_wrote(device):
+    clean, odd = map(bools, pair(device, density=0.5, shape=(40,)))
+    sparse = rle.SparseRuns(odd, torch.zeros(40, dtype=torch.int32, device=device), (40,))
+    for found in (sparse.to_sparse_coo().to_dense(), rle.add_(odd.clone(), sparse)):
+        assert found.view(torch.uint8).equal(clean.view(torch.uint8))
+
+
+def test_masks(kernel_device):
+    clean, odd = map(bools, pair(kernel_device, shape=(20, 40, 48)))
+    masks = rle.coco.Masks.from_dense(odd)
+    assert masks.to_dicts() == rle.coco.encode(clean)
+    flags, odd_flags = map(bools, pair(kernel_device, density=0.5, shape=(20,)))
+    assert masks[odd_flags].to_dense().equal(clean[flags])
+    assert rle.coco.iou(masks, masks, odd_flags).equal(rle.coco.iou(masks, masks, flags))
+    assert rle.coco.nms(masks, odd_flags, 1).equal(rle.coco.nms(masks, flags, 1))
+
+
 def test_true_counts_as_one(device):
     true = bools(torch.tensor(255, dtype=torch.uint8, device=device))
     assert not rle.coco.Masks.from_dense(true.expand(1, 4, 4), threshold=1).to_dense().any()

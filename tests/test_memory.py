@@ -125,6 +125,9 @@ TOO_LARGE = {
     "capacity": lambda device: rle.encode(one_run(device)[0], 2**58),
     "scratch": lambda device: rle.encode(one_run(device)[0].expand(2**60)),
     "compress": lambda device: rle.compress(one_run(device)[0].expand(2**60)),
+    "int4": lambda device: rle.unpack_int4(one_run(device)[0].byte().expand(2**58)),
+    "crop": lambda device: rle.center_crop(one_run(device)[0], [2**58]),
+    "the copy of an array": lambda _: rle.encode(np.broadcast_to(np.ones(2)[::-1], (2**55, 2))),
 }
 
 
@@ -164,6 +167,7 @@ def test_too_many_items_are_refused(device, items):
         lambda: rle.encode_batch(empty),
         lambda: rle.encode_sparse_batch(empty.new_ones(1, 1).expand(items, 1)),
         lambda: rle.decode(rle.RunsBatch(nothing, nothing, offsets, empty.shape)),
+        lambda: rle.zero_copy_split(empty),
         lambda: rle.coco.Masks.from_dense(empty[:, :, None]),
     ):
         with pytest.raises(ValueError, match=rf"fewer than 2\^31 items, but has {items}"):

@@ -24,6 +24,7 @@ WIDE_ACCESSES = {
     "CopyKernel": (1, 1),
     "ChecksumKernel": (1, 0),
     "SurveyKernel": (1, 0),
+    "SurveyChangesKernel": (2, 0),
     "UnpackKernel": (1, 1),
 }
 # These also have an instance for rows that are no whole vectors, which goes pixel by pixel.

@@ -24,6 +24,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("_live_steps(Tensor steps, SymInt[] shape, Tensor? count, bool sparse) -> Tensor");
 }
 
-RLE_REGISTER_KERNELS(library) { library.impl("_live_steps", TORCH_BOX(&live_steps)); }
+RLE_REGISTER_KERNELS(library) { library.impl("_live_steps", RLE_BOX(&live_steps)); }
 
 }  // namespace rle::ops
