@@ -19,6 +19,14 @@ class Positions {
     }
   }
 
+  // Lists a word of each lane, for all lanes to read. Returns how many marks they have.
+  RLE_DEVICE int list_warp(uint32_t word, int first) {
+    const auto end = static_cast<int>(warp_inclusive_sum(count_bits(word)));
+    list(word, first, end);
+    sync_warp();
+    return shuffle(end, kWarpThreads - 1);
+  }
+
   RLE_DEVICE uint16_t& at(int slot) { return slots_[padded(slot)]; }
 
   // Every 32nd slot from one on, which may lie before the first. They are evenly apart.

@@ -12,13 +12,20 @@ namespace rle::cuda {
 struct NoShared {};
 
 // Without a least number of resident threads, ptxas spills registers to fit more of them.
+template <class Kernel>
 struct WholeBlocks {
   static constexpr int kThreads = kBlockThreads;
-  static constexpr int kResidentThreads = 2 * kBlockThreads;
+  static constexpr int kResidentThreads = [] {
+    if constexpr (requires { Kernel::kResidentThreads; }) {
+      return Kernel::kResidentThreads;
+    } else {
+      return 2 * kBlockThreads;
+    }
+  }();
 };
 
 template <class Kernel>
-struct TileLoop : WholeBlocks {
+struct TileLoop : WholeBlocks<Kernel> {
   using Shared = typename Kernel::Shared;
   Kernel kernel;
   int64_t tiles;
@@ -39,7 +46,7 @@ void for_each_tile(Context& context, int64_t tiles, const Kernel& kernel) {
 }
 
 template <class Kernel>
-struct IndexLoop : WholeBlocks {
+struct IndexLoop : WholeBlocks<Kernel> {
   using Shared = NoShared;
   Kernel kernel;
   int64_t count;
@@ -148,7 +155,7 @@ RLE_DEVICE T warp_reduce(T value, Combine combine) {
 }
 
 template <class T>
-const T* upload(Context& context, const T* host, int64_t count) {
+T* upload(Context& context, const T* host, int64_t count) {
   T* device = scratch<T>(context, count);
   copy_to_device(context, device, host, count * static_cast<int64_t>(sizeof(T)));
   return device;

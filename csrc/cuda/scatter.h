@@ -128,11 +128,8 @@ struct ScatterKernel {
     for (int left = marked.count; left > 0; first += kChunkSize) {
       const uint32_t word = later;
       later = word_at(first + kChunkSize);
-      const auto end = static_cast<int>(warp_inclusive_sum(count_bits(word)));
-      const int count = lesser(shuffle(end, kWarpThreads - 1), left);
+      const int count = lesser(positions.list_warp(word, first), left);
       if (count == 0) continue;
-      positions.list(word, first, end);
-      sync_warp();
       write_entries<kInFlight>(positions, count, previous, marked.elements, values, steps);
       previous = positions.at(count - 1);
       sync_warp();

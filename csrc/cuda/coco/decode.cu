@@ -1,58 +1,135 @@
-// Each thread looks up the bits of its patch column by column, and writes them row by row.
+// Threads walk down the columns of a mask, and their bits are then written row by row.
 #include "cuda/coco/kernels.h"
-#include "cuda/coco/patches.h"
-#include "cuda/staging.h"
+#include "cuda/launch.h"
+#include "cuda/predicates.h"
 
 namespace rle::cuda {
 namespace {
 
-template <int kColumns>
-struct DrawPatchKernel {
-  coco::MaskList masks;
-  Patches<kColumns> patches;
-  int64_t height;
-  uint8_t* pixels;
+// The pixels of a mask from one on, 32 at a time.
+class PixelWords {
+ public:
+  RLE_DEVICE PixelWords(const coco::Runs& all, int64_t first)
+      : origin_(static_cast<uint32_t>(first)) {
+    const coco::Runs runs = all.from(first);
+    next_ = runs.edges;
+    end_ = next_ + 2 * runs.count;
+    load_edge();
+  }
 
-  // The bits of the 32 pixels from `first` on, before which no run may end.
-  RLE_DEVICE static uint32_t word_of(const coco::Runs& runs, int64_t first) {
-    const auto bits_below = [first](int64_t edge) {
-      return static_cast<uint32_t>((uint64_t{1} << clamped<int64_t>(edge - first, 0, kPatchRows)) -
-                                   1);
-    };
-    uint32_t word = 0;
+  // Takes 0, 32, 64 and so on.
+  RLE_DEVICE uint32_t word_at(uint32_t row) {
+    uint32_t word = filling_;
     RLE_NO_UNROLL
-    for (int64_t run = 0; run < runs.count && runs.begin(run) < first + kPatchRows; ++run) {
-      word |= bits_below(runs.end(run)) & ~bits_below(runs.begin(run));
+    for (; edge_ < row + kWordBits; load_edge()) {
+      word ^= ~0U << edge_ % kWordBits;
+      filling_ = ~filling_;
     }
     return word;
   }
 
-  RLE_DEVICE void operator()(int64_t index) const {
-    const Patch patch = patches[index];
-    coco::Runs runs = masks[patch.mask];
-    uint32_t words[kColumns];
-    RLE_UNROLL
-    for (int lane = 0; lane < kColumns; ++lane) {
-      const int64_t first = (patch.column + lane) * height + patch.row();
-      runs = runs.from(first);
-      words[lane] = word_of(runs, first);
-    }
+ private:
+  RLE_DEVICE void load_edge() { edge_ = next_ < end_ ? greater(*next_++, origin_) - origin_ : ~0U; }
 
-    const auto rows = static_cast<int>(lesser<int64_t>(kPatchRows, height - patch.row()));
+  uint32_t origin_;
+  const uint32_t* next_;
+  const uint32_t* end_;
+  uint32_t edge_;
+  uint32_t filling_ = 0;
+};
+
+// A thread takes 32 rows of one column. This suits masks that would leave squares mostly empty.
+struct DrawBandKernel {
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  coco::MaskList masks;
+  int64_t height;
+  int64_t width;
+  uint8_t* pixels;
+  int64_t bands = ceil_div(height, kWordBits);
+
+  RLE_DEVICE void operator()(int64_t index) const {
+    const int64_t band = index / width;
+    const int64_t column = index - band * width;
+    const int64_t mask = band / bands;
+    const int64_t row = (band - mask * bands) * kWordBits;
+    uint32_t word = PixelWords(masks[mask], column * height + row).word_at(0);
+    uint8_t* out = pixels + (mask * height + row) * width + column;
+    for (auto left = static_cast<int>(lesser<int64_t>(height - row, kWordBits)); left > 0; --left) {
+      *out = word & 1;
+      out += width;
+      word >>= 1;
+    }
+  }
+};
+
+// A block takes a square. Each thread leaves a column's bits in shared memory, and then each half
+// of a warp writes a row.
+struct DrawSquareKernel {
+  static constexpr int kSide = kBlockThreads;
+  static constexpr int kVector = kLanes<uint8_t>;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  static_assert(kSide == kVector * kVector, "The threads of a row take a vector and a byte each.");
+
+  // A byte holds eight rows of a column, so a shift turns 16 bytes into 16 pixels of a row.
+  struct Shared {
+    alignas(Vector) uint8_t bits[kSide / 8][kSide];
+  };
+
+  coco::MaskList masks;
+  int64_t height;
+  int64_t width;
+  uint8_t* pixels;
+  int64_t across = ceil_div(width, kSide);
+  int64_t down = ceil_div(height, kSide);
+
+  RLE_DEVICE void operator()(Shared& shared, int64_t square) const {
+    const int64_t band = square / across;
+    const int64_t mask = band / down;
+    const int64_t row = (band - mask * down) * kSide;
+    const int64_t column = (square - band * across) * kSide;
+    const auto rows = static_cast<int>(lesser<int64_t>(height - row, kSide));
+    const auto columns = static_cast<int>(lesser<int64_t>(width - column, kSide));
+    if (thread_index() < columns) {
+      stage_column(shared, {masks[mask], (column + thread_index()) * height + row}, rows);
+    }
+    sync_block();
+    write_rows(shared, pixels + (mask * height + row) * width + column, rows, columns);
+  }
+
+  RLE_DEVICE static void stage_column(Shared& shared, PixelWords words, int rows) {
     RLE_NO_UNROLL
-    for (int row = 0; row < rows; ++row) {
-      uint8_t* out =
-          pixels + (patch.mask * height + patch.row() + row) * patches.width + patch.column;
-      if constexpr (kColumns == 1) {
-        *out = words[0] >> row & 1;
-      } else {
-        Vector vector{};
-        RLE_UNROLL
-        for (int lane = 0; lane < kColumns; ++lane) {
-          set_lane(vector, lane, static_cast<uint8_t>(words[lane] >> row & 1));
-        }
-        store_vector(out, vector);
+    for (int row = 0; row < rows; row += kWordBits) {
+      const uint32_t word = words.word_at(row);
+      RLE_UNROLL
+      for (int byte = 0; byte < 4; ++byte) {
+        shared.bits[row / 8 + byte][thread_index()] = static_cast<uint8_t>(word >> 8 * byte);
       }
+    }
+  }
+
+  RLE_DEVICE void write_rows(const Shared& shared, uint8_t* corner, int rows, int columns) const {
+    const int own = thread_index() % kVector;
+    const int first_row = thread_index() / kVector;
+    // A thread's rows are 16 apart, so all are aligned alike and have the same bit.
+    uint8_t* out = corner + first_row * width;
+    const int bit = first_row % 8;
+    const int head = lesser((kVector - misalignment(out)) % kVector, columns);
+    const int tail = head + (columns - head) / kVector * kVector;
+    const int first = head + own * kVector;
+    const uint8_t* bits = shared.bits[first_row / 8];
+    RLE_NO_UNROLL
+    for (int row = first_row; row < rows;
+         row += kVector, out += kVector * width, bits += 2 * kSide) {
+      if (first < tail) {
+        Window<uint8_t> window;
+        window.load(bits + first);
+        Vector vector = window.vector();
+        RLE_UNROLL
+        for (uint32_t& word : vector.words) word = word >> bit & in_each_lane<uint8_t>(1);
+        store_vector(out + first, vector);
+      }
+      if (own < head) out[own] = bits[own] >> bit & 1;
+      if (tail + own < columns) out[tail + own] = bits[tail + own] >> bit & 1;
     }
   }
 };
@@ -61,15 +138,13 @@ struct DrawPatchKernel {
 
 void CudaCocoKernels::decode(Context& context, const coco::MaskList& masks, int64_t height,
                              int64_t width, uint8_t* pixels) const {
-  const auto draw = [&]<int kColumns>(Patches<kColumns> patches) {
-    for_each_index(context, masks.count * patches.per_mask(),
-                   DrawPatchKernel<kColumns>{masks, patches, height, pixels});
-  };
-  const int64_t bands = ceil_div(height, kPatchRows);
-  if (width % kLanes<uint8_t> == 0 && starts_vector(pixels)) {
-    draw(Patches<kLanes<uint8_t>>{bands, width});
+  constexpr int64_t kSide = DrawSquareKernel::kSide;
+  if (lesser(height, kSide) * lesser(width, kSide) < kSide * kSide / 8) {
+    const DrawBandKernel kernel{masks, height, width, pixels};
+    for_each_index(context, masks.count * kernel.bands * width, kernel);
   } else {
-    draw(Patches<1>{bands, width});
+    const DrawSquareKernel kernel{masks, height, width, pixels};
+    for_each_tile(context, masks.count * kernel.down * kernel.across, kernel);
   }
 }
 

@@ -1,157 +1,119 @@
-// Mask, scan and compact. The mask step reads rows and writes its bits column by column, so only
-// bits are ever transposed.
+// Mask, scan, compact and scatter, from pixels to edges.
+#include "cuda/coco/changes.h"
 #include "cuda/coco/kernels.h"
-#include "cuda/coco/patches.h"
-#include "cuda/staging.h"
+#include "cuda/compact.h"
 
 namespace rle::cuda {
 namespace {
 
-// A bit for each pixel that differs from the one before it. Columns have a row more than the mask,
-// in which the last column marks the edge that closes a mask that ends in foreground.
-struct ChangeWords {
-  static constexpr int kPerThread = 4;
-  static constexpr int kPerTile = kBlockThreads * kPerThread;
-
-  uint32_t* words;
-  int64_t count;
-  int64_t per_column;
-
-  // This thread's word `part` of a tile.
-  RLE_DEVICE static int64_t place(int64_t tile, int part) {
-    return tile * kPerTile + int64_t{thread_index()} * kPerThread + part;
-  }
-
-  RLE_DEVICE int count_of_thread(int64_t tile) const {
-    int bits = 0;
-    RLE_UNROLL
-    for (int part = 0; part < kPerThread; ++part) {
-      if (place(tile, part) < count) bits += count_bits(words[place(tile, part)]);
-    }
-    return bits;
-  }
-};
-
-template <bool kThresholded, class T, int kColumns>
-struct FindChangesKernel {
-  coco::Pixels pixels;
-  coco::Foreground foreground;
-  ChangeWords changes;
-
-  RLE_HOST_DEVICE Patches<kColumns> patches() const { return {changes.per_column, pixels.width}; }
-
-  RLE_DEVICE const T* address(int64_t mask, int64_t row, int64_t column) const {
-    return reinterpret_cast<const T*>(pixels.data) + mask * pixels.mask_stride +
-           row * pixels.row_stride + column * pixels.column_stride;
-  }
-
-  RLE_DEVICE uint32_t bit_of(T pixel) const { return foreground.has<kThresholded>(pixel) ? 1 : 0; }
-
-  // Shifts a row's pixels into the top of each column's word.
-  RLE_DEVICE void shift_in_row(const T* row, uint32_t* words) const {
-    if constexpr (kColumns == 1) {
-      words[0] = words[0] >> 1 | bit_of(*row) << 31;
-    } else {
-      const Vector loaded = load_vector(row);
-      RLE_UNROLL
-      for (int lane = 0; lane < kColumns; ++lane) {
-        words[lane] = words[lane] >> 1 | bit_of(get_lane<T>(loaded, lane)) << 31;
-      }
-    }
-  }
-
-  // The pixel before the first of a column of the patch.
-  RLE_DEVICE uint32_t bit_before(const Patch& patch, int64_t column) const {
-    if (patch.band > 0) return bit_of(*address(patch.mask, patch.row() - 1, column));
-    return column > 0 ? bit_of(*address(patch.mask, pixels.height - 1, column - 1)) : 0;
-  }
-
-  RLE_DEVICE void operator()(int64_t index) const {
-    constexpr int kInFlight = 4;
-    const Patch patch = patches()[index];
-    const auto rows = static_cast<int>(lesser<int64_t>(kPatchRows, pixels.height - patch.row()));
-    uint32_t words[kColumns] = {};
-    int row = 0;
-    RLE_NO_UNROLL
-    for (; row + kInFlight <= rows; row += kInFlight) {
-      RLE_UNROLL
-      for (int load = 0; load < kInFlight; ++load) {
-        shift_in_row(address(patch.mask, patch.row() + row + load, patch.column), words);
-      }
-    }
-    RLE_NO_UNROLL
-    for (; row < rows; ++row) {
-      shift_in_row(address(patch.mask, patch.row() + row, patch.column), words);
-    }
-
-    RLE_UNROLL
-    for (int lane = 0; lane < kColumns; ++lane) {
-      const int64_t column = patch.column + lane;
-      const uint32_t word = rows > 0 ? words[lane] >> (kPatchRows - rows) : 0;
-      const bool whole = rows == kPatchRows || column == pixels.width - 1;
-      changes.words[(patch.mask * pixels.width + column) * changes.per_column + patch.band] =
-          (word ^ (word << 1 | bit_before(patch, column))) & (whole ? ~0U : (1U << rows) - 1);
-    }
-  }
-};
-
-struct CountChangesKernel {
-  using Shared = NoShared;
-  ChangeWords changes;
-  int32_t* counts;
-
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
-    const int count = block_reduce(changes.count_of_thread(tile), Sum{});
-    if (thread_index() == 0) counts[tile] = count;
-  }
-};
-
+// A warp takes a tile of words. After the last tile, each finds the offset of one mask.
 struct EmitEdgesKernel {
-  using Shared = NoShared;
+  static constexpr int kChunks = ChangeWords::kTileSize / kWarpThreads;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  using Shared = Positions<kWarpThreads * kWordBits>;
+
   ChangeWords changes;
-  int64_t height;
-  int64_t width;
+  int tiles;
+  uint32_t height;
+  uint32_t width;
   const int64_t* running;
   uint32_t* edges;
   int64_t* offsets;
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
-    int total = 0;
-    int64_t next = (tile > 0 ? running[tile - 1] : 0) +
-                   block_exclusive_scan(changes.count_of_thread(tile), 0, Sum{}, total);
-    const int64_t first = ChangeWords::place(tile, 0);
-    const int64_t end = lesser(first + ChangeWords::kPerThread, changes.count);
-    int64_t band = first % changes.per_column;
-    int64_t column = first / changes.per_column % width;
-    int64_t mask = first / changes.per_column / width;
-    if (first == 0) offsets[0] = 0;
-    for (int64_t place = first; place < end; ++place) {
-      const auto origin = static_cast<uint32_t>(column * height + band * kPatchRows);
-      for (uint32_t bits = changes.words[place]; bits != 0; bits &= bits - 1) {
-        edges[next++] = origin + lowest_bit(bits);
-      }
-      if (++band < changes.per_column) continue;
-      band = 0;
-      if (++column < width) continue;
-      column = 0;
-      offsets[++mask] = next;
+  RLE_DEVICE void operator()(Shared& positions, int task) const {
+    if (task >= tiles) return find_offset(task - tiles);
+    const int64_t earlier = edges_before(task);
+    if (running[task] == earlier) return;
+
+    const int64_t first = int64_t{task} * ChangeWords::kTileSize;
+    uint32_t words[kChunks];
+    load(first, changes.size, words);
+    const auto bands = static_cast<uint32_t>(changes.bands);
+    const auto first_column = static_cast<uint32_t>(first / bands % width);
+    uint32_t band = static_cast<uint32_t>(first % bands) + lane_index();
+    uint32_t* next = edges + earlier;
+    RLE_NO_UNROLL
+    for (int chunk = 0; chunk < kChunks; ++chunk, band += kWarpThreads) {
+      const uint32_t word = words[0];
+      RLE_UNROLL
+      for (int later = 1; later < kChunks; ++later) words[later - 1] = words[later];
+      if (ballot(word != 0) == 0) continue;
+
+      const uint32_t further = band / bands;
+      const uint32_t left = width - first_column;
+      const uint32_t column = further < left ? first_column + further : (further - left) % width;
+      next += scatter(positions, word, column * height + band % bands * kWordBits, next);
+    }
+  }
+
+  // `origin` is the first pixel of this lane's word. Returns how many edges the warp's words have.
+  RLE_DEVICE static int scatter(Shared& positions, uint32_t word, uint32_t origin, uint32_t* out) {
+    const int count = positions.list_warp(word, lane_index() * kWordBits);
+    RLE_NO_UNROLL
+    for (int start = 0; start < count; start += kWarpThreads) {
+      const int slot = start + lane_index();
+      const uint32_t position = slot < count ? positions.at(slot) : 0;
+      const uint32_t edge =
+          shuffle(origin, static_cast<int>(position / kWordBits)) + position % kWordBits;
+      if (slot < count) out[slot] = edge;
+    }
+    sync_warp();
+    return count;
+  }
+
+  RLE_DEVICE void find_offset(int64_t mask) const {
+    const int64_t end = mask * width * changes.bands;
+    const int64_t tile = end / ChangeWords::kTileSize;
+    uint32_t words[kChunks];
+    load(tile * ChangeWords::kTileSize, end, words);
+    uint32_t own = 0;
+    RLE_UNROLL
+    for (const uint32_t word : words) own += count_bits(word);
+    const int64_t offset = edges_before(tile) + warp_sum(own);
+    if (lane_index() == 0) offsets[mask] = offset;
+  }
+
+  RLE_DEVICE int64_t edges_before(int64_t tile) const { return tile > 0 ? running[tile - 1] : 0; }
+
+  // A lane's words of the tile from `first` on, and zeros from `end` on.
+  RLE_DEVICE void load(int64_t first, int64_t end, uint32_t* words) const {
+    const int size = static_cast<int>(lesser<int64_t>(end - first, ChangeWords::kTileSize));
+    const uint32_t* own = hold_global(changes.words + first + lane_index());
+    RLE_UNROLL
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      words[chunk] = lane_index() < size - chunk * kWarpThreads ? own[chunk * kWarpThreads] : 0;
     }
   }
 };
 
-template <bool kThresholded, class T>
+struct KeepTotal {
+  int64_t* running;
+  int64_t last_tile;
+  int64_t* report;
+
+  RLE_HOST_DEVICE void operator()(int64_t tile, int64_t total) const {
+    running[tile] = total;
+    if (tile == last_tile) *report = total;
+  }
+};
+
 void find_changes(Context& context, const coco::Pixels& pixels, const coco::Foreground& foreground,
                   const ChangeWords& changes) {
-  const auto run = [&](const auto& kernel) {
-    for_each_index(context, pixels.count * kernel.patches().per_mask(), kernel);
-  };
-  const bool vectors = pixels.column_stride == 1 && starts_vector(pixels.data) &&
-                       (pixels.width | pixels.row_stride | pixels.mask_stride) % kLanes<T> == 0;
-  if (vectors) {
-    run(FindChangesKernel<kThresholded, T, kLanes<T>>{pixels, foreground, changes});
-  } else {
-    run(FindChangesKernel<kThresholded, T, 1>{pixels, foreground, changes});
-  }
+  coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
+    const WordTest<kThresholded, T> test(foreground);
+    const auto run = [&]<Reading kReading>() {
+      const FindChangesKernel<kThresholded, T, kReading> kernel{pixels, foreground, test, changes};
+      for_each_index(context, kernel.threads(), kernel);
+    };
+    // Vectors across a narrow mask would leave most threads idle.
+    if (pixels.column_stride == 1 && pixels.width >= 4 * kLanes<T>) {
+      run.template operator()<Reading::kRows>();
+    } else if (pixels.row_stride == 1) {
+      run.template operator()<Reading::kColumns>();
+    } else {
+      run.template operator()<Reading::kElements>();
+    }
+  });
 }
 
 }  // namespace
@@ -164,22 +126,22 @@ void CudaCocoKernels::encode(Context& context, const coco::Pixels& pixels,
     allocate(0);
     return;
   }
-  const int64_t per_column = pixels.height / kPatchRows + 1;
-  const int64_t words = pixels.count * pixels.width * per_column;
-  const ChangeWords changes{scratch<uint32_t>(context, words), words, per_column};
-  coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
-    find_changes<kThresholded, T>(context, pixels, foreground, changes);
-  });
-
-  const int64_t tiles = ceil_div(words, ChangeWords::kPerTile);
-  auto* counts = scratch<int32_t>(context, tiles);
+  const Mailbox<int64_t> total(context, true);
+  const int64_t bands = pixels.height / kWordBits + 1;
+  const int64_t words = pixels.count * pixels.width * bands;
+  const int64_t tiles = ceil_div(words, ChangeWords::kTileSize);
+  const ChangeWords changes{scratch<uint32_t>(context, words), scratch<uint32_t>(context, tiles),
+                            words, bands};
   auto* running = scratch<int64_t>(context, tiles);
-  for_each_tile(context, tiles, CountChangesKernel{changes, counts});
-  inclusive_scan(context, tiles, ItemAt<int32_t, int64_t>{counts}, Sum{}, running);
 
-  uint32_t* edges = allocate(wait_for(context, running + tiles - 1));
-  for_each_tile(context, tiles,
-                EmitEdgesKernel{changes, pixels.height, pixels.width, running, edges, offsets});
+  fill_bytes(context, changes.counts, 0, tiles * int64_t{sizeof(uint32_t)});
+  find_changes(context, pixels, foreground, changes);
+  inclusive_scan(context, tiles, ItemAt<uint32_t, int64_t>{changes.counts}, Sum{},
+                 KeepTotal{running, tiles - 1, total.place()});
+  for_each_warp(context, tiles + pixels.count + 1,
+                EmitEdgesKernel{
+                    changes, static_cast<int>(tiles), static_cast<uint32_t>(pixels.height),
+                    static_cast<uint32_t>(pixels.width), running, allocate(total.wait()), offsets});
 }
 
 }  // namespace rle::cuda

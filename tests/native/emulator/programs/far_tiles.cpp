@@ -35,7 +35,7 @@ void print(const T* values, int64_t count) {
 
 // The first warp runs that task.
 template <class Kernel>
-struct OneTask : WholeBlocks {
+struct OneTask : WholeBlocks<Kernel> {
   using Shared = typename Kernel::Shared;
   Kernel kernel;
   int task;

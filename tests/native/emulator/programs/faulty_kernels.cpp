@@ -124,7 +124,7 @@ struct ReductionOnEveryThread : Case {
 };
 
 template <size_t kParameterBytes, size_t kSharedBytes>
-struct Sized : WholeBlocks {
+struct Sized : WholeBlocks<NoShared> {
   struct Shared {
     char bytes[kSharedBytes];
   };
