@@ -27,6 +27,7 @@ demo: build
 test: build
 	$(BIN)/pytest -q
 	$(BIN)/pytest -q --emulated
+	$(BIN)/pytest -q --emulated --require-kernels tests/test_every_kernel.py
 
 # Needs clang and libFuzzer (Debian: clang and libclang-rt-dev). Findings stay in build/fuzz.
 fuzz: $(READY)
@@ -43,6 +44,7 @@ benchmark: build
 
 # The checks of the CUDA kernels, which docs/gpu.md describes.
 .PHONY: sanitize check-kernels check-cuda-load gpu-check gpu-benchmark gpu-check-rehearsal
+.PHONY: gpu-tune gpu-tune-rehearsal
 CUDA_TORCH ?= torch==2.14.1
 CUDA_PYTHON ?= .venv-cuda/bin/python
 OUT ?= results/gpu-check
@@ -62,12 +64,18 @@ check-cuda-load: build $(if $(filter file,$(origin CUDA_PYTHON)),.venv-cuda/.rea
 	.venv-cuda/bin/pip install --quiet '$(CUDA_TORCH)' numpy
 	touch $@
 
-# These two use the caller's Python, and install nothing.
+# These three use the caller's Python, and install nothing.
 gpu-check:
 	@PATH='$(CALLER_PATH)' $(PYTHON) -m $(GPU_CHECK)
 
 gpu-benchmark:
 	@PATH='$(CALLER_PATH)' $(PYTHON) -m $(GPU_CHECK) --skip tests
+
+gpu-tune:
+	@PATH='$(CALLER_PATH)' $(PYTHON) -m tools.gpu_tune '$(OUT)' $(CONSTANTS)
+
+gpu-tune-rehearsal: $(READY)
+	$(BIN)/python -m tools.gpu_tune --rehearse '$(OUT)' $(CONSTANTS)
 
 gpu-check-rehearsal: $(READY)
 	$(BIN)/python -m $(GPU_CHECK) --rehearse

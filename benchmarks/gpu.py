@@ -117,7 +117,7 @@ class _HostEvent:
         return (end.seconds - self.seconds) * 1e3
 
 
-def _median_ms(call: Call, device: torch.device, rounds: int) -> float:
+def median_ms(call: Call, device: torch.device, rounds: int) -> float:
     def event() -> Any:
         return torch.cuda.Event(enable_timing=True) if device.type == "cuda" else _HostEvent()
 
@@ -135,10 +135,10 @@ def _race(contest: Contest, x: Tensor, rounds: int) -> Row:
     times: dict[str, float] = {}
     for name, call in chain(contest.ours.items(), contest.peers):
         _check(contest, name, call)
-        times[name] = min(times.get(name, math.inf), _median_ms(call, x.device, rounds))
+        times[name] = min(times.get(name, math.inf), median_ms(call, x.device, rounds))
         del call  # Before the next is made.
     peers = [name for name in times if name not in contest.ours]
-    times["copy"] = _median_ms(partial(torch.empty_like(x).copy_, x), x.device, rounds)
+    times["copy"] = median_ms(partial(torch.empty_like(x).copy_, x), x.device, rounds)
     # Counting the input read once and the outputs written once.
     at_copy_speed = times["copy"] * (x.nbytes + contest.encoded.nbytes) / (2 * x.nbytes)
     return {

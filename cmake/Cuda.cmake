@@ -96,12 +96,25 @@ endif()
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 
-add_library(rle_cuda SHARED ${RLE_CUDA_SOURCES})
-# With --threads, the architectures compile side by side.
-target_compile_options(rle_cuda PRIVATE --expt-relaxed-constexpr --threads=0 -Xcompiler=-Wall,-Wextra
-  "$<$<BOOL:${RLE_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
-rle_compile_by_folder(rle_cuda ${RLE_CUDA_SOURCES})
-target_link_libraries(rle_cuda PRIVATE rle_core rle_ops)
-# The static runtime stays private, so that it never meets torch's own.
-target_link_options(rle_cuda PRIVATE LINKER:--exclude-libs,ALL)
+function(rle_add_cuda_library target)
+  add_library(${target} SHARED ${RLE_CUDA_SOURCES})
+  # With --threads, the architectures compile side by side.
+  target_compile_options(${target} PRIVATE
+    --expt-relaxed-constexpr --threads=0 -Xcompiler=-Wall,-Wextra
+    "$<$<BOOL:${RLE_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
+  rle_compile_by_folder(${target} ${RLE_CUDA_SOURCES})
+  target_link_libraries(${target} PRIVATE rle_core rle_ops)
+  # The static runtime stays private, so that it never meets torch's own.
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
+endfunction()
+
+rle_add_cuda_library(rle_cuda)
 install(TARGETS rle_cuda LIBRARY DESTINATION rle)
+
+# For `make gpu-tune`: a further library for each NAME=VALUE of csrc/cuda/tuning.h.
+foreach(setting ${RLE_TUNINGS})
+  string(REPLACE "=" "_" target rle_cuda_${setting})
+  rle_add_cuda_library(${target})
+  target_compile_definitions(${target} PRIVATE RLE_TUNE_${setting})
+  install(TARGETS ${target} LIBRARY DESTINATION lib)
+endforeach()

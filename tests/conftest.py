@@ -31,6 +31,11 @@ def pytest_addoption(parser):
         "--emulator-seed", type=int, default=0, help="varies the order of blocks, warps and lanes"
     )
     parser.addoption(
+        "--require-kernels",
+        action="store_true",
+        help="with --emulated, fail if the tests leave an instance of a CUDA kernel unlaunched",
+    )
+    parser.addoption(
         "--require-gpu",
         action="store_true",
         help="fail the tests that would skip for want of a GPU",
@@ -77,6 +82,13 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
     items[:] = filter(belongs, items)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _every_kernel_is_launched(request):
+    yield
+    if request.config.option.require_kernels and (kernels := emulation.unlaunched_kernels()):
+        pytest.fail("\n".join(["no test launched these kernels:", *kernels]), pytrace=False)
 
 
 def pytest_runtest_setup(item):

@@ -55,6 +55,20 @@ def test_cut_off_results(device, encode):
         rle.decode(type(cut)(*cut, cut.shape, -cut.count))
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float64], ids=str)
+def test_short_runs_of_wide_elements(device, dtype):
+    # CUDA encodes these in one pass.
+    x = with_density((50_000,), dtype, 0.3).to(device)
+    values, lengths = oracle.runs(x)
+    padded = np.pad(values, ((0, 77), (0, 0))), np.pad(lengths, (0, 77))
+    oracle.assert_entries(rle.encode(x, len(lengths) + 77), padded)
+    cut = rle.encode(x, len(lengths) - 1, check=False)
+    oracle.assert_entries(cut, (values[:-1], lengths[:-1]))
+    assert cut.count.item() == len(lengths)
+    with pytest.raises(ValueError, match=str(len(lengths))):
+        rle.encode(x, len(lengths) - 1)
+
+
 @given(
     size=st.sampled_from([0, 1, 100, 9000, 40_000]),
     share=st.sampled_from([0, 0.1, 0.5, 0.999, 1, 1.3]),

@@ -14,9 +14,9 @@ from samples import COMPLEX, FLOAT8S, FLOATS, INTEGERS, LAYOUTS, laid_out
 
 from rle import coco
 
-# Words, vectors and patches of both back ends end at 16, 32 and 64.
+# Words, vectors and patches of both back ends end at 16, 32, 64 and 256.
 SIZES = [(0, 0), (0, 5), (5, 0), (1, 1), (1, 130), (130, 1), (2, 3), (31, 16), (32, 63), (33, 64)]
-SIZES += [(63, 65), (64, 128), (65, 129), (7, 200)]
+SIZES += [(63, 65), (64, 128), (65, 129), (7, 200), (256, 256), (257, 271), (40, 513), (530, 33)]
 
 
 def assert_round_trip(dense, foreground, **options):

@@ -1,70 +1,109 @@
-"""Few calls that reach every kernel: the list that compute-sanitizer runs in `make gpu-check`."""
+"""Few calls that reach every instance of every kernel, which `--require-kernels` checks.
+
+This is the list that compute-sanitizer runs in `make gpu-check`.
+"""
 
 import oracle
 import pytest
 import torch
-from samples import ONE_PER_WIDTH, laid_out, with_density, with_runs
+from samples import DTYPES, FLOAT8S, FLOATS, ONE_PER_WIDTH, laid_out, with_density, with_runs
 
 import rle
 
-SHAPE = (3, 70, 83)  # Two full tiles and a part of one.
+SHAPE = (3, 70, 83)  # Several tiles, and a part of one.
 
-each_width = pytest.mark.parametrize("dtype", ONE_PER_WIDTH, ids=str)
+each_width = pytest.mark.parametrize("dtype", [torch.bool, *ONE_PER_WIDTH], ids=str)
+each_layout = pytest.mark.parametrize("layout", ["contiguous", "crop"])
 
 
 @each_width
-@pytest.mark.parametrize("layout", ["contiguous", "crop"])
+@each_layout
 def test_round_trips(device, dtype, layout):
     x = laid_out(with_runs(SHAPE, dtype, 3).to(device), layout)
     for encoded in (rle.encode(x), rle.encode(x, x.numel()), rle.encode_sparse(x, exact=True)):
         oracle.assert_same_bits(rle.decode(encoded, out=laid_out(torch.ones_like(x), layout)), x)
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+def test_one_pass(device, dtype):
+    x = with_runs((40_000,), dtype, 2).to(device)
+    oracle.assert_same_bits(rle.decode(rle.encode(x, len(x))), x)
+
+
 @each_width
-def test_patches(device, dtype):
-    old, new = (with_density(SHAPE, dtype, 0.2, seed).to(device) for seed in (0, 1))
+@each_layout
+def test_patches(device, dtype, layout):
+    old, new = (laid_out(with_density(SHAPE, dtype, 0.2, s).to(device), layout) for s in (0, 1))
     oracle.assert_same_bits(rle.patch_(old, rle.encode_sparse(new, reference=old)), new)
 
 
-@pytest.mark.parametrize("layout", ["contiguous", "crop"])
-def test_bools(device, layout):
-    old, new = (laid_out(with_runs(SHAPE, torch.bool, run).to(device), layout) for run in (3, 5))
-    assert torch.equal(rle.decode(rle.encode(new)), new)
-    assert torch.equal(rle.patch_(old, rle.encode_sparse(new, reference=old)), new)
-
-
-def test_thresholds_and_adding(device):
-    x = (torch.arange(20_000.0, device=device) % 7).half()
+@pytest.mark.parametrize("dtype", [FLOAT8S[0], FLOAT8S[2], *FLOATS[1:]], ids=str)
+@each_layout
+def test_thresholds(device, dtype, layout):
+    numbers = with_runs(SHAPE, torch.uint8, 2).to(device) % 7
+    x = laid_out(numbers.to(dtype), layout)
     sparse = rle.encode_sparse(x, threshold=torch.tensor(4.0, device=device))
-    assert torch.equal(rle.add_(x.clone(), sparse, alpha=-1), x * (x <= 4))
+    assert torch.equal(rle.decode(sparse).float(), (numbers * (numbers > 4)).float())
 
 
-def test_batches(device):
-    xs = [with_runs((size,), torch.int32, 3).to(device) for size in (9000, 0, 5)]
+@pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if dtype not in FLOAT8S], ids=str)
+def test_adding(device, dtype):
+    numbers = torch.arange(1000) % 3
+    x = numbers.to(dtype).to(device)
+    oracle.assert_same_bits(rle.add_(x.clone(), rle.encode_sparse(x)), (2 * numbers).to(dtype))
+
+
+@pytest.mark.parametrize("sizes", [(9000, 0, 5), (9000, 0, 5) + (30,) * 40], ids=["few", "many"])
+def test_batches(device, sizes):
+    xs = [with_runs((size,), torch.int32, 3).to(device) for size in sizes]
     for batch in (rle.encode_batch(xs), rle.encode_sparse_batch(xs)):
         for found, x in zip(rle.decode(batch), xs, strict=True):
             oracle.assert_same_bits(found, x)
 
 
-def test_gradients(device):
-    x = (torch.arange(20_000.0, device=device) // 5000).requires_grad_()
-    (rle.decode(rle.encode(x)) + rle.decode(rle.encode_sparse(x))).sum().backward()
-    assert torch.equal(x.grad, 1.0 + (x != 0))
+@pytest.mark.parametrize("dtype", [*FLOATS[1:], torch.complex128], ids=str)
+def test_gradients(device, dtype):
+    x = (torch.arange(20_000, device=device) // 128 % 4).to(dtype).requires_grad_()
+    (rle.decode(rle.encode(x)) + rle.decode(rle.encode_sparse(x))).sum().real.backward()
+    assert torch.equal(x.grad, 1 + (x != 0).to(dtype))
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=str)
+def test_float8_gradients(device):
+    x = (torch.arange(1000, device=device) % 2).to(FLOAT8S[0]).requires_grad_()
+    rle.decode(rle.encode_sparse(x)).backward(torch.ones_like(x))
+    oracle.assert_same_bits(x.grad, x.detach())
+
+
+@each_width
 def test_blobs(device, dtype):
     inputs = [with_runs(SHAPE, dtype, mean_run) for mean_run in (1, 3, 100)]
     inputs += [with_density(SHAPE, dtype, density) for density in (0.01, 0.4)]
     for x in inputs:
         x = laid_out(x.to(device), "crop")
         oracle.assert_same_bits(rle.decompress(rle.compress(x)), x)
-        oracle.assert_same_bits(rle.decode(rle.decompress(rle.compress(rle.encode(x)))), x)
+        for encoded in (rle.encode(x), rle.encode_sparse(x, exact=True)):
+            oracle.assert_same_bits(rle.decode(rle.decompress(rle.compress(encoded))), x)
 
 
-@pytest.mark.parametrize("width", [48, 45])  # Rows of whole vectors, and of single pixels.
-def test_masks(device, width):
-    masks = with_runs((20, 70, width), torch.bool, 9).to(device).repeat(2, 1, 1)
+@each_width
+def test_deltas(device, dtype):
+    for density in (0.01, 0.9):
+        old, new = (with_density(SHAPE, dtype, density, seed).to(device) for seed in (0, 1))
+        rle.patch_state_dict_({"w": old}, rle.diff_state_dict({"w": new}, {"w": old}))
+        oracle.assert_same_bits(old, new)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, *FLOATS[1:]], ids=str)
+@pytest.mark.parametrize("layout", ["crop", "transposed", "every_other"])
+@pytest.mark.parametrize("threshold", [None, 2])
+def test_foreground(device, dtype, layout, threshold):
+    numbers = with_runs((2, 100, 83), torch.uint8, 9).to(device) % 5
+    masks = rle.coco.Masks.from_dense(laid_out(numbers.to(dtype), layout), threshold=threshold)
+    assert torch.equal(masks.to_dense(), numbers > (threshold or 0))
+
+
+def test_geometry(device):
+    masks = with_runs((20, 70, 45), torch.bool, 9).to(device).repeat(2, 1, 1)
     packed = rle.coco.Masks.from_dense(masks)
     assert torch.equal(packed.to_dense(), masks)
     assert torch.equal(rle.coco.area(packed), masks.sum((1, 2)))

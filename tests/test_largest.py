@@ -59,6 +59,14 @@ def test_many_tiles(kernel_device, pattern, dtype):
     check(PATTERNS[pattern](sum(sizes)).to(dtype), sizes, [500, 70, 1, 5_000], kernel_device)
 
 
+@pytest.mark.parametrize("share", [0.001, 0.1, 0.5, 1])
+def test_uneven_tiles(device, share):
+    # On CUDA, the shortlists of the flat stretch overflow, and the others do not.
+    x = torch.randn(70_000, generator=torch.Generator().manual_seed(0))
+    x[5000:9000] = x.abs().quantile(1 - share)
+    check(x, [3, 69_997], [0, int(69_997 * share)], device)
+
+
 def test_a_sample_that_promises_too_much():
     # The CPU kernel samples these positions, so it first sets a bar that too few elements clear.
     sampled = [64 * i + (i * 0x9E3779B97F4A7C15 % 2**64 >> 32) % 64 for i in range(1024)]

@@ -136,3 +136,17 @@ def test_long_rows_encode_as_contiguous_ones(kernel_device, dtype, shape):
         keep, mask_crop = oracle.nonzero(mask), laid_out(mask.to(kernel_device), "crop")
         oracle.assert_entries(rle.encode_sparse(mask_crop), oracle.sparse_runs(mask, keep))
         oracle.assert_entries(rle.encode_sparse(crop, mask_crop), oracle.sparse_runs(x, keep))
+
+
+@given(
+    dtype=st.sampled_from(ONE_PER_WIDTH),
+    length=st.sampled_from([1, 3, 15, 16, 17, 33, 64, 127, 128, 129, 511, 512, 1000, 4097]),
+    left=st.integers(0, 17),
+    right=st.integers(0, 17),
+    run=st.sampled_from([1, 5, 200]),
+)
+def test_rows_at_any_alignment(device, dtype, length, left, right, run):
+    x = with_runs((9000 // length, length), dtype, run).to(device)
+    view = x.new_zeros(len(x), left + length + right)[:, left : left + length]
+    check_input(x, view.copy_(x))
+    check_destination(x, view)

@@ -86,6 +86,19 @@ def test_a_run_longer_than_16_bits(kernel_device):
     check_round_trip(x)
 
 
+@pytest.mark.parametrize("long", [2**22 - 1, 2**22])  # From there on, CUDA sums in 64 bits.
+def test_a_long_step_among_short_ones(device, long):
+    lengths = torch.tensor([1] * 600 + [0, 3] * 100 + [long] + [2, 0, 1] * 200, dtype=torch.int32)
+    values = (torch.arange(len(lengths)) % 255 + 1).to(torch.uint8)
+    x = values.repeat_interleave(lengths)
+    assert torch.equal(rle.decode(values.to(device), lengths.to(device)).cpu(), x)
+
+    items = [x[:700].to(device), x.where(x != values[800], 0).to(device), x[-9:].to(device)]
+    for batch in (rle.encode_batch(items), rle.encode_sparse_batch(items)):
+        assert all(map(torch.equal, rle.decode(batch), items))
+    assert torch.equal(rle.add_(items[1].clone(), batch[1]), 2 * items[1])
+
+
 def test_outputs_own_only_what_they_need(device):
     runs = rle.encode(torch.ones(10_000, device=device))
     assert sum(part.untyped_storage().nbytes() for part in runs) == 8

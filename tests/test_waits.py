@@ -58,7 +58,7 @@ def test_checked_calls_wait_once(device_work, call):
 @pytest.mark.parametrize("group", [torch.stack, list])
 def test_a_batch_costs_the_same_launches_at_any_size(device_work, encode, group):
     costs = set()
-    for items in (1, 40):
+    for items in (40, 400):  # Fewer fit one block, and take fewer launches.
         with device_work() as encoding:
             batch = encode(group([X] * items))
         with device_work() as decoding:
@@ -66,6 +66,28 @@ def test_a_batch_costs_the_same_launches_at_any_size(device_work, encode, group)
         assert encoding.waits == decoding.waits == 1
         costs.add((encoding.launches, encoding.uploads, decoding.launches, decoding.uploads))
     assert len(costs) == 1
+
+
+@pytest.mark.parametrize("size", [1, 1000, 8192])
+@pytest.mark.parametrize("dtype", [torch.half, torch.float32, torch.float64], ids=str)
+def test_small_calls_take_two_launches(device_work, size, dtype):
+    x = (torch.arange(size) % 7 + 1).to(dtype)
+    runs, sparse, batch = rle.encode(x), rle.encode_sparse(x), rle.encode_batch([x[:1], x[1:]])
+    for call in (
+        lambda: rle.encode(x),
+        lambda: rle.encode(x, size),
+        lambda: rle.encode(x, size, check=False),
+        lambda: rle.encode_sparse(x, threshold=torch.tensor(0.5)),
+        lambda: rle.encode_batch([x[:1], x[1:]]),
+        lambda: rle.decode(runs),
+        lambda: rle.decode(sparse),
+        lambda: rle.decode(batch),
+        lambda: rle.add_(x.clone(), sparse),
+        lambda: rle.patch_(x.clone(), sparse),
+    ):
+        with device_work() as work:
+            call()
+        assert work.launches == 2
 
 
 def test_indexing_reads_the_offsets_once(monkeypatch):

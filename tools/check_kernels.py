@@ -1,4 +1,4 @@
-"""Checks the sm_90 code of the CUDA library: no spills, no stack frames, and 16-byte accesses.
+"""Checks the sm_90 code of the CUDA library: registers, spills, stack frames and 16-byte accesses.
 
 The PTX comes out of the library itself, which a build with RLE_TESTING leaves uncompressed.
 """
@@ -14,26 +14,44 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-# The least number of 16-byte loads and stores in each instance of the kernels that move the bulk of
-# the data. A mask kernel has one load for any layout, and at least two in flight for packed tiles.
-WIDE_ACCESSES = {
-    "MaskKernel": (3, 0),
-    "SumStepsKernel": (1, 0),
-    "ExpandRunsKernel": (1, 1),
-    "ExpandSparseKernel": (1, 1),
-    "CopyKernel": (1, 1),
-    "ChecksumKernel": (1, 0),
-    "SurveyKernel": (1, 0),
-    "SurveyChangesKernel": (2, 0),
-    "UnpackKernel": (1, 1),
+
+class Budget(NamedTuple):
+    registers: int
+    wide_loads: int = 0  # At least so many of 16 bytes.
+    wide_stores: int = 0
+
+
+# The kernels that move the bulk of the data. Each counts under the first pattern in its name.
+# With 40, 48, 64, 80 or 128 registers, a multiprocessor holds 48, 40, 32, 24 or 16 warps.
+BUDGETS = {
+    r"MaskKernel<.*true>": Budget(40, 4),
+    r"MaskKernel<.Test.[16],.*false>": Budget(128, 4),  # With a reference.
+    r"MaskKernel<.*false>": Budget(80, 4),
+    r"ScatterKernel<[\w ]+, true": Budget(40),
+    r"ScatterKernel<[\w ]*(long|128), false": Budget(80),
+    r"ScatterKernel": Budget(64),
+    r"SumLoop": Budget(40, 2),
+    r"ExpandKernel<.*(128, true|false)>": Budget(64, 0, 1),
+    r"ExpandKernel<.Coding.0.*(short|int|long), true>": Budget(48, 0, 1),
+    r"ExpandKernel<.*true>": Budget(40, 0, 1),
+    r"UpdateKernel": Budget(64),
+    r"CountDigitsKernel<.* long": Budget(48),
+    r"CountDigitsKernel": Budget(40),
+    r"ListWinnersKernel": Budget(40),
+    r"FindChangesKernel<.*Reading\)2>": Budget(40),
+    r"FindChangesKernel": Budget(80, 4),
+    r"EmitEdgesKernel": Budget(40),
+    r"DrawSquareKernel": Budget(40, 0, 1),
+    r"CopyKernel": Budget(80, 1, 1),
+    r"ChecksumKernel": Budget(64, 1),
+    r"SurveyKernel": Budget(80, 1),
+    r"SurveyChangesKernel": Budget(80, 2),
+    r"UnpackKernel": Budget(80, 1, 1),
 }
-# These also have an instance for rows that are no whole vectors, which goes pixel by pixel.
-PIXEL_WIDE_ACCESSES = {"FindChangesKernel": (4, 0), "DrawPatchKernel": (0, 1)}
-ONE_COLUMN = "Li1E"  # The template argument 1, mangled.
 
 
 class Kernel(NamedTuple):
-    symbol: str
+    name: str
     registers: int
     shared_bytes: int
     local_bytes: int  # Stack frame and spills.
@@ -42,12 +60,10 @@ class Kernel(NamedTuple):
 
     @property
     def family(self) -> str:
-        """The first type that is no launcher's loop. A mangled name follows its length."""
-        for length in re.finditer(r"(?=(\d\d?)[A-Z])", self.symbol):
-            name = self.symbol[length.end(1) :][: int(length[1])]
-            if re.fullmatch(r"([A-Z][a-z]+){2,}", name) and not name.endswith("Loop"):
-                return name
-        return self.symbol
+        """Its pattern in BUDGETS, or else the first word that calls it a kernel."""
+        word = re.search(r"\w+Kernel", self.name)
+        patterns = (pattern for pattern in BUDGETS if re.search(pattern, self.name))
+        return next(patterns, word[0] if word else self.name)
 
 
 def _count_wide(operation: str, code: str) -> int:
@@ -68,13 +84,15 @@ def assemble(ptx: str) -> list[Kernel]:
         sys.exit(ran.stderr)
     reports = dict(part.split("'", 1) for part in ran.stderr.split("entry function '")[1:])
     kernels = []
-    for symbol, code in (part.split("(", 1) for part in ptx.split(".entry ")[1:]):
+    codes = dict(part.split("(", 1) for part in ptx.split(".entry ")[1:])
+    names = subprocess.check_output(["c++filt", "--no-params"], input="\n".join(codes), text=True)
+    for (symbol, code), name in zip(codes.items(), names.splitlines(), strict=True):
         report = reports[symbol]
         if "bytes stack frame" not in report:
             sys.exit(f"ptxas reports in a form that this script does not know:\n{report}")
         kernels.append(
             Kernel(
-                symbol,
+                re.sub(r"(\w+|\(anonymous namespace\))::", "", name),
                 _total(r"Used (\d+) registers", report),
                 _total(r"(\d+) bytes smem", report),
                 _total(r"(\d+) bytes (?:stack frame|spill)", report),
@@ -86,25 +104,25 @@ def assemble(ptx: str) -> list[Kernel]:
 
 
 def problems_of(kernel: Kernel) -> list[str]:
-    loads, stores = WIDE_ACCESSES.get(kernel.family, (0, 0))
-    if ONE_COLUMN not in kernel.symbol:
-        loads, stores = PIXEL_WIDE_ACCESSES.get(kernel.family, (loads, stores))
+    registers, loads, stores = BUDGETS.get(kernel.family, Budget(kernel.registers))
     problems = []
+    if kernel.registers > registers:
+        problems.append(f"{kernel.registers} registers, with a budget of {registers}")
     if kernel.local_bytes > 0:
         problems.append(f"{kernel.local_bytes} bytes of stack frame and spills")
     if kernel.wide_loads < loads:
         problems.append(f"{kernel.wide_loads} of {loads} 16-byte loads")
     if kernel.wide_stores < stores:
         problems.append(f"{kernel.wide_stores} of {stores} 16-byte stores")
-    return [f"{kernel.symbol} has {problem}" for problem in problems]
+    return [f"{kernel.name} has {problem}" for problem in problems]
 
 
 def _print_table(families: dict[str, list[Kernel]]) -> None:
-    print(f"{'':<26}instances  registers  shared bytes  local bytes  16-byte loads, stores")
+    print(f"{'':<48}instances  registers  shared bytes  local bytes  16-byte loads, stores")
     for name, kernels in sorted(families.items()):
         _, registers, shared, local, loads, stores = zip(*kernels, strict=True)
         print(
-            f"{name[:26]:<26}{len(kernels):9}{max(registers):11}{max(shared):14}{max(local):13}"
+            f"{name[:48]:<48}{len(kernels):9}{max(registers):11}{max(shared):14}{max(local):13}"
             f"{min(loads):15}{min(stores):8}"
         )
 
@@ -127,7 +145,7 @@ def main() -> None:
                 families[kernel.family].append(kernel)
                 problems += problems_of(kernel)
     _print_table(families)
-    for name in WIDE_ACCESSES | PIXEL_WIDE_ACCESSES:
+    for name in BUDGETS:
         if name not in families:
             problems.append(f"no kernel is called {name}")
     if problems:

@@ -46,7 +46,7 @@ class Machine(NamedTuple):
         return max(2, min(self.cores - 4, fitting))
 
 
-def _machine(rehearse: bool) -> Machine:
+def find_machine(rehearse: bool) -> Machine:
     cores = len(os.sched_getaffinity(0))
     if rehearse:
         return Machine("9.0", 80, cores)
@@ -55,20 +55,24 @@ def _machine(rehearse: bool) -> Machine:
     ran = subprocess.run(command, capture_output=True, text=True, check=False)
     if ran.returncode != 0:
         reason = ran.stderr.strip().rpartition("\n")[2]
-        sys.exit(f"{sys.executable} has no GPU to use ({reason}). Try `make gpu-check-rehearsal`.")
+        sys.exit(f"{sys.executable} has no GPU to use ({reason}). Try the rehearsal.")
     return Machine(*json.loads(ran.stdout.splitlines()[-1]), cores)
 
 
-def _build_stage(workspace: Workspace, machine: Machine, rehearse: bool) -> Stage:
+def cuda_build_stage(workspace: Workspace, machine: Machine, options: list[str]) -> Stage:
     variables = {
         "RLE_CUDA": "ON",
         "TORCH_CUDA_ARCH_LIST": machine.architectures,
         # CMake and ninja may be installed only in an environment that is not activated.
         "PATH": os.pathsep.join([os.environ["PATH"], sysconfig.get_path("scripts")]),
     }
+    return workspace.build_stage(options, variables)
+
+
+def _build_stage(workspace: Workspace, machine: Machine, rehearse: bool) -> Stage:
     # A GPU needs no emulator, and many cores are done soonest with a source file each.
-    options = [f"-DRLE_TESTING={rehearse}", "-DRLE_UNITY_BUILD=OFF"]
-    return workspace.build_stage(["-DRLE_GPU_PEERS=ON", *options], variables)
+    options = ["-DRLE_GPU_PEERS=ON", f"-DRLE_TESTING={rehearse}", "-DRLE_UNITY_BUILD=OFF"]
+    return cuda_build_stage(workspace, machine, options)
 
 
 def _test_stages(machine: Machine, rehearse: bool) -> list[Stage]:
@@ -128,7 +132,7 @@ def main() -> int:
     out.mkdir(parents=True, exist_ok=True)
     start = time.monotonic()
 
-    machine = _machine(options.rehearse)
+    machine = find_machine(options.rehearse)
     workspace = Workspace("gpu-check")
     steps = {
         "build": [_build_stage(workspace, machine, options.rehearse)],

@@ -226,7 +226,10 @@ struct EntryValues {
 template <Coding kCoding, class T, bool kPacked>
 struct ExpandKernel {
   using Shared = StagedTile<T>;
-  static constexpr int kResidentThreads = tuning::resident_threads(kPacked);
+  static constexpr int kRegisters = sizeof(T) == 16                             ? 64
+                                    : sizeof(T) > 1 && kCoding == Coding::kRuns ? 48
+                                                                                : 40;
+  static constexpr int kResidentThreads = tuning::resident_threads(kPacked, kRegisters);
   IndexedEntries index;
   WarpTiling tiling;
   Tensors dense;

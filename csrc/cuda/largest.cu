@@ -162,7 +162,7 @@ enum class Round : uint8_t { kFirst, kSecond, kLater };
 // Counts the values of a digit, among the elements that match the bar above it.
 template <class T, Round kRound>
 struct CountDigitsKernel {
-  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  static constexpr int kResidentThreads = tuning::resident_threads(true, sizeof(T) == 8 ? 48 : 40);
   struct Shared {
     uint32_t counts[kDigits];
     uint32_t sure_words[kSpanTiles][kTileWords];

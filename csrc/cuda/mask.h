@@ -12,14 +12,16 @@ namespace rle::cuda {
 template <Test kTest, class T, bool kPacked>
 struct MaskKernel {
   using Memory = TileMemory<T, kPacked>;
-  static constexpr int kResidentThreads = tuning::resident_threads(kPacked);
   static constexpr bool kReadsNext = ends_runs(kTest);
   static constexpr bool kReadsReference = has_reference(kTest);
   static constexpr bool kIsThresholded = kTest == Test::kAbove || kTest == Test::kAboveFnuz;
 
-  // A strided read, and a second tensor, each take twice the registers.
-  static constexpr int kLoads =
-      greater(tuning::kMaskLoads / (kPacked ? 1 : 2) / (kReadsReference ? 2 : 1), 1);
+  static constexpr int kStridedRegisters = kReadsReference ? 128 : 80;
+  static constexpr int kResidentThreads =
+      tuning::resident_threads(kPacked, kPacked ? 40 : kStridedRegisters);
+
+  // A second tensor takes twice the registers.
+  static constexpr int kLoads = greater(tuning::kMaskLoads / (kReadsReference ? 2 : 1), 1);
   static constexpr int kLoadSize = kWarpThreads * kLanes<T>;
 
   struct Shared {
@@ -77,7 +79,7 @@ struct MaskKernel {
         reads[load] = elements.start_read(first_of(load));
         if (kReadsReference) other_reads[load] = others.start_read(first_of(load));
       }
-      T later = kReadsNext ? elements[lesser(start + kLoads * kLoadSize, end)] : T{};
+      T later = kReadsNext ? elements.read_one(lesser(start + kLoads * kLoadSize, end)) : T{};
       RLE_UNROLL
       for (int load = kLoads - 1; load >= 0; --load) {
         const Vector vector = elements.finish_read(reads[load], first_of(load));

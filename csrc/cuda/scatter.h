@@ -41,7 +41,8 @@ template <class T, bool kPacked, bool kBools = false>
 struct ScatterKernel {
   using Memory = TileMemory<T, kPacked>;
   using Shared = Positions<kChunkSize>;
-  static constexpr int kResidentThreads = tuning::resident_threads(kPacked);
+  static constexpr int kResidentThreads =
+      tuning::resident_threads(kPacked, !kPacked && sizeof(T) >= 8 ? 80 : 40);
   static constexpr int kLoads = greater<int>(tuning::kScatterLoads / (sizeof(T) > 8 ? 2 : 1), 1);
 
   WarpTiling tiling;

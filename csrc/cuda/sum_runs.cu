@@ -28,7 +28,7 @@ struct SumWithinRun {
 // additions of doubles, so their order only shows in the last bits.
 struct SumRunsKernel {
   using Shared = StagedTile<uint64_t>;
-  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+  static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
 
   IndexedEntries index;
   WarpTiling tiling;

@@ -32,6 +32,7 @@ class PackedTile {
   RLE_DEVICE bool reads_vectors() const { return true; }
   RLE_DEVICE Read start_read(int first) const { return load_vector(&(*this)[first]); }
   RLE_DEVICE Vector finish_read(const Read& read, int /*first*/) const { return read; }
+  RLE_DEVICE T read_one(int index) const { return (*this)[index]; }
 
  private:
   T* first_;
@@ -68,12 +69,14 @@ class TileAddresses {
     int column;
   };
 
-  // The rows must be known.
+  // The rows must be known. For packed ones, kStride is the width.
+  template <int64_t kStride = 0>
   RLE_DEVICE Place locate(int index) const {
     const uint32_t element = static_cast<uint32_t>(view_.origin) + index;
     const uint32_t row = rows_.per_row.divide(element);
     const uint32_t plane = rows_.per_plane.divide(row);
-    return {view_.data + element * rows_.stride + row * rows_.row_jump + plane * rows_.plane_jump,
+    return {view_.data + element * (kStride > 0 ? kStride : rows_.stride) + row * rows_.row_jump +
+                plane * rows_.plane_jump,
             static_cast<int>(element - row * rows_.length)};
   }
 
@@ -98,7 +101,7 @@ class StridedTile : public TileAddresses {
   RLE_DEVICE bool reads_vectors() const { return aligned() || (rows_.packed && rows_.rising); }
 
   RLE_DEVICE Read start_read(int first) const {
-    const Place place = locate(first);
+    const Place place = locate<sizeof(T)>(first);
     Read read;
     read.window.load(reinterpret_cast<const T*>(place.address));
     read.left_in_row = rows_.length - place.column;
@@ -109,22 +112,29 @@ class StridedTile : public TileAddresses {
     const Vector vector = read.window.vector();
     if (kLanes<T> == 1 || read.left_in_row >= kLanes<T>) return vector;
     Window<T> rest;
-    rest.load(reinterpret_cast<const T*>(locate(first + read.left_in_row).address) -
+    rest.load(reinterpret_cast<const T*>(locate<sizeof(T)>(first + read.left_in_row).address) -
               read.left_in_row);
     return splice<T>(vector, rest.vector(), read.left_in_row);
   }
 
+  // Like operator[], in fewer registers, for a tile that reads vectors.
+  RLE_DEVICE T read_one(int index) const {
+    return *reinterpret_cast<const T*>(locate<sizeof(T)>(index).address);
+  }
+
   // The whole warp copies `size` elements from shared memory.
   RLE_DEVICE void write(const T* staged, int size) const {
-    // Single wide elements already make large enough stores, and short rows are mostly edges.
-    constexpr int kShortRow = 4 * kLanes<T>;
-    if (aligned() || (sizeof(T) <= 2 && rows_.packed && rows_.length >= kShortRow)) {
-      write_vectors(staged, size);
-      if (!aligned() || size % kLanes<T> != 0) write_edges(staged, size);
-      return;
+    // A warp does better on one row at a time only if that keeps most of its lanes busy.
+    const int long_row = aligned() ? kWarpThreads * kLanes<T> : 4 * kWarpThreads;
+    if (rows_.packed && rows_.length >= long_row) return write_rows(staged, size);
+    const int in_vectors = aligned() ? size & -kLanes<T> : 0;
+    RLE_NO_UNROLL
+    for (int first = lane_index() * kLanes<T>; first < in_vectors;
+         first += kWarpThreads * kLanes<T>) {
+      store_vector(locate<sizeof(T)>(first).address, load_vector(staged + first));
     }
     RLE_NO_UNROLL
-    for (int index = lane_index(); index < size; index += kWarpThreads) {
+    for (int index = in_vectors + lane_index(); index < size; index += kWarpThreads) {
       (*this)[index] = staged[index];
     }
   }
@@ -134,37 +144,27 @@ class StridedTile : public TileAddresses {
     return rows_.aligned && is_vector_aligned(view_.data) && view_.origin % kLanes<T> == 0;
   }
 
-  // Writes each aligned vector that lies within one row. It holds just one of the elements `last`.
-  RLE_DEVICE void write_vectors(const T* staged, int size) const {
-    RLE_NO_UNROLL
-    for (int last = (lane_index() + 1) * kLanes<T> - 1; last < size;
-         last += kWarpThreads * kLanes<T>) {
-      const Place place = locate(last);
-      const int before = misalignment(place.address) / static_cast<int>(sizeof(T));
-      const int column = place.column - before;
-      if (column < 0 || column > rows_.length - kLanes<T> || last - before + kLanes<T> > size) {
-        continue;
-      }
-      Window<T> window;
-      window.load(staged + last - before);
-      store_vector(place.address - misalignment(place.address), window.vector());
-    }
-  }
-
-  // Half of the warp writes what a row has before its first vector, and half what follows its last.
-  RLE_DEVICE void write_edges(const T* staged, int size) const {
+  RLE_DEVICE void write_rows(const T* staged, int size) const {
     constexpr int kHalf = kWarpThreads / 2;
     const int lane = lane_index();
     RLE_NO_UNROLL
     for (int first = 0; first < size;) {
-      const Place place = locate(first);
+      const Place place = locate<sizeof(T)>(first);
+      T* row = reinterpret_cast<T*>(place.address);
+      const T* source = staged + first;
       const int count = lesser(rows_.length - place.column, size - first);
-      const int skipped = misalignment(place.address) / static_cast<int>(sizeof(T));
-      const int head = lesser((kLanes<T> - skipped) % kLanes<T>, count);
-      const int index = lane < kHalf ? lane : count - (count - head) % kLanes<T> + lane - kHalf;
-      if (index < (lane < kHalf ? head : count)) {
-        reinterpret_cast<T*>(place.address)[index] = staged[first + index];
+      const int skipped = misalignment(row) / static_cast<int>(sizeof(T));
+      const int head = lesser(-skipped & (kLanes<T> - 1), count);
+      const int tail = head + ((count - head) & -kLanes<T>);
+      RLE_NO_UNROLL
+      for (int index = head + lane * kLanes<T>; index < tail; index += kWarpThreads * kLanes<T>) {
+        Window<T> window;
+        window.load(source + index);
+        store_vector(row + index, window.vector());
       }
+      // Half of the warp writes what lies before the vectors, and half what follows them.
+      const int index = lane < kHalf ? lane : tail + lane - kHalf;
+      if (index < (lane < kHalf ? head : count)) row[index] = source[index];
       first += count;
     }
   }

@@ -2,6 +2,8 @@
 // that its line lists, and the best can be tried with -DRLE_TUNE_<name>=<value>.
 #pragma once
 
+#include "core/integers.h"
+
 // Threads of a block, in the kernels whose warps work alone.
 #ifndef RLE_TUNE_THREADS
 #define RLE_TUNE_THREADS 256  // Or 128.
@@ -13,7 +15,7 @@
 #define RLE_TUNE_RESIDENT_THREADS 1536  // Or 1024.
 #endif
 #ifndef RLE_TUNE_RESIDENT_STRIDED_THREADS
-#define RLE_TUNE_RESIDENT_STRIDED_THREADS 768  // Or 1024.
+#define RLE_TUNE_RESIDENT_STRIDED_THREADS 1024  // Or 768.
 #endif
 
 // The most input that a warp encodes, and the output that it decodes.
@@ -66,8 +68,10 @@ inline constexpr int kSparseOneIn = RLE_TUNE_SPARSE_ONE_IN;
 inline constexpr int kOnePassOneIn = RLE_TUNE_ONE_PASS_ONE_IN;
 inline constexpr int kOneBlockTiles = RLE_TUNE_ONE_BLOCK_TILES;
 
-constexpr int resident_threads(bool packed) {
-  return packed ? kResidentThreads : kResidentStridedThreads;
+// Fewer for a kernel that would spill with less than `registers` of a multiprocessor's 64 Ki.
+constexpr int resident_threads(bool packed, int registers = 1) {
+  const int wanted = packed ? kResidentThreads : kResidentStridedThreads;
+  return lesser(wanted, (1 << 16) / registers / 256 * 256);
 }
 
 }  // namespace rle::cuda::tuning

@@ -11,7 +11,7 @@ namespace {
 template <class Rule>
 struct UpdateKernel {
   using T = typename Rule::Element;
-  static constexpr int kResidentThreads = 1024;
+  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
   static constexpr int kLoads = lesser<int>(kLaneEntries / 2, 32 / sizeof(T));
   static constexpr bool kReadsDense = !std::is_same_v<Rule, Patch<T>>;
   static constexpr bool kWritesDense = !std::is_same_v<Rule, Gather<T>>;

@@ -61,7 +61,8 @@ enum class Reading : uint8_t { kRows, kColumns, kElements };
 // A thread takes a patch: one band of a few columns.
 template <bool kThresholded, class T, Reading kReading>
 struct FindChangesKernel {
-  static constexpr int kResidentThreads = tuning::resident_threads(kReading == Reading::kElements);
+  static constexpr int kResidentThreads =
+      tuning::resident_threads(true, kReading == Reading::kElements ? 40 : 80);
   static constexpr int kColumns = kReading == Reading::kRows      ? kLanes<T>
                                   : kReading == Reading::kColumns ? greater<int>(4 / sizeof(T), 1)
                                                                   : 1;
