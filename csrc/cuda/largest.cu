@@ -181,10 +181,11 @@ struct CountDigitsKernel {
     sync_block();
     double* histogram = tile.standing->histogram;
     if (histogram == nullptr) return settle(*tile.standing, digit, shared.counts);
+    histogram = hold_global(histogram + thread_index());
     RLE_UNROLL
     for (int first = 0; first < kDigits; first += kBlockThreads) {
       const uint32_t own = shared.counts[first + thread_index()];
-      if (own > 0) atomic_add(&histogram[first + thread_index()], own);
+      if (own > 0) atomic_add(histogram + first, own);
     }
   }
 
