@@ -123,14 +123,20 @@ struct CheckItemsKernel {
 using SumScan = TileScan<ItemAt<StepSum>, JoinSums, KeepSums>;
 
 // Sums all tiles, and scans them too if they fit one block.
-struct SumLoop : WarpTasks<SumStepsKernel> {
+struct SumLoop {
+  using Tasks = WarpTasks<SumStepsKernel>;
+  using Shared = Tasks::Shared;
+  static constexpr int kThreads = Tasks::kThreads;
+  static constexpr int kResidentThreads = Tasks::kResidentThreads;
+  Tasks tasks;
   SumScan scan;
 
   RLE_DEVICE void operator()(Shared& shared) const {
+    const SumStepsKernel& kernel = tasks.kernel;
     if (kernel.report != nullptr && block_index() == 0 && thread_index() == 0) {
       kernel.report->count = kernel.entries.given_count();
     }
-    stride(shared);
+    tasks.stride(shared);
     if (scan.fits_one_block()) scan.run_in_block();
   }
 };
@@ -199,7 +205,7 @@ EntryIndex CudaRunKernels::index(Context& context, const Entries& entries, const
     launch(context, 1,
            SmallBatchKernel{sum, warp_tasks(offsets, locate), warp_tasks(warps, check)});
   } else {
-    launch(context, scan.fits_one_block() ? 1 : sum.blocks(), sum);
+    launch(context, scan.fits_one_block() ? 1 : sum.tasks.blocks(), sum);
     if (!scan.fits_one_block()) scan.run(context);
     for_each_warp(context, offsets, locate);
     for_each_warp(context, warps, check);
