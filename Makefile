@@ -27,7 +27,7 @@ demo: build
 test: build
 	$(BIN)/pytest -q
 	$(BIN)/pytest -q --emulated
-	$(BIN)/pytest -q --emulated --require-kernels tests/test_every_kernel.py
+	$(BIN)/pytest -q --emulated --require-kernels tests/common/test_every_kernel.py
 
 # Needs clang and libFuzzer (Debian: clang and libclang-rt-dev). Findings stay in build/fuzz.
 fuzz: $(READY)
@@ -127,7 +127,7 @@ wheel:
 	PATH='$(CALLER_PATH)' PYTHON=$(PYTHON) TORCH='$(TORCH)' tools/wheel.sh
 
 aarch64-check: $(READY)
-	tools/aarch64_check.sh $(patsubst %,tests/test_%.py,runs sparse layouts updates golden_blobs blobs coco_codec)
+	tools/aarch64_check.sh $(foreach name,runs sparse layouts updates golden_blobs blobs coco_codec,tests/*/test_$(name).py)
 
 clean:
 	rm -rf build dist rle/*.so tests/native/built *.egg-info

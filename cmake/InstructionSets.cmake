@@ -1,5 +1,5 @@
 # Only files named *avx2.cpp and *avx512.cpp get instruction-set flags, so the library loads on
-# any processor. cpu/instruction_set.cpp checks the same features before it calls into them.
+# any processor. cpu/simd/instruction_set.cpp checks the same features before it calls into them.
 
 option(RLE_EMULATE_AVX512 "For tests: run the AVX-512 kernels on software intrinsics" OFF)
 

@@ -5,19 +5,20 @@ from torch import distributed as _torch_distributed
 from ._library import library_paths  # Loads the operators, which the other modules need.
 
 # isort: split
-from . import _autograd, _containers, _cuda_graphs, _fake, _vmap, coco  # noqa: F401
-from ._batches import RunsBatch, SparseRunsBatch
+from . import _cuda_graphs, _fake, _vmap, coco  # noqa: F401
 from ._blobs import compress, decompress
-from ._compat import RLE
-from ._decode import add_, decode, patch_
-from ._deltas import diff_state_dict, patch_state_dict_
-from ._encode import encode, encode_batch, encode_sparse, encode_sparse_batch
-from ._exchange import as_tensor, copy_from, to_numpy
-from ._int4 import pack_int4, unpack_int4
-from ._runs import Runs, SparseRuns
-from ._saved_tensors import compress_saved_tensors
+from ._blobs._deltas import diff_state_dict, patch_state_dict_
+from ._blobs._saved_tensors import compress_saved_tensors
+from ._interop._exchange import as_tensor, copy_from, to_numpy
+from ._interop._int4 import pack_int4, unpack_int4
+from ._interop._views import center_crop, zero_copy_split
+from ._runs import _autograd, _pytree  # noqa: F401
+from ._runs._batches import RunsBatch, SparseRunsBatch
+from ._runs._compat import RLE
+from ._runs._decode import add_, decode, patch_
+from ._runs._encode import encode, encode_batch, encode_sparse, encode_sparse_batch
+from ._runs._single import Runs, SparseRuns
 from ._version import __version__
-from ._views import center_crop, zero_copy_split
 
 __all__ = [
     "RLE",

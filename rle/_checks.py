@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._arrays import readable, writable
 from ._dispatch import without_gradient
+from ._interop._arrays import readable, writable
 from ._subclasses import check_operand
 
 INTEGER_DTYPES = frozenset(

@@ -17,9 +17,9 @@ from .stages import PYTEST, ROOT, Outcome, Stage, Workspace, table
 
 # Seconds from the start. Time that a step leaves over goes to the next.
 DEADLINES = {"build": 240, "tests": 470, "benchmark": 570}
-STREAMS = ROOT / "tests/test_streams.py"
-FAR_OFFSETS = ROOT / "tests/test_far_offsets.py"
-EVERY_KERNEL = ROOT / "tests/test_every_kernel.py"
+STREAMS = ROOT / "tests/common/test_streams.py"
+FAR_OFFSETS = ROOT / "tests/common/test_far_offsets.py"
+EVERY_KERNEL = ROOT / "tests/common/test_every_kernel.py"
 
 # GPU memory for all that runs beside the suite, and for each of the suite's processes.
 OTHER_STAGES_GIB = 18

@@ -33,7 +33,7 @@ def _test_stages(arguments: list[str]) -> list[Stage]:
     # A report goes to file descriptor 2 as the process dies, so pytest must not hold that.
     pytest = [*PYTEST, "--capture=sys", "-m", "kernels and not large and not gpu_only", *arguments]
     # Tracing reaches no further kernel, and Inductor would run its compiler under ASan.
-    pytest.append(f"--ignore={ROOT / 'tests/test_compile.py'}")
+    pytest.append(f"--ignore={ROOT / 'tests/common/test_compile.py'}")
     return [Stage("cpu", pytest, variables), Stage("emulated", [*pytest, "--emulated"], variables)]
 
 

@@ -3,8 +3,8 @@
 #include "core/backend.h"
 #include "cpu/blob/kernels.h"
 #include "cpu/coco/kernels.h"
-#include "cpu/largest_kernels.h"
-#include "cpu/run_kernels.h"
+#include "cpu/runs/kernels.h"
+#include "cpu/topk/kernels.h"
 
 namespace rle::cpu {
 

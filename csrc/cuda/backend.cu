@@ -1,9 +1,9 @@
 #include "core/backend.h"
 #include "cuda/blob/kernels.h"
 #include "cuda/coco/kernels.h"
-#include "cuda/largest_kernels.h"
 #include "cuda/platform.h"
-#include "cuda/run_kernels.h"
+#include "cuda/runs/kernels.h"
+#include "cuda/topk/kernels.h"
 
 namespace rle::cuda {
 namespace {

@@ -4,8 +4,8 @@
 #include "core/errors.h"
 #include "cpu/blob/tiles.h"
 #include "cpu/coco/pixel_kernels.h"
-#include "cpu/instruction_set.h"
-#include "cpu/tile_kernels.h"
+#include "cpu/simd/instruction_set.h"
+#include "cpu/simd/tile_kernels.h"
 #include "ops/call.h"
 
 // Each operator is defined beside its kernel. Saved programs name private operators too, so no

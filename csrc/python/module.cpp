@@ -1,7 +1,7 @@
 #include <pybind11/pybind11.h>
 
-#include "python/arrays.h"
 #include "python/coco.h"
+#include "python/interop/arrays.h"
 #include "python/out_of_memory.h"
 
 PYBIND11_MODULE(_native, module) {

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import _checks, _native
-from .._encoding import bytes_of
+from .._runs._encoding import bytes_of
 from . import _arguments, _indexing
 
 Device = torch.device | str | int

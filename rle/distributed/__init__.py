@@ -1,5 +1,5 @@
 """Sparse gradient exchange for DistributedDataParallel."""
 
-from ._state import SparseGradientState, sparse_gradient_hook
+from ._hook import SparseGradientState, sparse_gradient_hook
 
 __all__ = ["SparseGradientState", "sparse_gradient_hook"]

@@ -7,7 +7,7 @@
 #include "core/bits.h"
 #include "core/blob/steps.h"
 #include "core/context.h"
-#include "core/entries.h"
+#include "core/runs/entries.h"
 
 namespace rle::blob {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/blob/codec.h"
-#include "core/run_kernels.h"
+#include "core/runs/kernels.h"
 
 namespace rle::blob {
 

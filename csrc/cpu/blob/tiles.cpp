@@ -1,5 +1,5 @@
 #include "cpu/blob/tiles_for.h"
-#include "cpu/instruction_set.h"
+#include "cpu/simd/instruction_set.h"
 #include "cpu/simd/portable.h"
 
 namespace rle::cpu {

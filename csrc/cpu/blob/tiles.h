@@ -4,7 +4,7 @@
 #include "core/blob/checksum.h"
 #include "core/blob/kernels.h"
 #include "cpu/parallel.h"
-#include "cpu/tile_kernels.h"
+#include "cpu/simd/tile_kernels.h"
 
 namespace rle::cpu {
 

@@ -1,7 +1,7 @@
 #include "cpu/coco/pixel_kernels.h"
 
 #include "cpu/coco/pixel_kernels_for.h"
-#include "cpu/instruction_set.h"
+#include "cpu/simd/instruction_set.h"
 #include "cpu/simd/portable.h"
 
 namespace rle::cpu {

@@ -5,7 +5,7 @@
 
 #include "cpu/coco/pixel_kernels.h"
 #include "cpu/prefetch.h"
-#include "cpu/tile_kernels.h"
+#include "cpu/simd/tile_kernels.h"
 
 namespace rle::cpu {
 

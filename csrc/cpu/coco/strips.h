@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/parallel.h"
-#include "cpu/tile_kernels.h"
+#include "cpu/simd/tile_kernels.h"
 
 namespace rle::cpu {
 

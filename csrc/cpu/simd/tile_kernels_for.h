@@ -5,10 +5,10 @@
 // and the constants and bit counts that portable.h explains.
 #pragma once
 
-#include "cpu/compact.h"
-#include "cpu/expand.h"
-#include "cpu/mask.h"
-#include "cpu/scatter.h"
+#include "cpu/pipeline/compact.h"
+#include "cpu/pipeline/mask.h"
+#include "cpu/pipeline/scatter.h"
+#include "cpu/runs/expand.h"
 
 namespace rle::cpu {
 

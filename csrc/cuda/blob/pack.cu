@@ -3,7 +3,7 @@
 
 #include "cuda/blob/kernels.h"
 #include "cuda/blob/tiles.h"
-#include "cuda/predicates.h"
+#include "cuda/pipeline/predicates.h"
 
 namespace rle::cuda {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "core/blob/checksum.h"
 #include "core/blob/kernels.h"
-#include "cuda/compact.h"
-#include "cuda/scan.h"
+#include "cuda/pipeline/compact.h"
+#include "cuda/pipeline/scan.h"
 #include "cuda/staging.h"
 
 namespace rle::cuda {

@@ -4,7 +4,7 @@
 
 #include "core/coco/kernels.h"
 #include "cuda/launch.h"
-#include "cuda/predicates.h"
+#include "cuda/pipeline/predicates.h"
 
 namespace rle::cuda {
 

@@ -1,7 +1,7 @@
 // Threads walk down the columns of a mask, and their bits are then written row by row.
 #include "cuda/coco/kernels.h"
 #include "cuda/launch.h"
-#include "cuda/predicates.h"
+#include "cuda/pipeline/predicates.h"
 
 namespace rle::cuda {
 namespace {

@@ -1,7 +1,7 @@
 // Mask, scan, compact and scatter, from pixels to edges.
 #include "cuda/coco/changes.h"
 #include "cuda/coco/kernels.h"
-#include "cuda/compact.h"
+#include "cuda/pipeline/compact.h"
 
 namespace rle::cuda {
 namespace {

@@ -184,7 +184,7 @@ void launch(const Launch& shape, const std::function<void(void*)>& body) {
   });
 }
 
-// For tests/emulation.py.
+// For tests/support/emulation.py.
 
 extern "C" RLE_EXPORT void rle_emulator_seed(uint32_t value) { seed(value); }
 

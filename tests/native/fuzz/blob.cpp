@@ -9,7 +9,7 @@
 #include "core/blob/reader.h"
 #include "core/blob/writer.h"
 #include "cpu/backend.h"
-#include "cpu/instruction_set.h"
+#include "cpu/simd/instruction_set.h"
 
 namespace {
 

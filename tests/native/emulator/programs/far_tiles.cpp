@@ -7,9 +7,9 @@
 #include <string>
 
 #include "bare_context.h"
-#include "cuda/expand.h"
-#include "cuda/mask.h"
-#include "cuda/scatter.h"
+#include "cuda/pipeline/mask.h"
+#include "cuda/pipeline/scatter.h"
+#include "cuda/runs/expand.h"
 
 namespace rle::cuda {
 namespace {

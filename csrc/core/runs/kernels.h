@@ -1,0 +1,91 @@
+// What a back end provides for value runs and sparse runs. See Note [Entries] in
+// core/runs/entries.h.
+//
+// Element data and Columns are in device memory. The tables of Items and Operands are in host
+// memory. Every pointer in a result is scratch, and lives as long as the Context.
+#pragma once
+
+#include <cstdint>
+
+#include "core/context.h"
+#include "core/items.h"
+#include "core/runs/entries.h"
+#include "core/runs/updates.h"
+#include "core/selector.h"
+
+namespace rle {
+
+struct EncodeTask {
+  Coding coding;
+  Selector selector;
+  Items items;
+  int width;                 // Of the source.
+  const Operand* source;     // Gives the values.
+  const Operand* tested;     // The source, or a mask.
+  const Operand* reference;  // Only if the test has_reference.
+};
+
+// The outcome of mask and scan.
+struct Marks {
+  const void* tiles = nullptr;  // Private to the back end.
+  int64_t count = 0;            // The entries needed, if the caller waited.
+  double threshold = 0;         // As kernels read it, if the caller waited.
+};
+
+// Contiguous outputs. Entries past the capacity are dropped, and room left over is zeroed.
+struct EncodeOutput {
+  void* values;
+  void* steps;
+  bool wide;  // Steps are int64, not int32.
+  int64_t capacity;
+  int64_t* offsets;  // items.count + 1 of them, or null.
+  int64_t* count;    // Null only if the capacity is the count.
+};
+
+// Where entries lie on their line.
+struct EntryIndex {
+  const void* tiles = nullptr;           // Private to the back end.
+  const int64_t* item_starts = nullptr;  // Only with offsets.
+  Verdict verdict;                       // If the caller waited.
+};
+
+// Only a call with `wait` set waits for the device, and only once. The other steps stay in bounds
+// whatever the entries hold.
+class RunKernels {
+ public:
+  // Mask and scan. [7, 7, 7, 0, 0, 5] has run ends 001011, so the count is 3.
+  virtual Marks mark(Context&, const EncodeTask&, bool wait) const = 0;
+
+  // Compact and scatter. Those marks give values [7, 0, 5] and steps [3, 2, 1].
+  virtual void emit(Context&, const EncodeTask&, const Marks&, const EncodeOutput&) const = 0;
+
+  // All four steps, for an output whose capacity is known beforehand.
+  virtual Marks encode(Context& context, const EncodeTask& task, const EncodeOutput& output,
+                       bool wait) const {
+    const Marks marks = mark(context, task, wait);
+    emit(context, task, marks, output);
+    return marks;
+  }
+
+  // Sums and checks the steps.
+  virtual EntryIndex index(Context&, const Entries&, const Items&, bool wait) const = 0;
+
+  // Writes every element of `dense`, which must not overlap itself or the entries.
+  virtual void expand(Context&, const Entries&, const EntryIndex&, const Items&,
+                      const Operand& dense) const = 0;
+
+  // Touches only the kept positions of sparse entries. Action::kGather writes to their values,
+  // and leaves those of padding and of entries that lie past their item as they are.
+  virtual void update(Context&, const Entries&, const EntryIndex&, const Items&,
+                      const Operand& dense, const Update&) const = 0;
+
+  // Adds the elements of each value run to its value. The values are contiguous and float64, or
+  // complex128 if `dtype`, that of `dense`, is complex.
+  virtual void sum_runs(Context&, const Entries&, const EntryIndex&, const Items&,
+                        const Operand& dense, Dtype dtype) const = 0;
+
+ protected:
+  ~RunKernels() = default;
+};
+
+}  // namespace rle

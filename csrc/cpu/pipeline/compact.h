@@ -1,0 +1,58 @@
+// Step 3: from a tile's bits to positions, and from those to lengths or gaps.
+#pragma once
+
+#include "cpu/simd/tile_kernels.h"
+
+namespace rle::cpu {
+
+// Writes kAlways positions whether the word has them or not, as a branch on each bit mispredicts.
+template <class Simd, int kAlways>
+[[gnu::always_inline]] inline uint16_t* walk_bits(uint64_t word, int base, uint16_t* out) {
+  uint16_t* const end = out + Simd::count_bits(word);
+  do {
+#pragma GCC unroll 8
+    for (int index = 0; index < kAlways; ++index) {
+      out[index] = static_cast<uint16_t>(base + Simd::lowest_bit(word));
+      word &= word - 1;
+    }
+    out += kAlways;
+  } while (word != 0);
+  return end;
+}
+
+template <class Simd>
+void compact_tile(const uint64_t* bits, int size, int count, uint16_t* out) {
+  const int words = (size + kWordBits - 1) / kWordBits;
+  int word = 0;
+  if (count > Simd::kListAboveBitsPerWord * words) {
+    for (; word < words; ++word) out = Simd::list_bits(bits[word], word * kWordBits, out);
+    return;
+  }
+  if (2 * count < words) {
+    // Most words are empty, so a mask of the mask finds the others.
+    for (; word + kWordBits <= words; word += kWordBits) {
+      uint64_t used =
+          Simd::template test<Test::kAnyBit, uint64_t>(bits + word, nullptr, ~uint64_t{0});
+      for (; used != 0; used &= used - 1) {
+        const int found = word + Simd::lowest_bit(used);
+        out = walk_bits<Simd, 2>(bits[found], found * kWordBits, out);
+      }
+    }
+  }
+  if (2 * count < 3 * words) {
+    for (; word < words; ++word) out = walk_bits<Simd, 3>(bits[word], word * kWordBits, out);
+  } else {
+    for (; word < words; ++word) out = walk_bits<Simd, 6>(bits[word], word * kWordBits, out);
+  }
+}
+
+template <class Simd, class Step>
+void write_tile_steps(const uint16_t* __restrict positions, int count, int64_t previous, int bias,
+                      Step* __restrict steps) {
+  steps[0] = static_cast<Step>(positions[0] - previous - bias);
+  for (int index = 1; index < count; ++index) {
+    steps[index] = static_cast<uint16_t>(positions[index] - positions[index - 1] - bias);
+  }
+}
+
+}  // namespace rle::cpu

@@ -1,0 +1,108 @@
+// Expands entries into every element of a destination, on torch's threads.
+#include <cstring>
+
+#include "cpu/runs/index.h"
+#include "cpu/runs/kernels.h"
+#include "cpu/runs/stretches.h"
+#include "cpu/staging.h"
+
+namespace rle::cpu {
+namespace {
+
+// Zeroed and then written while it is still in the first-level cache.
+constexpr int64_t kBlockBytes = 16 << 10;
+
+// Shorter rows are cheaper to copy from a buffer than to expand into one by one.
+constexpr int64_t kDirectRowBytes = 2048;
+
+class Expander {
+ public:
+  Expander(const Entries& entries, const EntryIndex& index, const Items& items,
+           const Operand& dense, const StagingBuffers& buffers, int part)
+      : entries_(entries),
+        index_(index),
+        items_(items),
+        dense_(dense),
+        reader_(entries, index),
+        buffer_(buffers.of(part)),
+        buffer_elements_(buffers.elements()) {}
+
+  void operator()(int64_t item, int64_t begin, int64_t end) {
+    cursor_ = reader_.seek(index_, item, begin);
+    const View view = dense_.view(items_, item);
+    const Layout& layout = *view.layout;
+    const bool direct = layout.contiguous() ||
+                        (layout.strides[0] == 1 && layout.sizes[0] * width_ >= kDirectRowBytes);
+    while (begin < end) {
+      int64_t size = 0;
+      if (direct) {
+        const auto [offset, left_in_row] = layout.locate(view.origin + begin);
+        size = lesser(end - begin, left_in_row);
+        write(view.data + offset * width_, size);
+      } else {
+        size = lesser(end - begin, buffer_elements_);
+        write(buffer_, size);
+        spread(view, width_, view.origin + begin, size, buffer_);
+      }
+      begin += size;
+    }
+  }
+
+ private:
+  // Writes the next `size` elements of the item.
+  void write(char* out, int64_t size) {
+    const char* const end = out + size * width_;
+    char* zeroed = out;
+    while (out < end && cursor_.entry < cursor_.end) {
+      const EntrySpan span = reader_.steps_and_values(cursor_.entry, cursor_.end);
+      const EntryTile* tile = &reader_.tile_of(cursor_.entry);
+      int64_t room = (end - out) / width_;
+      Progress progress{};
+      if (tile->all_ones) {
+        const auto count = static_cast<int>(lesser<int64_t>(span.size, room));
+        std::memcpy(out, span.values, int64_t{count} * width_);
+        progress = {count, 0, count};
+      } else {
+        if (entries_.coding == Coding::kSparse) {
+          if (zeroed <= out) {
+            zeroed = out + lesser<int64_t>(kBlockBytes, end - out);
+            std::memset(out, 0, zeroed - out);
+          }
+          room = (zeroed - out) / width_;
+        }
+        const int64_t mean_span =
+            saturating_add(tile[1].start - tile->start, kEntryTileSize / 2) / kEntryTileSize;
+        progress =
+            kernels_.expand(entries_.coding, span, width_, cursor_.spent, mean_span, out, room);
+      }
+      cursor_.entry += progress.entries;
+      cursor_.spent = progress.spent;
+      out += progress.elements * width_;
+    }
+    std::memset(out, 0, end - out);
+  }
+
+  const TileKernels& kernels_ = tile_kernels();
+  const Entries& entries_;
+  const EntryIndex& index_;
+  const Items& items_;
+  const Operand& dense_;
+  const int width_ = width_of(entries_.values.dtype);
+  EntryReader reader_;
+  EntryReader::Cursor cursor_{};
+  char* buffer_;
+  int64_t buffer_elements_;
+};
+
+}  // namespace
+
+void CpuRunKernels::expand(Context& context, const Entries& entries, const EntryIndex& index,
+                           const Items& items, const Operand& dense) const {
+  const int width = width_of(entries.values.dtype);
+  const int parts = parts_for(context, items.elements, width);
+  const StagingBuffers buffers(context, &dense, width, kBlockBytes / width, parts);
+  for_each_stretch(context, items, parts,
+                   [&](int part) { return Expander(entries, index, items, dense, buffers, part); });
+}
+
+}  // namespace rle::cpu

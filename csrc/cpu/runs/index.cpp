@@ -1,0 +1,177 @@
+#include "cpu/runs/index.h"
+
+#include <span>
+#include <utility>
+
+#include "cpu/parallel.h"
+#include "cpu/runs/kernels.h"
+
+namespace rle::cpu {
+namespace {
+
+bool is_packed(const Column& column, Dtype dtype) {
+  return column.dtype == dtype && column.stride == 1;
+}
+
+// The tile's own total goes in `start`.
+EntryTile sum_tile(const Entries& entries, int64_t first, int size) {
+  const int bias = span_bias(entries.coding);
+  if (is_packed(entries.steps, Dtype::kInt32)) {
+    const StepSum sum = tile_kernels().sum_steps(&entries.steps.at<int32_t>(first), size);
+    const int64_t total = sum.total + int64_t{bias} * size;
+    if (sum.least >= 0) return {total, total == size && sum.least == 1 - bias, false};
+  }
+  int64_t total = 0;
+  int64_t least = kInt64Max;
+  for (int64_t entry = first; entry < first + size; ++entry) {
+    const int64_t step = entries.steps.integer(entry);
+    total = saturating_add(total, span_of(step, entries.coding));
+    least = lesser(least, step);
+  }
+  return {total, total == size && least == 1 - bias, least < 0};
+}
+
+int64_t first_negative(const Entries& entries, int64_t tile) {
+  int64_t entry = tile * kEntryTileSize;
+  const int64_t last = entries.live() - 1;
+  while (entry < last && entries.steps.integer(entry) >= 0) ++entry;
+  return entry;
+}
+
+const int64_t* locate_items(Context& context, const Entries& entries, const EntryIndex& index,
+                            int64_t items) {
+  auto* starts = scratch<int64_t>(context, items + 1);
+  const int parts = parts_for(context, items + 1, kEntryTileSize);
+  for_each_share(context, items + 1, parts, [&](int /*part*/, int64_t begin, int64_t end) {
+    EntryReader reader(entries, index);
+    for (int64_t item = begin; item < end; ++item) {
+      starts[item] = reader.start_of(entries.first_entry(item));
+    }
+  });
+  return starts;
+}
+
+void judge_items(const Entries& entries, const Items& items, EntryIndex& index) {
+  Verdict& verdict = index.verdict;
+  const bool batched = entries.offsets.data != nullptr;
+  // Backwards, so that the first fault is the one that stays.
+  for (int64_t item = items.count; item >= 0; --item) {
+    if (batched && !offset_fits(entries, items.count, item)) verdict.bad_offset = item;
+    if (item == items.count) continue;
+    const int64_t span =
+        batched ? index.item_starts[item + 1] - index.item_starts[item] : verdict.total;
+    if (!span_fits(entries.coding, span, items.size(item))) {
+      verdict.bad_item = item;
+      verdict.bad_item_span = span;
+    }
+  }
+}
+
+}  // namespace
+
+EntrySpan EntryReader::steps(int64_t first, int64_t end) {
+  const int64_t tile = first / kEntryTileSize;
+  const int64_t tile_begin = tile * kEntryTileSize;
+  const int size = static_cast<int>(lesser(end, tile_begin + kEntryTileSize) - first);
+  const Column& steps = entries_.steps;
+  if (!tiles_[tile].any_negative) {
+    if (is_packed(steps, Dtype::kInt32)) return {nullptr, &steps.at<int32_t>(first), false, size};
+    if (is_packed(steps, Dtype::kInt64)) return {nullptr, &steps.at<int64_t>(first), true, size};
+  }
+  if (steps_tile_ != tile) {
+    steps_tile_ = tile;
+    const int64_t held = lesser<int64_t>(kEntryTileSize, entries_.capacity - tile_begin);
+    for (int64_t index = 0; index < held; ++index) {
+      steps_[index] = greater<int64_t>(steps.integer(tile_begin + index), 0);
+    }
+  }
+  return {nullptr, steps_ + (first - tile_begin), true, size};
+}
+
+EntrySpan EntryReader::steps_and_values(int64_t first, int64_t end) {
+  EntrySpan span = steps(first, end);
+  const Column& values = entries_.values;
+  span.values = with_width(width_of(values.dtype), [&]<class T>() -> const void* {
+    if (values.stride == 1) return &values.at<T>(first);
+    const int64_t tile = first / kEntryTileSize;
+    const int64_t tile_begin = tile * kEntryTileSize;
+    T* packed = reinterpret_cast<T*>(values_);
+    if (values_tile_ != tile) {
+      values_tile_ = tile;
+      const int64_t held = lesser<int64_t>(kEntryTileSize, entries_.capacity - tile_begin);
+      for (int64_t index = 0; index < held; ++index)
+        packed[index] = values.at<T>(tile_begin + index);
+    }
+    return packed + (first - tile_begin);
+  });
+  return span;
+}
+
+int64_t EntryReader::start_of(int64_t entry) {
+  int64_t start = tile_of(entry).start;
+  if (entry % kEntryTileSize == 0) return start;
+  const EntrySpan span = steps(entry - entry % kEntryTileSize, entry);
+  if (!span.wide) {
+    const StepSum sum =
+        tile_kernels().sum_steps(static_cast<const int32_t*>(span.steps), span.size);
+    return saturating_add(start, sum.total + int64_t{span_bias(entries_.coding)} * span.size);
+  }
+  for (const int64_t step : std::span(static_cast<const int64_t*>(span.steps), span.size)) {
+    start = saturating_add(start, span_of(step, entries_.coding));
+  }
+  return start;
+}
+
+EntryReader::Cursor EntryReader::seek(const EntryIndex& index, int64_t item, int64_t begin) {
+  const int64_t first = entries_.first_entry(item);
+  const int64_t end = entries_.first_entry(item + 1);
+  if (begin == 0 || first >= end) return {first, end, 0};
+
+  const int64_t origin = item_start(index, item);
+  const int64_t target = saturating_add(origin, begin);
+  const int64_t tile = last_at_most(first / kEntryTileSize, ceil_div(end, kEntryTileSize), target,
+                                    [&](int64_t i) { return tiles_[i].start; });
+  int64_t entry = greater(first, tile * kEntryTileSize);
+  int64_t ahead = target - (entry == first ? origin : tiles_[tile].start);
+  for (; entry < end; ++entry) {
+    const int64_t span = span_of(entries_.steps.integer(entry), entries_.coding);
+    if (span > ahead) break;
+    ahead -= span;
+  }
+  return {entry, end, ahead};
+}
+
+EntryIndex CpuRunKernels::index(Context& context, const Entries& entries, const Items& items,
+                                bool wait) const {
+  const int64_t live = entries.live();
+  const int64_t tile_count = ceil_div(live, kEntryTileSize);
+  auto* tiles = scratch<EntryTile>(context, tile_count + 1);
+  const int parts = parts_for(context, live, width_of(entries.steps.dtype));
+  for_each_share(context, tile_count, parts, [&](int /*part*/, int64_t begin, int64_t end) {
+    for (int64_t tile = begin; tile < end; ++tile) {
+      const int64_t first = tile * kEntryTileSize;
+      const auto size = static_cast<int>(lesser<int64_t>(kEntryTileSize, live - first));
+      tiles[tile] = sum_tile(entries, first, size);
+    }
+  });
+
+  EntryIndex index{tiles, nullptr, {}};
+  Verdict& verdict = index.verdict;
+  for (int64_t tile = 0; tile < tile_count; ++tile) {
+    const int64_t span = std::exchange(tiles[tile].start, verdict.total);
+    verdict.total = saturating_add(verdict.total, span);
+    if (tiles[tile].any_negative && verdict.negative_entry == kNowhere) {
+      verdict.negative_entry = first_negative(entries, tile);
+    }
+  }
+  tiles[tile_count] = {verdict.total, false, false};
+  verdict.count = entries.given_count();
+
+  if (entries.offsets.data != nullptr) {
+    index.item_starts = locate_items(context, entries, index, items.count);
+  }
+  if (wait) judge_items(entries, items, index);
+  return index;
+}
+
+}  // namespace rle::cpu

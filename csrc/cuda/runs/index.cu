@@ -1,0 +1,220 @@
+// Sums and checks the steps.
+#include <memory>
+
+#include "cuda/pipeline/scan.h"
+#include "cuda/runs/index.h"
+#include "cuda/runs/kernels.h"
+
+namespace rle::cuda {
+namespace {
+
+// The first of each kind among some items, or kNowhere.
+struct ItemFaults {
+  int64_t offset;
+  int64_t item;
+  int64_t item_span;
+};
+
+constexpr int kMaxCheckingWarps = 128;
+
+// What the host waits for.
+struct IndexReport {
+  StepSum sum;
+  int64_t count;
+  ItemFaults faults[kMaxCheckingWarps];
+};
+
+struct SumStepsKernel {
+  using Shared = NoShared;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  Entries entries;
+  StepSum* sums;
+  StepKind* kinds;
+  IndexReport* report;  // Or null.
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int tile) const {
+    const int64_t live = entries.live();
+    const ShortSpans mine = load_short_spans(entries, tile, live);
+    uint32_t own = 0;
+    RLE_UNROLL
+    for (const int span : mine.spans.of) own += span;
+    StepSum sum{warp_sum(own), kNowhere};
+
+    const uint32_t step_bits = warp_max(mine.step_bits);
+    const uint32_t single_step = 1 - span_bias(entries.coding);
+    StepKind kind = step_bits == single_step && sum.total == kEntryTileSize ? StepKind::kSingles
+                                                                            : StepKind::kShort;
+    if (step_bits >= kLongStep) {
+      kind = StepKind::kAny;
+      sum = warp_reduce(sum_any_steps(entries, tile, live), JoinSums{});
+    }
+    if (lane_index() != 0) return;
+    sums[tile] = sum;
+    kinds[tile] = kind;
+  }
+};
+
+struct KeepSums {
+  StepSum* running;
+  int64_t last_tile;
+  IndexReport* report;  // Or null.
+
+  RLE_HOST_DEVICE void operator()(int64_t tile, StepSum sum) const {
+    running[tile] = sum;
+    if (tile == last_tile && report != nullptr) report->sum = sum;
+  }
+};
+
+struct LocateItemsKernel {
+  using Shared = NoShared;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  IndexedEntries index;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t item) const {
+    const int64_t entry = index.entries.first_entry(item);
+    const auto tile = static_cast<int>(entry / kEntryTileSize);
+    const auto earlier = static_cast<int>(entry % kEntryTileSize);
+    int64_t within = 0;
+    if (earlier > 0 && index.kinds[tile] == StepKind::kAny) {
+      within = warp_reduce(sum_any_steps(index.entries, tile, entry).total, SaturatingSum{});
+    } else if (earlier > 0) {
+      const LaneNumbers spans = load_short_spans(index.entries, tile, index.entries.live()).spans;
+      uint32_t own = 0;
+      RLE_UNROLL
+      for (int step = 0; step < kLaneEntries; ++step) {
+        own += lane_index() * kLaneEntries + step < earlier ? spans.of[step] : 0;
+      }
+      within = warp_sum(own);
+    }
+    if (lane_index() == 0) index.item_starts[item] = saturating_add(index.tile_start(tile), within);
+  }
+};
+
+struct CheckItemsKernel {
+  using Shared = NoShared;
+  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+  IndexedEntries index;
+  Items items;
+  int64_t warps;
+  IndexReport* report;
+
+  RLE_DEVICE int64_t span(int64_t item) const {
+    return index.item_starts[item + 1] - index.item_starts[item];
+  }
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t warp) const {
+    int64_t bad_offset = kNowhere;
+    int64_t bad_item = kNowhere;
+    RLE_NO_UNROLL
+    for (int64_t item = warp * kWarpThreads + lane_index(); item <= items.count;
+         item += warps * kWarpThreads) {
+      if (!offset_fits(index.entries, items.count, item)) bad_offset = lesser(bad_offset, item);
+      if (item < items.count && !span_fits(index.entries.coding, span(item), items.size(item))) {
+        bad_item = lesser(bad_item, item);
+      }
+    }
+    bad_offset = warp_reduce(bad_offset, Least{});
+    bad_item = warp_reduce(bad_item, Least{});
+    if (lane_index() != 0) return;
+    report->faults[warp] = {bad_offset, bad_item, bad_item != kNowhere ? span(bad_item) : 0};
+  }
+};
+
+using SumScan = TileScan<ItemAt<StepSum>, JoinSums, KeepSums>;
+
+// Sums all tiles, and scans them too if they fit one block.
+struct SumLoop {
+  using Tasks = WarpTasks<SumStepsKernel>;
+  using Shared = Tasks::Shared;
+  static constexpr int kThreads = Tasks::kThreads;
+  static constexpr int kResidentThreads = Tasks::kResidentThreads;
+  Tasks tasks;
+  SumScan scan;
+
+  RLE_DEVICE void operator()(Shared& shared) const {
+    const SumStepsKernel& kernel = tasks.kernel;
+    if (kernel.report != nullptr && block_index() == 0 && thread_index() == 0) {
+      kernel.report->count = kernel.entries.given_count();
+    }
+    tasks.stride(shared);
+    if (scan.fits_one_block()) scan.run_in_block();
+  }
+};
+
+// All of the above in one block, for a batch of few entries and items.
+struct SmallBatchKernel {
+  static constexpr int kThreads = tuning::kThreads;
+  static constexpr int kResidentThreads = tuning::kThreads;
+
+  struct Shared {
+    SumLoop::Shared sum;
+    WarpTasks<LocateItemsKernel>::Shared locate;
+    WarpTasks<CheckItemsKernel>::Shared check;
+  };
+  SumLoop sum;
+  WarpTasks<LocateItemsKernel> locate;
+  WarpTasks<CheckItemsKernel> check;
+
+  RLE_DEVICE void operator()(Shared& shared) const {
+    sum(shared.sum);
+    sync_block();
+    locate.stride(shared.locate);
+    sync_block();
+    check.stride(shared.check);
+  }
+};
+
+Verdict verdict_of(const IndexReport& report, const Entries& entries, const Items& items,
+                   int64_t warps) {
+  const StepSum sum = entries.capacity > 0 ? report.sum : StepSum{0, kNowhere};
+  Verdict verdict{report.count, sum.total, sum.first_negative};
+  if (warps == 0 && items.count > 0 && !span_fits(entries.coding, verdict.total, items.size(0))) {
+    verdict.bad_item = 0;
+    verdict.bad_item_span = verdict.total;
+  }
+  for (const ItemFaults& faults : std::span(report.faults, warps)) {
+    verdict.bad_offset = lesser(verdict.bad_offset, faults.offset);
+    if (faults.item >= verdict.bad_item) continue;
+    verdict.bad_item = faults.item;
+    verdict.bad_item_span = faults.item_span;
+  }
+  return verdict;
+}
+
+}  // namespace
+
+EntryIndex CudaRunKernels::index(Context& context, const Entries& entries, const Items& items,
+                                 bool wait) const {
+  const Mailbox<IndexReport> mailbox(context, wait);
+  IndexReport* report = mailbox.place();
+  const int64_t tiles = ceil_div(entries.capacity, kEntryTileSize);
+  const int64_t offsets = entries.offsets.data != nullptr ? items.count + 1 : 0;
+  auto* sums = scratch<StepSum>(context, tiles);
+  const IndexedEntries index{
+      entries, scratch<StepSum>(context, tiles), scratch<StepKind>(context, tiles),
+      offsets > 0 ? scratch<int64_t>(context, offsets) : nullptr, static_cast<int>(tiles)};
+
+  const SumScan scan{tiles, {sums}, {}, {index.running, tiles - 1, report}};
+  const SumLoop sum{warp_tasks(tiles, SumStepsKernel{entries, sums, index.kinds, report}), scan};
+  const LocateItemsKernel locate{index};
+  const int64_t warps =
+      wait ? lesser<int64_t>(ceil_div(offsets, kWarpThreads), kMaxCheckingWarps) : 0;
+  const CheckItemsKernel check{index, warps > 0 ? on_device(context, items) : Items{}, warps,
+                               report};
+  if (offsets > 0 && items.count <= tuning::kOneBlockTiles && scan.fits_one_block()) {
+    launch(context, 1,
+           SmallBatchKernel{sum, warp_tasks(offsets, locate), warp_tasks(warps, check)});
+  } else {
+    launch(context, scan.fits_one_block() ? 1 : sum.tasks.blocks(), sum);
+    if (!scan.fits_one_block()) scan.run(context);
+    for_each_warp(context, offsets, locate);
+    for_each_warp(context, warps, check);
+  }
+
+  const auto kept = std::make_shared<IndexedEntries>(index);
+  context.keep(kept);
+  return {kept.get(), index.item_starts,
+          wait ? verdict_of(mailbox.wait(), entries, items, warps) : Verdict{}};
+}
+
+}  // namespace rle::cuda

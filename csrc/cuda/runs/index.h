@@ -1,0 +1,222 @@
+// Finds one's way among entries. See Note [Entries] in core/runs/entries.h.
+#pragma once
+
+#include "core/runs/kernels.h"
+#include "cuda/staging.h"
+
+namespace rle::cuda {
+
+// A warp takes a tile of entries, and each lane two vectors of its int32 steps.
+inline constexpr int kLaneEntries = 8;
+inline constexpr int kEntryTileSize = kWarpThreads * kLaneEntries;
+
+// The spans of a tile whose steps are all from 0 to below this can be summed in 32 bits.
+inline constexpr uint32_t kLongStep = (1 << 30) / kEntryTileSize;
+
+// What the steps of a tile are like, from the quickest kind to decode to the slowest.
+enum class StepKind : uint8_t {
+  kSingles,  // Every entry spans one element, so the steps need not be read again.
+  kShort,    // None is negative or long.
+  kAny,
+};
+
+struct alignas(Vector) StepSum {
+  int64_t total;
+  int64_t first_negative;
+};
+
+struct JoinSums {
+  RLE_HOST_DEVICE StepSum operator()(StepSum a, StepSum b) const {
+    return {saturating_add(a.total, b.total), lesser(a.first_negative, b.first_negative)};
+  }
+};
+
+RLE_DEVICE int64_t first_entry_of_lane(int tile) {
+  return int64_t{tile} * kEntryTileSize + lane_index() * kLaneEntries;
+}
+
+// One number for each entry of a lane.
+struct LaneNumbers {
+  int of[kLaneEntries];
+
+  // Lets a loop that is not unrolled fill the numbers without their leaving the registers.
+  RLE_DEVICE void shift_in(int number) {
+    RLE_UNROLL
+    for (int entry = 1; entry < kLaneEntries; ++entry) of[entry - 1] = of[entry];
+    of[kLaneEntries - 1] = number;
+  }
+};
+
+struct ShortSpans {
+  LaneNumbers spans;   // Only right if no step is negative or long. Padding spans nothing.
+  uint32_t step_bits;  // Of all steps together. At least kLongStep if one is negative or long.
+};
+
+RLE_DEVICE ShortSpans load_short_spans(const Entries& entries, int tile, int64_t live) {
+  const Column& steps = entries.steps;
+  const int64_t first = first_entry_of_lane(tile);
+  const bool packed = steps.stride == 1 && is_vector_aligned(steps.data) &&
+                      int64_t{tile + 1} * kEntryTileSize <= live;
+  ShortSpans mine{};
+  const auto take = [&](uint32_t low, uint32_t high) {
+    mine.spans.shift_in(static_cast<int>(low + span_bias(entries.coding)));
+    mine.step_bits |= high != 0 ? kLongStep : low;
+  };
+  if (packed && steps.dtype == Dtype::kInt32) {
+    RLE_UNROLL
+    for (int entry = 0; entry < kLaneEntries; entry += 4) {
+      const Vector vector = load_vector(reinterpret_cast<int32_t*>(steps.data) + first + entry);
+      RLE_UNROLL
+      for (const uint32_t step : vector.words) take(step, 0);
+    }
+  } else if (packed && steps.dtype == Dtype::kInt64) {
+    RLE_UNROLL
+    for (int entry = 0; entry < kLaneEntries; entry += 2) {
+      const Vector vector = load_vector(reinterpret_cast<int64_t*>(steps.data) + first + entry);
+      take(vector.words[0], vector.words[1]);
+      take(vector.words[2], vector.words[3]);
+    }
+  } else {
+    RLE_NO_UNROLL
+    for (int entry = 0; entry < kLaneEntries; ++entry) {
+      if (first + entry < live) {
+        const auto step = static_cast<uint64_t>(steps.integer(first + entry));
+        take(static_cast<uint32_t>(step), static_cast<uint32_t>(step >> 32));
+      } else {
+        mine.spans.shift_in(0);
+      }
+    }
+  }
+  return mine;
+}
+
+// Of this lane's entries before `end`, whatever their steps.
+RLE_DEVICE StepSum sum_any_steps(const Entries& entries, int tile, int64_t end) {
+  const int64_t first = first_entry_of_lane(tile);
+  StepSum sum{0, kNowhere};
+  RLE_NO_UNROLL
+  for (int64_t entry = first; entry < lesser(first + kLaneEntries, end); ++entry) {
+    const int64_t step = entries.steps.integer(entry);
+    sum = JoinSums{}(sum, {span_of(step, entries.coding), step < 0 ? entry : kNowhere});
+  }
+  return sum;
+}
+
+// Where a lane's entries lie, from some place on the line.
+struct LaneBorders {
+  int start;  // Of the first.
+  LaneNumbers ends;
+};
+
+// A tile of entries, and the elements that it is expanded into.
+struct Overlap {
+  int tile;
+  StepKind kind;
+  int64_t begin;  // Of the elements, on the line.
+  int size;
+};
+
+// The entries with their index, as kernels take them. Each call needs the whole warp.
+struct IndexedEntries {
+  Entries entries;
+  StepSum* running;  // Of all tiles up to each.
+  StepKind* kinds;
+  int64_t* item_starts;  // Only with offsets.
+  int tiles;
+
+  RLE_DEVICE int64_t tile_start(int tile) const { return tile > 0 ? running[tile - 1].total : 0; }
+
+  RLE_DEVICE int64_t item_start(int64_t item) const {
+    if (item_starts != nullptr) return item_starts[item];
+    return item == 0 ? 0 : tile_start(tiles);
+  }
+
+  // For a tile that is not of StepKind::kAny, and begins at `start`.
+  RLE_DEVICE LaneBorders short_borders(int tile, int start) const {
+    LaneBorders mine;
+    mine.ends = load_short_spans(entries, tile, entries.live()).spans;
+    RLE_UNROLL
+    for (int entry = 1; entry < kLaneEntries; ++entry)
+      mine.ends.of[entry] += mine.ends.of[entry - 1];
+    const int own = mine.ends.of[kLaneEntries - 1];
+    mine.start = start + static_cast<int>(warp_inclusive_sum(own)) - own;
+    RLE_UNROLL
+    for (int& end : mine.ends.of) end += mine.start;
+    return mine;
+  }
+
+  // Calls visit(0 to 7, start, end) for each of the lane's entries, with their places on the line.
+  template <class Visit>
+  RLE_DEVICE void visit_any_steps(int tile, const Visit& visit) const {
+    const int64_t live = entries.live();
+    const int64_t own = sum_any_steps(entries, tile, live).total;
+    const int64_t before = shuffle(warp_inclusive_scan(own, SaturatingSum{}), lane_index() - 1);
+    int64_t start = saturating_add(tile_start(tile), lane_index() > 0 ? before : 0);
+    RLE_NO_UNROLL
+    for (int step = 0; step < kLaneEntries; ++step) {
+      const int64_t entry = first_entry_of_lane(tile) + step;
+      const int64_t span = entry < live ? span_of(entries.steps.integer(entry), entries.coding) : 0;
+      const int64_t end = saturating_add(start, span);
+      visit(step, start, end);
+      start = end;
+    }
+  }
+
+  // Calls visit(overlap) for each tile of entries that meets a tile of elements. Returns how many
+  // of those elements the item's entries reach.
+  template <class Visit>
+  RLE_DEVICE int visit_elements(const Tile& elements, const Visit& visit) const {
+    int tile = 0;
+    int end_tile = tiles;
+    int64_t begin = elements.begin;
+    int64_t end = 0;
+    if (item_starts == nullptr) {
+      end = tile_start(end_tile);
+    } else {
+      tile = static_cast<int>(entries.first_entry(elements.item) / kEntryTileSize);
+      end_tile = static_cast<int>(ceil_div(entries.first_entry(elements.item + 1), kEntryTileSize));
+      begin = saturating_add(item_starts[elements.item], begin);
+      end = item_starts[elements.item + 1];
+    }
+    const auto reached = static_cast<int>(clamped<int64_t>(end - begin, 0, elements.size));
+    RLE_NO_UNROLL
+    for (int covered = 0; covered < reached; ++tile) {
+      // The first tile must be searched for, and so must the next after any that span nothing.
+      if (covered == 0 || running[tile].total - begin <= covered) {
+        tile = warp_last_at_most(tile, end_tile, begin + covered,
+                                 [this](int later) { return running[later - 1].total; });
+      }
+      visit(Overlap{tile, kinds[tile], begin, reached});
+      covered = static_cast<int>(lesser<int64_t>(running[tile].total - begin, reached));
+    }
+    return reached;
+  }
+
+  // Counted from the first element. Of a border outside the elements, only the side is right.
+  RLE_DEVICE LaneBorders borders(const Overlap& overlap) const {
+    if (overlap.kind != StepKind::kAny) return short_borders(overlap.tile, start_of(overlap));
+    const auto near = [&](int64_t place) {
+      return static_cast<int>(clamped<int64_t>(place - overlap.begin, 0, overlap.size + 1));
+    };
+    LaneBorders mine{};
+    visit_any_steps(overlap.tile, [&](int step, int64_t start, int64_t end) {
+      if (step == 0) mine.start = near(start);
+      mine.ends.shift_in(near(end));
+    });
+    return mine;
+  }
+
+  // Where the first entry begins, for a tile that is not of StepKind::kAny.
+  RLE_DEVICE int start_of(const Overlap& overlap) const {
+    return static_cast<int>(tile_start(overlap.tile) - overlap.begin);
+  }
+};
+
+// An index serves entries with other values too, so these come anew.
+inline IndexedEntries with_index(const Entries& entries, const EntryIndex& index) {
+  IndexedEntries indexed = *static_cast<const IndexedEntries*>(index.tiles);
+  indexed.entries = entries;
+  return indexed;
+}
+
+}  // namespace rle::cuda

@@ -1,0 +1,417 @@
+// Finds the greatest magnitudes. Histograms settle the least winning magnitude of every contest, a
+// digit at a time from the top. Then mask, scan and compact list the winners.
+//
+// Only the first two digits read the input. The second also masks the sure winners, and leaves each
+// tile a shortlist of the elements that the first digit did not decide. Later steps read that.
+#include <algorithm>
+#include <vector>
+
+#include "cuda/launch.h"
+#include "cuda/pipeline/compact.h"
+#include "cuda/topk/kernels.h"
+
+namespace rle::cuda {
+namespace ranking {
+namespace {
+
+// A warp takes a tile, and a block takes a span of tiles within one contest.
+constexpr int kTileSize = 2048;
+constexpr int kTileWords = kTileSize / kWordBits;
+constexpr int kSpanTiles = kBlockThreads / kWarpThreads;
+constexpr int kSpanSize = kSpanTiles * kTileSize;
+
+constexpr int kDigitBits = 11;
+constexpr int kDigits = 1 << kDigitBits;
+constexpr int kThreadDigits = kDigits / kBlockThreads;
+
+// A shortlist has room for one element in so many. A tile with more is read again.
+constexpr int kShortlistOneIn = 16;
+
+struct Standing {
+  Contest contest;
+  int64_t first_span;
+  double* histogram;  // Null if one block takes the contest. Whole numbers add up in any order.
+  uint64_t bar;       // The digits settled so far of the least winning magnitude.
+  int64_t ties;       // How many of the elements that share those digits win.
+};
+
+// The bits of a magnitude from `shift` up to those that are settled.
+struct Digit {
+  int shift;
+  int settled;
+
+  Digit next() const { return {greater(shift - kDigitBits, 0), shift}; }
+};
+
+struct ContestTile {
+  Standing* standing;
+  int64_t index;
+  int64_t begin;
+  int size;
+
+  RLE_DEVICE int64_t first_word() const { return begin / kWordBits + index; }
+  RLE_DEVICE int words() const { return (size + kWordBits - 1) / kWordBits; }
+  RLE_DEVICE int64_t shortlist() const { return begin / kShortlistOneIn; }
+  RLE_DEVICE int room() const {
+    return static_cast<int>((begin + size) / kShortlistOneIn - shortlist());
+  }
+};
+
+// What the first digit made of a tile's elements.
+struct alignas(8) Verdicts {
+  int32_t sure;
+  int32_t undecided;
+};
+
+// The elements of a tile that are undecided, in order.
+template <class T>
+struct Contenders {
+  const T* elements;
+  const uint16_t* positions;  // Null if they are the whole tile.
+  int count;
+  int sure;  // How many others win.
+
+  // Calls visit(index, exists, magnitude) with the whole warp. Past the last, magnitudes are 0.
+  template <class Visit>
+  RLE_DEVICE void for_each(const Visit& visit) const {
+    constexpr int kLoads = 32 / sizeof(T);
+    int start = 0;
+    RLE_NO_UNROLL
+    for (; start + kLoads * kWarpThreads <= count; start += kLoads * kWarpThreads) {
+      const int first = start + lane_index();
+      const T* own = hold_global(elements + first);
+      T loaded[kLoads];
+      RLE_UNROLL
+      for (int load = 0; load < kLoads; ++load) loaded[load] = own[load * kWarpThreads];
+      RLE_UNROLL
+      for (int load = 0; load < kLoads; ++load) {
+        visit(first + load * kWarpThreads, true, magnitude_bits(loaded[load]));
+      }
+    }
+    RLE_NO_UNROLL
+    for (; start < count; start += kWarpThreads) {
+      const int index = start + lane_index();
+      visit(index, index < count, index < count ? magnitude_bits(elements[index]) : T{});
+    }
+  }
+};
+
+template <class T>
+struct Field {
+  const T* elements;
+  Standing* standings;
+  int contests;
+  T* shortlisted;
+  uint16_t* positions;
+  uint32_t* sure_words;
+  Verdicts* verdicts;
+
+  // Needs the whole warp.
+  RLE_DEVICE ContestTile tile(int64_t index) const {
+    Standing* standing =
+        standings + warp_last_at_most(0, contests, index / kSpanTiles,
+                                      [this](int later) { return standings[later].first_span; });
+    const Contest& contest = standing->contest;
+    const int64_t skipped = (index - standing->first_span * kSpanTiles) * kTileSize;
+    return {standing, index, contest.begin + lesser(skipped, contest.size),
+            static_cast<int>(clamped<int64_t>(contest.size - skipped, 0, kTileSize))};
+  }
+
+  RLE_DEVICE Contenders<T> all_of(const ContestTile& tile) const {
+    return {elements + tile.begin, nullptr, tile.size, 0};
+  }
+
+  RLE_DEVICE Contenders<T> shortlist_of(const ContestTile& tile) const {
+    const Verdicts own = verdicts[tile.index];
+    if (own.undecided > tile.room()) return all_of(tile);
+    return {shortlisted + tile.shortlist(), positions + tile.shortlist(), own.undecided, own.sure};
+  }
+};
+
+RLE_DEVICE int count_earlier_lanes(uint32_t lanes) {
+  return count_bits(lanes & ((1U << lane_index()) - 1));
+}
+
+// The whole block settles a digit, and clears the counts of its values.
+template <class Count>
+RLE_DEVICE void settle(Standing& standing, Digit digit, Count* histogram) {
+  const int64_t wanted = standing.ties;
+  const int highest = kDigits - 1 - thread_index() * kThreadDigits;
+  int64_t own = 0;
+  RLE_UNROLL
+  for (int lower = 0; lower < kThreadDigits; ++lower) {
+    own += static_cast<int64_t>(histogram[highest - lower]);
+  }
+  int64_t total = 0;
+  int64_t above = block_exclusive_scan(own, int64_t{0}, Sum{}, total);
+  if (own == 0) return;
+  RLE_NO_UNROLL
+  for (int value = highest; value > highest - kThreadDigits; --value) {
+    const auto count = static_cast<int64_t>(histogram[value]);
+    histogram[value] = 0;
+    if (above < wanted && wanted <= above + count) {
+      standing.bar += static_cast<uint64_t>(value) << digit.shift;
+      standing.ties = wanted - above;
+    }
+    above += count;
+  }
+}
+
+enum class Round : uint8_t { kFirst, kSecond, kLater };
+
+// Counts the values of a digit, among the elements that match the bar above it.
+template <class T, Round kRound>
+struct CountDigitsKernel {
+  static constexpr int kResidentThreads = tuning::resident_threads(true, sizeof(T) == 8 ? 48 : 40);
+  struct Shared {
+    uint32_t counts[kDigits];
+    uint32_t sure_words[kSpanTiles][kTileWords];
+  };
+  Field<T> field;
+  Digit digit;
+
+  RLE_DEVICE void operator()(Shared& shared, int64_t span) const {
+    RLE_UNROLL
+    for (int first = 0; first < kDigits; first += kBlockThreads) {
+      shared.counts[first + thread_index()] = 0;
+    }
+    const ContestTile tile = field.tile(span * kSpanTiles + warp_index());
+    sync_block();
+    count(shared, tile);
+    sync_block();
+    double* histogram = tile.standing->histogram;
+    if (histogram == nullptr) return settle(*tile.standing, digit, shared.counts);
+    histogram = hold_global(histogram + thread_index());
+    RLE_UNROLL
+    for (int first = 0; first < kDigits; first += kBlockThreads) {
+      const uint32_t own = shared.counts[first + thread_index()];
+      if (own > 0) atomic_add(histogram + first, own);
+    }
+  }
+
+  RLE_DEVICE void count(Shared& shared, const ContestTile& tile) const {
+    if constexpr (kRound == Round::kFirst) {
+      field.all_of(tile).for_each([&](int /*index*/, bool exists, T magnitude) {
+        if (exists) tally(shared, magnitude);
+      });
+    } else if constexpr (kRound == Round::kSecond) {
+      count_and_shortlist(shared, tile);
+    } else {
+      const auto bar = static_cast<T>(tile.standing->bar);
+      field.shortlist_of(tile).for_each([&](int /*index*/, bool exists, T magnitude) {
+        if (exists && magnitude - bar < T{1} << digit.settled) tally(shared, magnitude - bar);
+      });
+    }
+  }
+
+  RLE_DEVICE void tally(Shared& shared, T excess) const {
+    atomic_add(&shared.counts[static_cast<uint32_t>(excess >> digit.shift)], 1U);
+  }
+
+  RLE_DEVICE void count_and_shortlist(Shared& shared, const ContestTile& tile) const {
+    const auto bar = static_cast<T>(tile.standing->bar);
+    const T range = T{1} << digit.settled;
+    uint32_t* words = hold_shared(shared.sure_words[warp_index()]);
+    T* shortlisted = hold_global(field.shortlisted + tile.shortlist());
+    uint16_t* positions = hold_global(field.positions + tile.shortlist());
+    const int room = tile.room();
+    int undecided = 0;
+    field.all_of(tile).for_each([&](int index, bool exists, T magnitude) {
+      const uint32_t word = ballot(magnitude >= bar + range);
+      if (lane_index() == 0) *words = word;
+      ++words;
+      const bool is_open = exists && magnitude - bar < range;
+      const uint32_t lanes = ballot(is_open);
+      if (lanes == 0) return;
+      const int slot = undecided + count_earlier_lanes(lanes);
+      undecided += count_bits(lanes);
+      if (is_open) tally(shared, magnitude - bar);
+      if (!is_open || slot >= room) return;
+      shortlisted[slot] = magnitude;
+      positions[slot] = static_cast<uint16_t>(index);
+    });
+    sync_warp();
+    uint32_t own = 0;
+    RLE_UNROLL
+    for (int first = 0; first < kTileWords; first += kWarpThreads) {
+      if (first + lane_index() >= tile.words()) break;
+      const uint32_t word = shared.sure_words[warp_index()][first + lane_index()];
+      field.sure_words[tile.first_word() + first + lane_index()] = word;
+      own += count_bits(word);
+    }
+    const Verdicts verdicts{static_cast<int32_t>(warp_sum(own)), undecided};
+    if (lane_index() == 0) field.verdicts[tile.index] = verdicts;
+  }
+};
+
+struct SettleDigitKernel {
+  using Shared = NoShared;
+  Standing* standings;
+  Digit digit;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t contest) const {
+    Standing& standing = standings[contest];
+    if (standing.histogram != nullptr) settle(standing, digit, standing.histogram);
+  }
+};
+
+// How many elements are above the bar, and how many are tied with it.
+struct alignas(Vector) Counts {
+  int64_t above;
+  int64_t tied;
+};
+
+RLE_HOST_DEVICE Counts operator+(Counts a, Counts b) {
+  return {a.above + b.above, a.tied + b.tied};
+}
+
+template <class T>
+struct CountWinnersKernel {
+  using Shared = NoShared;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  Field<T> field;
+  Counts* counts;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
+    const ContestTile tile = field.tile(index);
+    const auto bar = static_cast<T>(tile.standing->bar);
+    uint32_t above = 0;
+    uint32_t tied = 0;
+    const Contenders<T> contenders = field.shortlist_of(tile);
+    contenders.for_each([&](int /*index*/, bool exists, T magnitude) {
+      above += magnitude > bar ? 1 : 0;
+      tied += exists && magnitude == bar ? 1 : 0;
+    });
+    const Counts total{contenders.sure + warp_sum(above), warp_sum(tied)};
+    if (lane_index() == 0) counts[index] = total;
+  }
+};
+
+template <class T>
+struct ListWinnersKernel {
+  struct Shared {
+    uint32_t words[kTileWords];
+    Positions<kWarpThreads * kWordBits> positions;
+  };
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  Field<T> field;
+  const Counts* running;
+  int64_t* positions;
+
+  RLE_DEVICE Counts before(int64_t tile) const {
+    return tile > 0 ? running[tile - 1] : Counts{0, 0};
+  }
+
+  RLE_DEVICE void operator()(Shared& shared, int index) const {
+    const ContestTile tile = field.tile(index);
+    const Standing& standing = *tile.standing;
+    const Counts start = before(standing.first_span * kSpanTiles);
+    const auto winners_among = [&](Counts counts) {
+      return counts.above - start.above + lesser(counts.tied - start.tied, standing.ties);
+    };
+    const Counts earlier = before(index);
+    const int64_t first = winners_among(earlier);
+    // Only an input that changed between the kernels could have too many winners.
+    const int64_t end = lesser(winners_among(running[index]), standing.contest.winners);
+    if (end <= first) return;
+
+    const int64_t ties = standing.ties - (earlier.tied - start.tied);
+    mask(shared.words, tile, static_cast<int>(clamped<int64_t>(ties, 0, kTileSize)));
+    int64_t* next = positions + standing.contest.first_winner + first;
+    auto left = static_cast<int>(end - first);
+    RLE_NO_UNROLL
+    for (int word = lane_index(); word < kTileWords; word += kWarpThreads) {
+      const int count =
+          lesser(shared.positions.list_warp(shared.words[word], word * kWordBits), left);
+      RLE_NO_UNROLL
+      for (int slot = lane_index(); slot < count; slot += kWarpThreads) {
+        next[slot] = tile.begin + shared.positions.at(slot);
+      }
+      sync_warp();
+      next += count;
+      left -= count;
+    }
+  }
+
+  // Adds to the sure winners those above the bar, and the first `ties` that are tied with it.
+  RLE_DEVICE void mask(uint32_t* words, const ContestTile& tile, int ties) const {
+    const Contenders<T> contenders = field.shortlist_of(tile);
+    const int sure_words = contenders.sure > 0 ? tile.words() : 0;
+    RLE_UNROLL
+    for (int first = 0; first < kTileWords; first += kWarpThreads) {
+      const int word = first + lane_index();
+      words[word] = word < sure_words ? field.sure_words[tile.first_word() + word] : 0;
+    }
+    sync_warp();
+    const auto bar = static_cast<T>(tile.standing->bar);
+    contenders.for_each([&](int index, bool exists, T magnitude) {
+      bool wins = magnitude > bar;
+      if (ties > 0) {
+        const bool tied = exists && magnitude == bar;
+        const uint32_t lanes = ballot(tied);
+        wins = wins || (tied && count_earlier_lanes(lanes) < ties);
+        ties -= count_bits(lanes);
+      }
+      if (!wins) return;
+      const uint32_t position =
+          contenders.positions != nullptr ? contenders.positions[index] : index;
+      atomic_or(words + position / kWordBits, 1U << position % kWordBits);
+    });
+    sync_warp();
+  }
+};
+
+template <class T>
+void decide_all(Context& context, const LargestTask& task) {
+  const auto is_shared = [](const Contest& contest) { return contest.size > kSpanSize; };
+  const int64_t counters = std::ranges::count_if(task.contests, is_shared) * kDigits;
+  auto* histogram = scratch<double>(context, counters);
+  if (counters > 0) fill_bytes(context, histogram, 0, counters * int64_t{sizeof(double)});
+
+  std::vector<Standing> initial;
+  initial.reserve(task.contests.size());
+  int64_t spans = 0;
+  for (const Contest& contest : task.contests) {
+    initial.push_back(
+        {contest, spans, is_shared(contest) ? histogram : nullptr, 0, contest.winners});
+    if (is_shared(contest)) histogram += kDigits;
+    spans += ceil_div(contest.size, kSpanSize);
+  }
+  const int64_t tiles = spans * kSpanTiles;
+  const int64_t end = task.contests.back().begin + task.contests.back().size;
+  const Field<T> field{static_cast<const T*>(task.elements),
+                       upload(context, initial.data(), std::ssize(initial)),
+                       static_cast<int>(initial.size()),
+                       scratch<T>(context, end / kShortlistOneIn),
+                       scratch<uint16_t>(context, end / kShortlistOneIn),
+                       scratch<uint32_t>(context, end / kWordBits + tiles),
+                       scratch<Verdicts>(context, tiles)};
+  auto* counts = scratch<Counts>(context, tiles);
+  auto* running = scratch<Counts>(context, tiles);
+  const auto count_winners = warp_tasks(tiles, CountWinnersKernel<T>{field, counts});
+
+  Digit digit{8 * int{sizeof(T)} - 1, 0};
+  const auto settle_next = [&]<Round kRound>() {
+    digit = digit.next();
+    for_each_tile(context, spans, CountDigitsKernel<T, kRound>{field, digit});
+    for_each_tile(context, counters > 0 ? field.contests : 0,
+                  SettleDigitKernel{field.standings, digit});
+  };
+  settle_next.template operator()<Round::kFirst>();
+  settle_next.template operator()<Round::kSecond>();
+  while (digit.shift > 0) settle_next.template operator()<Round::kLater>();
+
+  launch(context, count_winners.blocks(), count_winners);
+  inclusive_scan(context, tiles, ItemAt<Counts>{counts}, Sum{}, running);
+  for_each_warp(context, tiles, ListWinnersKernel<T>{field, running, task.positions});
+}
+
+}  // namespace
+}  // namespace ranking
+
+void CudaLargestKernels::find(Context& context, const LargestTask& task) const {
+  if (task.dtype == Dtype::kFloat32) return ranking::decide_all<uint32_t>(context, task);
+  ranking::decide_all<uint64_t>(context, task);
+}
+
+}  // namespace rle::cuda

@@ -1,0 +1,118 @@
+// The operators that write every element of a tensor.
+#include "core/errors.h"
+#include "ops/runs/encoding.h"
+
+namespace rle::ops {
+namespace {
+
+Grouping grouping_with(const OptionalTensor& offsets) {
+  return offsets ? Grouping::kStacked : Grouping::kSingle;
+}
+
+void expand_fresh(Call& call, const Encoding& encoding, const EntryIndex& index, const Items& items,
+                  std::span<Tensor> outs, Grouping grouping) {
+  const Dense dense(call, outs, grouping, "out", Dense::Access::kWrite);
+  call.backend().runs.expand(call, encoding.entries(), index, items, dense.operand());
+}
+
+Tensor decode_any(const Tensor& values, Tensor steps, const Shape& shape, OptionalTensor count,
+                  const OptionalTensor& offsets, bool sparse, bool check) {
+  Call call(values, "values");
+  const Encoding encoding(call, Coding{sparse}, values, std::move(steps), std::move(count),
+                          offsets);
+  const ItemSizes sizes(shape, grouping_with(offsets), "shape");
+  const EntryIndex index = encoding.index(sizes.items(), check);
+  Tensor out = call.empty(shape, encoding.dtype());
+  expand_fresh(call, encoding, index, sizes.items(), {&out, 1}, grouping_with(offsets));
+  return out;
+}
+
+Tensor decode(const Tensor& values, Tensor lengths, const Shape& shape) {
+  return decode_any(values, std::move(lengths), shape, std::nullopt, std::nullopt, false, true);
+}
+
+Tensor decode_sparse(const Tensor& values, Tensor gaps, const Shape& shape, OptionalTensor count) {
+  return decode_any(values, std::move(gaps), shape, std::move(count), std::nullopt, true, true);
+}
+
+Tensor decode_flat(const Tensor& values, Tensor lengths) {
+  Call call(values, "values");
+  const Encoding encoding(call, Coding::kRuns, values, std::move(lengths), std::nullopt,
+                          std::nullopt);
+  const EntryIndex index = encoding.index_any_size();
+  Tensor out = call.empty(index.verdict.total, encoding.dtype());
+  expand_fresh(call, encoding, index, Items::uniform(1, index.verdict.total), {&out, 1},
+               Grouping::kSingle);
+  return out;
+}
+
+// Schemas have no list of lists, so the shapes come end to end.
+std::vector<Shape> split_shapes(const Shape& dims, const Shape& ranks) {
+  std::vector<Shape> shapes;
+  auto next = dims.begin();
+  for (const int64_t rank : ranks) {
+    if (rank < 0 || rank > dims.end() - next) break;
+    shapes.emplace_back(next, next + rank);
+    next += rank;
+  }
+  if (shapes.size() != ranks.size() || next != dims.end()) {
+    refuse("ranks must be at least 0 and sum to the ", dims.size(), " dims, but got ",
+           shape_text(ranks));
+  }
+  return shapes;
+}
+
+Tensors decode_list(const Tensor& values, Tensor steps, const Shape& dims, const Shape& ranks,
+                    Tensor offsets, bool sparse, bool check) {
+  Call call(values, "values");
+  const Encoding encoding(call, Coding{sparse}, values, std::move(steps), std::nullopt,
+                          std::move(offsets));
+  const std::vector<Shape> shapes = split_shapes(dims, ranks);
+  const ItemSizes sizes(shapes);
+  const EntryIndex index = encoding.index(sizes.items(), check);
+  Tensors outs;
+  for (const Shape& shape : shapes) outs.push_back(call.empty(shape, encoding.dtype()));
+  if (!outs.empty()) expand_fresh(call, encoding, index, sizes.items(), outs, Grouping::kListed);
+  return outs;
+}
+
+void decode_into(Tensor out, const Tensor& values, Tensor steps, OptionalTensor count,
+                 const OptionalTensor& offsets, bool sparse, bool check) {
+  Call call(values, "values");
+  const Encoding encoding(call, Coding{sparse}, values, std::move(steps), std::move(count),
+                          offsets);
+  const Dense dense(call, {&out, 1}, grouping_with(offsets), "out", Dense::Access::kWrite);
+  encoding.check_destination(dense, "out");
+  const ItemSizes sizes(shape_of(out), grouping_with(offsets), "out");
+  const EntryIndex index = encoding.index(sizes.items(), check);
+  call.backend().runs.expand(call, encoding.entries(), index, sizes.items(), dense.operand());
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
+  library.def("decode(Tensor values, Tensor lengths, SymInt[] shape) -> Tensor");
+  library.def(
+      "decode_sparse(Tensor values, Tensor gaps, SymInt[] shape, Tensor? count=None) -> Tensor");
+  library.def(
+      "_decode(Tensor values, Tensor steps, SymInt[] shape, Tensor? count, Tensor? offsets, "
+      "bool sparse, bool check) -> Tensor");
+  library.def("_decode_flat(Tensor values, Tensor lengths) -> Tensor");
+  library.def(
+      "_decode_list(Tensor values, Tensor steps, SymInt[] dims, int[] ranks, Tensor offsets, "
+      "bool sparse, bool check) -> Tensor[]");
+  library.def(
+      "_decode_into(Tensor(a!) out, Tensor values, Tensor steps, Tensor? count, Tensor? offsets, "
+      "bool sparse, bool check) -> ()");
+}
+
+RLE_REGISTER_KERNELS(library) {
+  library.impl("decode", RLE_BOX(&decode));
+  library.impl("decode_sparse", RLE_BOX(&decode_sparse));
+  library.impl("_decode", RLE_BOX(&decode_any));
+  library.impl("_decode_flat", RLE_BOX(&decode_flat));
+  library.impl("_decode_list", RLE_BOX(&decode_list));
+  library.impl("_decode_into", RLE_BOX(&decode_into));
+}
+
+}  // namespace rle::ops

@@ -1,0 +1,113 @@
+#include "ops/runs/encoding.h"
+
+#include "core/errors.h"
+#include "core/overlap.h"
+
+namespace rle::ops {
+namespace {
+
+Column read_column(const Call& call, Tensor& tensor, const char* name, int64_t rank) {
+  char* data = const_cast<char*>(call.read(tensor, name));
+  if (tensor.dim() != rank) {
+    refuse(name, " must be ", rank == 0 ? "0-dim" : "1-D", ", but got shape ",
+           shape_text(shape_of(tensor)));
+  }
+  return {data, tensor.numel() > 1 ? tensor.stride(0) : 1, dtype_of(tensor, name)};
+}
+
+}  // namespace
+
+Encoding::Encoding(Call& call, Coding coding, Tensor values, Tensor steps, OptionalTensor count,
+                   OptionalTensor offsets)
+    : call_(call),
+      values_(std::move(values)),
+      steps_(std::move(steps)),
+      count_(std::move(count)),
+      offsets_(std::move(offsets)),
+      entries_{coding, values_.numel(), {}, {}, {}, {}} {
+  entries_.values = read_column(call, values_, "values", 1);
+  entries_.steps = read_integers(steps_, steps_name(), 1);
+  if (steps_.numel() != values_.numel()) {
+    refuse("values and ", steps_name(), " must be equally long, but got ", values_.numel(), " and ",
+           steps_.numel());
+  }
+  if (count_) entries_.count = read_integers(*count_, "count", 0);
+  if (offsets_) entries_.offsets = read_integers(*offsets_, "offsets", 1);
+}
+
+Column Encoding::read_integers(Tensor& tensor, const char* name, int64_t rank) const {
+  const Column column = read_column(call_, tensor, name, rank);
+  if (!is_integer(column.dtype)) {
+    refuse(name, " must have an integer dtype, but got ", name_of(column.dtype));
+  }
+  return column;
+}
+
+EntryIndex Encoding::index(const Items& items, bool check) const {
+  if (offsets_ && offsets_->numel() != items.count + 1) {
+    refuse("offsets must have ", items.count + 1, " entries for ", items.count, " items, but has ",
+           offsets_->numel());
+  }
+  const EntryIndex index = call_.backend().runs.index(call_, entries_, items, check);
+  if (check) {
+    check_entries(index.verdict);
+    check_fit(index.verdict, items);
+  }
+  return index;
+}
+
+EntryIndex Encoding::index_any_size() const {
+  const EntryIndex index = call_.backend().runs.index(call_, entries_, Items{}, true);
+  check_entries(index.verdict);
+  return index;
+}
+
+void Encoding::check_entries(const Verdict& verdict) const {
+  if (verdict.count < 0) refuse("count must be at least 0, but got ", verdict.count);
+  if (verdict.count > entries_.capacity) {
+    refuse("the encoding is cut off: its count is ", verdict.count, ", but it has room for ",
+           entries_.capacity, " entries. Encode with that capacity, or pass check=False to read ",
+           "what is missing as zero");
+  }
+  if (verdict.negative_entry != kNowhere) {
+    refuse(steps_name(), " must not be negative, but ", steps_name(), "[", verdict.negative_entry,
+           "] is");
+  }
+  if (verdict.total == kInt64Max) refuse("the sum of ", steps_name(), " overflows int64");
+}
+
+void Encoding::check_fit(const Verdict& verdict, const Items& items) const {
+  if (verdict.bad_offset != kNowhere) {
+    refuse("offsets must rise from 0 to the number of entries, ", verdict.count, ", but offsets[",
+           verdict.bad_offset, "] does not");
+  }
+  if (verdict.bad_item == kNowhere) return;
+  const std::string whose = offsets_ ? concat(" of item ", verdict.bad_item) : "";
+  const int64_t size = items.size(verdict.bad_item);
+  if (entries_.coding == Coding::kRuns) {
+    refuse("lengths", whose, " must sum to the number of elements, ", size, ", but sum to ",
+           verdict.bad_item_span);
+  }
+  refuse("gaps", whose, " must stay within the shape's ", size, " elements, but reach position ",
+         verdict.bad_item_span - 1);
+}
+
+void Encoding::check_destination(const Dense& destination, const char* name) const {
+  if (destination.dtype() != dtype()) {
+    refuse(name, " must have the dtype of values, ", name_of(dtype()), ", but got ",
+           name_of(destination.dtype()));
+  }
+  const Footprint written{destination.operand().data, destination.operand().layout,
+                          width_of(dtype())};
+  const auto require_apart = [&](const Tensor& tensor, const Column& column, const char* input) {
+    if (overlap(written, {column.data, layout_of(tensor), width_of(column.dtype)})) {
+      refuse(name, " must not overlap ", input, " in memory");
+    }
+  };
+  require_apart(values_, entries_.values, "values");
+  require_apart(steps_, entries_.steps, steps_name());
+  if (count_) require_apart(*count_, entries_.count, "count");
+  if (offsets_) require_apart(*offsets_, entries_.offsets, "offsets");
+}
+
+}  // namespace rle::ops

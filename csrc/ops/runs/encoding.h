@@ -1,0 +1,40 @@
+#pragma once
+
+#include "core/runs/kernels.h"
+#include "ops/dense.h"
+
+namespace rle::ops {
+
+// The tensors of an encoding, checked and described for kernels.
+class Encoding {
+ public:
+  Encoding(Call& call, Coding coding, Tensor values, Tensor steps, OptionalTensor count,
+           OptionalTensor offsets);
+
+  const Entries& entries() const { return entries_; }
+  Dtype dtype() const { return entries_.values.dtype; }
+
+  // Sums the steps. With `check`, waits and refuses entries that are malformed or do not fit.
+  EntryIndex index(const Items& items, bool check) const;
+
+  // The same for value runs of no given size, which is then the verdict's total.
+  EntryIndex index_any_size() const;
+
+  // Refuses a destination of another dtype, or one that shares memory with these tensors.
+  void check_destination(const Dense& destination, const char* name) const;
+
+ private:
+  const char* steps_name() const { return entries_.coding == Coding::kRuns ? "lengths" : "gaps"; }
+  Column read_integers(Tensor& tensor, const char* name, int64_t rank) const;
+  void check_entries(const Verdict& verdict) const;
+  void check_fit(const Verdict& verdict, const Items& items) const;
+
+  Call& call_;
+  Tensor values_;
+  Tensor steps_;
+  OptionalTensor count_;
+  OptionalTensor offsets_;
+  Entries entries_;
+};
+
+}  // namespace rle::ops

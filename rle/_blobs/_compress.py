@@ -1,0 +1,111 @@
+"""Tensors and encodings as self-describing bytes. docs/formats.md specifies them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from .. import _checks
+from .._dispatch import without_gradient
+from .._fake import register_fake
+from .._runs._single import Runs, SingleEncoding, SparseRuns
+
+_ops = torch.ops.rle
+
+# Both by their numbers in a header.
+_ENCODINGS: dict[int, type[SingleEncoding]] = {1: Runs, 2: SparseRuns}
+_DTYPES = (
+    *(torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+    *(torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.complex64, torch.complex128),
+    *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz),
+    *(torch.float8_e8m0fnu, torch.float4_e2m1fn_x2),
+)
+
+
+def read_blob(obj: object, name: str) -> Tensor:
+    blob = _checks.source(obj, name)
+    if blob.dtype != torch.uint8:
+        raise TypeError(f"{name} must be bytes or a uint8 tensor, but got {blob.dtype}")
+    return blob
+
+
+def compress(x: object, *, checksum: bool = True) -> Tensor:
+    """Packs a tensor, `Runs` or `SparseRuns` into a 1-D uint8 tensor on its device.
+
+    A tensor takes the smallest of its raw bytes, value runs, gaps and a bitmask. An encoding is
+    stored entry for entry, without its padding. With `checksum=False` only the header is
+    protected: damage to the rest is still safe to decode, but may go unnoticed.
+
+    >>> x = torch.zeros(1000, 1000)
+    >>> x[3, 4] = 1
+    >>> blob = rle.compress(x)
+    >>> len(blob), rle.decompress(blob).equal(x)
+    (88, True)
+    """
+    if not isinstance(checksum, bool):
+        raise TypeError(f"checksum must be a bool, but got {type(checksum).__name__}")
+    if isinstance(x, SingleEncoding):
+        values, steps = x._unpadded()
+        blob = without_gradient(
+            _ops._compress_entries.default, values, steps, x.shape, x._SPARSE, checksum
+        )
+    else:
+        blob = without_gradient(_ops._compress.default, _checks.source(x, "x"), checksum)
+    return cast(Tensor, blob)
+
+
+def decompress(blob: object, *, max_bytes: int = 2**34) -> Any:
+    """The tensor, `Runs` or `SparseRuns` that `compress` was given, bit for bit.
+
+    `blob` may be bytes, and need not be trusted. One that is cut short, damaged, of a newer
+    version or larger than `max_bytes` when dense raises `ValueError` before a dense result is
+    allocated.
+
+    >>> rle.decompress(rle.compress(torch.tensor([0, 7, 7]))).tolist()
+    [0, 7, 7]
+    """
+    blob = read_blob(blob, "blob")
+    max_bytes = _checks.whole_number(max_bytes, "max_bytes")
+    kind, dtype, *shape = _ops._describe_blob.default(blob, max_bytes).tolist()
+    if kind not in _ENCODINGS:
+        return _ops._decompress.default(blob, shape, dtype)
+    values, steps = _ops._decompress_entries.default(blob, shape, dtype, math.prod(shape) >= 2**31)
+    return _ENCODINGS[kind]._unchecked(values, steps, torch.Size(shape), None)
+
+
+@register_fake("rle::_compress")
+@register_fake("rle::_compress_entries")
+@register_fake("rle::_diff")
+def _fake_blob(x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.uint8)
+
+
+@register_fake("rle::_describe_blob")
+def _fake_description(blob: Tensor, max_bytes: int) -> Tensor:
+    size = torch.library.get_ctx().new_dynamic_size()
+    return blob.new_empty(size, dtype=torch.int64, device="cpu")
+
+
+@register_fake("rle::_decompress")
+def _fake_tensor(blob: Tensor, shape: Sequence[int], dtype: int) -> Tensor:
+    return blob.new_empty(shape, dtype=_DTYPES[dtype])
+
+
+@register_fake("rle::_decompress_entries")
+def _fake_entries(
+    blob: Tensor, shape: Sequence[int], dtype: int, wide: bool
+) -> tuple[Tensor, Tensor]:
+    count = torch.library.get_ctx().new_dynamic_size()
+    step_dtype = torch.int64 if wide else torch.int32
+    return blob.new_empty(count, dtype=_DTYPES[dtype]), blob.new_empty(count, dtype=step_dtype)
+
+
+@register_fake("rle::_check_delta")
+@register_fake("rle::_apply_delta")
+@register_fake("rle::_apply_deltas")
+def _fake_in_place(*_: Any) -> None:
+    return None

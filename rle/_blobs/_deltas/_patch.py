@@ -1,0 +1,221 @@
+"""Applying a delta, all or none.
+
+Note [All or none]
+A patch is first planned, which checks everything and changes nothing. Then come the replacements,
+which can be taken back, and then the one operator that writes every tensor or none. Whatever is
+raised on the way, the operator's flag tells whether to go back or to finish.
+"""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ... import _subclasses
+from ..._interop._exchange import to_numpy
+from .._compress import decompress, read_blob
+from . import _bundle
+from ._entries import CONSTANT_ARRAYS, blaming, check_keys, elements, is_array
+from ._outline import NDARRAY, WRAPPER, Outline, build, leaf_of
+from ._targets import Setter, Target, target_of
+from ._writes import Writes, patched_copy
+
+_Old = TypeVar("_Old", bound=Mapping[str, Any] | nn.Module)
+
+# Gives an entry, anew each time: a module may use up the one that it is given.
+_Maker = Callable[[], object]
+_Step = Callable[[], object]
+
+_ATTEMPTS = 3
+_UNCHANGED = object()
+
+
+class _Replacement(NamedTuple):
+    setter: Setter
+    old: _Maker
+    new: _Maker
+
+    def make(self) -> None:
+        self.setter(self.new())
+
+    def take_back(self) -> None:
+        self.setter(self.old())
+
+
+def _copy_of(array: Any) -> Any:
+    return array.detach().clone() if isinstance(array, Tensor) else copy.deepcopy(array)
+
+
+def _maker(entry: Any, name: str, convert: Callable[[Any], object] = lambda x: x) -> _Maker:
+    """Of entries like this one, which share its arrays once they have been converted."""
+    if is_array(entry):
+        kept = convert(entry)
+        return lambda: kept
+    outline = Outline(entry, name)
+    leaves = {path: convert(leaf.obj) for path, leaf in outline.leaves.items()}
+    return lambda: build(outline.data, lambda path, _: leaves[path])
+
+
+def _whole_array(blob: Tensor, node: bytes, old: object) -> object:
+    """A tensor goes to the device of the one that it replaces."""
+    array = decompress(blob.to(old.device if isinstance(old, Tensor) else "cpu"))
+    if isinstance(array, Tensor):
+        array = to_numpy(array) if node.startswith(NDARRAY) else array
+        if leaf_of(array, "an array").node == node:
+            return array
+    raise ValueError("blob is malformed: a part does not hold the array that its outline declares")
+
+
+def _not_the_base(entry: object) -> ValueError:
+    kind = type(entry).__name__
+    what = "class, shapes, shard and settings" if isinstance(entry, Tensor) else "type and value"
+    return ValueError(
+        f"the {kind} is not the base that the delta was made against: was a delta skipped, or "
+        f"applied twice? Or is the delta for an entry of another {what}?"
+    )
+
+
+def _insist(steps: list[_Step]) -> None:
+    """Takes every step, whatever the others raise, and again if it is interrupted."""
+    failure = None
+    for step in steps:
+        for _ in range(_ATTEMPTS):
+            try:
+                step()
+                break
+            except Exception as error:
+                failure = error
+                break
+            except BaseException:
+                continue  # The caller is about to raise anyway.
+    if failure is not None:
+        raise failure
+
+
+class _Plan:
+    """See Note [All or none]."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._writes = Writes()
+        self._written: list[Tensor] = []
+        self._replacements: list[_Replacement] = []
+        self._last_steps: list[_Step] = []
+
+    def add(self, key: str, blob: Tensor) -> None:
+        entry, name = self._target.entries[key], f"old[{key!r}]"
+        if (setter := self._target.extra_state_setters.get(key)) is None:
+            if (new := self._read(_subclasses.awaited(entry), name, blob)) is not _UNCHANGED:
+                replacer = self._target.replacer(key)
+                self._replacements.append(_Replacement(replacer, lambda: entry, lambda: new))
+            return
+        copied = {key: _maker(entry, name, _copy_of)()}
+        own = _Plan(target_of(copied))
+        own.add(key, blob)
+        own.carry_out()
+        replacement = _Replacement(setter, _maker(entry, name, _copy_of), _maker(copied[key], name))
+        # A module may refuse its extra state, or work something out from it and the new weights.
+        self._replacements.append(replacement)
+        self._last_steps.append(replacement.make)
+
+    def _read(self, entry: Any, name: str, blob: Tensor) -> object:
+        """Plans the writes to the arrays of an entry, and returns what replaces it."""
+        if _bundle.is_bundle(blob):
+            return self._read_bundle(entry, name, _bundle.unpack(blob))
+        if not is_array(entry):
+            raise ValueError(f"the entry is a {type(entry).__name__}, but blob is no delta of one")
+        if not isinstance(entry, CONSTANT_ARRAYS):
+            self._write(entry, name, blob)
+            return _UNCHANGED
+        before = elements(entry, name)
+        after = to_numpy(patched_copy(before, blob))
+        if after.tobytes() == to_numpy(before).tobytes():
+            return _UNCHANGED
+        return after.tobytes() if isinstance(entry, bytes) else after[()]
+
+    def _read_bundle(self, entry: object, name: str, bundle: _bundle.Bundle) -> object:
+        base = Outline(entry, name)
+        if bundle.base != base.digest():
+            raise _not_the_base(entry)
+        outline = bundle.outline or base.data
+        nodes: dict[bytes, bytes] = {}
+        build(outline, nodes.setdefault)
+        parts = bundle.parts[::-1]
+
+        def next_part() -> Tensor:
+            if not parts:
+                raise ValueError("blob is malformed: it has fewer parts than arrays")
+            return parts.pop()
+
+        leaves = {}
+        for path, node in sorted(nodes.items()):
+            old = base.leaves.get(path)
+            if old is not None and old.node == node:
+                for its_name, array in old.arrays:
+                    self._write(array, its_name, next_part())
+                leaves[path] = old.obj
+                self._written += [old.obj] if old.contexts else []
+            elif node.startswith(WRAPPER):
+                raise ValueError("blob is malformed: it has a tensor subclass that its base lacks")
+            else:
+                leaves[path] = _whole_array(next_part(), node, old and old.obj)
+        if parts:
+            raise ValueError("blob is malformed: it has more parts than arrays")
+        return build(outline, lambda path, _: leaves[path]) if bundle.outline else _UNCHANGED
+
+    def _write(self, array: Any, name: str, blob: Tensor) -> None:
+        tensor = elements(array, name, written=True)
+        self._target.check_reaches(tensor, name)
+        self._writes.add(name, tensor, blob)
+        self._written += [tensor, array] if _subclasses.is_wrapper(array) else [tensor]
+
+    def carry_out(self) -> None:
+        tensors, blobs = self._writes.checked()
+        tell_autograd = functools.partial(torch.autograd.graph.increment_version, self._written)
+        last_steps: list[_Step] = [tell_autograd, *self._last_steps]
+        applied = torch.zeros((), dtype=torch.bool, device="cpu")
+        undo: list[_Step] = []
+        try:
+            for replacement in self._replacements:
+                undo.append(replacement.take_back)
+                replacement.make()
+            torch.ops.rle._apply_deltas.default(tensors, blobs, applied)
+            for step in last_steps:
+                step()
+        except BaseException:
+            _insist(last_steps if applied else undo[::-1])
+            raise
+
+
+def _patch(old: object, delta: Mapping[str, object]) -> None:
+    target = target_of(old)
+    check_keys(target.entries, "old", delta, "delta")
+    # torch.func would wrap every view, which hides its address.
+    with torch._C._DisableFuncTorch():
+        plan = _Plan(target)
+        for key in target.entries:
+            name = f"delta[{key!r}]"
+            blob = read_blob(elements(delta[key], name), name)
+            with blaming(key):
+                plan.add(key, blob)
+        plan.carry_out()
+
+
+def patch_state_dict_(old: _Old, delta: Mapping[str, object]) -> _Old:
+    """Applies a delta from `diff_state_dict` to a module or a state dict, and returns that.
+
+    Tensors are written in place. Other entries are replaced in a dict, and a module gets its extra
+    state through `set_extra_state`. Everything is checked first, and the patch is all or none, even
+    if it is interrupted or memory runs out. Blobs may be bytes, or on any device.
+
+    >>> trainer, worker = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+    >>> delta = rle.diff_state_dict(trainer.state_dict(), worker.state_dict())
+    >>> rle.patch_state_dict_(worker, delta).weight.equal(trainer.weight)
+    True
+    """
+    # Addresses mean nothing to the compiler.
+    (torch.compiler.disable(_patch) if torch.compiler.is_compiling() else _patch)(old, delta)
+    return old

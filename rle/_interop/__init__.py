@@ -1,0 +1,1 @@
+"""Arrays of other libraries, and views and copies of tensors."""

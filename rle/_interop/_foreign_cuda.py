@@ -1,0 +1,115 @@
+"""The device of another library's CUDA memory, and the order of its stream and torch's."""
+
+import contextlib
+import ctypes
+import functools
+import threading
+from typing import Any, NamedTuple
+
+import torch
+
+from .._native import ForeignArray, read_stream
+
+_LEGACY_DEFAULT_STREAM = 1
+_PER_THREAD_STREAM = 2
+_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
+
+
+@functools.cache
+def _driver() -> Any:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _index_of_address(address: int, name: str) -> int:
+    index = ctypes.c_int()
+    status = _driver().cuPointerGetAttribute(
+        ctypes.byref(index), _CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, ctypes.c_uint64(address)
+    )
+    if status != 0:
+        raise ValueError(
+            f"the data in {name}.__cuda_array_interface__ must be CUDA memory, "
+            f"but the driver answers error {status} for address {address:#x}"
+        )
+    return index.value
+
+
+def _device(index: int) -> torch.device:
+    return torch.device("cuda", index)
+
+
+def _checked_index(index: int | None, address: int, name: str) -> int:
+    if not torch.cuda.is_available():
+        raise ValueError(f"{name} is in CUDA memory, but torch {torch.__version__} finds no GPU")
+    if index is None:
+        return _index_of_address(address, name) if address else torch.cuda.current_device()
+    if not 0 <= index < torch.cuda.device_count():
+        raise ValueError(
+            f"{name} must be on one of the {torch.cuda.device_count()} CUDA devices that torch "
+            f"finds, but is on device {index}"
+        )
+    return index
+
+
+def current_stream(index: int, name: str) -> int:
+    """Torch's current stream as both protocols number it: they forbid 0."""
+    stream = torch.cuda.current_stream(_checked_index(index, 0, name))
+    return int(stream.cuda_stream) or _LEGACY_DEFAULT_STREAM
+
+
+class Owner(NamedTuple):
+    """What keeps an array's memory alive."""
+
+    exporter: Any  # The object whose protocol was read.
+    held: object
+
+
+def told_stream(exporter: Any) -> int | None:
+    """The stream that `__cuda_array_interface__` names now, if there is one to read."""
+    # Producers refuse the interface in many ways, as for the dtypes that it lacks.
+    with contextlib.suppress(Exception):
+        return read_stream(exporter.__cuda_array_interface__, "the array")
+    return None
+
+
+class _Loan:
+    """Holds an owner, and orders the streams both ways.
+
+    Torch's stream waits for what the producer has queued. When the last view is gone, the
+    producer's stream waits for what torch has queued, before it may reuse the memory. For an
+    argument of an encoder or a destination, that is when the call returns.
+    """
+
+    def __init__(self, owner: Owner, handle: int, index: int) -> None:
+        self._owner, self._handle = owner, handle
+        self._thread = threading.current_thread()
+        self._ours = torch.cuda.current_stream(index)
+        # ExternalStream would take the handle 1 for one of torch's own stream ids.
+        self._theirs = (
+            torch.cuda.default_stream(index)
+            if handle == _LEGACY_DEFAULT_STREAM
+            else torch.cuda.ExternalStream(handle, index)
+        )
+        self._ours.wait_stream(self._theirs)
+
+    def _handle_is_valid(self) -> bool:
+        if self._handle == _LEGACY_DEFAULT_STREAM:
+            return True
+        if self._handle == _PER_THREAD_STREAM:
+            return threading.current_thread() is self._thread
+        # CuPy names its current stream, which the array does not keep alive. CUDA cannot be asked
+        # whether a handle is stale, so only one that the producer still names is used.
+        return told_stream(self._owner.exporter) == self._handle
+
+    def __del__(self) -> None:
+        if self._handle_is_valid():
+            self._theirs.wait_stream(self._ours)
+        else:
+            self._ours.synchronize()
+
+
+def borrow(array: ForeignArray, name: str) -> torch.device:
+    """Makes `array` safe to use on torch's current stream, and returns its device."""
+    index = _checked_index(array.device_index, 0 if array.empty else array.address, name)
+    if array.stream is not None and not array.empty and array.stream != current_stream(index, name):
+        array.owner = _Loan(array.owner, array.stream, index)
+    return _device(index)

@@ -1,0 +1,90 @@
+"""Items, bands and crops of a batch."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from .. import _checks
+from .._subclasses import naming_wrappers
+from ._arrays import view_or_copy, viewed
+
+
+def _read_dim(dim: Any, rank: int) -> int:
+    if isinstance(dim, bool) or not (isinstance(dim, int) or hasattr(dim, "__index__")):
+        raise TypeError(f"dim must be an integer, but got {type(dim).__name__}")
+    if rank == 0:
+        raise ValueError("batch must have a dim to split, but is 0-dim")
+    index = operator.index(dim)
+    if not -rank <= index < rank:
+        raise ValueError(f"dim must be from {-rank} to {rank - 1}, but got {index}")
+    return index
+
+
+@naming_wrappers
+def zero_copy_split(
+    batch: object, dim: int = 0, *, sizes: Sequence[int] | None = None, readonly: bool = False
+) -> list[Tensor]:
+    """Splits an array into views that keep its memory alive. It never copies.
+
+    Without `sizes` it drops `dim`, and gives a view of each item. With `sizes` it keeps `dim`, and
+    gives bands of those sizes. Read-only memory needs `readonly=True`, a promise not to write.
+
+    >>> images = torch.zeros(2, 4, 6, 3)
+    >>> [tuple(image.shape) for image in rle.zero_copy_split(images)]
+    [(4, 6, 3), (4, 6, 3)]
+    >>> [tuple(band.shape) for band in rle.zero_copy_split(images, -1, sizes=[2, 1])]
+    [(2, 4, 6, 2), (2, 4, 6, 1)]
+    """
+    tensor = _checks.dense(viewed(batch, "batch", readonly), "batch")
+    dim = _read_dim(dim, tensor.dim())
+    if sizes is None:
+        if (count := tensor.shape[dim]) >= 2**31:
+            raise ValueError(f"batch must have fewer than 2^31 items, but has {count}")
+        return list(tensor.unbind(dim))
+    bands = _checks.shape(sizes, "sizes")
+    if sum(bands) != tensor.shape[dim]:
+        raise ValueError(
+            f"sizes must add up to the size of dim {dim}, {tensor.shape[dim]}, "
+            f"but got {list(bands)}"
+        )
+    return list(tensor.split_with_sizes(bands, dim))
+
+
+def _center(tensor: Tensor, size: Sequence[int]) -> Tensor:
+    """The middle of `tensor`, with its last dims no larger than `size`."""
+    for dim, want in enumerate(size, tensor.dim() - len(size)):
+        have = tensor.shape[dim]
+        if want < have:
+            tensor = tensor.narrow(dim, (have - want) // 2, want)
+    return tensor
+
+
+@naming_wrappers
+def center_crop(x: object, size: Sequence[int], *, readonly: bool = False) -> Tensor:
+    """Gives the last `len(size)` dims those sizes, at offset `abs(have - want) // 2`.
+
+    The result is a view if no side grows, and otherwise a zero-padded copy. It is a copy too of
+    an array that `as_tensor(x, readonly=readonly)` would copy.
+
+    >>> rle.center_crop(torch.arange(5), [2]).tolist()
+    [1, 2]
+    >>> rle.center_crop(torch.tensor([7, 8]), [5]).tolist()
+    [0, 7, 8, 0, 0]
+    """
+    imported = view_or_copy(x, "x")
+    tensor = _checks.in_memory(imported.tensor, "x")
+    wanted = _checks.shape(size, "size")
+    if len(wanted) > tensor.dim():
+        raise ValueError(
+            f"size must have no more entries than x has dims, {tensor.dim()}, "
+            f"but got {tuple(wanted)}"
+        )
+    kept = _center(tensor, wanted)
+    shape = tensor.shape[: tensor.dim() - len(wanted)] + wanted
+    if kept.shape == shape and imported.shared and (readonly or not imported.readonly):
+        return kept
+    result = tensor.new_zeros(shape)
+    _center(result, kept.shape).copy_(kept)
+    return result

@@ -1,0 +1,1 @@
+"""Value runs and sparse runs: the calls, their results, and their derivatives."""

@@ -1,0 +1,281 @@
+"""Derivatives of the operators, in reverse mode, forward mode and `torch.func`.
+
+With the steps held fixed, decoding is a linear map from values to elements, and `_collect` is its
+transpose. Each is its own tangent and the other's gradient, to any order, and encoding is a scaled
+`_collect`.
+
+`torch.library.register_autograd` has no forward mode and refuses keyword-only tensors, so the
+operators get Autograd kernels of their own. `torch.func` runs those once for each of its levels,
+as it does the kernels of torch's operators.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.utils._pytree import tree_leaves
+
+from .. import _checks
+from .._dispatch import below_autograd, in_torch_func, in_transform, uncompiled
+
+_ops = torch.ops.rle
+_library = torch.library.Library("rle", "IMPL")
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+
+
+def join_shapes(shapes: Sequence[torch.Size]) -> tuple[list[int], list[int]]:
+    """The dims and ranks that `_decode_list` takes."""
+    return [size for shape in shapes for size in shape], [len(shape) for shape in shapes]
+
+
+class _Structure(NamedTuple):
+    """Which entry fills which elements."""
+
+    steps: Tensor
+    live: Tensor | None = None  # The encoding's count.
+    offsets: Tensor | None = None
+    sparse: bool = False
+    listed: bool = False
+
+    def save(self, ctx: Any, dense: Sequence[Tensor]) -> None:
+        ctx.save_for_backward(self.steps, self.live, self.offsets)
+        ctx.save_for_forward(self.steps, self.live, self.offsets)
+        ctx.flags = self.sparse, self.listed
+        ctx.shapes = [tensor.shape for tensor in dense]
+
+    @staticmethod
+    def load(ctx: Any) -> "_Structure":
+        return _Structure(*ctx.saved_tensors, *ctx.flags)
+
+    def spread(self, values: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
+        steps, count, offsets, sparse, listed = self
+        if listed and offsets is not None:
+            joined = join_shapes(shapes)
+            return list(_ops._decode_list.default(values, steps, *joined, offsets, sparse, False))
+        return [_ops._decode.default(values, steps, shapes[0], count, offsets, sparse, False)]
+
+    def collect(self, dense: Sequence[Tensor]) -> Tensor:
+        steps, count, offsets, sparse, listed = self
+        sums: Tensor = _ops._collect.default(list(dense), steps, count, offsets, sparse, not listed)
+        return sums
+
+    def per_element(self, sums: Tensor) -> Tensor:
+        return (sums.float() if sums.itemsize < 4 else sums) / self.steps.clamp(min=1)
+
+
+# Note [Unrounded sums]
+# Autograd rounds the gradient of `values` to their dtype, in which the sum over a long run may
+# overflow although its mean does not. So a gradient that goes straight from decoding to encoding
+# carries its float64 sums along. One that a hook changed, or that another use of `values` was
+# added to, is a new tensor or a new version, and counts as it is.
+def _rounded(sums: Tensor, dtype: torch.dtype, carry: bool) -> Tensor:
+    grad = sums.to(dtype)
+    if carry and sums.dtype != dtype and not grad.is_inference():
+        grad._rle_sums = sums, grad._version  # type: ignore[attr-defined]
+    return grad
+
+
+def _unrounded(grad: Tensor) -> Tensor:
+    sums, version = getattr(grad, "_rle_sums", (None, None))
+    return sums if sums is not None and version == grad._version else grad
+
+
+class _Derivative(torch.autograd.Function):
+    """Attaches a derivative to results that exist already.
+
+    Those come inside a list, since autograd would turn a tensor that is both input and output into
+    a view. Each `jvp` turns forward mode back on, which the outer levels of `torch.func` need.
+    """
+
+    @classmethod
+    def attach(cls, *args: Any) -> Any:
+        # Function.apply would walk the levels of torch.func, which the dispatcher does already.
+        apply = super(torch.autograd.Function, cls).apply  # type: ignore[misc]
+        if not in_torch_func():
+            return apply(*args)
+        with enable_single_level_autograd_function():
+            return apply(*args)
+
+
+class _FromValues(_Derivative):
+    @staticmethod
+    def forward(ctx: Any, results: list[Tensor], structure: _Structure, values: Tensor) -> Any:
+        structure.save(ctx, results)
+        ctx.just_encoded = isinstance(values.grad_fn, _FromElements._backward_cls)
+        return tuple(results)
+
+    @staticmethod
+    @uncompiled
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        sums = _Structure.load(ctx).collect(grads)
+        return None, None, _rounded(sums, grads[0].dtype, ctx.just_encoded)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        with _set_fwd_grad_enabled(True):
+            return tuple(_Structure.load(ctx).spread(tangents[-1], ctx.shapes))
+
+
+class _FromElements(_Derivative):
+    @staticmethod
+    def forward(
+        ctx: Any, results: list[Tensor], structure: _Structure, average: bool, *xs: Tensor
+    ) -> Any:
+        structure.save(ctx, xs)
+        ctx.average = average and not structure.sparse
+        ctx.dtype = xs[0].dtype
+        return results[0]
+
+    @staticmethod
+    @uncompiled
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        structure = _Structure.load(ctx)
+        if ctx.average:
+            grad = structure.per_element(_unrounded(grad))
+        # The next order sums what is spread here, so it needs the wide dtype until then.
+        if not torch.is_grad_enabled():
+            return None, None, None, *structure.spread(grad.to(ctx.dtype), ctx.shapes)
+        return None, None, None, *(x.to(ctx.dtype) for x in structure.spread(grad, ctx.shapes))
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        structure = _Structure.load(ctx)
+        with _set_fwd_grad_enabled(True):
+            sums = structure.collect(tangents[3:])
+            return structure.per_element(sums).to(ctx.dtype) if ctx.average else sums
+
+
+class _Overwritten(_Derivative):
+    """A saved program may write in grad mode, as long as nobody asks for that gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, dst: Tensor, *_: Tensor) -> Any:
+        ctx.mark_dirty(dst)
+        return dst
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> Any:
+        raise RuntimeError("rle's in-place operators give no gradient: use rle.decode without out=")
+
+
+class _TangentFinder(_Derivative):
+    """Autograd calls `jvp` only if an input has a tangent. Asking so leaves a tracer no view."""
+
+    @staticmethod
+    def forward(ctx: Any, found: list[bool], *_: Tensor) -> None:
+        ctx.found = found
+
+    @staticmethod
+    def jvp(ctx: Any, *_: Any) -> None:
+        ctx.found.append(True)
+
+
+def _has_tangent(tensors: Sequence[Tensor]) -> bool:
+    """Asks the tensors: a compiled graph enters forward mode without telling `forward_ad`."""
+    if len(tensors) == 1 and type(tensors[0]) is Tensor and not _dispatch_modes():
+        return torch._unpack_dual(tensors[0], 0)[1] is not None  # The quicker way.
+    found: list[bool] = []
+    _TangentFinder.attach(found, *tensors)
+    return bool(found)
+
+
+def _refuse_derivatives(tensors: Sequence[Tensor], reason: str) -> None:
+    """Forward mode and `torch.func` would take a derivative that is lost for zero."""
+    if (in_torch_func() and _needs_gradient(tensors)) or _has_tangent(tensors):
+        raise _checks._AutogradRefusal(
+            f"{reason}, but an argument is being differentiated: detach it first"
+        )
+
+
+def check_constant(tree: object, reason: str) -> None:
+    """The same outside an operator, for a tensor or nested lists that may hold some."""
+    if in_transform() and not torch.compiler.is_compiling():
+        _refuse_derivatives([x for x in tree_leaves(tree) if isinstance(x, Tensor)], reason)
+
+
+def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+
+
+def _register(name: str, attach: Callable[[Any, dict[str, Any]], Any]) -> None:
+    """`attach(result, arguments)` gives the result its derivative. Only argument 0 has one."""
+    op = getattr(_ops, name).default
+    names = [argument.name for argument in op._schema.arguments]
+
+    @uncompiled
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with below_autograd():
+            result = op._op(*args, **kwargs)
+        inputs = args[0] if isinstance(args[0], list) else args[:1]
+        if _needs_gradient(inputs) or _has_tangent(inputs):
+            return attach(result, dict(zip(names, args, strict=False)))
+        return result
+
+    _library.impl(name, kernel, "Autograd")
+
+
+def _register_refusal(name: str, reason: str, writes: bool = False) -> None:
+    """For an operator that takes values to where no derivative can follow."""
+    op = getattr(_ops, name).default
+
+    @uncompiled
+    def kernel(*args: Any) -> Any:
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        _refuse_derivatives(tensors, reason)
+        if writes and _needs_gradient(tensors):
+            _Overwritten.attach(*tensors)
+        elif writes:
+            torch.autograd.graph.increment_version(args[0])
+        with below_autograd():
+            return op._op(*args)
+
+    _library.impl(name, kernel, "Autograd")
+
+
+def _encoded(result: Any, xs: list[Tensor], **structure: Any) -> Any:
+    values, steps = result[:2]
+    return _FromElements.attach([values], _Structure(steps, **structure), True, *xs), *result[1:]
+
+
+def _decoded(result: Tensor, given: dict[str, Any], steps: str, sparse: bool) -> Any:
+    structure = _Structure(given[steps], given.get("count"), given.get("offsets"), sparse)
+    return _FromValues.attach([result], structure, given["values"])[0]
+
+
+def _decoded_list(result: list[Tensor], given: dict[str, Any]) -> Any:
+    structure = _Structure(given["steps"], None, given["offsets"], given["sparse"], listed=True)
+    return list(_FromValues.attach(result, structure, given["values"])) if result else result
+
+
+def _collected(result: Tensor, given: dict[str, Any]) -> Any:
+    parts = (given[name] for name in ("steps", "count", "offsets", "sparse"))
+    structure = _Structure(*parts)._replace(listed=not given["stacked"])
+    return _FromElements.attach([result], structure, False, *given["xs"])
+
+
+_register("encode", lambda out, given: _encoded(out, [given["x"]]))
+_register("encode_sparse", lambda out, given: _encoded(out, [given["x"]], sparse=True))
+_register(
+    "_encode_fixed",
+    lambda out, given: _encoded(out, [given["x"]], live=out[2], sparse=given["sparse"]),
+)
+_register(
+    "_encode_batch",
+    lambda out, given: _encoded(
+        out, given["xs"], offsets=out[2], sparse=given["sparse"], listed=not given["stacked"]
+    ),
+)
+_register("decode", lambda out, given: _decoded(out, given, "lengths", False))
+_register("_decode_flat", lambda out, given: _decoded(out, given, "lengths", False))
+_register("decode_sparse", lambda out, given: _decoded(out, given, "gaps", True))
+_register("_decode", lambda out, given: _decoded(out, given, "steps", given["sparse"]))
+_register("_decode_list", _decoded_list)
+_register("_collect", _collected)
+
+for _name in ("_decode_into", "_patch", "_add"):
+    _register_refusal(_name, "writing in place gives no derivative", writes=True)
+for _name in ("_compress", "_compress_entries"):
+    _register_refusal(_name, "a blob holds no derivative")

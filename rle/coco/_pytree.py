@@ -1,0 +1,41 @@
+"""Introduces `Masks` to pytrees, `torch.load` and DataLoader's default collation."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from .._runs._pytree import leaf_to_shape, register, shape_to_leaf
+from ._masks import Masks
+
+
+# A shared size travels as a shape does. Otherwise the context lists the heights and widths.
+def _flatten(masks: Masks) -> tuple[list[Any], str | None]:
+    leaves = [masks._edges, masks._offsets]
+    if masks._size is not None:
+        return [*leaves, shape_to_leaf(masks._size, masks._edges)], None
+    sides = [] if masks._mixed is None else masks._mixed.ravel().tolist()
+    return leaves, " ".join(map(str, sides))
+
+
+def _unflatten(kind: type[Masks], leaves: Iterable[Any], sides: str | None) -> Masks:
+    edges, offsets, *carrier = leaves
+    if sides is None:
+        return kind._of_one_size(edges, offsets, leaf_to_shape(carrier[0]))
+    return kind._of_sizes(edges, offsets, np.array(sides.split(), np.int64).reshape(-1, 2))
+
+
+def _collate(samples: Sequence[Masks], **_: Any) -> Masks | list[Masks]:
+    """Either way, item `i` of the result holds the masks of sample `i`."""
+    for index, sample in enumerate(samples):
+        if not isinstance(sample, Masks):
+            raise TypeError(
+                f"item {index} must be a Masks as item 0 is, but got {type(sample).__name__}"
+            )
+    one_each = all(len(sample) == 1 for sample in samples)
+    return Masks._read(samples, "the batch") if one_each else list(samples)
+
+
+register(Masks, _flatten, _unflatten)
+default_collate_fn_map[Masks] = _collate

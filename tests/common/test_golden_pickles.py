@@ -1,0 +1,50 @@
+"""Files that version 0.1 saved with torch. They must open in every later version."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+import rle
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+X = torch.tensor([[0.0, 2.0, 2.0], [0.0, 0.0, 5.0]])
+
+
+@pytest.mark.parametrize("name", ["Runs", "SparseRuns", "RunsBatch", "SparseRunsBatch"])
+def test_encodings(name):
+    encoded = torch.load(GOLDEN / "results.v1.pt", weights_only=True)[name]
+    assert type(encoded) is getattr(rle, name)
+    assert [row.tolist() for row in rle.decode(encoded)] == X.tolist()
+
+
+def test_masks():
+    masks = torch.load(GOLDEN / "results.v1.pt", weights_only=True)["Masks"]
+    assert torch.equal(masks.to_dense()[0], X != 0)
+
+
+def test_torchscript():
+    by_runs, by_gaps = torch.jit.load(GOLDEN / "module.v1.pt")(X)
+    assert by_runs.tolist() == X[1].tolist()
+    assert by_gaps.tolist() == X.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # torch.export.load in 2.10
+def test_exported_program():
+    """It fills `dst` with x, adds twice what is above 1.5, and patches what is above 4."""
+    program = torch.export.load(GOLDEN / "program.v1.pt2")
+    named = {str(node.target) for node in program.graph.nodes}
+    private = "add decode decode_flat decode_into decode_list encode_batch encode_fixed patch"
+    assert named >= {f"rle._{name}.default" for name in private.split()}
+
+    x = torch.cat((X, torch.ones(1, 3)))
+    dst = torch.empty_like(x)
+    found = program.module()(x, dst)
+    assert dst.tolist() == [[0, 6, 6], [0, 0, 5], [1, 1, 1]]
+    assert found["runs"].tolist() == found["fixed"].tolist() == x.tolist()
+    assert found["flat"].tolist() == x.flatten().tolist()
+    assert found["sparse"].tolist() == [*X.tolist(), [0, 0, 0]]
+    assert [item.tolist() for item in found["list"]] == [x.tolist(), x[0].tolist()]
+    assert (type(found["encoded"]), type(found["batch"])) == (rle.Runs, rle.RunsBatch)
+    assert torch.equal(rle.decode(found["encoded"]), x)
+    assert torch.equal(rle.decode(found["batch"]), x)
