@@ -5,14 +5,14 @@ from torch import distributed as _torch_distributed
 from ._library import library_paths  # Loads the operators, which the other modules need.
 
 # isort: split
-from . import _cuda_graphs, _fake, _vmap, coco  # noqa: F401
+from . import _cuda_graphs, _pickled_names, _topk, _vmap, coco  # noqa: F401
 from ._blobs import compress, decompress
 from ._blobs._deltas import diff_state_dict, patch_state_dict_
 from ._blobs._saved_tensors import compress_saved_tensors
 from ._interop._exchange import as_tensor, copy_from, to_numpy
 from ._interop._int4 import pack_int4, unpack_int4
 from ._interop._views import center_crop, zero_copy_split
-from ._runs import _autograd, _pytree  # noqa: F401
+from ._runs import _autograd, _fake, _pytree  # noqa: F401
 from ._runs._batches import RunsBatch, SparseRunsBatch
 from ._runs._compat import RLE
 from ._runs._decode import add_, decode, patch_
@@ -54,3 +54,5 @@ if _torch_distributed.is_available():  # Some builds of torch leave it out.
     from . import distributed
 
     __all__ += ["distributed"]
+
+_pickled_names.register()

@@ -1,7 +1,6 @@
-"""The shapes and dtypes of each operator's results, for `torch.compile` and `torch.export`."""
+"""Registers fake kernels, which tell `torch.compile` and `torch.export` the shapes of results."""
 
-from collections.abc import Callable, Sequence
-from itertools import accumulate
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -43,74 +42,3 @@ def register_fake(name: str) -> Callable[[_Kernel], _Kernel]:
         return kernel
 
     return register
-
-
-def _unknown_size() -> Any:
-    return torch.library.get_ctx().new_dynamic_size()
-
-
-def _entries(x: Tensor, size: int, wide: bool) -> tuple[Tensor, Tensor]:
-    return x.new_empty(size), x.new_empty(size, dtype=torch.int64 if wide else torch.int32)
-
-
-@register_fake("rle::encode")
-@register_fake("rle::encode_sparse")
-def _encode(x: Tensor, *_: Any, wide: bool = False, **__: Any) -> tuple[Tensor, Tensor]:
-    return _entries(x, _unknown_size(), wide)
-
-
-@register_fake("rle::_encode_fixed")
-def _encode_fixed(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
-    *_, wide, capacity, _check = rest
-    return *_entries(x, capacity, wide), x.new_empty((), dtype=torch.int64)
-
-
-@register_fake("rle::_encode_batch")
-def _encode_batch(xs: list[Tensor], *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
-    *_, wide, stacked = rest
-    items = xs[0].shape[0] if stacked else len(xs)
-    return *_entries(xs[0], _unknown_size(), wide), xs[0].new_empty(items + 1, dtype=torch.int64)
-
-
-@register_fake("rle::decode")
-@register_fake("rle::decode_sparse")
-@register_fake("rle::_decode")
-def _decode(values: Tensor, steps: Tensor, shape: Sequence[int], *_: Any) -> Tensor:
-    return values.new_empty(shape)
-
-
-@register_fake("rle::_decode_flat")
-def _decode_flat(values: Tensor, lengths: Tensor) -> Tensor:
-    return values.new_empty(_unknown_size())
-
-
-@register_fake("rle::_decode_list")
-def _decode_list(
-    values: Tensor, steps: Tensor, dims: Sequence[int], ranks: Sequence[int], *_: Any
-) -> list[Tensor]:
-    ends = accumulate(ranks)
-    return [values.new_empty(dims[end - rank : end]) for rank, end in zip(ranks, ends, strict=True)]
-
-
-@register_fake("rle::_collect")
-def _collect(xs: list[Tensor], steps: Tensor, *rest: Any) -> Tensor:
-    *_, sparse, _stacked = rest
-    sum_dtype = torch.complex128 if xs[0].is_complex() else torch.float64
-    return xs[0].new_empty(steps.shape, dtype=xs[0].dtype if sparse else sum_dtype)
-
-
-@register_fake("rle::_live_steps")
-def _live_steps(steps: Tensor, shape: Sequence[int], count: Tensor | None, sparse: bool) -> Tensor:
-    return steps.new_empty(steps.shape[0] if count is None else _unknown_size(), dtype=torch.int64)
-
-
-@register_fake("rle::_largest")
-def _largest(x: Tensor, sizes: Sequence[int], counts: Sequence[int]) -> Tensor:
-    return x.new_empty(sum(counts), dtype=torch.int64)
-
-
-@register_fake("rle::_decode_into")
-@register_fake("rle::_patch")
-@register_fake("rle::_add")
-def _in_place(*_: Any) -> None:
-    return None

@@ -25,7 +25,7 @@ class Budget(NamedTuple):
 # With 40, 48, 64, 80 or 128 registers, a multiprocessor holds 48, 40, 32, 24 or 16 warps.
 BUDGETS = {
     r"MaskKernel<.*true>": Budget(40, 4),
-    r"MaskKernel<.Test.[16],.*false>": Budget(128, 4),  # With a reference.
+    r"MaskKernel<.Predicate.[16],.*false>": Budget(128, 4),  # With a reference.
     r"MaskKernel<.*false>": Budget(80, 4),
     r"ScatterKernel<[\w ]+, true": Budget(40),
     r"ScatterKernel<[\w ]*(long|128), false": Budget(80),

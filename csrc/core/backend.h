@@ -4,7 +4,7 @@
 
 namespace rle {
 
-class LargestKernels;
+class TopkKernels;
 class RunKernels;
 namespace blob {
 class Kernels;
@@ -17,8 +17,8 @@ class Kernels;
 struct Backend {
   const RunKernels& runs;
   const blob::Kernels& blobs;
-  const LargestKernels& largest;
-  const coco::Kernels& masks;
+  const TopkKernels& topk;
+  const coco::Kernels& coco;
 };
 
 enum class DeviceKind : bool { kCpu, kCuda };

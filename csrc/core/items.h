@@ -31,7 +31,7 @@ struct Items {
 };
 
 // One item's memory: its element i is element origin + i of the layout.
-struct View {
+struct ItemView {
   char* data;
   const Layout* layout;
   int64_t origin;
@@ -51,7 +51,7 @@ struct Operand {
   Layout layout;
   bool bools = false;  // See Note [Bools] in core/bits.h.
 
-  RLE_HOST_DEVICE View view(const Items& items, int64_t item) const {
+  RLE_HOST_DEVICE ItemView view(const Items& items, int64_t item) const {
     if (list == nullptr) return {data, &layout, item * items.common_size};
     return {list[item].data, layouts + list[item].layout, 0};
   }

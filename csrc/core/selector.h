@@ -8,7 +8,7 @@
 
 namespace rle {
 
-enum class Test : uint8_t {
+enum class Predicate : uint8_t {
   kEndsRun,      // Differs from the next element, or is the last of its item.
   kDiffers,      // Differs from the element of the reference.
   kAnyBit,       // Has one of Selector::bits set.
@@ -18,21 +18,21 @@ enum class Test : uint8_t {
   kBoolDiffers,
 };
 
-RLE_HOST_DEVICE constexpr bool ends_runs(Test test) {
-  return test == Test::kEndsRun || test == Test::kEndsBoolRun;
+RLE_HOST_DEVICE constexpr bool ends_runs(Predicate predicate) {
+  return predicate == Predicate::kEndsRun || predicate == Predicate::kEndsBoolRun;
 }
 
-RLE_HOST_DEVICE constexpr bool has_reference(Test test) {
-  return test == Test::kDiffers || test == Test::kBoolDiffers;
+RLE_HOST_DEVICE constexpr bool has_reference(Predicate predicate) {
+  return predicate == Predicate::kDiffers || predicate == Predicate::kBoolDiffers;
 }
 
 // Whether it compares two elements, and not one with a constant.
-RLE_HOST_DEVICE constexpr bool is_paired(Test test) {
-  return ends_runs(test) || has_reference(test);
+RLE_HOST_DEVICE constexpr bool is_paired(Predicate predicate) {
+  return ends_runs(predicate) || has_reference(predicate);
 }
 
-RLE_HOST_DEVICE constexpr bool compares_bools(Test test) {
-  return test == Test::kEndsBoolRun || test == Test::kBoolDiffers;
+RLE_HOST_DEVICE constexpr bool compares_bools(Predicate predicate) {
+  return predicate == Predicate::kEndsBoolRun || predicate == Predicate::kBoolDiffers;
 }
 
 // A number in host memory, or one element of device memory that kernels read for themselves.
@@ -79,28 +79,28 @@ constexpr Bits128 nonzero_bits(Dtype dtype) {
 }
 
 struct Selector {
-  Test test;
+  Predicate predicate;
   Dtype dtype;  // Of the tensor that is tested.
   Bits128 bits{};
   Threshold threshold{};
 
   static Selector run_ends(Dtype dtype) {
-    return {dtype == Dtype::kBool ? Test::kEndsBoolRun : Test::kEndsRun, dtype};
+    return {dtype == Dtype::kBool ? Predicate::kEndsBoolRun : Predicate::kEndsRun, dtype};
   }
   static Selector changed(Dtype dtype) {
-    return {dtype == Dtype::kBool ? Test::kBoolDiffers : Test::kDiffers, dtype};
+    return {dtype == Dtype::kBool ? Predicate::kBoolDiffers : Predicate::kDiffers, dtype};
   }
-  static Selector nonzero(Dtype dtype) { return {Test::kAnyBit, dtype, nonzero_bits(dtype)}; }
+  static Selector nonzero(Dtype dtype) { return {Predicate::kAnyBit, dtype, nonzero_bits(dtype)}; }
   static Selector any_bit(Dtype dtype) {
-    return {Test::kAnyBit, dtype, nonzero_bits(Dtype::kUInt64)};
+    return {Predicate::kAnyBit, dtype, nonzero_bits(Dtype::kUInt64)};
   }
   static Selector above(Dtype dtype, Threshold threshold) {
-    return {is_fnuz(dtype) ? Test::kAboveFnuz : Test::kAbove, dtype, {}, threshold};
+    return {is_fnuz(dtype) ? Predicate::kAboveFnuz : Predicate::kAbove, dtype, {}, threshold};
   }
 
   // What a kernel compares with: the bits for kAnyBit, or the magnitude limit in `low`.
   RLE_HOST_DEVICE Bits128 constant() const {
-    if (test != Test::kAbove && test != Test::kAboveFnuz) return bits;
+    if (predicate != Predicate::kAbove && predicate != Predicate::kAboveFnuz) return bits;
     return {static_cast<uint64_t>(magnitude_limit(threshold.load(), dtype)), 0};
   }
 };
@@ -115,37 +115,41 @@ RLE_HOST_DEVICE T narrow_bits(Bits128 bits) {
 }
 
 // The one definition of each test. `other` is the next or reference element, or the constant.
-template <Test kTest, class T>
+template <Predicate kPredicate, class T>
 RLE_HOST_DEVICE bool passes(T element, T other) {
-  if constexpr (compares_bools(kTest)) {
+  if constexpr (compares_bools(kPredicate)) {
     return (element == 0) != (other == 0);
-  } else if constexpr (is_paired(kTest)) {
+  } else if constexpr (is_paired(kPredicate)) {
     return !(element == other);
-  } else if constexpr (kTest == Test::kAnyBit) {
+  } else if constexpr (kPredicate == Predicate::kAnyBit) {
     return !(static_cast<T>(element & other) == T{});
   } else {
     using Signed = std::make_signed_t<T>;
     constexpr T kMagnitude = static_cast<T>(~T{0}) >> 1;
     const bool above = static_cast<Signed>(element & kMagnitude) > static_cast<Signed>(other);
-    return above || (kTest == Test::kAboveFnuz && element == static_cast<T>(~kMagnitude));
+    return above || (kPredicate == Predicate::kAboveFnuz && element == static_cast<T>(~kMagnitude));
   }
 }
 
-// Calls `body.operator()<kTest, T>()` for the selector's test and width.
+// Calls `body.operator()<kPredicate, T>()` for the selector's test and width.
 template <class Body>
-void with_test(const Selector& selector, const Body& body) {
+void with_predicate(const Selector& selector, const Body& body) {
   with_width(width_of(selector.dtype), [&]<class T>() {
-    if (selector.test == Test::kEndsRun) return body.template operator()<Test::kEndsRun, T>();
-    if (selector.test == Test::kDiffers) return body.template operator()<Test::kDiffers, T>();
-    if (selector.test == Test::kAnyBit) return body.template operator()<Test::kAnyBit, T>();
+    if (selector.predicate == Predicate::kEndsRun)
+      return body.template operator()<Predicate::kEndsRun, T>();
+    if (selector.predicate == Predicate::kDiffers)
+      return body.template operator()<Predicate::kDiffers, T>();
+    if (selector.predicate == Predicate::kAnyBit)
+      return body.template operator()<Predicate::kAnyBit, T>();
     if constexpr (sizeof(T) == 1) {
-      if (selector.test == Test::kAboveFnuz) return body.template operator()<Test::kAboveFnuz, T>();
-      if (selector.test == Test::kEndsBoolRun)
-        return body.template operator()<Test::kEndsBoolRun, T>();
-      if (selector.test == Test::kBoolDiffers)
-        return body.template operator()<Test::kBoolDiffers, T>();
+      if (selector.predicate == Predicate::kAboveFnuz)
+        return body.template operator()<Predicate::kAboveFnuz, T>();
+      if (selector.predicate == Predicate::kEndsBoolRun)
+        return body.template operator()<Predicate::kEndsBoolRun, T>();
+      if (selector.predicate == Predicate::kBoolDiffers)
+        return body.template operator()<Predicate::kBoolDiffers, T>();
     }
-    if constexpr (sizeof(T) <= 8) body.template operator()<Test::kAbove, T>();
+    if constexpr (sizeof(T) <= 8) body.template operator()<Predicate::kAbove, T>();
   });
 }
 

@@ -11,9 +11,9 @@ namespace rle::cpu {
 inline const Backend& backend() {
   static const CpuRunKernels runs;
   static const CpuBlobKernels blobs;
-  static const CpuLargestKernels largest;
-  static const CpuCocoKernels masks;
-  static const Backend kernels{runs, blobs, largest, masks};
+  static const CpuTopkKernels topk;
+  static const CpuCocoKernels coco_masks;
+  static const Backend kernels{runs, blobs, topk, coco_masks};
   return kernels;
 }
 

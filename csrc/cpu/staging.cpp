@@ -154,7 +154,7 @@ class Copier {
 };
 
 template <bool kGather>
-void copy(const View& view, int width, int64_t first, int64_t count, char* packed) {
+void copy(const ItemView& view, int width, int64_t first, int64_t count, char* packed) {
   with_width(width, [&]<class T>() {
     Copier<T, kGather>(*view.layout)
         .copy_range(view.layout->rank - 1, reinterpret_cast<T*>(view.data), first, count,
@@ -170,11 +170,11 @@ int64_t elements_of(const Layout& layout) {
 
 }  // namespace
 
-void gather(const View& view, int width, int64_t first, int64_t count, char* packed) {
+void gather(const ItemView& view, int width, int64_t first, int64_t count, char* packed) {
   copy<true>(view, width, first, count, packed);
 }
 
-void spread(const View& view, int width, int64_t first, int64_t count, const char* packed) {
+void spread(const ItemView& view, int width, int64_t first, int64_t count, const char* packed) {
   copy<false>(view, width, first, count, const_cast<char*>(packed));
 }
 
@@ -197,7 +197,7 @@ StagingBuffers::StagingBuffers(Context& context, const Operand* operand, int wid
   if (elements_ > 0) memory_ = scratch<char>(context, parts * elements_ * width);
 }
 
-const char* Reader::read_strided(const View& view, int64_t first, int64_t count) {
+const char* StagedReader::read_strided(const ItemView& view, int64_t first, int64_t count) {
   const Layout& layout = *view.layout;
   if (layout.strides[0] == 1) {
     const auto [offset, left_in_row] = layout.locate(first);

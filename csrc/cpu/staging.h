@@ -10,8 +10,8 @@
 namespace rle::cpu {
 
 // Copy `count` elements, from logical index `first` of the view's layout on.
-void gather(const View& view, int width, int64_t first, int64_t count, char* packed);
-void spread(const View& view, int width, int64_t first, int64_t count, const char* packed);
+void gather(const ItemView& view, int width, int64_t first, int64_t count, char* packed);
+void spread(const ItemView& view, int width, int64_t first, int64_t count, const char* packed);
 
 // See Note [Bools] in core/bits.h.
 inline void normalize_bools(char* bools, int64_t count) {
@@ -40,24 +40,24 @@ class StagingBuffers {
 };
 
 // Gives one thread contiguous access to stretches of a view.
-class Reader {
+class StagedReader {
  public:
-  Reader(const StagingBuffers& buffers, int part)
+  StagedReader(const StagingBuffers& buffers, int part)
       : buffer_(buffers.of(part)), capacity_(buffers.elements()), width_(buffers.width()) {}
 
   // `count` elements from element `begin` of the item on, valid until the next call.
-  const char* read(const View& view, int64_t begin, int64_t count) {
+  const char* read(const ItemView& view, int64_t begin, int64_t count) {
     if (view.layout->contiguous()) return view.data + (view.origin + begin) * width_;
     return read_strided(view, view.origin + begin, count);
   }
 
  private:
-  const char* read_strided(const View& view, int64_t first, int64_t count);
+  const char* read_strided(const ItemView& view, int64_t first, int64_t count);
 
   char* buffer_;
   int64_t capacity_;
   int width_;
-  View held_{};  // Its origin is the first element in the buffer.
+  ItemView held_{};  // Its origin is the first element in the buffer.
   int64_t held_count_ = 0;
 };
 

@@ -11,9 +11,9 @@ namespace {
 [[gnu::constructor]] void install() {
   static const CudaRunKernels runs;
   static const CudaBlobKernels blobs;
-  static const CudaLargestKernels largest;
-  static const CudaCocoKernels masks;
-  static const Backend kernels{runs, blobs, largest, masks};
+  static const CudaTopkKernels topk;
+  static const CudaCocoKernels coco_masks;
+  static const Backend kernels{runs, blobs, topk, coco_masks};
   install_backend(kDeviceKind, kernels);
 }
 

@@ -91,7 +91,7 @@ inline WarpTiling warp_tiling(Context& context, const Items& items, int tile_siz
 
 // Element `index` of the view's item.
 template <class T>
-RLE_DEVICE T* element_at(const View& view, int64_t index) {
+RLE_DEVICE T* element_at(const ItemView& view, int64_t index) {
   return reinterpret_cast<T*>(view.data) + view.layout->locate(view.origin + index).offset;
 }
 

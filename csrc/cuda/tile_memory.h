@@ -80,7 +80,7 @@ class TileAddresses {
             static_cast<int>(element - row * rows_.length)};
   }
 
-  View view_;
+  ItemView view_;
   int width_;
   Rows rows_;
 };

@@ -78,11 +78,10 @@ std::tuple<Tensor, Tensor> encode(Tensor masks, OptionalTensor threshold) {
 
   Tensor offsets = call.empty(pixels.count + 1, Dtype::kInt64);
   Tensor edges;
-  call.backend().masks.encode(call, pixels, foreground, output<int64_t>(offsets),
-                              [&](int64_t size) {
-                                edges = call.empty(size, Dtype::kInt32);
-                                return output<uint32_t>(edges);
-                              });
+  call.backend().coco.encode(call, pixels, foreground, output<int64_t>(offsets), [&](int64_t size) {
+    edges = call.empty(size, Dtype::kInt32);
+    return output<uint32_t>(edges);
+  });
   return {std::move(edges), std::move(offsets)};
 }
 
@@ -92,7 +91,7 @@ Tensor decode(Tensor edges, Tensor offsets, int64_t height, int64_t width) {
   coco::checked_pixels(height, width);
   Tensor pixels = call.empty(Shape{masks.count, height, width}, Dtype::kBool);
   if (pixels.numel() > 0) {
-    call.backend().masks.decode(call, masks, height, width, output<uint8_t>(pixels));
+    call.backend().coco.decode(call, masks, height, width, output<uint8_t>(pixels));
   }
   return pixels;
 }
@@ -102,7 +101,7 @@ Tensor measure(Tensor edges, Tensor offsets, Tensor heights) {
   const coco::MaskList masks = read_masks(call, edges, offsets);
   const auto* rows = read_table<int64_t>(call, heights, "heights", Dtype::kInt64, {masks.count});
   Tensor extents = call.empty(Shape{masks.count, coco::kExtentColumns}, Dtype::kInt64);
-  call.backend().masks.measure(call, masks, rows, output<coco::Extent>(extents));
+  call.backend().coco.measure(call, masks, rows, output<coco::Extent>(extents));
   return extents;
 }
 
@@ -115,7 +114,7 @@ Tensor iou(Tensor a_edges, Tensor a_offsets, Tensor a_extents, Tensor b_edges, T
       iscrowd ? read_table<uint8_t>(call, *iscrowd, "iscrowd", Dtype::kBool, {b.runs.count})
               : nullptr;
   Tensor ious = call.empty(Shape{a.runs.count, b.runs.count}, Dtype::kFloat64);
-  call.backend().masks.iou(call, a, b, crowds, output<double>(ious));
+  call.backend().coco.iou(call, a, b, crowds, output<double>(ious));
   return ious;
 }
 
@@ -126,7 +125,7 @@ Tensor suppress(Tensor edges, Tensor offsets, Tensor extents, Tensor order, doub
   const coco::RankedMasks ranked{
       masks, read_table<int64_t>(call, order, "order", Dtype::kInt64, {masks.runs.count})};
   Tensor kept = call.empty(ranked.count(), Dtype::kBool);
-  call.backend().masks.suppress(call, ranked, threshold, output<uint8_t>(kept));
+  call.backend().coco.suppress(call, ranked, threshold, output<uint8_t>(kept));
   return kept;
 }
 

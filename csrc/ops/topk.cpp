@@ -6,12 +6,12 @@
 namespace rle::ops {
 namespace {
 
-std::vector<Contest> read_contests(const Shape& sizes, const Shape& counts, int64_t elements) {
+std::vector<Segment> read_segments(const Shape& sizes, const Shape& counts, int64_t elements) {
   if (sizes.size() != counts.size()) {
     refuse("counts must have as many entries as sizes, ", sizes.size(), ", but has ",
            counts.size());
   }
-  std::vector<Contest> contests;
+  std::vector<Segment> segments;
   int64_t begin = 0;
   int64_t winners = 0;
   size_t index = 0;
@@ -20,18 +20,18 @@ std::vector<Contest> read_contests(const Shape& sizes, const Shape& counts, int6
       refuse("counts[", index, "] must be from 0 to sizes[", index, "], ", sizes[index],
              ", but got ", counts[index]);
     }
-    if (counts[index] > 0) contests.push_back({begin, sizes[index], counts[index], winners});
+    if (counts[index] > 0) segments.push_back({begin, sizes[index], counts[index], winners});
     begin += sizes[index];
     winners += counts[index];
   }
   if (index < sizes.size() || begin != elements) {
     refuse("sizes must add up to the ", elements, " elements of x, but got ", shape_text(sizes));
   }
-  return contests;
+  return segments;
 }
 
 // Splits x into pieces of `sizes`, and lists where each has its `counts` greatest magnitudes.
-Tensor largest(Tensor x, const Shape& sizes, const Shape& counts) {
+Tensor topk(Tensor x, const Shape& sizes, const Shape& counts) {
   Call call(x, "x");
   const Dtype dtype = dtype_of(x, "x");
   if (dtype != Dtype::kFloat32 && dtype != Dtype::kFloat64) {
@@ -41,12 +41,11 @@ Tensor largest(Tensor x, const Shape& sizes, const Shape& counts) {
   if (!x.is_contiguous()) {
     refuse("x must be contiguous, but has strides ", shape_text(strides_of(x)));
   }
-  const std::vector<Contest> contests = read_contests(sizes, counts, x.numel());
-  if (contests.empty()) return call.empty(0, Dtype::kInt64);
-  Tensor positions =
-      call.empty(contests.back().first_winner + contests.back().winners, Dtype::kInt64);
-  call.backend().largest.find(
-      call, {elements, dtype, contests, static_cast<int64_t*>(positions.mutable_data_ptr())});
+  const std::vector<Segment> segments = read_segments(sizes, counts, x.numel());
+  if (segments.empty()) return call.empty(0, Dtype::kInt64);
+  Tensor positions = call.empty(segments.back().first_output + segments.back().k, Dtype::kInt64);
+  call.backend().topk.select(
+      call, {elements, dtype, segments, static_cast<int64_t*>(positions.mutable_data_ptr())});
   return positions;
 }
 
@@ -56,6 +55,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("_largest(Tensor x, SymInt[] sizes, SymInt[] counts) -> Tensor");
 }
 
-RLE_REGISTER_KERNELS(library) { library.impl("_largest", RLE_BOX(&largest)); }
+RLE_REGISTER_KERNELS(library) { library.impl("_largest", RLE_BOX(&topk)); }
 
 }  // namespace rle::ops

@@ -57,7 +57,7 @@ class _Structure(NamedTuple):
             return list(_ops._decode_list.default(values, steps, *joined, offsets, sparse, False))
         return [_ops._decode.default(values, steps, shapes[0], count, offsets, sparse, False)]
 
-    def collect(self, dense: Sequence[Tensor]) -> Tensor:
+    def sum_per_entry(self, dense: Sequence[Tensor]) -> Tensor:
         steps, count, offsets, sparse, listed = self
         sums: Tensor = _ops._collect.default(list(dense), steps, count, offsets, sparse, not listed)
         return sums
@@ -110,7 +110,7 @@ class _FromValues(_Derivative):
     @staticmethod
     @uncompiled
     def backward(ctx: Any, *grads: Tensor) -> Any:
-        sums = _Structure.load(ctx).collect(grads)
+        sums = _Structure.load(ctx).sum_per_entry(grads)
         return None, None, _rounded(sums, grads[0].dtype, ctx.just_encoded)
 
     @staticmethod
@@ -144,7 +144,7 @@ class _FromElements(_Derivative):
     def jvp(ctx: Any, *tangents: Any) -> Any:
         structure = _Structure.load(ctx)
         with _set_fwd_grad_enabled(True):
-            sums = structure.collect(tangents[3:])
+            sums = structure.sum_per_entry(tangents[3:])
             return structure.per_element(sums).to(ctx.dtype) if ctx.average else sums
 
 

@@ -301,6 +301,3 @@ def sparse_gradient_hook(state: SparseGradientState, bucket: GradBucket) -> Futu
         raise TypeError(f"state must be a SparseGradientState, but got {type(state).__name__}")
     with torch.no_grad():
         return state._reduce(bucket)
-
-
-sparse_gradient_hook.__module__ = "rle.distributed"  # The name in a pickle of the model.

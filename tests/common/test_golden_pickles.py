@@ -1,5 +1,7 @@
 """Files that version 0.1 saved with torch. They must open in every later version."""
 
+import functools
+import pickle
 from pathlib import Path
 
 import pytest
@@ -48,3 +50,11 @@ def test_exported_program():
     assert (type(found["encoded"]), type(found["batch"])) == (rle.Runs, rle.RunsBatch)
     assert torch.equal(rle.decode(found["encoded"]), x)
     assert torch.equal(rle.decode(found["batch"]), x)
+
+
+def test_pickled_functions_and_classes():
+    found = pickle.loads((GOLDEN / "names.v1.pickle").read_bytes())
+    assert len(found) > 30
+    for name, held in found.items():
+        assert held is functools.reduce(getattr, name.split("."), rle)
+        assert pickle.loads(pickle.dumps(held)) is held

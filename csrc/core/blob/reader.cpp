@@ -104,8 +104,8 @@ void Reader::check_steps(const Numbers& room) {
     }
     index_ = runs_.index(context_, entries(from.entry, widen(from, to)),
                          Items::uniform(1, header_.elements), true);
-    if (index_.verdict.negative_entry != kNowhere) refuse_steps();
-    to.element = saturating_add(from.element, index_.verdict.total);
+    if (index_.validation.negative_entry != kNowhere) refuse_steps();
+    to.element = saturating_add(from.element, index_.validation.total);
     borders_.push_back(to);
   } while (borders_.back().entry < body.count);
   if (!span_fits(coding(), borders_.back().element, header_.elements)) refuse_steps();

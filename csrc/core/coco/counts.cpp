@@ -153,7 +153,7 @@ int64_t read_string(std::string_view text, int64_t pixels, uint32_t* edges) {
   }
 }
 
-int64_t write_string(Runs runs, int64_t pixels, char* text) {
+int64_t write_string(MaskRuns runs, int64_t pixels, char* text) {
   char* next = text;
   int64_t reached = 0;
   int64_t one_before = 0;

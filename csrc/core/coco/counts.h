@@ -26,9 +26,9 @@ int64_t read_string(std::string_view text, int64_t pixels, uint32_t* edges);
 // A difference of two counts has 33 bits.
 inline constexpr int kMaxGroups = 7;
 
-constexpr int64_t max_characters(Runs runs) { return (2 * runs.count + 1) * kMaxGroups; }
+constexpr int64_t max_characters(MaskRuns runs) { return (2 * runs.count + 1) * kMaxGroups; }
 
 // Returns the number of characters written.
-int64_t write_string(Runs runs, int64_t pixels, char* text);
+int64_t write_string(MaskRuns runs, int64_t pixels, char* text);
 
 }  // namespace rle::coco

@@ -14,19 +14,19 @@ namespace rle::coco {
 inline constexpr int64_t kMaxPixels = UINT32_MAX;
 
 // The foreground runs of one mask.
-struct Runs {
+struct MaskRuns {
   const uint32_t* edges;
   int64_t count;
 
   RLE_HOST_DEVICE uint32_t begin(int64_t run) const { return edges[2 * run]; }
   RLE_HOST_DEVICE uint32_t end(int64_t run) const { return edges[2 * run + 1]; }
 
-  RLE_HOST_DEVICE Runs slice(int64_t first, int64_t last) const {
+  RLE_HOST_DEVICE MaskRuns slice(int64_t first, int64_t last) const {
     return {edges + 2 * first, last - first};
   }
 
   // Without the runs that lie wholly before `pixel`.
-  RLE_HOST_DEVICE Runs from(int64_t pixel) const {
+  RLE_HOST_DEVICE MaskRuns from(int64_t pixel) const {
     if (count == 0 || end(0) > pixel) return *this;
     return slice(last_at_most(0, count, pixel, [this](int64_t run) { return end(run); }) + 1,
                  count);
@@ -40,7 +40,7 @@ struct MaskList {
   const int64_t* offsets;  // Of each mask's first edge, and one more.
   int64_t count;
 
-  RLE_HOST_DEVICE Runs operator[](int64_t mask) const {
+  RLE_HOST_DEVICE MaskRuns operator[](int64_t mask) const {
     const int64_t first = clamped<int64_t>(offsets[mask], 0, edge_count);
     return {edges + first, (clamped(offsets[mask + 1], first, edge_count) - first) / 2};
   }

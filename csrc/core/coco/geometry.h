@@ -46,7 +46,7 @@ struct JoinExtents {
 };
 
 // Joins the runs first, first + step, and so on.
-RLE_HOST_DEVICE Extent extent_of(Runs runs, int64_t height, int64_t first, int64_t step) {
+RLE_HOST_DEVICE Extent extent_of(MaskRuns runs, int64_t height, int64_t first, int64_t step) {
   const auto rows = static_cast<uint32_t>(clamped<int64_t>(height, 1, kMaxPixels));
   Extent extent = Extent::none();
   for (int64_t run = first; run < runs.count; run += step) {
@@ -58,7 +58,7 @@ RLE_HOST_DEVICE Extent extent_of(Runs runs, int64_t height, int64_t first, int64
 // Walks two masks side by side. Each step is free of branches, which noisy masks would mispredict.
 class OverlapWalk {
  public:
-  RLE_HOST_DEVICE OverlapWalk(Runs a, Runs b) {
+  RLE_HOST_DEVICE OverlapWalk(MaskRuns a, MaskRuns b) {
     if (a.count > 0) b = b.from(a.begin(0));
     if (b.count > 0) a = a.from(b.begin(0));
     a_ = a.edges;

@@ -36,7 +36,7 @@ struct RankedMasks {
   RLE_HOST_DEVICE int64_t mask_at(int64_t rank) const {
     return clamped<int64_t>(order[rank], 0, count() - 1);
   }
-  RLE_HOST_DEVICE Runs runs(int64_t rank) const { return masks.runs[mask_at(rank)]; }
+  RLE_HOST_DEVICE MaskRuns runs(int64_t rank) const { return masks.runs[mask_at(rank)]; }
   RLE_HOST_DEVICE const Extent& extent(int64_t rank) const { return masks.extents[mask_at(rank)]; }
 };
 

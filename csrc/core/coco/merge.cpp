@@ -32,7 +32,7 @@ Edges merge_pair(const Edges& a, const Edges& b, bool intersect) {
 // By halves, so that each edge is walked log(masks) times.
 Edges merge_range(const MaskList& masks, int64_t first, int64_t last, bool intersect) {
   if (last - first == 1) {
-    const Runs runs = masks[first];
+    const MaskRuns runs = masks[first];
     return {runs.edges, runs.edges + 2 * runs.count};
   }
   const int64_t middle = first + (last - first) / 2;

@@ -67,7 +67,7 @@ struct Entries {
 inline constexpr int64_t kNowhere = kInt64Max;
 
 // What is wrong with an encoding. Each place is the first of its kind, or kNowhere.
-struct Verdict {
+struct Validation {
   int64_t count = 0;  // As given, or the capacity.
   int64_t total = 0;  // Of all spans.
   int64_t negative_entry = kNowhere;

@@ -46,7 +46,7 @@ struct EncodeOutput {
 struct EntryIndex {
   const void* tiles = nullptr;           // Private to the back end.
   const int64_t* item_starts = nullptr;  // Only with offsets.
-  Verdict verdict;                       // If the caller waited.
+  Validation validation;                 // If the caller waited.
 };
 
 // Only a call with `wait` set waits for the device, and only once. The other steps stay in bounds

@@ -10,17 +10,17 @@
 namespace rle {
 
 // A stretch of the input that competes only within itself.
-struct Contest {
+struct Segment {
   int64_t begin;
   int64_t size;
-  int64_t winners;       // From 1 to `size`.
-  int64_t first_winner;  // Its place in the output.
+  int64_t k;             // From 1 to `size`.
+  int64_t first_output;  // Its place in the output.
 };
 
-struct LargestTask {
+struct TopkTask {
   const void* elements;               // Contiguous, in device memory.
   Dtype dtype;                        // float32 or float64.
-  std::span<const Contest> contests;  // In host memory. There is at least one.
+  std::span<const Segment> segments;  // In host memory. There is at least one.
   int64_t* positions;                 // In device memory.
 };
 
@@ -30,14 +30,14 @@ RLE_HOST_DEVICE T magnitude_bits(T element) {
   return element & (~T{0} >> 1);
 }
 
-class LargestKernels {
+class TopkKernels {
  public:
   // Lists the winners' positions in rising order. Of equal magnitudes, the earlier wins. Never
   // waits for the device. Two winners of [1, -3, 2, 2] are at [1, 2].
-  virtual void find(Context&, const LargestTask&) const = 0;
+  virtual void select(Context&, const TopkTask&) const = 0;
 
  protected:
-  ~LargestKernels() = default;
+  ~TopkKernels() = default;
 };
 
 }  // namespace rle

@@ -43,7 +43,7 @@ void CpuBlobKernels::checksum(Context& context, const blob::Elements& elements,
   const StagingBuffers buffers(context, &elements.operand, width, kBlobTileSize, tiles.parts());
   auto* sums = scratch<uint64_t>(context, tiles.count());
   tiles.for_each_with([&](int part) {
-    return [&, reader = Reader(buffers, part)](const BlobTile& tile) mutable {
+    return [&, reader = StagedReader(buffers, part)](const BlobTile& tile) mutable {
       const char* data = reader.read(view_of(elements.operand), tile.begin, tile.size);
       sums[tile.index] = kernels.checksum(data, int64_t{tile.size} * width, tile.first_page(width),
                                           elements.operand.bools);

@@ -44,7 +44,7 @@ Dtype dtype_like(const blob::Elements& elements) {
 // Reads and tests tiles for one thread.
 class Tester {
  public:
-  Tester(const blob::Elements& elements, Bits128 flag_bit, Reader reader)
+  Tester(const blob::Elements& elements, Bits128 flag_bit, StagedReader reader)
       : elements_(elements), flag_bit_(flag_bit), reader_(reader) {}
 
   const char* read(const BlobTile& tile) {
@@ -83,14 +83,14 @@ class Tester {
     }
     const uint64_t last_bit = uint64_t{1} << (tile.size - 1) % kWordBits;
     const bool last_ends =
-        ends_tensor(tile) || passes<Test::kEndsBoolRun>(data[tile.size - 1], data[tile.size]);
+        ends_tensor(tile) || passes<Predicate::kEndsBoolRun>(data[tile.size - 1], data[tile.size]);
     ends[last] = ((any[last] ^ any[last] >> 1) & ~last_bit) | (last_ends ? last_bit : 0);
   }
 
   const BlobTileKernels& kernels_ = blob_tile_kernels();
   const blob::Elements& elements_;
   Bits128 flag_bit_;
-  Reader reader_;
+  StagedReader reader_;
   alignas(64) uint64_t bits_[kMarkings][kBlobTileWords];
 };
 
@@ -149,7 +149,7 @@ void write_inner_codes(const uint16_t* __restrict positions, int count, int bias
 class Packer {
  public:
   Packer(const blob::Elements& elements, const blob::Survey& survey, blob::Marking marking,
-         const blob::Packing& out, Reader reader)
+         const blob::Packing& out, StagedReader reader)
       : survey_(survey),
         marking_(marking),
         out_(out),
@@ -259,8 +259,8 @@ blob::Survey CpuBlobKernels::survey(Context& context, const blob::Elements& elem
   std::vector<uint64_t> base_sums(base != nullptr ? tiles.count() : 0);
 
   tiles.for_each_with([&](int part) {
-    return [&, tester = Tester(elements, flag_bit, Reader(for_new, part)),
-            base_reader = Reader(for_base, part)](const BlobTile& tile) mutable {
+    return [&, tester = Tester(elements, flag_bit, StagedReader(for_new, part)),
+            base_reader = StagedReader(for_base, part)](const BlobTile& tile) mutable {
       SurveyedTile& found = surveyed[tile.index];
       if (base == nullptr) return survey_alone(tester, tile, width, found, kept[tile.index]);
       const char* old = base_reader.read(view_of(*base), tile.begin, tile.size);
@@ -291,8 +291,9 @@ void CpuBlobKernels::pack(Context& context, const blob::Elements& elements,
   const BlobTiles tiles(context, elements.size, elements.width);
   const StagingBuffers buffers(context, &elements.operand, elements.width, kBlobTileSize + 1,
                                tiles.parts());
-  tiles.for_each_with(
-      [&](int part) { return Packer(elements, survey, marking, out, Reader(buffers, part)); });
+  tiles.for_each_with([&](int part) {
+    return Packer(elements, survey, marking, out, StagedReader(buffers, part));
+  });
 }
 
 }  // namespace rle::cpu

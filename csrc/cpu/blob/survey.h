@@ -22,9 +22,9 @@ void survey_tile(const T* __restrict elements, int size, bool ends_tensor, Bits1
   for (; word < pairs / kWordBits; ++word) {
     const T* from = elements + word * kWordBits;
     prefetch_ahead<kWordBits * sizeof(T)>(from);
-    const uint64_t any = Simd::template test<Test::kAnyBit, T>(from, nullptr, all);
-    const uint64_t more = Simd::template test<Test::kAnyBit, T>(from, nullptr, beyond);
-    run_ends[word] = Simd::template test<Test::kEndsRun, T>(from, from + 1, all);
+    const uint64_t any = Simd::template test<Predicate::kAnyBit, T>(from, nullptr, all);
+    const uint64_t more = Simd::template test<Predicate::kAnyBit, T>(from, nullptr, beyond);
+    run_ends[word] = Simd::template test<Predicate::kEndsRun, T>(from, from + 1, all);
     any_bit[word] = any;
     beyond_flag[word] = more;
   }
@@ -32,9 +32,10 @@ void survey_tile(const T* __restrict elements, int size, bool ends_tensor, Bits1
   any_bit[word] = beyond_flag[word] = run_ends[word] = 0;
   for (int index = word * kWordBits; index < size; ++index) {
     const T element = elements[index];
-    const bool ends_run = index == pairs || passes<Test::kEndsRun>(element, elements[index + 1]);
-    any_bit[word] |= uint64_t{passes<Test::kAnyBit>(element, all)} << index % kWordBits;
-    beyond_flag[word] |= uint64_t{passes<Test::kAnyBit>(element, beyond)} << index % kWordBits;
+    const bool ends_run =
+        index == pairs || passes<Predicate::kEndsRun>(element, elements[index + 1]);
+    any_bit[word] |= uint64_t{passes<Predicate::kAnyBit>(element, all)} << index % kWordBits;
+    beyond_flag[word] |= uint64_t{passes<Predicate::kAnyBit>(element, beyond)} << index % kWordBits;
     run_ends[word] |= uint64_t{ends_run} << index % kWordBits;
   }
 }
@@ -53,7 +54,7 @@ blob::TileSummary summarize_tile(const uint64_t* bits, int bias) {
   blob::TileSummary summary{0, -1, -1, 0};
   for (int group = 0; group < kBlobTileWords; group += kWordBits) {
     const uint64_t used =
-        Simd::template test<Test::kAnyBit, uint64_t>(bits + group, nullptr, ~uint64_t{0});
+        Simd::template test<Predicate::kAnyBit, uint64_t>(bits + group, nullptr, ~uint64_t{0});
     if (used == 0) continue;
     summary.count += count_tile_bits<Simd>(bits + group, kWordBits);
     const uint64_t joined = used | (used << 1 & used >> 1);
@@ -77,7 +78,7 @@ void mark_tile_escapes(const Code* codes, int size, uint64_t* bits) {
   std::memset(escapes, 0xFF, sizeof(escapes));
   int index = 0;
   for (; index + kWordBits <= size; index += kWordBits) {
-    *bits++ = ~Simd::template test<Test::kDiffers, Code>(codes + index, escapes, 0);
+    *bits++ = ~Simd::template test<Predicate::kDiffers, Code>(codes + index, escapes, 0);
   }
   if (index < size) *bits = 0;
   for (; index < size; ++index) *bits |= uint64_t{codes[index] == escapes[0]} << index % kWordBits;

@@ -107,6 +107,6 @@ class BlobTiles {
   int parts_;
 };
 
-inline View view_of(const Operand& operand) { return {operand.data, &operand.layout, 0}; }
+inline ItemView view_of(const Operand& operand) { return {operand.data, &operand.layout, 0}; }
 
 }  // namespace rle::cpu

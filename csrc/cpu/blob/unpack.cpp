@@ -56,7 +56,7 @@ void CpuBlobKernels::gaps_of_mask(Context& context, const char* mask, int64_t si
 void CpuBlobKernels::unpack(Context& context, const blob::Unpacking& how,
                             const blob::Elements& out) const {
   const int width = out.width;
-  const View view = view_of(out.operand);
+  const ItemView view = view_of(out.operand);
   const BlobTileKernels& kernels = blob_tile_kernels();
   const BlobTiles tiles(context, out.size, width);
   const StagingBuffers buffers(context, &out.operand, width, kBlobTileSize, tiles.parts());

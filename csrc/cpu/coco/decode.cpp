@@ -19,7 +19,7 @@ void clear_strip(const Strip& strip, int64_t height, int64_t width, uint8_t* mas
 }
 
 // Returns the box of the strip's foreground.
-coco::Extent mark_changes(coco::Runs runs, const Strip strip, int64_t height, int64_t width,
+coco::Extent mark_changes(coco::MaskRuns runs, const Strip strip, int64_t height, int64_t width,
                           uint8_t* mask) {
   const int64_t strip_end = (strip.first_column + strip.columns) * height;
   int64_t column = strip.first_column;

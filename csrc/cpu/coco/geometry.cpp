@@ -29,7 +29,7 @@ int parts_for_walks(const Context& context, int64_t walks, const coco::MaskList&
 }
 
 // Each step of a walk waits for the one before, so two halves are walked at once.
-int64_t overlap_of(coco::Runs a, coco::Runs b) {
+int64_t overlap_of(coco::MaskRuns a, coco::MaskRuns b) {
   coco::OverlapWalk front(a.slice(0, a.count / 2), b);
   coco::OverlapWalk back(a.slice(a.count / 2, a.count), b);
   while (!front.done() && !back.done()) {
@@ -59,7 +59,7 @@ void CpuCocoKernels::iou(Context& context, const coco::MeasuredMasks& a,
     const int64_t row = index / pieces;
     const auto piece = static_cast<int>(index % pieces);
     const coco::Extent extent = a.extents[row];
-    const coco::Runs runs = a.runs[row];
+    const coco::MaskRuns runs = a.runs[row];
     const int64_t end = share_begin(columns, pieces, piece + 1);
     for (int64_t column = share_begin(columns, pieces, piece); column < end; ++column) {
       const coco::Extent& other = b.extents[column];

@@ -67,10 +67,10 @@ class PixelKernelsFor final : public PixelKernels {
       for (int index = 0; index < kWordBits; ++index) {
         flags[index] = foreground.has<true>(pixels[index]);
       }
-      return Simd::template test<Test::kAnyBit, uint8_t>(flags, nullptr, 0xFF);
+      return Simd::template test<Predicate::kAnyBit, uint8_t>(flags, nullptr, 0xFF);
     } else {
-      return Simd::template test<Test::kAnyBit, T>(pixels, nullptr,
-                                                   static_cast<T>(foreground.bits));
+      return Simd::template test<Predicate::kAnyBit, T>(pixels, nullptr,
+                                                        static_cast<T>(foreground.bits));
     }
   }
 

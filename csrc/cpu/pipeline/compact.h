@@ -32,7 +32,7 @@ void compact_tile(const uint64_t* bits, int size, int count, uint16_t* out) {
     // Most words are empty, so a mask of the mask finds the others.
     for (; word + kWordBits <= words; word += kWordBits) {
       uint64_t used =
-          Simd::template test<Test::kAnyBit, uint64_t>(bits + word, nullptr, ~uint64_t{0});
+          Simd::template test<Predicate::kAnyBit, uint64_t>(bits + word, nullptr, ~uint64_t{0});
       for (; used != 0; used &= used - 1) {
         const int found = word + Simd::lowest_bit(used);
         out = walk_bits<Simd, 2>(bits[found], found * kWordBits, out);

@@ -6,15 +6,15 @@
 
 namespace rle::cpu {
 
-template <class Simd, Test kTest, class T>
+template <class Simd, Predicate kPredicate, class T>
 int mask_tile(const T* elements, const T* other, T constant, int size, uint64_t* bits,
               int64_t ahead) {
-  constexpr bool kPaired = is_paired(kTest);
+  constexpr bool kPaired = is_paired(kPredicate);
   const auto word_at = [&](int first) __attribute__((always_inline)) {
     prefetch_ahead<kWordBits * sizeof(T)>(elements + first, ahead);
-    if (has_reference(kTest)) prefetch_ahead<kWordBits * sizeof(T)>(other + first, ahead);
-    return Simd::template test<kTest>(elements + first, kPaired ? other + first : nullptr,
-                                      constant);
+    if (has_reference(kPredicate)) prefetch_ahead<kWordBits * sizeof(T)>(other + first, ahead);
+    return Simd::template test<kPredicate>(elements + first, kPaired ? other + first : nullptr,
+                                           constant);
   };
 
   int count = 0;
@@ -32,7 +32,8 @@ int mask_tile(const T* elements, const T* other, T constant, int size, uint64_t*
     last = word_at(size - kWordBits) >> (kWordBits - tail);
   } else {
     for (int index = 0; index < tail; ++index) {
-      last |= uint64_t{passes<kTest>(elements[index], kPaired ? other[index] : constant)} << index;
+      last |= uint64_t{passes<kPredicate>(elements[index], kPaired ? other[index] : constant)}
+              << index;
     }
   }
   bits[whole_words] = last;

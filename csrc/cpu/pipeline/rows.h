@@ -18,10 +18,10 @@ class RowMasker {
   }
 
   // As TileKernels::mask, for any test without a reference. `bits` needs one word to spare.
-  int mask(const Selector& selector, Bits128 constant, const View& view, int64_t begin, int size,
-           uint64_t* bits) {
+  int mask(const Selector& selector, Bits128 constant, const ItemView& view, int64_t begin,
+           int size, uint64_t* bits) {
     const int width = width_of(selector.dtype);
-    const int lookahead = ends_runs(selector.test) ? 1 : 0;
+    const int lookahead = ends_runs(selector.predicate) ? 1 : 0;
     const int64_t ahead = prefetch_distance(kWordBits * width, *view.layout, width);
     std::fill_n(bits, size / kWordBits + 2, 0);
     int count = 0;
@@ -69,8 +69,8 @@ class RowMasker {
 
   static bool differs(const Selector& selector, const char* a, const char* b) {
     bool found = false;
-    with_test(selector, [&]<Test kTest, class T>() {
-      found = passes<kTest>(*reinterpret_cast<const T*>(a), *reinterpret_cast<const T*>(b));
+    with_predicate(selector, [&]<Predicate kPredicate, class T>() {
+      found = passes<kPredicate>(*reinterpret_cast<const T*>(a), *reinterpret_cast<const T*>(b));
     });
     return found;
   }

@@ -29,7 +29,7 @@ class Expander {
 
   void operator()(int64_t item, int64_t begin, int64_t end) {
     cursor_ = reader_.seek(index_, item, begin);
-    const View view = dense_.view(items_, item);
+    const ItemView view = dense_.view(items_, item);
     const Layout& layout = *view.layout;
     const bool direct = layout.contiguous() ||
                         (layout.strides[0] == 1 && layout.sizes[0] * width_ >= kDirectRowBytes);

@@ -33,7 +33,7 @@ int last_mark(const uint64_t* bits, int words) {
 // One thread's share of the mask step.
 class Marker {
  public:
-  Marker(const EncodeTask& task, Reader tested, Reader other, char* kept)
+  Marker(const EncodeTask& task, StagedReader tested, StagedReader other, char* kept)
       : task_(task), tested_(tested), other_(other), kept_(kept) {}
 
   void mark(const Tile& tile, TileMarks& marks) {
@@ -66,18 +66,18 @@ class Marker {
   }
 
  private:
-  const char* read(Reader& reader, const Operand& operand, const Tile& tile, int size) const {
+  const char* read(StagedReader& reader, const Operand& operand, const Tile& tile, int size) const {
     return reader.read(operand.view(task_.items, tile.item), tile.begin, size);
   }
 
   // Tests `size` elements. Sets `elements` if they had to be brought together for that.
   int test(const Tile& tile, int size, const char*& elements) {
     const Selector& selector = task_.selector;
-    const View view = task_.tested->view(task_.items, tile.item);
+    const ItemView view = task_.tested->view(task_.items, tile.item);
     if (task_.reference == nullptr && RowMasker::suits(*view.layout, width_of(selector.dtype))) {
       return rows_.mask(selector, constant_, view, tile.begin, size, bits_);
     }
-    if (ends_runs(selector.test)) {
+    if (ends_runs(selector.predicate)) {
       elements = tested_.read(view, tile.begin, size + 1);
       return kernels_.mask(selector, constant_, elements, elements + task_.width, size, bits_);
     }
@@ -88,7 +88,7 @@ class Marker {
   }
 
   int mask(const Tile& tile, const char*& elements) {
-    if (!ends_runs(task_.selector.test)) return test(tile, tile.size, elements);
+    if (!ends_runs(task_.selector.predicate)) return test(tile, tile.size, elements);
     const int pairs = tile.ends_item ? tile.size - 1 : tile.size;
     bits_[pairs / kWordBits] = 0;
     const int count = test(tile, pairs, elements);
@@ -105,8 +105,8 @@ class Marker {
   const TileKernels& kernels_ = tile_kernels();
   const EncodeTask& task_;
   const Bits128 constant_ = task_.selector.constant();
-  Reader tested_;
-  Reader other_;  // The reference, or the source beside a mask.
+  StagedReader tested_;
+  StagedReader other_;  // The reference, or the source beside a mask.
   RowMasker rows_;
   char* kept_;
   uint64_t bits_[kMaxTileSize / kWordBits + 2];
@@ -116,7 +116,7 @@ class Marker {
 // One thread's share of compact and scatter.
 class Emitter {
  public:
-  Emitter(const EncodeTask& task, const EncodeOutput& output, Reader source)
+  Emitter(const EncodeTask& task, const EncodeOutput& output, StagedReader source)
       : task_(task), output_(output), source_(source) {}
 
   void emit(const Tile& tile, const TileMarks& marks) {
@@ -159,7 +159,7 @@ class Emitter {
   const TileKernels& kernels_ = tile_kernels();
   const EncodeTask& task_;
   const EncodeOutput& output_;
-  Reader source_;
+  StagedReader source_;
   uint16_t positions_[kMaxTileSize + kPositionSlack];
 };
 
@@ -187,7 +187,7 @@ Marks CpuRunKernels::mark(Context& context, const EncodeTask& task, bool /*wait*
 
     for_each_share(context, tiling.tiles, parts, [&](int part, int64_t begin, int64_t end) {
       const int64_t share = tiling.first_word(tiling.tile(begin), kWordBits) * kKeptBytesPerWord;
-      Marker marker(task, Reader(for_tested, part), Reader(for_other, part),
+      Marker marker(task, StagedReader(for_tested, part), StagedReader(for_other, part),
                     kept + (share / 8 + part) * 8);
       for (int64_t index = begin; index < end; ++index)
         marker.mark(tiling.tile(index), tiles[index]);
@@ -212,7 +212,7 @@ void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& 
            tiles;
   };
   for_each_share(context, written, parts, [&](int part, int64_t begin, int64_t end) {
-    Emitter emitter(task, output, Reader(for_source, part));
+    Emitter emitter(task, output, StagedReader(for_source, part));
     // Last group first, while the mask step's last reads are still in the cache.
     constexpr int64_t kGroupTiles = 64;
     for (int64_t first = tile_from(begin), stop = tile_from(end); stop > first;

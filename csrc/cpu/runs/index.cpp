@@ -51,18 +51,18 @@ const int64_t* locate_items(Context& context, const Entries& entries, const Entr
   return starts;
 }
 
-void judge_items(const Entries& entries, const Items& items, EntryIndex& index) {
-  Verdict& verdict = index.verdict;
+void validate_items(const Entries& entries, const Items& items, EntryIndex& index) {
+  Validation& validation = index.validation;
   const bool batched = entries.offsets.data != nullptr;
   // Backwards, so that the first fault is the one that stays.
   for (int64_t item = items.count; item >= 0; --item) {
-    if (batched && !offset_fits(entries, items.count, item)) verdict.bad_offset = item;
+    if (batched && !offset_fits(entries, items.count, item)) validation.bad_offset = item;
     if (item == items.count) continue;
     const int64_t span =
-        batched ? index.item_starts[item + 1] - index.item_starts[item] : verdict.total;
+        batched ? index.item_starts[item + 1] - index.item_starts[item] : validation.total;
     if (!span_fits(entries.coding, span, items.size(item))) {
-      verdict.bad_item = item;
-      verdict.bad_item_span = span;
+      validation.bad_item = item;
+      validation.bad_item_span = span;
     }
   }
 }
@@ -156,21 +156,21 @@ EntryIndex CpuRunKernels::index(Context& context, const Entries& entries, const 
   });
 
   EntryIndex index{tiles, nullptr, {}};
-  Verdict& verdict = index.verdict;
+  Validation& validation = index.validation;
   for (int64_t tile = 0; tile < tile_count; ++tile) {
-    const int64_t span = std::exchange(tiles[tile].start, verdict.total);
-    verdict.total = saturating_add(verdict.total, span);
-    if (tiles[tile].any_negative && verdict.negative_entry == kNowhere) {
-      verdict.negative_entry = first_negative(entries, tile);
+    const int64_t span = std::exchange(tiles[tile].start, validation.total);
+    validation.total = saturating_add(validation.total, span);
+    if (tiles[tile].any_negative && validation.negative_entry == kNowhere) {
+      validation.negative_entry = first_negative(entries, tile);
     }
   }
-  tiles[tile_count] = {verdict.total, false, false};
-  verdict.count = entries.given_count();
+  tiles[tile_count] = {validation.total, false, false};
+  validation.count = entries.given_count();
 
   if (entries.offsets.data != nullptr) {
     index.item_starts = locate_items(context, entries, index, items.count);
   }
-  if (wait) judge_items(entries, items, index);
+  if (wait) validate_items(entries, items, index);
   return index;
 }
 

@@ -20,7 +20,7 @@ struct Carried {
 class Summer {
  public:
   Summer(const Entries& entries, const EntryIndex& index, const Items& items, const Operand& dense,
-         Dtype dtype, Reader elements, Carried& carried)
+         Dtype dtype, StagedReader elements, Carried& carried)
       : entries_(entries),
         index_(index),
         items_(items),
@@ -33,7 +33,7 @@ class Summer {
   void operator()(int64_t item, int64_t begin, int64_t end) {
     EntryReader::Cursor cursor = reader_.seek(index_, item, begin);
     if (cursor.spent > 0 && cursor.entry < cursor.end) carried_.entry = cursor.entry;
-    const View view = dense_.view(items_, item);
+    const ItemView view = dense_.view(items_, item);
     for (; begin < end; begin += kBlockElements) {
       const int64_t size = lesser(kBlockElements, end - begin);
       widen(elements_.read(view, begin, size), size * parts_);
@@ -73,7 +73,7 @@ class Summer {
   const Dtype dtype_;
   const int parts_ = is_complex(dtype_) ? 2 : 1;
   EntryReader reader_;
-  Reader elements_;
+  StagedReader elements_;
   Carried& carried_;
   double wide_[2 * kBlockElements];
 };
@@ -86,7 +86,8 @@ void CpuRunKernels::sum_runs(Context& context, const Entries& entries, const Ent
   const StagingBuffers buffers(context, &dense, width_of(dtype), kBlockElements, threads);
   std::vector<Carried> carried(threads);
   for_each_stretch(context, items, threads, [&](int thread) {
-    return Summer(entries, index, items, dense, dtype, Reader(buffers, thread), carried[thread]);
+    return Summer(entries, index, items, dense, dtype, StagedReader(buffers, thread),
+                  carried[thread]);
   });
   const int parts = is_complex(dtype) ? 2 : 1;
   for (const Carried& run : carried) {

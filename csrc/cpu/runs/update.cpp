@@ -9,7 +9,7 @@ namespace {
 // Applies the rule to entries `first` to `end` of one item. `next` is where the first begins in it.
 template <class Rule>
 void update_item(const Entries& entries, EntryReader& reader, int64_t first, int64_t end,
-                 uint64_t next, const View& view, uint64_t size, const Rule rule) {
+                 uint64_t next, const ItemView& view, uint64_t size, const Rule rule) {
   using T = typename Rule::Element;
   const Column values = entries.values;
   const int64_t stride = view.layout->strides[0];

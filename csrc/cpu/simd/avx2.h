@@ -16,14 +16,14 @@ struct Avx2 : Portable {
 
   RLE_SIMD int lowest_bit(uint64_t word) { return static_cast<int>(_tzcnt_u64(word)); }
 
-  template <Test kTest, class T>
+  template <Predicate kPredicate, class T>
   RLE_SIMD uint64_t test(const T* elements, const T* other, T constant) {
-    if constexpr (sizeof(T) == 16 || kTest == Test::kAboveFnuz) {
-      return Portable::test<kTest>(elements, other, constant);
+    if constexpr (sizeof(T) == 16 || kPredicate == Predicate::kAboveFnuz) {
+      return Portable::test<kPredicate>(elements, other, constant);
     } else {
-      const uint64_t word = half_word<kTest>(elements, other, constant, 0) |
-                            half_word<kTest>(elements, other, constant, 32) << 32;
-      return kTest == Test::kAbove ? word : ~word;
+      const uint64_t word = half_word<kPredicate>(elements, other, constant, 0) |
+                            half_word<kPredicate>(elements, other, constant, 32) << 32;
+      return kPredicate == Predicate::kAbove ? word : ~word;
     }
   }
 
@@ -58,17 +58,17 @@ struct Avx2 : Portable {
   }
 
   // All ones in each lane that passes kAbove, or that fails another test.
-  template <Test kTest, class T>
+  template <Predicate kPredicate, class T>
   RLE_SIMD __m256i compare(const T* elements, const T* other, T constant, int first) {
     using Signed = std::make_signed_t<T>;
     using Lanes [[gnu::vector_size(32)]] = Signed;
     const auto lanes = reinterpret_cast<Lanes>(load(elements + first));
-    if constexpr (kTest == Test::kAnyBit) {
+    if constexpr (kPredicate == Predicate::kAnyBit) {
       return reinterpret_cast<__m256i>((lanes & static_cast<Signed>(constant)) == 0);
-    } else if constexpr (kTest == Test::kAbove) {
+    } else if constexpr (kPredicate == Predicate::kAbove) {
       constexpr auto kMagnitude = static_cast<Signed>(static_cast<T>(~T{0}) >> 1);
       return reinterpret_cast<__m256i>((lanes & kMagnitude) > static_cast<Signed>(constant));
-    } else if constexpr (compares_bools(kTest)) {
+    } else if constexpr (compares_bools(kPredicate)) {
       const auto others = reinterpret_cast<Lanes>(load(other + first));
       return _mm256_cmpeq_epi8(reinterpret_cast<__m256i>(lanes == 0),
                                reinterpret_cast<__m256i>(others == 0));
@@ -78,30 +78,30 @@ struct Avx2 : Portable {
   }
 
   // Eight results in 32-bit lanes.
-  template <Test kTest, class T>
+  template <Predicate kPredicate, class T>
   RLE_SIMD __m256i compare_eight(const T* elements, const T* other, T constant, int first) {
-    const __m256i low = compare<kTest>(elements, other, constant, first);
+    const __m256i low = compare<kPredicate>(elements, other, constant, first);
     if constexpr (sizeof(T) == 4) return low;
-    const __m256i high = compare<kTest>(elements, other, constant, first + 4);
+    const __m256i high = compare<kPredicate>(elements, other, constant, first + 4);
     return _mm256_permute4x64_epi64(_mm256_packs_epi32(low, high), 0xD8);
   }
 
   // Narrows 32 results to bytes. Packing works within 128-bit halves, which the permutes undo.
-  template <Test kTest, class T>
+  template <Predicate kPredicate, class T>
   RLE_SIMD uint64_t half_word(const T* elements, const T* other, T constant, int first) {
     __m256i bytes;
     if constexpr (sizeof(T) == 1) {
-      bytes = compare<kTest>(elements, other, constant, first);
+      bytes = compare<kPredicate>(elements, other, constant, first);
     } else if constexpr (sizeof(T) == 2) {
-      bytes = _mm256_packs_epi16(compare<kTest>(elements, other, constant, first),
-                                 compare<kTest>(elements, other, constant, first + 16));
+      bytes = _mm256_packs_epi16(compare<kPredicate>(elements, other, constant, first),
+                                 compare<kPredicate>(elements, other, constant, first + 16));
       bytes = _mm256_permute4x64_epi64(bytes, 0xD8);
     } else {
       bytes = _mm256_packs_epi16(
-          _mm256_packs_epi32(compare_eight<kTest>(elements, other, constant, first),
-                             compare_eight<kTest>(elements, other, constant, first + 8)),
-          _mm256_packs_epi32(compare_eight<kTest>(elements, other, constant, first + 16),
-                             compare_eight<kTest>(elements, other, constant, first + 24)));
+          _mm256_packs_epi32(compare_eight<kPredicate>(elements, other, constant, first),
+                             compare_eight<kPredicate>(elements, other, constant, first + 8)),
+          _mm256_packs_epi32(compare_eight<kPredicate>(elements, other, constant, first + 16),
+                             compare_eight<kPredicate>(elements, other, constant, first + 24)));
       bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
     }
     return static_cast<uint32_t>(_mm256_movemask_epi8(bytes));

@@ -15,21 +15,21 @@ struct Avx512 : Avx2 {
   template <class T>
   static constexpr int kCompressLanes = sizeof(T) <= 8 ? 64 / sizeof(T) : 1;
 
-  template <Test kTest, class T>
+  template <Predicate kPredicate, class T>
   RLE_SIMD uint64_t test(const T* elements, const T* other, T constant) {
-    if constexpr (sizeof(T) == 16 || kTest == Test::kAboveFnuz) {
-      return Portable::test<kTest>(elements, other, constant);
+    if constexpr (sizeof(T) == 16 || kPredicate == Predicate::kAboveFnuz) {
+      return Portable::test<kPredicate>(elements, other, constant);
     } else {
       uint64_t word = 0;
 #pragma GCC unroll 8
       for (int first = 0; first < 64; first += 64 / sizeof(T)) {
         const __m512i lanes = _mm512_loadu_si512(elements + first);
-        if constexpr (kTest == Test::kAnyBit) {
+        if constexpr (kPredicate == Predicate::kAnyBit) {
           word |= share_bits<T>(lanes, repeat(constant)) << first;
-        } else if constexpr (kTest == Test::kAbove) {
+        } else if constexpr (kPredicate == Predicate::kAbove) {
           const __m512i magnitude = repeat<T>(static_cast<T>(~T{0}) >> 1);
           word |= exceed<T>(_mm512_and_si512(lanes, magnitude), repeat(constant)) << first;
-        } else if constexpr (compares_bools(kTest)) {
+        } else if constexpr (compares_bools(kPredicate)) {
           const __m512i others = _mm512_loadu_si512(other);
           word = share_bits<T>(lanes, lanes) ^ share_bits<T>(others, others);
         } else {

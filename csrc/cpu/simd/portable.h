@@ -38,12 +38,12 @@ struct Portable {
   // Any number for 0.
   RLE_SIMD int lowest_bit(uint64_t word) { return __builtin_ctzll(word | uint64_t{1} << 63); }
 
-  template <Test kTest, class T>
+  template <Predicate kPredicate, class T>
   RLE_SIMD uint64_t test(const T* elements, const T* other, T constant) {
-    constexpr bool kPaired = is_paired(kTest);
+    constexpr bool kPaired = is_paired(kPredicate);
     uint8_t flags[64];
     for (int index = 0; index < 64; ++index) {
-      flags[index] = passes<kTest>(elements[index], kPaired ? other[index] : constant);
+      flags[index] = passes<kPredicate>(elements[index], kPaired ? other[index] : constant);
     }
     uint64_t word = 0;
 #pragma GCC unroll 8

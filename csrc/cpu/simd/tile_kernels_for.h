@@ -1,5 +1,5 @@
 // Joins the generic steps to one instruction set. A `Simd` provides:
-//   test<kTest>(elements, other, constant)  the bits of 64 elements
+//   test<kPredicate>(elements, other, constant)  the bits of 64 elements
 //   list_bits(word, base, out)              their positions; may write 64, returns the true end
 //   compress(elements, word, out)           the marked ones of 64; may write 64
 // and the constants and bit counts that portable.h explains.
@@ -20,9 +20,10 @@ class TileKernelsFor final : public TileKernels {
   int mask_row(const Selector& selector, Bits128 constant, const void* elements, const void* other,
                int size, uint64_t* bits, int64_t ahead) const override {
     int count = 0;
-    with_test(selector, [&]<Test kTest, class T>() {
-      count = mask_tile<Simd, kTest>(static_cast<const T*>(elements), static_cast<const T*>(other),
-                                     narrow_bits<T>(constant), size, bits, ahead);
+    with_predicate(selector, [&]<Predicate kPredicate, class T>() {
+      count =
+          mask_tile<Simd, kPredicate>(static_cast<const T*>(elements), static_cast<const T*>(other),
+                                      narrow_bits<T>(constant), size, bits, ahead);
     });
     return count;
   }

@@ -4,9 +4,9 @@
 
 namespace rle::cpu {
 
-class CpuLargestKernels final : public LargestKernels {
+class CpuTopkKernels final : public TopkKernels {
  public:
-  void find(Context&, const LargestTask&) const override;
+  void select(Context&, const TopkTask&) const override;
 };
 
 }  // namespace rle::cpu

@@ -70,9 +70,9 @@ struct Tester {
       const Vector loaded = elements.values(piece * kLanes<T>);
       const int next = (piece + 1) * kLanes<T>;
       const Vector shifted = shift_in(loaded, has_element(tile, next) ? elements.value(next) : T{});
-      shared.marks[blob::kAnyBit].set(piece, test_lanes<Test::kAnyBit, T>(loaded, all));
-      shared.marks[blob::kBeyondFlag].set(piece, test_lanes<Test::kAnyBit, T>(loaded, beyond));
-      shared.marks[blob::kRunEnd].set(piece, test_lanes<Test::kEndsRun, T>(loaded, shifted));
+      shared.marks[blob::kAnyBit].set(piece, test_lanes<Predicate::kAnyBit, T>(loaded, all));
+      shared.marks[blob::kBeyondFlag].set(piece, test_lanes<Predicate::kAnyBit, T>(loaded, beyond));
+      shared.marks[blob::kRunEnd].set(piece, test_lanes<Predicate::kEndsRun, T>(loaded, shifted));
     }
     sync_block();
     return {word_of(shared.marks[blob::kAnyBit], tile, false),
@@ -89,7 +89,7 @@ struct Tester {
       const int first = start + thread_index() * kLanes<T>;
       const Vector old = old_elements.values(first);
       shared.marks[0].set(first / kLanes<T>,
-                          test_lanes<Test::kDiffers, T>(elements.values(first), old));
+                          test_lanes<Predicate::kDiffers, T>(elements.values(first), old));
       sum += page_term_of<T>(tile, start, old);
     }
     sync_block();

@@ -84,7 +84,7 @@ class TileView {
     return is_vector_aligned(address) ? address : nullptr;
   }
 
-  View view_;
+  ItemView view_;
   int size_;
   bool bools_;
   T* packed_;

@@ -21,15 +21,15 @@ struct ChangeWords {
 
 // Foreground::has for the bytes or halves of a word at once, as in test_word.
 template <bool kThresholded, class T>
-class WordTest {
+class WordPredicate {
  public:
-  explicit WordTest(const coco::Foreground& foreground)
+  explicit WordPredicate(const coco::Foreground& foreground)
       : bits_(in_each_lane<T>(static_cast<T>(foreground.bits))),
         top_clear_(range_of(foreground.top_clear, 0)),
         top_set_(range_of(foreground.top_set, kTop)) {}
 
   RLE_DEVICE uint32_t operator()(uint32_t pixels) const {
-    if constexpr (!kThresholded) return test_word<Test::kAnyBit, T>(pixels, bits_);
+    if constexpr (!kThresholded) return test_word<Predicate::kAnyBit, T>(pixels, bits_);
     const uint32_t low = pixels & ~in_each_lane<T>(kTop);
     return ((top_clear_.has(low) & ~pixels) | (top_set_.has(low) & pixels)) & in_each_lane<T>(kTop);
   }
@@ -76,7 +76,7 @@ struct FindChangesKernel {
 
   coco::Pixels pixels;
   coco::Foreground foreground;
-  WordTest<kThresholded, T> word_test;
+  WordPredicate<kThresholded, T> word_test;
   ChangeWords changes;
   int64_t strips = ceil_div(pixels.width, kAbreast* kColumns);
   const T* last = address(pixels.count - 1, pixels.height - 1, pixels.width - 1);

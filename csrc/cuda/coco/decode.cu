@@ -9,9 +9,9 @@ namespace {
 // The pixels of a mask from one on, 32 at a time.
 class PixelWords {
  public:
-  RLE_DEVICE PixelWords(const coco::Runs& all, int64_t first)
+  RLE_DEVICE PixelWords(const coco::MaskRuns& all, int64_t first)
       : origin_(static_cast<uint32_t>(first)) {
-    const coco::Runs runs = all.from(first);
+    const coco::MaskRuns runs = all.from(first);
     next_ = runs.edges;
     end_ = next_ + 2 * runs.count;
     load_edge();

@@ -100,7 +100,7 @@ struct KeepTotal {
 void find_changes(Context& context, const coco::Pixels& pixels, const coco::Foreground& foreground,
                   const ChangeWords& changes) {
   coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
-    const WordTest<kThresholded, T> test(foreground);
+    const WordPredicate<kThresholded, T> test(foreground);
     const auto run = [&]<Reading kReading>() {
       const FindChangesKernel<kThresholded, T, kReading> kernel{pixels, foreground, test, changes};
       for_each_index(context, kernel.threads(), kernel);

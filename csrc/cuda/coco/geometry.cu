@@ -13,11 +13,11 @@ RLE_DEVICE int64_t warp_of_thread(int64_t tile) {
 }
 
 // Needs the whole warp. Each lane walks its share of the mask that has more runs.
-RLE_DEVICE int64_t overlap_by_warp(const coco::Runs& a, const coco::Runs& b) {
-  const coco::Runs longer = a.count > b.count ? a : b;
-  const coco::Runs shorter = a.count > b.count ? b : a;
+RLE_DEVICE int64_t overlap_by_warp(const coco::MaskRuns& a, const coco::MaskRuns& b) {
+  const coco::MaskRuns longer = a.count > b.count ? a : b;
+  const coco::MaskRuns shorter = a.count > b.count ? b : a;
   const int lane = lane_index();
-  const coco::Runs share =
+  const coco::MaskRuns share =
       longer.slice(longer.count * lane / kWarpThreads, longer.count * (lane + 1) / kWarpThreads);
   return warp_sum(coco::OverlapWalk(share, shorter).finish());
 }

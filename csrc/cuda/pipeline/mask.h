@@ -9,12 +9,13 @@
 namespace rle::cuda {
 
 // A warp takes a tile, and leaves its record. See Note [Records] in records.h.
-template <Test kTest, class T, bool kPacked>
+template <Predicate kPredicate, class T, bool kPacked>
 struct MaskKernel {
   using Memory = TileMemory<T, kPacked>;
-  static constexpr bool kReadsNext = ends_runs(kTest);
-  static constexpr bool kReadsReference = has_reference(kTest);
-  static constexpr bool kIsThresholded = kTest == Test::kAbove || kTest == Test::kAboveFnuz;
+  static constexpr bool kReadsNext = ends_runs(kPredicate);
+  static constexpr bool kReadsReference = has_reference(kPredicate);
+  static constexpr bool kIsThresholded =
+      kPredicate == Predicate::kAbove || kPredicate == Predicate::kAboveFnuz;
 
   static constexpr int kStridedRegisters = kReadsReference ? 128 : 80;
   static constexpr int kResidentThreads =
@@ -88,7 +89,7 @@ struct MaskKernel {
         if (kReadsNext) other = shift_in(vector, next_element(get_lane<T>(vector, 0), later));
         later = get_lane<T>(vector, 0);
         shared.pieces.set(start / kLanes<T> + load * kWarpThreads + lane_index(),
-                          test_lanes<kTest, T>(vector, other));
+                          test_lanes<kPredicate, T>(vector, other));
       }
     }
     sync_warp();
@@ -112,7 +113,8 @@ struct MaskKernel {
       const T later = has_later ? elements[index + kWordBits] : T{};
       if (kReadsNext) other = next_element(element, later);
       const bool ends_item = kReadsNext && index + 1 == left;
-      const uint32_t word = ballot(index < end && (ends_item || passes<kTest>(element, other)));
+      const uint32_t word =
+          ballot(index < end && (ends_item || passes<kPredicate>(element, other)));
       if (start >= begin && lane_index() == 0) shared.words[start / kWordBits] = word;
       element = later;
       if (kReadsReference && has_later) other = others[index + kWordBits];

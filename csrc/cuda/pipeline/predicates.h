@@ -18,23 +18,25 @@ RLE_HOST_DEVICE constexpr uint32_t in_each_lane(uint32_t value) {
 
 // Does `passes` for four bytes or two halves at once, and sets the top bit of those that pass.
 // Adding to the lower bits of a lane carries into its top bit, and never beyond.
-template <Test kTest, class T>
+template <Predicate kPredicate, class T>
 RLE_DEVICE uint32_t test_word(uint32_t elements, uint32_t others) {
   constexpr uint32_t kTop = in_each_lane<T>(1U << (8 * sizeof(T) - 1));
   constexpr uint32_t kLow = ~kTop;
   const auto nonzero = [](uint32_t word) { return (((word & kLow) + kLow) | word) & kTop; };
-  if constexpr (compares_bools(kTest)) {
+  if constexpr (compares_bools(kPredicate)) {
     return nonzero(elements) ^ nonzero(others);
-  } else if constexpr (is_paired(kTest)) {
+  } else if constexpr (is_paired(kPredicate)) {
     return nonzero(elements ^ others);
-  } else if constexpr (kTest == Test::kAnyBit) {
+  } else if constexpr (kPredicate == Predicate::kAnyBit) {
     return nonzero(elements & others);
   } else {
-    static_assert(kTest == Test::kAbove || kTest == Test::kAboveFnuz);
+    static_assert(kPredicate == Predicate::kAbove || kPredicate == Predicate::kAboveFnuz);
     // A limit of -1 lets everything pass.
     const uint32_t magnitudes = elements & kLow;
     const uint32_t above = (magnitudes + (~others & kLow)) | others;
-    return (kTest == Test::kAboveFnuz ? above | (elements & ~(magnitudes + kLow)) : above) & kTop;
+    return (kPredicate == Predicate::kAboveFnuz ? above | (elements & ~(magnitudes + kLow))
+                                                : above) &
+           kTop;
   }
 }
 
@@ -54,21 +56,22 @@ RLE_DEVICE uint32_t gather_top_bits(const Vector& tops) {
 }
 
 // One bit for each lane. `others` holds the next or reference elements, or the constant repeated.
-template <Test kTest, class T>
+template <Predicate kPredicate, class T>
 RLE_DEVICE uint32_t test_lanes(const Vector& elements, const Vector& others) {
   if constexpr (sizeof(T) <= 2) {
     Vector tops;
     RLE_UNROLL
     for (int word = 0; word < 4; ++word) {
-      tops.words[word] = test_word<kTest, T>(elements.words[word], others.words[word]);
+      tops.words[word] = test_word<kPredicate, T>(elements.words[word], others.words[word]);
     }
     return gather_top_bits<T>(tops);
   } else {
     uint32_t bits = 0;
     RLE_UNROLL
     for (int lane = 0; lane < kLanes<T>; ++lane) {
-      bits |=
-          passes<kTest>(get_lane<T>(elements, lane), get_lane<T>(others, lane)) ? 1U << lane : 0;
+      bits |= passes<kPredicate>(get_lane<T>(elements, lane), get_lane<T>(others, lane))
+                  ? 1U << lane
+                  : 0;
     }
     return bits;
   }

@@ -26,7 +26,7 @@ int tile_size_for(int64_t elements) {
       std::bit_floor(static_cast<uint64_t>(clamped<int64_t>(even, kChunkSize, kMaxTileSize<T>))));
 }
 
-template <Test kTest, class T>
+template <Predicate kPredicate, class T>
 Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* report) {
   const Items& items = task.items;
   const WarpTiling tiling = warp_tiling(context, items, tile_size_for<T>(items.elements));
@@ -45,7 +45,7 @@ Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* repor
   const MarkScan scan{
       tiling.tiles, {tiles, tiling.tile_size}, {}, {running, tiling.tiles - 1, report}};
   with_packing(packed, [&]<bool kPacked>() {
-    using Kernel = MaskKernel<kTest, T, kPacked>;
+    using Kernel = MaskKernel<kPredicate, T, kPacked>;
     const Kernel kernel{tiling, task.selector, tested, reference, records, tiles};
     const MaskLoop<Kernel> loop{warp_tasks(tiling.tiles, kernel), scan};
     launch(context, scan.fits_one_block() ? 1 : loop.blocks(), loop);
@@ -56,8 +56,8 @@ Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* repor
 
 Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* report) {
   Masked masked{};
-  with_test(task.selector, [&]<Test kTest, class T>() {
-    masked = mask_and_scan<kTest, T>(context, task, report);
+  with_predicate(task.selector, [&]<Predicate kPredicate, class T>() {
+    masked = mask_and_scan<kPredicate, T>(context, task, report);
   });
   return masked;
 }

@@ -164,21 +164,22 @@ struct SmallBatchKernel {
   }
 };
 
-Verdict verdict_of(const IndexReport& report, const Entries& entries, const Items& items,
-                   int64_t warps) {
+Validation validation_of(const IndexReport& report, const Entries& entries, const Items& items,
+                         int64_t warps) {
   const StepSum sum = entries.capacity > 0 ? report.sum : StepSum{0, kNowhere};
-  Verdict verdict{report.count, sum.total, sum.first_negative};
-  if (warps == 0 && items.count > 0 && !span_fits(entries.coding, verdict.total, items.size(0))) {
-    verdict.bad_item = 0;
-    verdict.bad_item_span = verdict.total;
+  Validation validation{report.count, sum.total, sum.first_negative};
+  if (warps == 0 && items.count > 0 &&
+      !span_fits(entries.coding, validation.total, items.size(0))) {
+    validation.bad_item = 0;
+    validation.bad_item_span = validation.total;
   }
   for (const ItemFaults& faults : std::span(report.faults, warps)) {
-    verdict.bad_offset = lesser(verdict.bad_offset, faults.offset);
-    if (faults.item >= verdict.bad_item) continue;
-    verdict.bad_item = faults.item;
-    verdict.bad_item_span = faults.item_span;
+    validation.bad_offset = lesser(validation.bad_offset, faults.offset);
+    if (faults.item >= validation.bad_item) continue;
+    validation.bad_item = faults.item;
+    validation.bad_item_span = faults.item_span;
   }
-  return verdict;
+  return validation;
 }
 
 }  // namespace
@@ -214,7 +215,7 @@ EntryIndex CudaRunKernels::index(Context& context, const Entries& entries, const
   const auto kept = std::make_shared<IndexedEntries>(index);
   context.keep(kept);
   return {kept.get(), index.item_starts,
-          wait ? verdict_of(mailbox.wait(), entries, items, warps) : Verdict{}};
+          wait ? validation_of(mailbox.wait(), entries, items, warps) : Validation{}};
 }
 
 }  // namespace rle::cuda

@@ -4,9 +4,9 @@
 
 namespace rle::cuda {
 
-class CudaLargestKernels final : public LargestKernels {
+class CudaTopkKernels final : public TopkKernels {
  public:
-  void find(Context&, const LargestTask&) const override;
+  void select(Context&, const TopkTask&) const override;
 };
 
 }  // namespace rle::cuda

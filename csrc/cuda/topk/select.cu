@@ -1,8 +1,9 @@
-// Finds the greatest magnitudes. Histograms settle the least winning magnitude of every contest, a
+// Finds the greatest magnitudes. Histograms settle the least winning magnitude of every segment, a
 // digit at a time from the top. Then mask, scan and compact list the winners.
 //
 // Only the first two digits read the input. The second also masks the sure winners, and leaves each
-// tile a shortlist of the elements that the first digit did not decide. Later steps read that.
+// tile a shortlist of the elements that the first digit did not select_segment. Later steps read
+// that.
 #include <algorithm>
 #include <vector>
 
@@ -11,10 +12,9 @@
 #include "cuda/topk/kernels.h"
 
 namespace rle::cuda {
-namespace ranking {
 namespace {
 
-// A warp takes a tile, and a block takes a span of tiles within one contest.
+// A warp takes a tile, and a block takes a span of tiles within one segment.
 constexpr int kTileSize = 2048;
 constexpr int kTileWords = kTileSize / kWordBits;
 constexpr int kSpanTiles = kBlockThreads / kWarpThreads;
@@ -27,11 +27,11 @@ constexpr int kThreadDigits = kDigits / kBlockThreads;
 // A shortlist has room for one element in so many. A tile with more is read again.
 constexpr int kShortlistOneIn = 16;
 
-struct Standing {
-  Contest contest;
+struct RadixState {
+  Segment segment;
   int64_t first_span;
-  double* histogram;  // Null if one block takes the contest. Whole numbers add up in any order.
-  uint64_t bar;       // The digits settled so far of the least winning magnitude.
+  double* histogram;  // Null if one block takes the segment. Whole numbers add up in any order.
+  uint64_t cutoff;    // The digits settled so far of the least winning magnitude.
   int64_t ties;       // How many of the elements that share those digits win.
 };
 
@@ -43,8 +43,8 @@ struct Digit {
   Digit next() const { return {greater(shift - kDigitBits, 0), shift}; }
 };
 
-struct ContestTile {
-  Standing* standing;
+struct SegmentTile {
+  RadixState* state;
   int64_t index;
   int64_t begin;
   int size;
@@ -58,14 +58,14 @@ struct ContestTile {
 };
 
 // What the first digit made of a tile's elements.
-struct alignas(8) Verdicts {
+struct alignas(8) TileCounts {
   int32_t sure;
   int32_t undecided;
 };
 
 // The elements of a tile that are undecided, in order.
 template <class T>
-struct Contenders {
+struct Candidates {
   const T* elements;
   const uint16_t* positions;  // Null if they are the whole tile.
   int count;
@@ -97,32 +97,32 @@ struct Contenders {
 };
 
 template <class T>
-struct Field {
+struct Workspace {
   const T* elements;
-  Standing* standings;
-  int contests;
+  RadixState* states;
+  int segments;
   T* shortlisted;
   uint16_t* positions;
   uint32_t* sure_words;
-  Verdicts* verdicts;
+  TileCounts* tile_counts;
 
   // Needs the whole warp.
-  RLE_DEVICE ContestTile tile(int64_t index) const {
-    Standing* standing =
-        standings + warp_last_at_most(0, contests, index / kSpanTiles,
-                                      [this](int later) { return standings[later].first_span; });
-    const Contest& contest = standing->contest;
-    const int64_t skipped = (index - standing->first_span * kSpanTiles) * kTileSize;
-    return {standing, index, contest.begin + lesser(skipped, contest.size),
-            static_cast<int>(clamped<int64_t>(contest.size - skipped, 0, kTileSize))};
+  RLE_DEVICE SegmentTile tile(int64_t index) const {
+    RadixState* state =
+        states + warp_last_at_most(0, segments, index / kSpanTiles,
+                                   [this](int later) { return states[later].first_span; });
+    const Segment& segment = state->segment;
+    const int64_t skipped = (index - state->first_span * kSpanTiles) * kTileSize;
+    return {state, index, segment.begin + lesser(skipped, segment.size),
+            static_cast<int>(clamped<int64_t>(segment.size - skipped, 0, kTileSize))};
   }
 
-  RLE_DEVICE Contenders<T> all_of(const ContestTile& tile) const {
+  RLE_DEVICE Candidates<T> all_of(const SegmentTile& tile) const {
     return {elements + tile.begin, nullptr, tile.size, 0};
   }
 
-  RLE_DEVICE Contenders<T> shortlist_of(const ContestTile& tile) const {
-    const Verdicts own = verdicts[tile.index];
+  RLE_DEVICE Candidates<T> shortlist_of(const SegmentTile& tile) const {
+    const TileCounts own = tile_counts[tile.index];
     if (own.undecided > tile.room()) return all_of(tile);
     return {shortlisted + tile.shortlist(), positions + tile.shortlist(), own.undecided, own.sure};
   }
@@ -134,8 +134,8 @@ RLE_DEVICE int count_earlier_lanes(uint32_t lanes) {
 
 // The whole block settles a digit, and clears the counts of its values.
 template <class Count>
-RLE_DEVICE void settle(Standing& standing, Digit digit, Count* histogram) {
-  const int64_t wanted = standing.ties;
+RLE_DEVICE void settle(RadixState& state, Digit digit, Count* histogram) {
+  const int64_t wanted = state.ties;
   const int highest = kDigits - 1 - thread_index() * kThreadDigits;
   int64_t own = 0;
   RLE_UNROLL
@@ -150,8 +150,8 @@ RLE_DEVICE void settle(Standing& standing, Digit digit, Count* histogram) {
     const auto count = static_cast<int64_t>(histogram[value]);
     histogram[value] = 0;
     if (above < wanted && wanted <= above + count) {
-      standing.bar += static_cast<uint64_t>(value) << digit.shift;
-      standing.ties = wanted - above;
+      state.cutoff += static_cast<uint64_t>(value) << digit.shift;
+      state.ties = wanted - above;
     }
     above += count;
   }
@@ -159,7 +159,7 @@ RLE_DEVICE void settle(Standing& standing, Digit digit, Count* histogram) {
 
 enum class Round : uint8_t { kFirst, kSecond, kLater };
 
-// Counts the values of a digit, among the elements that match the bar above it.
+// Counts the values of a digit, among the elements that match the cutoff above it.
 template <class T, Round kRound>
 struct CountDigitsKernel {
   static constexpr int kResidentThreads = tuning::resident_threads(true, sizeof(T) == 8 ? 48 : 40);
@@ -167,7 +167,7 @@ struct CountDigitsKernel {
     uint32_t counts[kDigits];
     uint32_t sure_words[kSpanTiles][kTileWords];
   };
-  Field<T> field;
+  Workspace<T> workspace;
   Digit digit;
 
   RLE_DEVICE void operator()(Shared& shared, int64_t span) const {
@@ -175,12 +175,12 @@ struct CountDigitsKernel {
     for (int first = 0; first < kDigits; first += kBlockThreads) {
       shared.counts[first + thread_index()] = 0;
     }
-    const ContestTile tile = field.tile(span * kSpanTiles + warp_index());
+    const SegmentTile tile = workspace.tile(span * kSpanTiles + warp_index());
     sync_block();
     count(shared, tile);
     sync_block();
-    double* histogram = tile.standing->histogram;
-    if (histogram == nullptr) return settle(*tile.standing, digit, shared.counts);
+    double* histogram = tile.state->histogram;
+    if (histogram == nullptr) return settle(*tile.state, digit, shared.counts);
     histogram = hold_global(histogram + thread_index());
     RLE_UNROLL
     for (int first = 0; first < kDigits; first += kBlockThreads) {
@@ -189,17 +189,17 @@ struct CountDigitsKernel {
     }
   }
 
-  RLE_DEVICE void count(Shared& shared, const ContestTile& tile) const {
+  RLE_DEVICE void count(Shared& shared, const SegmentTile& tile) const {
     if constexpr (kRound == Round::kFirst) {
-      field.all_of(tile).for_each([&](int /*index*/, bool exists, T magnitude) {
+      workspace.all_of(tile).for_each([&](int /*index*/, bool exists, T magnitude) {
         if (exists) tally(shared, magnitude);
       });
     } else if constexpr (kRound == Round::kSecond) {
       count_and_shortlist(shared, tile);
     } else {
-      const auto bar = static_cast<T>(tile.standing->bar);
-      field.shortlist_of(tile).for_each([&](int /*index*/, bool exists, T magnitude) {
-        if (exists && magnitude - bar < T{1} << digit.settled) tally(shared, magnitude - bar);
+      const auto cutoff = static_cast<T>(tile.state->cutoff);
+      workspace.shortlist_of(tile).for_each([&](int /*index*/, bool exists, T magnitude) {
+        if (exists && magnitude - cutoff < T{1} << digit.settled) tally(shared, magnitude - cutoff);
       });
     }
   }
@@ -208,24 +208,24 @@ struct CountDigitsKernel {
     atomic_add(&shared.counts[static_cast<uint32_t>(excess >> digit.shift)], 1U);
   }
 
-  RLE_DEVICE void count_and_shortlist(Shared& shared, const ContestTile& tile) const {
-    const auto bar = static_cast<T>(tile.standing->bar);
+  RLE_DEVICE void count_and_shortlist(Shared& shared, const SegmentTile& tile) const {
+    const auto cutoff = static_cast<T>(tile.state->cutoff);
     const T range = T{1} << digit.settled;
     uint32_t* words = hold_shared(shared.sure_words[warp_index()]);
-    T* shortlisted = hold_global(field.shortlisted + tile.shortlist());
-    uint16_t* positions = hold_global(field.positions + tile.shortlist());
+    T* shortlisted = hold_global(workspace.shortlisted + tile.shortlist());
+    uint16_t* positions = hold_global(workspace.positions + tile.shortlist());
     const int room = tile.room();
     int undecided = 0;
-    field.all_of(tile).for_each([&](int index, bool exists, T magnitude) {
-      const uint32_t word = ballot(magnitude >= bar + range);
+    workspace.all_of(tile).for_each([&](int index, bool exists, T magnitude) {
+      const uint32_t word = ballot(magnitude >= cutoff + range);
       if (lane_index() == 0) *words = word;
       ++words;
-      const bool is_open = exists && magnitude - bar < range;
+      const bool is_open = exists && magnitude - cutoff < range;
       const uint32_t lanes = ballot(is_open);
       if (lanes == 0) return;
       const int slot = undecided + count_earlier_lanes(lanes);
       undecided += count_bits(lanes);
-      if (is_open) tally(shared, magnitude - bar);
+      if (is_open) tally(shared, magnitude - cutoff);
       if (!is_open || slot >= room) return;
       shortlisted[slot] = magnitude;
       positions[slot] = static_cast<uint16_t>(index);
@@ -236,26 +236,26 @@ struct CountDigitsKernel {
     for (int first = 0; first < kTileWords; first += kWarpThreads) {
       if (first + lane_index() >= tile.words()) break;
       const uint32_t word = shared.sure_words[warp_index()][first + lane_index()];
-      field.sure_words[tile.first_word() + first + lane_index()] = word;
+      workspace.sure_words[tile.first_word() + first + lane_index()] = word;
       own += count_bits(word);
     }
-    const Verdicts verdicts{static_cast<int32_t>(warp_sum(own)), undecided};
-    if (lane_index() == 0) field.verdicts[tile.index] = verdicts;
+    const TileCounts tile_counts{static_cast<int32_t>(warp_sum(own)), undecided};
+    if (lane_index() == 0) workspace.tile_counts[tile.index] = tile_counts;
   }
 };
 
 struct SettleDigitKernel {
   using Shared = NoShared;
-  Standing* standings;
+  RadixState* states;
   Digit digit;
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t contest) const {
-    Standing& standing = standings[contest];
-    if (standing.histogram != nullptr) settle(standing, digit, standing.histogram);
+  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t segment) const {
+    RadixState& state = states[segment];
+    if (state.histogram != nullptr) settle(state, digit, state.histogram);
   }
 };
 
-// How many elements are above the bar, and how many are tied with it.
+// How many elements are above the cutoff, and how many are tied with it.
 struct alignas(Vector) Counts {
   int64_t above;
   int64_t tied;
@@ -269,20 +269,20 @@ template <class T>
 struct CountWinnersKernel {
   using Shared = NoShared;
   static constexpr int kResidentThreads = tuning::kResidentThreads;
-  Field<T> field;
+  Workspace<T> workspace;
   Counts* counts;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
-    const ContestTile tile = field.tile(index);
-    const auto bar = static_cast<T>(tile.standing->bar);
+    const SegmentTile tile = workspace.tile(index);
+    const auto cutoff = static_cast<T>(tile.state->cutoff);
     uint32_t above = 0;
     uint32_t tied = 0;
-    const Contenders<T> contenders = field.shortlist_of(tile);
-    contenders.for_each([&](int /*index*/, bool exists, T magnitude) {
-      above += magnitude > bar ? 1 : 0;
-      tied += exists && magnitude == bar ? 1 : 0;
+    const Candidates<T> candidates = workspace.shortlist_of(tile);
+    candidates.for_each([&](int /*index*/, bool exists, T magnitude) {
+      above += magnitude > cutoff ? 1 : 0;
+      tied += exists && magnitude == cutoff ? 1 : 0;
     });
-    const Counts total{contenders.sure + warp_sum(above), warp_sum(tied)};
+    const Counts total{candidates.sure + warp_sum(above), warp_sum(tied)};
     if (lane_index() == 0) counts[index] = total;
   }
 };
@@ -294,7 +294,7 @@ struct ListWinnersKernel {
     Positions<kWarpThreads * kWordBits> positions;
   };
   static constexpr int kResidentThreads = tuning::kResidentThreads;
-  Field<T> field;
+  Workspace<T> workspace;
   const Counts* running;
   int64_t* positions;
 
@@ -303,21 +303,21 @@ struct ListWinnersKernel {
   }
 
   RLE_DEVICE void operator()(Shared& shared, int index) const {
-    const ContestTile tile = field.tile(index);
-    const Standing& standing = *tile.standing;
-    const Counts start = before(standing.first_span * kSpanTiles);
+    const SegmentTile tile = workspace.tile(index);
+    const RadixState& state = *tile.state;
+    const Counts start = before(state.first_span * kSpanTiles);
     const auto winners_among = [&](Counts counts) {
-      return counts.above - start.above + lesser(counts.tied - start.tied, standing.ties);
+      return counts.above - start.above + lesser(counts.tied - start.tied, state.ties);
     };
     const Counts earlier = before(index);
     const int64_t first = winners_among(earlier);
     // Only an input that changed between the kernels could have too many winners.
-    const int64_t end = lesser(winners_among(running[index]), standing.contest.winners);
+    const int64_t end = lesser(winners_among(running[index]), state.segment.k);
     if (end <= first) return;
 
-    const int64_t ties = standing.ties - (earlier.tied - start.tied);
+    const int64_t ties = state.ties - (earlier.tied - start.tied);
     mask(shared.words, tile, static_cast<int>(clamped<int64_t>(ties, 0, kTileSize)));
-    int64_t* next = positions + standing.contest.first_winner + first;
+    int64_t* next = positions + state.segment.first_output + first;
     auto left = static_cast<int>(end - first);
     RLE_NO_UNROLL
     for (int word = lane_index(); word < kTileWords; word += kWarpThreads) {
@@ -333,28 +333,28 @@ struct ListWinnersKernel {
     }
   }
 
-  // Adds to the sure winners those above the bar, and the first `ties` that are tied with it.
-  RLE_DEVICE void mask(uint32_t* words, const ContestTile& tile, int ties) const {
-    const Contenders<T> contenders = field.shortlist_of(tile);
-    const int sure_words = contenders.sure > 0 ? tile.words() : 0;
+  // Adds to the sure winners those above the cutoff, and the first `ties` that are tied with it.
+  RLE_DEVICE void mask(uint32_t* words, const SegmentTile& tile, int ties) const {
+    const Candidates<T> candidates = workspace.shortlist_of(tile);
+    const int sure_words = candidates.sure > 0 ? tile.words() : 0;
     RLE_UNROLL
     for (int first = 0; first < kTileWords; first += kWarpThreads) {
       const int word = first + lane_index();
-      words[word] = word < sure_words ? field.sure_words[tile.first_word() + word] : 0;
+      words[word] = word < sure_words ? workspace.sure_words[tile.first_word() + word] : 0;
     }
     sync_warp();
-    const auto bar = static_cast<T>(tile.standing->bar);
-    contenders.for_each([&](int index, bool exists, T magnitude) {
-      bool wins = magnitude > bar;
+    const auto cutoff = static_cast<T>(tile.state->cutoff);
+    candidates.for_each([&](int index, bool exists, T magnitude) {
+      bool wins = magnitude > cutoff;
       if (ties > 0) {
-        const bool tied = exists && magnitude == bar;
+        const bool tied = exists && magnitude == cutoff;
         const uint32_t lanes = ballot(tied);
         wins = wins || (tied && count_earlier_lanes(lanes) < ties);
         ties -= count_bits(lanes);
       }
       if (!wins) return;
       const uint32_t position =
-          contenders.positions != nullptr ? contenders.positions[index] : index;
+          candidates.positions != nullptr ? candidates.positions[index] : index;
       atomic_or(words + position / kWordBits, 1U << position % kWordBits);
     });
     sync_warp();
@@ -362,40 +362,39 @@ struct ListWinnersKernel {
 };
 
 template <class T>
-void decide_all(Context& context, const LargestTask& task) {
-  const auto is_shared = [](const Contest& contest) { return contest.size > kSpanSize; };
-  const int64_t counters = std::ranges::count_if(task.contests, is_shared) * kDigits;
+void select_all(Context& context, const TopkTask& task) {
+  const auto is_shared = [](const Segment& segment) { return segment.size > kSpanSize; };
+  const int64_t counters = std::ranges::count_if(task.segments, is_shared) * kDigits;
   auto* histogram = scratch<double>(context, counters);
   if (counters > 0) fill_bytes(context, histogram, 0, counters * int64_t{sizeof(double)});
 
-  std::vector<Standing> initial;
-  initial.reserve(task.contests.size());
+  std::vector<RadixState> initial;
+  initial.reserve(task.segments.size());
   int64_t spans = 0;
-  for (const Contest& contest : task.contests) {
-    initial.push_back(
-        {contest, spans, is_shared(contest) ? histogram : nullptr, 0, contest.winners});
-    if (is_shared(contest)) histogram += kDigits;
-    spans += ceil_div(contest.size, kSpanSize);
+  for (const Segment& segment : task.segments) {
+    initial.push_back({segment, spans, is_shared(segment) ? histogram : nullptr, 0, segment.k});
+    if (is_shared(segment)) histogram += kDigits;
+    spans += ceil_div(segment.size, kSpanSize);
   }
   const int64_t tiles = spans * kSpanTiles;
-  const int64_t end = task.contests.back().begin + task.contests.back().size;
-  const Field<T> field{static_cast<const T*>(task.elements),
-                       upload(context, initial.data(), std::ssize(initial)),
-                       static_cast<int>(initial.size()),
-                       scratch<T>(context, end / kShortlistOneIn),
-                       scratch<uint16_t>(context, end / kShortlistOneIn),
-                       scratch<uint32_t>(context, end / kWordBits + tiles),
-                       scratch<Verdicts>(context, tiles)};
+  const int64_t end = task.segments.back().begin + task.segments.back().size;
+  const Workspace<T> workspace{static_cast<const T*>(task.elements),
+                               upload(context, initial.data(), std::ssize(initial)),
+                               static_cast<int>(initial.size()),
+                               scratch<T>(context, end / kShortlistOneIn),
+                               scratch<uint16_t>(context, end / kShortlistOneIn),
+                               scratch<uint32_t>(context, end / kWordBits + tiles),
+                               scratch<TileCounts>(context, tiles)};
   auto* counts = scratch<Counts>(context, tiles);
   auto* running = scratch<Counts>(context, tiles);
-  const auto count_winners = warp_tasks(tiles, CountWinnersKernel<T>{field, counts});
+  const auto count_winners = warp_tasks(tiles, CountWinnersKernel<T>{workspace, counts});
 
   Digit digit{8 * int{sizeof(T)} - 1, 0};
   const auto settle_next = [&]<Round kRound>() {
     digit = digit.next();
-    for_each_tile(context, spans, CountDigitsKernel<T, kRound>{field, digit});
-    for_each_tile(context, counters > 0 ? field.contests : 0,
-                  SettleDigitKernel{field.standings, digit});
+    for_each_tile(context, spans, CountDigitsKernel<T, kRound>{workspace, digit});
+    for_each_tile(context, counters > 0 ? workspace.segments : 0,
+                  SettleDigitKernel{workspace.states, digit});
   };
   settle_next.template operator()<Round::kFirst>();
   settle_next.template operator()<Round::kSecond>();
@@ -403,15 +402,14 @@ void decide_all(Context& context, const LargestTask& task) {
 
   launch(context, count_winners.blocks(), count_winners);
   inclusive_scan(context, tiles, ItemAt<Counts>{counts}, Sum{}, running);
-  for_each_warp(context, tiles, ListWinnersKernel<T>{field, running, task.positions});
+  for_each_warp(context, tiles, ListWinnersKernel<T>{workspace, running, task.positions});
 }
 
 }  // namespace
-}  // namespace ranking
 
-void CudaLargestKernels::find(Context& context, const LargestTask& task) const {
-  if (task.dtype == Dtype::kFloat32) return ranking::decide_all<uint32_t>(context, task);
-  ranking::decide_all<uint64_t>(context, task);
+void CudaTopkKernels::select(Context& context, const TopkTask& task) const {
+  if (task.dtype == Dtype::kFloat32) return select_all<uint32_t>(context, task);
+  select_all<uint64_t>(context, task);
 }
 
 }  // namespace rle::cuda

@@ -40,8 +40,8 @@ Tensor decode_flat(const Tensor& values, Tensor lengths) {
   const Encoding encoding(call, Coding::kRuns, values, std::move(lengths), std::nullopt,
                           std::nullopt);
   const EntryIndex index = encoding.index_any_size();
-  Tensor out = call.empty(index.verdict.total, encoding.dtype());
-  expand_fresh(call, encoding, index, Items::uniform(1, index.verdict.total), {&out, 1},
+  Tensor out = call.empty(index.validation.total, encoding.dtype());
+  expand_fresh(call, encoding, index, Items::uniform(1, index.validation.total), {&out, 1},
                Grouping::kSingle);
   return out;
 }

@@ -50,46 +50,46 @@ EntryIndex Encoding::index(const Items& items, bool check) const {
   }
   const EntryIndex index = call_.backend().runs.index(call_, entries_, items, check);
   if (check) {
-    check_entries(index.verdict);
-    check_fit(index.verdict, items);
+    check_entries(index.validation);
+    check_fit(index.validation, items);
   }
   return index;
 }
 
 EntryIndex Encoding::index_any_size() const {
   const EntryIndex index = call_.backend().runs.index(call_, entries_, Items{}, true);
-  check_entries(index.verdict);
+  check_entries(index.validation);
   return index;
 }
 
-void Encoding::check_entries(const Verdict& verdict) const {
-  if (verdict.count < 0) refuse("count must be at least 0, but got ", verdict.count);
-  if (verdict.count > entries_.capacity) {
-    refuse("the encoding is cut off: its count is ", verdict.count, ", but it has room for ",
+void Encoding::check_entries(const Validation& validation) const {
+  if (validation.count < 0) refuse("count must be at least 0, but got ", validation.count);
+  if (validation.count > entries_.capacity) {
+    refuse("the encoding is cut off: its count is ", validation.count, ", but it has room for ",
            entries_.capacity, " entries. Encode with that capacity, or pass check=False to read ",
            "what is missing as zero");
   }
-  if (verdict.negative_entry != kNowhere) {
-    refuse(steps_name(), " must not be negative, but ", steps_name(), "[", verdict.negative_entry,
-           "] is");
+  if (validation.negative_entry != kNowhere) {
+    refuse(steps_name(), " must not be negative, but ", steps_name(), "[",
+           validation.negative_entry, "] is");
   }
-  if (verdict.total == kInt64Max) refuse("the sum of ", steps_name(), " overflows int64");
+  if (validation.total == kInt64Max) refuse("the sum of ", steps_name(), " overflows int64");
 }
 
-void Encoding::check_fit(const Verdict& verdict, const Items& items) const {
-  if (verdict.bad_offset != kNowhere) {
-    refuse("offsets must rise from 0 to the number of entries, ", verdict.count, ", but offsets[",
-           verdict.bad_offset, "] does not");
+void Encoding::check_fit(const Validation& validation, const Items& items) const {
+  if (validation.bad_offset != kNowhere) {
+    refuse("offsets must rise from 0 to the number of entries, ", validation.count,
+           ", but offsets[", validation.bad_offset, "] does not");
   }
-  if (verdict.bad_item == kNowhere) return;
-  const std::string whose = offsets_ ? concat(" of item ", verdict.bad_item) : "";
-  const int64_t size = items.size(verdict.bad_item);
+  if (validation.bad_item == kNowhere) return;
+  const std::string whose = offsets_ ? concat(" of item ", validation.bad_item) : "";
+  const int64_t size = items.size(validation.bad_item);
   if (entries_.coding == Coding::kRuns) {
     refuse("lengths", whose, " must sum to the number of elements, ", size, ", but sum to ",
-           verdict.bad_item_span);
+           validation.bad_item_span);
   }
   refuse("gaps", whose, " must stay within the shape's ", size, " elements, but reach position ",
-         verdict.bad_item_span - 1);
+         validation.bad_item_span - 1);
 }
 
 void Encoding::check_destination(const Dense& destination, const char* name) const {

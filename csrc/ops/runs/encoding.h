@@ -17,7 +17,7 @@ class Encoding {
   // Sums the steps. With `check`, waits and refuses entries that are malformed or do not fit.
   EntryIndex index(const Items& items, bool check) const;
 
-  // The same for value runs of no given size, which is then the verdict's total.
+  // The same for value runs of no given size, which is then the validation's total.
   EntryIndex index_any_size() const;
 
   // Refuses a destination of another dtype, or one that shares memory with these tensors.
@@ -26,8 +26,8 @@ class Encoding {
  private:
   const char* steps_name() const { return entries_.coding == Coding::kRuns ? "lengths" : "gaps"; }
   Column read_integers(Tensor& tensor, const char* name, int64_t rank) const;
-  void check_entries(const Verdict& verdict) const;
-  void check_fit(const Verdict& verdict, const Items& items) const;
+  void check_entries(const Validation& validation) const;
+  void check_fit(const Validation& validation, const Items& items) const;
 
   Call& call_;
   Tensor values_;

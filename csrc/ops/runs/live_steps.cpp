@@ -12,7 +12,7 @@ Tensor live_steps(Tensor steps, const Shape& shape, OptionalTensor count, bool s
   // The check reads no values, so the steps stand in for them.
   const Encoding encoding(call, Coding{sparse}, steps, steps, std::move(count), std::nullopt);
   const ItemSizes sizes(shape, Grouping::kSingle, "shape");
-  const int64_t live = encoding.index(sizes.items(), true).verdict.count;
+  const int64_t live = encoding.index(sizes.items(), true).validation.count;
   Tensor result = call.empty(live, Dtype::kInt64);
   torch::stable::copy_(result, torch::stable::narrow(steps, 0, 0, live));
   return result;

@@ -8,8 +8,8 @@ namespace rle::ops {
 namespace {
 
 // Never waits. Sparse values keep the dtype; sums of runs are float64 or complex128.
-Tensor collect(Tensors xs, Tensor steps, OptionalTensor count, const OptionalTensor& offsets,
-               bool sparse, bool stacked) {
+Tensor sum_per_entry(Tensors xs, Tensor steps, OptionalTensor count, const OptionalTensor& offsets,
+                     bool sparse, bool stacked) {
   const Grouping batch = grouping_of(xs, stacked || !offsets, "xs");
   const Grouping grouping = offsets ? batch : Grouping::kSingle;
   Call call(xs[0], "xs");
@@ -44,6 +44,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
       "bool stacked) -> Tensor");
 }
 
-RLE_REGISTER_KERNELS(library) { library.impl("_collect", RLE_BOX(&collect)); }
+RLE_REGISTER_KERNELS(library) { library.impl("_collect", RLE_BOX(&sum_per_entry)); }
 
 }  // namespace rle::ops

@@ -56,7 +56,8 @@ inline void delete_unless_used(PyObject* capsule) {
 }
 
 // A capsule for `torch.from_dlpack`, whose tensor keeps `owner` alive.
-inline py::capsule make_capsule(View view, std::optional<int32_t> cuda_index, py::object owner) {
+inline py::capsule make_capsule(ArrayView view, std::optional<int32_t> cuda_index,
+                                py::object owner) {
   const DLManagedTensor* managed =
       export_dlpack(std::move(view), cuda_index, owner.release().ptr(), &release_reference);
   return py::capsule(managed, "dltensor", &delete_unless_used);

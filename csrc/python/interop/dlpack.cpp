@@ -74,7 +74,7 @@ ForeignArray read_tensor(const DLTensor& tensor, uint64_t flags, const std::stri
 
 struct Export {
   DLManagedTensor managed;
-  View view;
+  ArrayView view;
   void* owner;
   void (*release)(void*);
 };
@@ -100,7 +100,7 @@ ForeignArray read_dlpack(const DLManagedTensorVersioned& managed, const std::str
   return read_tensor(managed.dl_tensor, managed.flags, name);
 }
 
-DLManagedTensor* export_dlpack(View view, std::optional<int32_t> cuda_index, void* owner,
+DLManagedTensor* export_dlpack(ArrayView view, std::optional<int32_t> cuda_index, void* owner,
                                void (*release)(void*)) {
   const DLTensor tensor = {
       .data = reinterpret_cast<void*>(view.address),  // NOLINT(performance-no-int-to-ptr)

@@ -31,8 +31,8 @@ constexpr ElementType kTypes[] = {{"bool", kDLBool, 8},
                                   {"complex64", kDLComplex, 64},
                                   {"complex128", kDLComplex, 128}};
 
-template <class Test>
-const ElementType* find_type(Test test) {
+template <class Predicate>
+const ElementType* find_type(Predicate test) {
   const auto* found = std::ranges::find_if(kTypes, test);
   return found == std::end(kTypes) ? nullptr : found;
 }

@@ -108,8 +108,8 @@ std::optional<std::string> layout_obstacle(const ForeignArray& array) {
   return {};
 }
 
-View view_of(const ForeignArray& array) {
-  View view{array.address, array.type, array.shape, array.strides};
+ArrayView view_of(const ForeignArray& array) {
+  ArrayView view{array.address, array.type, array.shape, array.strides};
   for (int64_t& stride : view.strides) stride /= array.type->width();
   return view;
 }

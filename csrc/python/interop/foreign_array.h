@@ -53,7 +53,7 @@ void validate_address(const ForeignArray& array, Reach reach, const std::string&
 std::optional<std::string> layout_obstacle(const ForeignArray& array);
 
 // Memory in the form that a tensor can have.
-struct View {
+struct ArrayView {
   uintptr_t address;
   const ElementType* type;
   std::vector<int64_t> shape;
@@ -61,13 +61,13 @@ struct View {
 };
 
 // Needs an array that is not empty and has no obstacle.
-View view_of(const ForeignArray& array);
+ArrayView view_of(const ForeignArray& array);
 
 // How to copy any array that is not empty with tensor operations, and so on any device: view
 // `memory` (split into half bytes, if packed) with this geometry, and flip the `reversed` dims.
 // Read in row-major order, the result has the bytes of the elements in this machine's order.
 struct CopyPlan {
-  View memory;  // 1-D, of the widest integers that every element is made of.
+  ArrayView memory;  // 1-D, of the widest integers that every element is made of.
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;
   int64_t offset = 0;

@@ -32,7 +32,7 @@ void check_round_trip(const Edges& edges, int64_t pixels) {
   require(edges.size() % 2 == 0);
   require(std::adjacent_find(edges.begin(), edges.end(), std::greater_equal<>()) == edges.end());
   require(edges.empty() || edges.back() <= pixels);
-  const rle::coco::Runs runs{edges.data(), std::ssize(edges) / 2};
+  const rle::coco::MaskRuns runs{edges.data(), std::ssize(edges) / 2};
   std::vector<char> text(rle::coco::max_characters(runs));
   const int64_t length = rle::coco::write_string(runs, pixels, text.data());
   require(read({text.data(), static_cast<size_t>(length)}, pixels) == edges);

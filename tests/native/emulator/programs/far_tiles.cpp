@@ -69,8 +69,8 @@ void encode(Context& context, TileMarks earlier) {
   auto* tiles = reserve<TileMarks>(tiling.tiles);
   std::fill_n(tiles, tiling.tiles - 1, earlier);
   run_task(context, tiling.tiles - 1,
-           MaskKernel<Test::kEndsRun, Element, kPacked>{tiling, Selector::run_ends(Dtype::kUInt8),
-                                                        x, x, records, tiles});
+           MaskKernel<Predicate::kEndsRun, Element, kPacked>{
+               tiling, Selector::run_ends(Dtype::kUInt8), x, x, records, tiles});
   auto* running = reserve<RunningMarks>(tiling.tiles);
   MarkReport report{};
   MarkScan{tiling.tiles, {tiles, kTileSize}, {}, {running, tiling.tiles - 1, &report}}.run(context);
