@@ -94,12 +94,15 @@ struct Tiling {
   int64_t words(int word_bits) const { return items.elements / word_bits + items.count; }
 };
 
+// For items without a table.
+inline Tiling uniform_tiling(const Items& items, int tile_size) {
+  const int64_t per_item = items.common_size / tile_size + (items.common_size % tile_size != 0);
+  return {items, tile_size, per_item * items.count, per_item, nullptr};
+}
+
 // `table` holds first_tiles, and must outlive the result.
 inline Tiling make_tiling(const Items& items, int tile_size, std::vector<int64_t>& table) {
-  if (items.starts == nullptr) {
-    const int64_t per_item = items.common_size / tile_size + (items.common_size % tile_size != 0);
-    return {items, tile_size, per_item * items.count, per_item, nullptr};
-  }
+  if (items.starts == nullptr) return uniform_tiling(items, tile_size);
   table.assign(1, 0);
   for (int64_t item = 0; item < items.count; ++item) {
     table.push_back(table.back() + ceil_div(items.size(item), tile_size));

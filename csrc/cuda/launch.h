@@ -148,6 +148,11 @@ RLE_DEVICE int warp_last_at_most(int low, int high, int64_t target, const Key& k
   return low;
 }
 
+// How many of the lanes in a ballot come before this one.
+RLE_DEVICE int count_earlier_lanes(uint32_t lanes) {
+  return count_bits(lanes & ((1U << lane_index()) - 1));
+}
+
 // Every lane gets the result.
 template <class T, class Combine>
 RLE_DEVICE T warp_reduce(T value, Combine combine) {

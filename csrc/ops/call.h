@@ -22,6 +22,11 @@ class Call final : public Context {
   const Backend& backend() const { return *backend_; }
   Device device() const { return device_; }
 
+  // Makes its device current again, after a call on another one.
+  void activate() {
+    if (guard_) guard_->set_index(device_.index);
+  }
+
   // Checks that an input is on this device and has its memory, and returns its address.
   // A misaligned input is replaced by a copy, so read its layout afterwards.
   const char* read(Tensor& input, std::string_view name) const;

@@ -1,6 +1,5 @@
 """Tensors and encodings as self-describing bytes. docs/formats.md specifies them."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -70,11 +69,18 @@ def decompress(blob: object, *, max_bytes: int = 2**34) -> Any:
     """
     blob = read_blob(blob, "blob")
     max_bytes = _checks.whole_number(max_bytes, "max_bytes")
-    kind, dtype, *shape = _ops._describe_blob.default(blob, max_bytes).tolist()
-    if kind not in _ENCODINGS:
-        return _ops._decompress.default(blob, shape, dtype)
-    values, steps = _ops._decompress_entries.default(blob, shape, dtype, math.prod(shape) >= 2**31)
-    return _ENCODINGS[kind]._unchecked(values, steps, torch.Size(shape), None)
+    # The compiler cannot know the result's shape, dtype or type.
+    return (torch.compiler.disable(_read) if torch.compiler.is_compiling() else _read)(
+        blob, max_bytes
+    )
+
+
+def _read(blob: Tensor, max_bytes: int) -> Any:
+    values, *rest = _ops._read_blob.default(blob, max_bytes)
+    if not rest:
+        return values
+    kind, _, *shape = rest[1].tolist()
+    return _ENCODINGS[kind]._unchecked(values, rest[0], torch.Size(shape), None)
 
 
 @register_fake("rle::_compress")
@@ -82,6 +88,11 @@ def decompress(blob: object, *, max_bytes: int = 2**34) -> Any:
 @register_fake("rle::_diff")
 def _fake_blob(x: Tensor, *_: Any) -> Tensor:
     return x.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.uint8)
+
+
+@register_fake("rle::_diff_all")
+def _fake_deltas(news: list[Tensor], olds: list[Tensor]) -> list[Tensor]:
+    return [_fake_blob(new) for new in news]
 
 
 @register_fake("rle::_describe_blob")
@@ -106,6 +117,5 @@ def _fake_entries(
 
 @register_fake("rle::_check_delta")
 @register_fake("rle::_apply_delta")
-@register_fake("rle::_apply_deltas")
 def _fake_in_place(*_: Any) -> None:
     return None

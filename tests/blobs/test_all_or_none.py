@@ -1,11 +1,13 @@
 """A patch that is stopped at any point has changed everything or nothing."""
 
+import contextlib
 import io
 import itertools
 import sys
 
 import pytest
 import torch
+from limits import run_limited
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from wrappers import quantized
@@ -140,35 +142,35 @@ def test_the_operator_reads_every_blob_before_it_writes(device):
     olds = [torch.zeros(500, device=device) for _ in range(2)]
     blob = rle.diff_state_dict({"w": olds[0] + 1}, {"w": olds[0]})["w"]
     applied = torch.tensor(False)
+    blobs = [blob, blob[:-8]]
     with pytest.raises(ValueError, match="cut short"):
-        torch.ops.rle._apply_deltas(olds, [blob, blob[:-8]], applied)
+        torch.ops.rle._apply_deltas(olds, blobs, torch.ops.rle._blob_heads(blobs), applied)
     assert not applied
     assert not olds[0].any()
 
 
-def allocations_of_patching(olds, news):
-    """The bytes that torch allocates, and less than zero those that it frees, in order."""
-    blobs = [torch.ops.rle._diff(new, old) for new, old in zip(news, olds, strict=True)]
-    applied = torch.tensor(False)
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        torch.ops.rle._apply_deltas(olds, blobs, applied)
-    assert all(old.equal(new) for old, new in zip(olds, news, strict=True))
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    return [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+def test_the_operator_stays_in_bounds_on_an_unchecked_blob(device):
+    for new in (torch.arange(9000) % 2, torch.arange(9000) % 40 == 0):
+        memory = torch.zeros(20_000, dtype=torch.int16, device=device)
+        old = memory[:9000]
+        blob = torch.ops.rle._diff(new.short().to(device), old)
+        heads = torch.ops.rle._blob_heads([blob])
+        blob[64:] = 0xFE
+        with contextlib.suppress(ValueError):
+            torch.ops.rle._apply_deltas([old], [blob], heads, torch.tensor(False))
+        assert not memory[9000:].any()
 
 
-def test_the_operator_allocates_nothing_large_once_it_writes():
-    # The first needs scratch for its gaps, and the second a buffer for its strides.
-    olds = [torch.zeros(1 << 20), torch.zeros(1024, 1024).t()]
-    news = [old.clone().contiguous() for old in olds]
-    news[0][::20], news[1][::2] = 1, 1
-    sizes = allocations_of_patching(olds, news)
-    gaps, reserve = 64 + 4 * len(news[0][::20]), max(sizes)
-    assert sizes == [gaps, -gaps, reserve, -reserve]
-
-
-def test_nor_does_it_for_a_blob_that_is_read_in_chunks():
-    old, new = torch.zeros(2, 1 << 27, dtype=torch.uint8)
-    new[::10] = 1
-    sizes = allocations_of_patching([old], [new])
-    assert sizes[-2:] == [max(sizes), -max(sizes)]
+def test_the_operator_takes_all_its_scratch_before_it_writes():
+    # The second needs a buffer for its strides. Under a limit, that allocation is the one to fail.
+    program = """
+olds = [torch.zeros(1000), torch.zeros(1024, 1024).t()]
+blobs = torch.ops.rle._diff_all([torch.rand(old.shape).round() for old in olds], olds)
+heads, applied = torch.ops.rle._blob_heads(blobs), torch.tensor(False)
+try:
+    with within(256 << 10):
+        torch.ops.rle._apply_deltas(olds, blobs, heads, applied)
+except torch.OutOfMemoryError:
+    print(bool(applied), bool(olds[0].any()))
+"""
+    assert run_limited(program) == ["False False"]

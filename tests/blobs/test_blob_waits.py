@@ -1,59 +1,86 @@
-"""How often blobs and deltas wait for the device. docs/formats.md gives these counts."""
+"""How often blobs and deltas wait for the device, and how many kernels they launch."""
 
 import blob_format
+import oracle
 import pytest
 import torch
 from blob_format import FLAGGED, RAW, RUNS, SPARSE
 from test_blobs import PATTERNS
+from wrappers import quantized
 
 import rle
 
 SIZES = (3000, 20_000)  # One tile, and several.
+DELTA_PATTERNS = [(RAW, 0), (SPARSE, 1), (SPARSE, 0)]
 
 
-def waits_of(device_work, call, *arguments, **options):
+def work_of(device_work, call, *arguments, **options):
     with device_work() as work:
         call(*arguments, **options)
-    return work.waits
+    return work
 
 
-@pytest.mark.parametrize(
-    ("pattern", "reading"),
-    [((RAW, 0), 3), ((RUNS, 1), 4), ((SPARSE, 1), 4), ((SPARSE, 0), 5), ((FLAGGED, 0), 5)],
-    ids=str,
-)
-def test_tensors(device_work, pattern, reading):
+@pytest.mark.parametrize("pattern", [*DELTA_PATTERNS, (RUNS, 1), (FLAGGED, 0)], ids=str)
+def test_tensors(device_work, pattern):
     for size in SIZES:
         x = PATTERNS[pattern]((size,), torch.float32)
-        blob, unchecked = rle.compress(x), rle.compress(x, checksum=False)
+        blob = rle.compress(x)
         parts = blob_format.parse(blob)
         assert (parts.method, parts.code_width) == pattern
-        assert waits_of(device_work, rle.compress, x) == 1
-        assert waits_of(device_work, rle.decompress, blob) == reading
-        assert waits_of(device_work, rle.decompress, unchecked) == reading - 1
+        assert work_of(device_work, rle.compress, x).waits == 1
+        assert work_of(device_work, rle.decompress, blob).waits == 2
 
 
 @pytest.mark.parametrize(
-    ("encode", "pattern", "reading"),
-    [
-        (rle.encode, (RUNS, 1), 4),
-        (rle.encode_sparse, (SPARSE, 1), 4),
-        (rle.encode_sparse, (SPARSE, 0), 5),
-    ],
+    ("encode", "pattern"),
+    [(rle.encode, (RUNS, 1)), (rle.encode_sparse, (SPARSE, 1)), (rle.encode_sparse, (SPARSE, 0))],
 )
-def test_encodings(device_work, encode, pattern, reading):
+def test_encodings(device_work, encode, pattern):
     for size in SIZES:
         encoded = encode(PATTERNS[pattern]((size,), torch.float32))
-        assert waits_of(device_work, rle.compress, encoded) == 2
-        assert waits_of(device_work, rle.decompress, rle.compress(encoded)) == reading
+        assert work_of(device_work, rle.compress, encoded).waits == 2
+        assert work_of(device_work, rle.decompress, rle.compress(encoded)).waits == 2
 
 
-@pytest.mark.parametrize(
-    ("pattern", "patching"), [((RAW, 0), 5), ((SPARSE, 1), 8), ((SPARSE, 0), 11)], ids=str
-)
-def test_deltas_wait_as_often_for_each_key(device_work, pattern, patching):
-    new = {str(size): PATTERNS[pattern]((size,), torch.float32) for size in SIZES}
-    old = {key: torch.zeros_like(x) for key, x in new.items()}
-    assert waits_of(device_work, rle.diff_state_dict, new, old) == len(new)
-    delta = rle.diff_state_dict(new, old)
-    assert waits_of(device_work, rle.patch_state_dict_, old, delta) == patching * len(new)
+def diff_and_patch(device_work, new, old):
+    diffing = work_of(device_work, rle.diff_state_dict, new, old)
+    patching = work_of(device_work, rle.patch_state_dict_, old, rle.diff_state_dict(new, old))
+    for key in new:
+        oracle.assert_same_bits(old[key], new[key])
+    return diffing, patching
+
+
+@pytest.mark.parametrize("layers", [2, 30])
+def test_a_state_dict_costs_a_fixed_number_of_launches(device_work, layers):
+    new = {
+        f"{layer} {pattern}": PATTERNS[pattern]((3000 + 500 * layer,), torch.float32)
+        for layer in range(layers)
+        for pattern in DELTA_PATTERNS
+    }
+    diffing, patching = diff_and_patch(
+        device_work, new, {key: torch.zeros_like(x) for key, x in new.items()}
+    )
+    assert (diffing.launches, diffing.waits) == (8, 1)
+    assert (patching.launches, patching.waits) == (21, 2)
+
+
+def test_dtypes_and_tied_weights_add_no_waits(device_work):
+    def state(value):
+        tied = torch.full((9000,), value, dtype=torch.bfloat16)
+        return {
+            "a": tied,
+            "b": tied.detach(),
+            "steps": torch.tensor(value),
+            "empty": torch.zeros(0),
+        }
+
+    diffing, patching = diff_and_patch(device_work, state(2), state(1))
+    assert (diffing.waits, patching.waits) == (1, 2)
+
+
+def test_the_parts_of_bundles_add_one_wait_to_a_patch(device_work):
+    new, old = ({str(key): quantized([key, value], 1.0) for key in range(9)} for value in (2, 1))
+    assert work_of(device_work, rle.diff_state_dict, new, old).waits == 1
+    assert (
+        work_of(device_work, rle.patch_state_dict_, old, rle.diff_state_dict(new, old)).waits == 3
+    )

@@ -361,7 +361,7 @@ def test_operators():
         (ops._diff, (x, x + 1)),
         (ops._check_delta, (x, delta)),
         (ops._apply_delta, (x, delta)),
-        (ops._apply_deltas, ([x], [delta], torch.tensor(False))),
+        (ops._diff_all, ([x, x], [x + 1, x])),
     ):
         torch.library.opcheck(op.default, arguments)
     assert [f"torch.{name}" for name in blob_format.DTYPE_NAMES] == [

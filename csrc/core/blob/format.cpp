@@ -114,7 +114,7 @@ bool method_suits_kind(const Header& header) {
     case Kind::kTensor:
       return method <= Method::kFlagged;
     case Kind::kRuns:
-      return method == Method::kRuns && !header.body.has_mask();
+      return method == Method::kRuns && !header.body.has_bitmask();
     case Kind::kSparseRuns:
       return method == Method::kSparse;
     case Kind::kDelta:
@@ -148,14 +148,14 @@ void check_fields(const Header& header) {
 }  // namespace
 
 Sections sections_of(const Header& header, const Header::Body& body) {
-  const int64_t mask_words = header.elements / 64 + (header.elements % 64 != 0 ? 1 : 0);
+  const int64_t bitmask_words = header.elements / 64 + (header.elements % 64 != 0 ? 1 : 0);
   Sections at{};
   at.values = header_size(header.shape);
-  at.places = section_end(at.values, body.count, width_of(header.dtype));
-  at.longs = body.has_mask() ? section_end(at.places, mask_words, 8)
-                             : section_end(at.places, body.count, body.code_width);
+  at.positions = section_end(at.values, body.count, width_of(header.dtype));
+  at.longs = body.has_bitmask() ? section_end(at.positions, bitmask_words, 8)
+                                : section_end(at.positions, body.count, body.code_width);
   at.flags = section_end(at.longs, body.long_count, body.long_width);
-  at.checksum = section_end(at.flags, body.method == Method::kFlagged ? mask_words : 0, 8);
+  at.checksum = section_end(at.flags, body.method == Method::kFlagged ? bitmask_words : 0, 8);
   at.end = section_end(at.checksum, header.has_checksum ? 1 : 0, 8);
   return at;
 }

@@ -28,21 +28,21 @@ struct Header {
   struct Body {
     Method method = Method::kRaw;
     int64_t count = 0;   // Of values.
-    int code_width = 0;  // 0 if a bitmask tells the places, or nothing does.
+    int code_width = 0;  // 0 if a bitmask tells the positions, or nothing does.
     int long_width = 0;
     int64_t long_count = 0;
 
-    bool has_mask() const { return method != Method::kRaw && code_width == 0; }
+    bool has_bitmask() const { return method != Method::kRaw && code_width == 0; }
   } body{};
 
   // Steps have the dtype rule of the encoders.
-  int step_width() const { return elements > INT32_MAX ? 8 : 4; }
+  Dtype step_dtype() const { return elements > INT32_MAX ? Dtype::kInt64 : Dtype::kInt32; }
 };
 
 // Where each section begins. Sums stop at kInt64Max, so any header may be measured.
 struct Sections {
   int64_t values;
-  int64_t places;  // The bitmask or the codes.
+  int64_t positions;  // The bitmask or the codes.
   int64_t longs;
   int64_t flags;
   int64_t checksum;

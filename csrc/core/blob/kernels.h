@@ -1,31 +1,16 @@
-// What a back end provides for blobs. Pointers are to device memory unless named `host`, and those
-// in results are scratch that lives as long as the Context.
+// What a back end provides for blobs. Pointers are to device memory unless named `host`. Only fetch
+// and count_longs wait for the device, and no launch count grows with the number of items.
 #pragma once
 
-#include <cstdint>
+#include <functional>
+#include <span>
 
-#include "core/bits.h"
+#include "core/blob/batch.h"
+#include "core/blob/format.h"
 #include "core/blob/steps.h"
-#include "core/context.h"
-#include "core/runs/entries.h"
+#include "core/runs/kernels.h"
 
 namespace rle::blob {
-
-// All elements of one tensor. If the operand has bools, every kernel reads them as 0 or 1.
-struct Elements {
-  const Operand& operand;
-  int64_t size;
-  int width;
-
-  Items items() const { return Items::uniform(1, size); }
-};
-
-inline Operand flat_operand(const void* data, int64_t size) {
-  Operand operand;
-  operand.data = static_cast<char*>(const_cast<void*>(data));
-  operand.layout = collapse({&size, 1}, {{1}});
-  return operand;
-}
 
 // The ways to pick the elements whose values a blob stores. These index arrays.
 enum Marking : uint8_t {
@@ -35,97 +20,137 @@ enum Marking : uint8_t {
   kMarkings,
 };
 
-RLE_HOST_DEVICE constexpr Coding coding_of(int marking) {
-  return marking == kRunEnd ? Coding::kRuns : Coding::kSparse;
+RLE_HOST_DEVICE constexpr int bias_of(int marking) {
+  return span_bias(marking == kRunEnd ? Coding::kRuns : Coding::kSparse);
 }
 
 // Note [Kept marks]
-// The bits of all markings would take more scratch than a call may. So a tile keeps its run ends if
-// it would choose those for itself, and otherwise the bits of kAnyBit. Where the whole tensor
-// chooses what a tile did not keep, packing tests that tile again.
-RLE_HOST_DEVICE Marking kept_marking(const int (&counts)[kMarkings], int size, int width) {
-  const auto cost = [=](int count) { return count * width + lesser(count, size / 8); };
-  const int sparse = lesser(cost(counts[kAnyBit]), cost(counts[kBeyondFlag]) + size / 8);
-  return cost(counts[kRunEnd]) < sparse ? kRunEnd : kAnyBit;
+// The mask step tests a tensor under all markings at once, but has scratch for the marks of only
+// one. So each tile keeps those that it would choose for itself. Where the whole tensor chooses
+// otherwise, that tile is tested again.
+RLE_HOST_DEVICE Marking kept_marking(const TileSummary (&own)[kMarkings], int size, int width) {
+  const auto cost = [&](Marking marking) {
+    const int count = own[marking].count;
+    return count * width + lesser(count, size / 8) + (marking == kBeyondFlag ? size / 8 : 0);
+  };
+  const int sparse = lesser(cost(kAnyBit), cost(kBeyondFlag));
+  return cost(kRunEnd) < sparse ? kRunEnd : cost(kAnyBit) == sparse ? kAnyBit : kBeyondFlag;
 }
 
-// What one pass over a tensor finds.
+// What the mask and scan steps find in one tensor. A delta has only the first marking.
 struct Survey {
-  int markings;  // Against a base there is only the first.
+  Summary summaries[kMarkings];
+  uint64_t base_checksum;
+};
+
+// What the bitmask or the codes of a blob amount to.
+struct Reach {
+  int64_t marks;  // Or -1 if the escapes do not match the long steps.
+  int64_t end;    // One past the last marked element.
+};
+
+// The sections of one blob. What it lacks is null.
+struct Payload {
+  Method method;
+  bool is_delta;
+  int64_t size;     // In elements.
+  Entries entries;  // The values, and the codes with their long steps.
+  char* bitmask;
+  char* flags;  // A bit for each element that has only the flag bit set.
   Bits128 flag_bit;
-  Summary summaries[kMarkings]{};
-  uint64_t base_checksum = 0;
-  const void* bits = nullptr;  // Both are private to the back end.
-  const void* tiles = nullptr;
+
+  RLE_HOST_DEVICE bool has_codes() const { return entries.steps.data != nullptr; }
+  RLE_HOST_DEVICE bool has_bits() const { return bitmask != nullptr || flags != nullptr; }
+  RLE_HOST_DEVICE Marking marking() const {
+    return method == Method::kRuns ? kRunEnd : method == Method::kFlagged ? kBeyondFlag : kAnyBit;
+  }
+
+  // Whether the codes' entries are written over what is there, and not expanded.
+  bool patches() const { return is_delta || method == Method::kFlagged; }
 };
 
-// Where the marked elements go. What is null is left out.
-struct Packing {
-  char* values;
-  NarrowSteps steps{};
-  char* mask = nullptr;
-  char* flags = nullptr;  // A bit for each element that has only the flag bit set.
+inline Payload payload_of(const Header& header, const Sections& at, char* blob) {
+  const Header::Body& body = header.body;
+  const Coding coding = body.method == Method::kRuns ? Coding::kRuns : Coding::kSparse;
+  Entries entries{coding, body.count, {blob + at.values, 1, header.dtype}, {}, {}, {}};
+  if (body.code_width > 0) {
+    entries.steps = {blob + at.positions, 1, unsigned_of(body.code_width)};
+    entries.longs = {{blob + at.longs, 1, unsigned_of(body.long_width)}, body.long_count};
+  }
+  return {body.method,
+          header.kind == Kind::kDelta,
+          header.elements,
+          entries,
+          body.has_bitmask() ? blob + at.positions : nullptr,
+          body.method == Method::kFlagged ? blob + at.flags : nullptr,
+          flag_bit_of(header.dtype)};
+}
+
+// A few bytes on the device, and where in a host buffer they lie.
+struct Snippet {
+  char* data;
+  int64_t size;
+  int64_t host_offset = 0;
+  int64_t stride = 1;
 };
 
-// What an element that a bitmask does not mark becomes.
-enum class Unmarked : uint8_t {
-  kNextValue,  // The marks end runs.
-  kZero,
-  kFlag,  // The flag bit, if its bit in the flags is set.
-  kUnchanged,
-};
-
-struct Unpacking {
-  Unmarked unmarked;
-  const char* mask = nullptr;        // Null if nothing is marked.
-  const int64_t* running = nullptr;  // From count_marks.
-  const char* values = nullptr;
-  int64_t count = 0;
-  const char* flags = nullptr;
-  Bits128 flag_bit{};
-};
-
-struct MarkCounts {
-  const int64_t* running;  // Private to the back end.
-  int64_t total;
-};
+// Writes that have all their scratch already, and so cannot run out of memory halfway.
+using Job = std::function<void()>;
 
 class Kernels {
  public:
-  // Waits for the device.
-  virtual void fetch(Context&, void* host, const void* device, int64_t bytes) const = 0;
-  virtual void store(Context&, void* device, const void* host, int64_t bytes) const = 0;
+  virtual void* zeroed_scratch(Context&, int64_t bytes) const = 0;
+  virtual void fetch(Context&, std::span<const Snippet>, std::span<char> host) const = 0;
+  virtual void store(Context&, std::span<const Snippet>, std::span<const char> host) const = 0;
 
-  // Copies elements to or from contiguous memory.
-  virtual void flatten(Context&, const Elements& from, char* to) const = 0;
-  virtual void unflatten(Context&, const char* from, const Elements& to) const = 0;
+  // Of each pair of items, at least one is contiguous. Both batches must outlive the job.
+  virtual Job copy(Context&, const Batch& from, const Batch& to) const = 0;
 
-  // Of the elements' bytes in logical order. See Note [Checksum].
-  virtual void checksum(Context&, const Elements&, uint64_t* result) const = 0;
+  // Adds the checksum of each item's bytes, in logical order, to its sum. See Note [Checksum].
+  virtual void checksum(Context&, const Batch&, std::span<uint64_t* const> sums) const = 0;
 
-  // Reads the tensor, and the base if there is one, once. Waits for the device.
-  virtual Survey survey(Context&, const Elements&, const Operand* base, Bits128 flag_bit) const = 0;
-  virtual void pack(Context&, const Elements&, const Survey&, Marking, const Packing&) const = 0;
+  // Mask and scan, which read each tensor and base once. `surveys` start as zeros. The result is
+  // private to the back end.
+  virtual const void* survey(Context&, const Batch&, const Batch* bases, Survey* surveys) const = 0;
 
-  // A mask has whole 64-bit words, and all their bits count. Waits for the device.
-  virtual MarkCounts count_marks(Context&, const char* mask, int64_t size) const = 0;
-  virtual void unpack(Context&, const Unpacking&, const Elements& out) const = 0;
+  // Compact and scatter, into each item's blob. Leaves out those that are raw.
+  virtual void pack(Context&, const Batch&, const void* surveyed,
+                    std::span<const Payload>) const = 0;
 
-  // Between the gaps of sparse entries, which must fit `size` elements, and their mask.
-  virtual void mask_of_gaps(Context&, const Numbers& gaps, char* mask, int64_t size) const = 0;
-  virtual void gaps_of_mask(Context&, const char* mask, int64_t size, const int64_t* running,
-                            const Numbers& gaps) const = 0;
+  // The same for the steps of an encoding, which has been checked and has no padding.
+  virtual LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const = 0;
+  virtual void pack_steps(Context&, const Entries&, const EntryIndex&, const Payload&) const = 0;
 
-  // See Note [Narrow steps]. Waits for the device.
-  virtual LongCounts count_longs(Context&, const Numbers& steps) const = 0;
-  virtual void narrow(Context&, const Numbers& steps, const NarrowSteps& out) const = 0;
+  // Sums the steps or the bits of blobs that may hold anything. `reaches` start as zeros. The
+  // result is private to the back end.
+  virtual const void* locate(Context&, std::span<const Payload>, Reach* reaches) const = 0;
 
-  // Takes any codes. A step too large for a signed integer of `out` reads as negative, and so does
-  // at least one step unless there are as many escapes as long steps.
-  virtual void widen(Context&, const NarrowSteps&, const Numbers& out) const = 0;
+  // Writes each item from its blob, and leaves out those that are raw. A delta stays in bounds
+  // whatever it holds. Any other blob is alone, has been checked, and has a contiguous item.
+  virtual Job unpack(Context&, std::span<const Payload>, const void* located,
+                     const Batch& out) const = 0;
+
+  // The same for the steps of an encoding, which become int32 or int64.
+  virtual void unpack_steps(Context&, const Payload&, const void* located,
+                            const Column& steps) const = 0;
 
  protected:
   ~Kernels() = default;
 };
+
+// An array that kernels fill, and that starts as zeros.
+template <class T>
+T* zeroed_scratch(const Kernels& kernels, Context& context, size_t count) {
+  return static_cast<T*>(kernels.zeroed_scratch(context, static_cast<int64_t>(count * sizeof(T))));
+}
+
+// Waits for the device.
+template <class T>
+std::vector<T> fetch_array(const Kernels& kernels, Context& context, T* array, size_t count) {
+  std::vector<T> host(count);
+  const Snippet all{reinterpret_cast<char*>(array), static_cast<int64_t>(count * sizeof(T))};
+  kernels.fetch(context, {&all, 1}, {reinterpret_cast<char*>(host.data()), count * sizeof(T)});
+  return host;
+}
 
 }  // namespace rle::blob

@@ -1,78 +1,70 @@
 #pragma once
 
-#include "core/blob/codec.h"
-#include "core/runs/kernels.h"
+#include <deque>
+#include <map>
+
+#include "core/blob/kernels.h"
 
 namespace rle::blob {
 
-// Reads one blob, which may hold any bytes at all. Whatever is wrong with them is refused by the
-// constructor, by a check_ method or by read_entries, and never by read_into.
+// The ends of a blob, which the host needs before it can launch anything. Zeros fill it up.
+struct Head {
+  char start[256];  // Enough for any header of 23 dims, so that a further wait is rare.
+  uint64_t last_word;
+};
+
+// `blobs` tell where all of each blob's bytes are. Waits for the device once.
+std::vector<Head> fetch_heads(const Kernels&, Context&, std::span<const Snippet> blobs);
+
+// Reads the blobs of one device, which may hold any bytes at all. Whatever is wrong with them is
+// refused by `add` or by `check`.
 class Reader {
  public:
-  // Checks the header. `blob` is device memory that is aligned to 8 bytes.
-  Reader(const Backend& backend, Context& context, const char* blob, int64_t size);
+  Reader(const Kernels& kernels, Context& context) : kernels_(kernels), context_(context) {}
 
-  const Header& header() const { return header_; }
+  // Checks the header. `data` is device memory that is aligned to 8 bytes.
+  const Header& add(const char* data, int64_t size, const Head& head);
 
-  void check_dense_size(int64_t max_bytes) const;
-  void check_checksum() const;
-  // That a delta was made against these elements, which have the header's shape and dtype.
-  void check_base(const Operand& base) const;
-  // That the marks fit the shape and the values. Must come before read_into.
-  void check_places();
+  // That the marks fit the shapes and the values. With `checksums`, also that no blob is damaged,
+  // and that each delta was made against its item of `bases`. Waits for the device once.
+  void check(bool checksums, std::span<const Operand* const> bases = {});
 
-  // Writes every element of a tensor, which must be contiguous, or the changed ones of a delta.
-  void read_into(const Operand& dense) const;
-  // Takes the scratch that read_into would, but for staging buffers, and writes nothing.
-  void rehearse() const;
+  // Writes every element of one checked tensor, which must be contiguous, or the changed elements
+  // of deltas. The job must run while the reader lives.
+  Job read_into(std::span<const Operand* const> tensors);
 
-  // Gives the header's count of values and of steps, which have the header's step width. It checks
-  // the places as it reads them, so both must be memory that nobody else has seen.
+  // Gives the values of one checked encoding, and steps of the header's step dtype.
   void read_entries(char* values, char* steps);
 
  private:
-  // Where a chunk begins. Wide steps for all entries could take more scratch than a call may, so
-  // they are checked, and then read, a chunk at a time.
-  struct Border {
-    int64_t entry;
-    int64_t long_step;
-    int64_t element;
+  struct Blob {
+    Header header;
+    Sections at;
+    char* data;
+    uint64_t last_word;
   };
 
-  struct Chunk {
-    Entries entries;
-    Items items;
-    EntryIndex index;
+  // The blobs of one dtype.
+  struct Group {
+    std::vector<size_t> items;
+    std::vector<Payload> payloads;
+    const void* located = nullptr;
   };
 
-  Coding coding() const;
-  bool patches() const;
-  Elements elements_of(const Operand& operand) const;
-  Entries entries(int64_t first, const Numbers& steps) const;
-  Unpacking unpacking() const;
-  void check_mask();
-  void check_steps(const Numbers& room);
-  [[noreturn]] void refuse_steps() const;
-  Numbers widen(const Border& from, const Border& to) const;
-  Chunk chunk_before(size_t border) const;
+  void locate();
+  Batch batch_of(Dtype dtype, const Group& group, std::span<const Operand* const> tensors) const;
+  void check_base(const Blob& blob, const Operand& base, uint64_t found) const;
 
-  template <class T>
-  T fetch(const void* device) const {
-    T host{};
-    kernels_.fetch(context_, &host, device, sizeof(T));
-    return host;
-  }
-
-  const RunKernels& runs_;
   const Kernels& kernels_;
   Context& context_;
-  char* blob_;
-  Header header_;
-  Sections at_;
-  const int64_t* running_marks_ = nullptr;
-  Numbers room_;                 // For the steps of one chunk.
-  std::vector<Border> borders_;  // The last is the end.
-  EntryIndex index_;             // Of the last chunk.
+  std::deque<Blob> blobs_;
+  std::map<Dtype, Group> groups_;
+  std::deque<Batch> batches_;  // That jobs use.
+  // On the device, side by side so that they cost one wait: a Reach for each blob in the order of
+  // the groups, then each blob's checksum, and then that of each base.
+  uint64_t* findings_ = nullptr;
 };
+
+void check_dense_size(const Header& header, int64_t max_bytes);
 
 }  // namespace rle::blob

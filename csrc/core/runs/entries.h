@@ -38,6 +38,35 @@ struct Column {
   RLE_HOST_DEVICE T& at(int64_t index) const {
     return reinterpret_cast<T*>(data)[index * stride];
   }
+  RLE_HOST_DEVICE void set_integer(int64_t index, int64_t value) const {
+    const int width = width_of(dtype);
+    if (width == 1) at<uint8_t>(index) = static_cast<uint8_t>(value);
+    if (width == 2) at<uint16_t>(index) = static_cast<uint16_t>(value);
+    if (width == 4) at<uint32_t>(index) = static_cast<uint32_t>(value);
+    if (width == 8) at<int64_t>(index) = value;
+  }
+};
+
+// Note [Narrow steps]
+// A blob holds each step as a code of 1, 2 or 4 bytes. The largest code is an escape: that step is
+// the next one in a list of long steps. Kernels widen codes a tile at a time, as they read them.
+RLE_HOST_DEVICE constexpr int64_t escape_of(int width) { return (int64_t{1} << 8 * width) - 1; }
+
+constexpr Dtype unsigned_of(int width) {
+  return width == 1   ? Dtype::kUInt8
+         : width == 2 ? Dtype::kUInt16
+         : width == 4 ? Dtype::kUInt32
+                      : Dtype::kUInt64;
+}
+
+struct LongSteps {
+  Column column;
+  int64_t count = 0;
+
+  // One that is missing is negative, which every check refuses.
+  RLE_HOST_DEVICE int64_t operator[](int64_t index) const {
+    return index < count ? column.integer(index) : -1;
+  }
 };
 
 struct Entries {
@@ -45,8 +74,9 @@ struct Entries {
   int64_t capacity;  // The size of both columns.
   Column values;
   Column steps;
-  Column count;    // If it has data, one element: the entries from there on are padding.
-  Column offsets;  // If it has data, one more than there are items.
+  Column count;       // If it has data, one element: the entries from there on are padding.
+  Column offsets;     // If it has data, one more than there are items.
+  LongSteps longs{};  // If it has data, the steps are codes. Only the kernels of blobs take those.
 
   RLE_HOST_DEVICE int64_t given_count() const {
     return count.data != nullptr ? count.integer(0) : capacity;

@@ -1,55 +1,68 @@
 // Copies and checksums, on torch's threads.
 #include <cstring>
-#include <numeric>
 
 #include "cpu/blob/kernels.h"
 #include "cpu/blob/tiles.h"
 #include "cpu/staging.h"
+#include "cpu/stretches.h"
 
 namespace rle::cpu {
 
-void CpuBlobKernels::fetch(Context&, void* host, const void* device, int64_t bytes) const {
-  std::memcpy(host, device, bytes);
+void* CpuBlobKernels::zeroed_scratch(Context& context, int64_t bytes) const {
+  return std::memset(context.allocate(bytes), 0, bytes);
 }
 
-void CpuBlobKernels::store(Context&, void* device, const void* host, int64_t bytes) const {
-  std::memcpy(device, host, bytes);
+void CpuBlobKernels::fetch(Context&, std::span<const blob::Snippet> snippets,
+                           std::span<char> host) const {
+  for (const auto [data, size, offset, stride] : snippets) {
+    for (int64_t byte = 0; byte < size; ++byte) host[offset + byte] = data[byte * stride];
+  }
 }
 
-void CpuBlobKernels::flatten(Context& context, const blob::Elements& from, char* to) const {
-  if (from.size == 0) return;
-  for_each_share(context, from.size, parts_for(context, from.size, from.width),
-                 [&](int /*part*/, int64_t begin, int64_t end) {
-                   gather(view_of(from.operand), from.width, begin, end - begin,
-                          to + begin * from.width);
-                   if (from.operand.bools) normalize_bools(to + begin, end - begin);
-                 });
+void CpuBlobKernels::store(Context&, std::span<const blob::Snippet> snippets,
+                           std::span<const char> host) const {
+  for (const auto [data, size, offset, stride] : snippets) {
+    for (int64_t byte = 0; byte < size; ++byte) data[byte * stride] = host[offset + byte];
+  }
 }
 
-void CpuBlobKernels::unflatten(Context& context, const char* from, const blob::Elements& to) const {
-  if (to.size == 0) return;
-  for_each_share(context, to.size, parts_for(context, to.size, to.width),
-                 [&](int /*part*/, int64_t begin, int64_t end) {
-                   spread(view_of(to.operand), to.width, begin, end - begin,
-                          from + begin * to.width);
-                 });
+blob::Job CpuBlobKernels::copy(Context& context, const blob::Batch& from,
+                               const blob::Batch& to) const {
+  return [&] {
+    const Items& items = from.items();
+    const int width = from.width();
+    const auto copy_stretch = [&](int64_t item, int64_t begin, int64_t end) {
+      const ItemView source = from.operand().view(items, item);
+      const ItemView target = to.operand().view(items, item);
+      if (!target.layout->contiguous()) {
+        return spread(target, width, begin, end - begin, source.data + begin * width);
+      }
+      gather(source, width, begin, end - begin, target.data + begin * width);
+      if (from.operand().bools) normalize_bools(target.data + begin, end - begin);
+    };
+    for_each_stretch(context, items, parts_for(context, items.elements, width),
+                     [&](int /*part*/) { return copy_stretch; });
+  };
 }
 
-void CpuBlobKernels::checksum(Context& context, const blob::Elements& elements,
-                              uint64_t* result) const {
-  const int width = elements.width;
-  const BlobTileKernels& kernels = blob_tile_kernels();
-  const BlobTiles tiles(context, elements.size, width);
-  const StagingBuffers buffers(context, &elements.operand, width, kBlobTileSize, tiles.parts());
-  auto* sums = scratch<uint64_t>(context, tiles.count());
-  tiles.for_each_with([&](int part) {
-    return [&, reader = StagedReader(buffers, part)](const BlobTile& tile) mutable {
-      const char* data = reader.read(view_of(elements.operand), tile.begin, tile.size);
-      sums[tile.index] = kernels.checksum(data, int64_t{tile.size} * width, tile.first_page(width),
-                                          elements.operand.bools);
+void CpuBlobKernels::checksum(Context& context, const blob::Batch& batch,
+                              std::span<uint64_t* const> sums) const {
+  const int64_t width = batch.width();
+  const Operand& operand = batch.operand();
+  std::vector<int64_t> table;
+  const Tiling tiling = make_tiling(batch.items(), kBlobTileSize, table);
+  const int parts = parts_for(context, tiling, width);
+  const StagingBuffers buffers(context, &operand, batch.width(), kBlobTileSize, parts);
+  auto* terms = scratch<uint64_t>(context, tiling.tiles);
+  for_each_tile(context, tiling, parts, [&](int part) {
+    return [&, reader = StagedReader(buffers, part)](int64_t index, const Tile& tile) mutable {
+      const char* data = reader.read(operand.view(tiling.items, tile.item), tile.begin, tile.size);
+      terms[index] = blob_tile_kernels().checksum(
+          data, tile.size * width, tile.begin * width / blob::kPageBytes, operand.bools);
     };
   });
-  *result = std::accumulate(sums, sums + tiles.count(), uint64_t{0});
+  for (int64_t index = 0; index < tiling.tiles; ++index)
+    *sums[tiling.tile(index).item] += terms[index];
 }
 
 }  // namespace rle::cpu

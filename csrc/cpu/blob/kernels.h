@@ -7,26 +7,25 @@ namespace rle::cpu {
 class CpuBlobKernels final : public blob::Kernels {
  public:
   // bytes.cpp
-  void fetch(Context&, void* host, const void* device, int64_t bytes) const override;
-  void store(Context&, void* device, const void* host, int64_t bytes) const override;
-  void flatten(Context&, const blob::Elements& from, char* to) const override;
-  void unflatten(Context&, const char* from, const blob::Elements& to) const override;
-  void checksum(Context&, const blob::Elements&, uint64_t* result) const override;
+  void* zeroed_scratch(Context&, int64_t bytes) const override;
+  void fetch(Context&, std::span<const blob::Snippet>, std::span<char> host) const override;
+  void store(Context&, std::span<const blob::Snippet>, std::span<const char> host) const override;
+  blob::Job copy(Context&, const blob::Batch& from, const blob::Batch& to) const override;
+  void checksum(Context&, const blob::Batch&, std::span<uint64_t* const> sums) const override;
   // pack.cpp
-  blob::Survey survey(Context&, const blob::Elements&, const Operand* base,
-                      Bits128 flag_bit) const override;
-  void pack(Context&, const blob::Elements&, const blob::Survey&, blob::Marking,
-            const blob::Packing&) const override;
-  // unpack.cpp
-  blob::MarkCounts count_marks(Context&, const char* mask, int64_t size) const override;
-  void unpack(Context&, const blob::Unpacking&, const blob::Elements& out) const override;
-  void gaps_of_mask(Context&, const char* mask, int64_t size, const int64_t* running,
-                    const blob::Numbers& gaps) const override;
+  const void* survey(Context&, const blob::Batch&, const blob::Batch* bases,
+                     blob::Survey*) const override;
+  void pack(Context&, const blob::Batch&, const void* surveyed,
+            std::span<const blob::Payload>) const override;
   // steps.cpp
-  void mask_of_gaps(Context&, const blob::Numbers& gaps, char* mask, int64_t size) const override;
-  blob::LongCounts count_longs(Context&, const blob::Numbers& steps) const override;
-  void narrow(Context&, const blob::Numbers& steps, const blob::NarrowSteps& out) const override;
-  void widen(Context&, const blob::NarrowSteps&, const blob::Numbers& out) const override;
+  blob::LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const override;
+  void pack_steps(Context&, const Entries&, const EntryIndex&, const blob::Payload&) const override;
+  // unpack.cpp
+  const void* locate(Context&, std::span<const blob::Payload>, blob::Reach*) const override;
+  blob::Job unpack(Context&, std::span<const blob::Payload>, const void* located,
+                   const blob::Batch& out) const override;
+  void unpack_steps(Context&, const blob::Payload&, const void* located,
+                    const Column& steps) const override;
 };
 
 }  // namespace rle::cpu

@@ -1,11 +1,11 @@
-// Surveys and packs all tiles, on torch's threads.
+// Tensors and deltas on the pipeline: a mask step with three markings, and a sink for blobs.
 #include <algorithm>
 #include <cstring>
-#include <span>
 
 #include "cpu/blob/kernels.h"
 #include "cpu/blob/tiles.h"
-#include "cpu/staging.h"
+#include "cpu/pipeline/emitter.h"
+#include "cpu/pipeline/marker.h"
 
 namespace rle::cpu {
 namespace {
@@ -15,123 +15,120 @@ using blob::kBeyondFlag;
 using blob::kMarkings;
 using blob::kRunEnd;
 
-// A tile's marks under each marking, and those of all tiles before it.
+// What a blob needs of a tile besides its TileMarks, which are those of the marking that it kept.
 struct SurveyedTile {
   blob::TileSummary own[kMarkings];
-  blob::Summary before[kMarkings];
   blob::Marking kept;
+  const char* flags;  // If it kept kBeyondFlag.
+  uint64_t base_term;
+  int64_t first_long;
 
   // In most tensors no element holds just the flag bit.
   bool has_flags() const { return own[kBeyondFlag].count < own[kAnyBit].count; }
 };
 
-// See Note [Kept marks] in core/blob/kernels.h.
-struct KeptMarks {
-  // With more values than this, packing reads most of a tile's cache lines anyway.
-  static constexpr int kMostListed = 704;
-
-  uint64_t bits[kBlobTileWords];
-  uint16_t beyond_flag[kMostListed + kPositionSlack];  // Positions, if the tile has flags.
+struct Surveyed {
+  TileMarks* marks;
+  SurveyedTile* tiles;
 };
 
-// Selectors go by dtype, and these tests need only the width.
-Dtype dtype_like(const blob::Elements& elements) {
-  constexpr Dtype kByWidth[] = {Dtype::kUInt8, Dtype::kUInt16, Dtype::kUInt32, Dtype::kUInt64,
-                                Dtype::kComplex128};
-  return elements.operand.bools ? Dtype::kBool : kByWidth[__builtin_ctz(elements.width)];
+EncodeTask task_of(const blob::Batch& tensors, const blob::Batch* bases) {
+  return {Coding::kSparse,
+          Selector::changed(tensors.dtype()),
+          tensors.items(),
+          tensors.width(),
+          &tensors.operand(),
+          &tensors.operand(),
+          bases != nullptr ? &bases->operand() : nullptr};
 }
 
-// Reads and tests tiles for one thread.
-class Tester {
- public:
-  Tester(const blob::Elements& elements, Bits128 flag_bit, StagedReader reader)
-      : elements_(elements), flag_bit_(flag_bit), reader_(reader) {}
+blob::TileSummary summarize(uint64_t* bits, const Tile& tile, int marking) {
+  std::fill(bits + words_of(tile), bits + kBlobTileWords, 0);
+  return blob_tile_kernels().summarize(bits, blob::bias_of(marking));
+}
 
-  const char* read(const BlobTile& tile) {
-    const int size = tile.size + (ends_tensor(tile) ? 0 : 1);
-    return reader_.read(view_of(elements_.operand), tile.begin, size);
+// The bits of a tile under every marking.
+struct TileBits {
+  alignas(64) uint64_t of[kMarkings][kBlobTileWords];
+
+  // The tile's next element can be read too.
+  void test(const char* elements, const Tile& tile, Dtype dtype) {
+    if (dtype == Dtype::kBool) return test_bools(elements, tile);
+    uint64_t* const outs[] = {of[kAnyBit], of[kBeyondFlag], of[kRunEnd]};
+    blob_tile_kernels().survey(elements, width_of(dtype), tile.size, tile.ends_item,
+                               blob::flag_bit_of(dtype), outs);
   }
-
-  // Fills in the bits of every marking.
-  void test(const BlobTile& tile) {
-    if (elements_.operand.bools) return test_bools(tile);
-    uint64_t* const outs[] = {bits_[kAnyBit], bits_[kBeyondFlag], bits_[kRunEnd]};
-    kernels_.survey(read(tile), elements_.width, tile.size, ends_tensor(tile), flag_bit_, outs);
-  }
-
-  // Fills in one marking's bits, with the elements that have any of `wanted`.
-  const uint64_t* test_for(Bits128 wanted, const char* data, int size, blob::Marking marking) {
-    tile_kernels().mask(Selector::any_bit(dtype_like(elements_)), wanted, data, nullptr, size,
-                        bits_[marking]);
-    return bits_[marking];
-  }
-
-  uint64_t* bits(int marking) { return bits_[marking]; }
-
- private:
-  bool ends_tensor(const BlobTile& tile) const { return tile.begin + tile.size == elements_.size; }
 
   // True is the flag bit and no more, so all markings follow from one.
-  void test_bools(const BlobTile& tile) {
-    const char* data = read(tile);
-    const uint64_t* any = test_for({UINT8_MAX, 0}, data, tile.size, kAnyBit);
-    uint64_t* ends = bits_[kRunEnd];
-    const int last = tile.words() - 1;
-    std::fill_n(bits_[kBeyondFlag], last + 1, 0);
+  void test_bools(const char* elements, const Tile& tile) {
+    const uint64_t* any = of[kAnyBit];
+    uint64_t* ends = of[kRunEnd];
+    const Selector selector = Selector::any_bit(Dtype::kBool);
+    tile_kernels().mask(selector, selector.bits, elements, nullptr, tile.size, of[kAnyBit]);
+    const int last = words_of(tile) - 1;
+    std::fill_n(of[kBeyondFlag], last + 1, 0);
     for (int word = 0; word < last; ++word) {
       ends[word] = any[word] ^ (any[word] >> 1 | any[word + 1] << (kWordBits - 1));
     }
     const uint64_t last_bit = uint64_t{1} << (tile.size - 1) % kWordBits;
-    const bool last_ends =
-        ends_tensor(tile) || passes<Predicate::kEndsBoolRun>(data[tile.size - 1], data[tile.size]);
+    const bool last_ends = tile.ends_item || passes<Predicate::kEndsBoolRun>(
+                                                 elements[tile.size - 1], elements[tile.size]);
     ends[last] = ((any[last] ^ any[last] >> 1) & ~last_bit) | (last_ends ? last_bit : 0);
   }
 
-  const BlobTileKernels& kernels_ = blob_tile_kernels();
-  const blob::Elements& elements_;
-  Bits128 flag_bit_;
-  StagedReader reader_;
-  alignas(64) uint64_t bits_[kMarkings][kBlobTileWords];
+  // Uses up the bits of kAnyBit.
+  const uint64_t* flags(const Tile& tile) {
+    for (int word = 0, end = words_of(tile); word < end; ++word)
+      of[kAnyBit][word] ^= of[kBeyondFlag][word];
+    return of[kAnyBit];
+  }
 };
 
-blob::TileSummary summarize(uint64_t* bits, const BlobTile& tile, int marking) {
-  std::fill(bits + tile.words(), bits + kBlobTileWords, 0);
-  return blob_tile_kernels().summarize(bits, span_bias(blob::coding_of(marking)));
+// See Note [Kept marks] in core/blob/kernels.h.
+void survey_tensor(Marker& marker, const Tile& tile, Dtype dtype, TileMarks& marks,
+                   SurveyedTile& found) {
+  TileBits bits;
+  bits.test(marker.read(tile), tile, dtype);
+  for (const blob::Marking marking : {kAnyBit, kBeyondFlag, kRunEnd}) {
+    const bool as_before =
+        marking == kBeyondFlag &&
+        std::equal(bits.of[kAnyBit], bits.of[kAnyBit] + words_of(tile), bits.of[marking]);
+    found.own[marking] =
+        as_before ? found.own[kAnyBit] : summarize(bits.of[marking], tile, marking);
+  }
+  found.kept = blob::kept_marking(found.own, tile.size, width_of(dtype));
+  found.flags = found.kept == kBeyondFlag ? marker.keep_bits(tile, bits.flags(tile)) : nullptr;
+  marker.keep(tile, bits.of[found.kept], found.own[found.kept].count, marks,
+              kKeptBytesPerWord - (found.flags != nullptr ? 8 : 0));
 }
 
-void survey_alone(Tester& tester, const BlobTile& tile, int width, SurveyedTile& found,
-                  KeptMarks& kept) {
-  tester.test(tile);
-  const uint64_t* any = tester.bits(kAnyBit);
-  uint64_t* beyond = tester.bits(kBeyondFlag);
-  blob::TileSummary* own = found.own;
-  own[kAnyBit] = summarize(tester.bits(kAnyBit), tile, kAnyBit);
-  own[kBeyondFlag] = std::equal(any, any + tile.words(), beyond)
-                         ? own[kAnyBit]
-                         : summarize(beyond, tile, kBeyondFlag);
-  own[kRunEnd] = summarize(tester.bits(kRunEnd), tile, kRunEnd);
-
-  const int listed = own[kBeyondFlag].count;
-  found.kept =
-      blob::kept_marking({own[kAnyBit].count, listed, own[kRunEnd].count}, tile.size, width);
-  if (own[found.kept].count == 0) return;
-  std::copy_n(tester.bits(found.kept), tile.words(), kept.bits);
-  if (found.kept == kAnyBit && found.has_flags() && listed > 0 &&
-      listed <= KeptMarks::kMostListed) {
-    tile_kernels().compact(beyond, tile.size, listed, kept.beyond_flag);
-  }
+void survey_delta(Marker& marker, const Tile& tile, Dtype dtype, TileMarks& marks,
+                  SurveyedTile& found) {
+  const int64_t width = width_of(dtype);
+  marker.keep(tile, marker.bits(), marker.mask(tile), marks);
+  found = {{summarize(marker.bits(), tile, kAnyBit)}, kAnyBit, nullptr, 0, 0};
+  found.base_term =
+      blob_tile_kernels().checksum(marker.reference(), tile.size * width,
+                                   tile.begin * width / blob::kPageBytes, dtype == Dtype::kBool);
 }
 
-blob::Summary scan_surveyed(std::span<SurveyedTile> tiles, int marking) {
-  const blob::JoinSummaries join{span_bias(blob::coding_of(marking))};
-  blob::Summary running{};
-  int64_t begin = 0;
-  for (SurveyedTile& tile : tiles) {
-    tile.before[marking] = running;
-    running = join(running, blob::Summary::of(tile.own[marking], begin));
-    begin += kBlobTileSize;
+// Scans the marks of the markings that the blobs have chosen, and their long steps.
+void scan_chosen(const Tiling& tiling, const Surveyed& surveyed,
+                 std::span<const blob::Payload> payloads) {
+  for (int64_t item = 0; item < tiling.items.count; ++item) {
+    const blob::Marking marking = payloads[item].marking();
+    const int code_width = width_of(payloads[item].entries.steps.dtype);
+    blob::Summary before{};
+    for (int64_t index = tiling.first_tile(item), begin = 0; index < tiling.first_tile(item + 1);
+         ++index, begin += tiling.tile_size) {
+      const blob::TileSummary& own = surveyed.tiles[index].own[marking];
+      surveyed.marks[index].count = own.count;
+      surveyed.marks[index].last = static_cast<int16_t>(own.last);
+      surveyed.tiles[index].first_long = before.all_longs(blob::bias_of(marking)).at(code_width);
+      before = before.then(blob::Summary::of(own, begin), blob::bias_of(marking));
+    }
   }
-  return running;
+  scan_tiles(tiling, surveyed.marks);
 }
 
 // All but the first, whose step comes from another tile.
@@ -145,154 +142,147 @@ void write_inner_codes(const uint16_t* __restrict positions, int count, int bias
   }
 }
 
+// The sink for codes. See Note [Narrow steps] in core/runs/entries.h.
+void write_codes(const uint16_t* positions, const TileMarks& marks, const SurveyedTile& found,
+                 const blob::Payload& payload) {
+  const Column& longs = payload.entries.longs.column;
+  const int bias = span_bias(payload.entries.coding);
+  const int width = width_of(payload.entries.steps.dtype);
+  char* codes = payload.entries.steps.data + marks.offset * width;
+  int64_t next_long = found.first_long;
+
+  const int64_t first = positions[0] - marks.previous - bias;
+  payload.entries.steps.set_integer(marks.offset, lesser(first, escape_of(width)));
+  if (first >= escape_of(width)) longs.set_integer(next_long++, first);
+  with_width(width, [&]<class Code>() {
+    if constexpr (sizeof(Code) <= 4)
+      write_inner_codes(positions, marks.count, bias, reinterpret_cast<Code*>(codes));
+  });
+  const char* code = codes;
+  for (int left = width == 1 ? found.own[payload.marking()].long_steps : 0; left > 0; --left) {
+    code = static_cast<const char*>(
+        std::memchr(code + 1, UINT8_MAX, codes + marks.count - (code + 1)));
+    const uint16_t* position = positions + (code - codes);
+    longs.set_integer(next_long++, position[0] - position[-1] - bias);
+  }
+}
+
 // One thread's share of packing.
 class Packer {
  public:
-  Packer(const blob::Elements& elements, const blob::Survey& survey, blob::Marking marking,
-         const blob::Packing& out, StagedReader reader)
-      : survey_(survey),
-        marking_(marking),
-        out_(out),
-        width_(elements.width),
-        bools_(elements.operand.bools),
-        tester_(elements, survey.flag_bit, reader) {}
+  Packer(const EncodeTask& task, StagedReader source) : task_(task), emitter_(task, source) {}
 
-  void operator()(const BlobTile& tile) {
-    const auto& found = static_cast<const SurveyedTile*>(survey_.tiles)[tile.index];
-    const auto [bits, any] = recall(tile, found);
-    if (out_.mask != nullptr) {
-      std::memcpy(out_.mask + tile.first_word() * 8, bits, tile.words() * sizeof(uint64_t));
-    }
-    if (out_.flags != nullptr) {
-      uint64_t* flags = reinterpret_cast<uint64_t*>(out_.flags) + tile.first_word();
-      for (int word = 0, end = tile.words(); word < end; ++word)
-        flags[word] = any[word] ^ bits[word];
-    }
+  // The offset of `marks` counts within the blob.
+  void pack(const Tile& tile, TileMarks marks, const SurveyedTile& found,
+            const blob::Payload& payload) {
+    const size_t bytes = words_of(tile) * sizeof(uint64_t);
+    const auto place_in = [&](char* bits) { return bits + tile.begin / 8; };
+    const void* flags = recall(tile, marks, found, payload.marking());
+    if (payload.flags != nullptr) std::memcpy(place_in(payload.flags), flags, bytes);
 
-    const int count = found.own[marking_].count;
-    if (count == 0) return;
-    char* values = out_.values + found.before[marking_].count * width_;
-    if (out_.mask != nullptr) {
-      blob_tile_kernels().pack(tester_.read(tile), width_, bits, count, values);
-    } else {
-      kernels_.compact(bits, tile.size, count, positions_);
-      kernels_.scatter(tester_.read(tile), width_, tile.size, bits, positions_, count, values);
-      write_steps(tile, found.own[marking_], found.before[marking_]);
+    char* values = payload.entries.values.data + marks.offset * task_.width;
+    if (payload.bitmask == nullptr) {
+      if (marks.count == 0) return;
+      return emitter_.emit(tile, marks, marks.count, values, [&](const uint16_t* positions) {
+        write_codes(positions, marks, found, payload);
+      });
     }
-    if (bools_) normalize_bools(values, count);
+    auto* bits = reinterpret_cast<uint64_t*>(place_in(payload.bitmask));
+    if (marks.count > 0 && marks.count < tile.size && !marks.stashed) {
+      // Bits go as they are, so there is nothing to compact.
+      std::memcpy(bits, marks.kept, bytes);
+      blob_tile_kernels().pack(emitter_.read(tile), task_.width, bits, marks.count, values);
+      if (task_.source->bools) normalize_bools(values, marks.count);
+      return;
+    }
+    std::memset(bits, 0, bytes);
+    if (marks.count == 0) return;
+    emitter_.emit(tile, marks, marks.count, values, [&](const uint16_t* positions) {
+      if (marks.count == tile.size) {
+        std::memset(bits, UINT8_MAX, bytes);
+        bits[words_of(tile) - 1] >>= -tile.size & (kWordBits - 1);
+        return;
+      }
+      for (const uint16_t position : std::span(positions, marks.count)) {
+        bits[position / kWordBits] |= uint64_t{1} << position % kWordBits;
+      }
+    });
   }
 
  private:
-  struct Bits {
-    const uint64_t* marks;
-    const uint64_t* any;  // Only for flags.
-  };
-
-  Bits recall(const BlobTile& tile, const SurveyedTile& found) {
+  // Makes `marks` hold the chosen marking, and returns the tile's flags.
+  const void* recall(const Tile& tile, TileMarks& marks, const SurveyedTile& found,
+                     blob::Marking chosen) {
     static constexpr uint64_t kNone[kBlobTileWords] = {};
-    const KeptMarks& kept = static_cast<const KeptMarks*>(survey_.bits)[tile.index];
-    const blob::Marking needed = marking_ == kRunEnd ? kRunEnd : kAnyBit;
-    if (found.own[needed].count == 0) return {kNone, kNone};
-    if (found.kept == needed) {
-      if (marking_ != kBeyondFlag || !found.has_flags()) return {kept.bits, kept.bits};
-      if (const int listed = found.own[kBeyondFlag].count; listed <= KeptMarks::kMostListed) {
-        uint64_t* bits = tester_.bits(kBeyondFlag);
-        std::fill_n(bits, kBlobTileWords, 0);
-        for (const uint16_t position : std::span(kept.beyond_flag, listed)) {
-          bits[position / kWordBits] |= uint64_t{1} << position % kWordBits;
-        }
-        return {bits, kept.bits};
-      }
-      const Bits128 beyond{~survey_.flag_bit.low, ~survey_.flag_bit.high};
-      return {tester_.test_for(beyond, tester_.read(tile), tile.size, kBeyondFlag), kept.bits};
+    const bool needs_flags = chosen == kBeyondFlag && found.has_flags();
+    const blob::Marking needed = chosen == kBeyondFlag && !needs_flags ? kAnyBit : chosen;
+    const void* flags = needs_flags ? static_cast<const void*>(found.flags) : kNone;
+    if (flags != nullptr && (marks.count == 0 || (found.kept == needed && marks.kept != nullptr)))
+      return flags;
+
+    const Dtype dtype = task_.selector.dtype;
+    const char* elements = emitter_.read(tile, tile.ends_item ? 0 : 1);
+    marks.kept = reinterpret_cast<const char*>(bits_.of[chosen]);
+    marks.stashed = false;
+    if (found.kept == needed && dtype != Dtype::kBool) {
+      const Bits128 flag_bit = blob::flag_bit_of(dtype);
+      tile_kernels().mask(Selector::any_bit(dtype), {~flag_bit.low, ~flag_bit.high}, elements,
+                          nullptr, tile.size, bits_.of[chosen]);
+      return flags;
     }
-    tester_.test(tile);
-    return {tester_.bits(marking_), tester_.bits(kAnyBit)};
+    bits_.test(elements, tile, dtype);
+    return needs_flags ? bits_.flags(tile) : kNone;
   }
 
-  // From positions_. See Note [Narrow steps] in core/blob/steps.h.
-  void write_steps(const BlobTile& tile, const blob::TileSummary& own,
-                   const blob::Summary& before) const {
-    const int bias = span_bias(blob::coding_of(marking_));
-    const blob::Numbers codes = out_.steps.codes.slice(before.count, own.count);
-    const uint64_t escape = blob::escape_of(codes.width);
-    int64_t next_long = before.all_longs(bias).at(codes.width);
-
-    const uint64_t first = tile.begin + own.first - (before.count > 0 ? before.last : -1) - bias;
-    codes.store(0, lesser(first, escape));
-    if (first >= escape) out_.steps.longs.store(next_long++, first);
-    with_width(codes.width, [&]<class Code>() {
-      if constexpr (sizeof(Code) <= 4) {
-        write_inner_codes(positions_, own.count, bias, reinterpret_cast<Code*>(codes.data));
-      }
-    });
-    if (codes.width > 1) return;
-    const char* code = codes.data;
-    for (int left = own.long_steps; left > 0; --left) {
-      code = static_cast<const char*>(
-          std::memchr(code + 1, UINT8_MAX, codes.data + own.count - (code + 1)));
-      const uint16_t* position = positions_ + (code - codes.data);
-      out_.steps.longs.store(next_long++, position[0] - position[-1] - bias);
-    }
-  }
-
-  const TileKernels& kernels_ = tile_kernels();
-  const blob::Survey& survey_;
-  blob::Marking marking_;
-  const blob::Packing& out_;
-  int width_;
-  bool bools_;
-  Tester tester_;
-  uint16_t positions_[kBlobTileSize + kPositionSlack];
+  const EncodeTask& task_;
+  Emitter emitter_;
+  TileBits bits_;
 };
 
 }  // namespace
 
-blob::Survey CpuBlobKernels::survey(Context& context, const blob::Elements& elements,
-                                    const Operand* base, Bits128 flag_bit) const {
-  const int width = elements.width;
-  const BlobTiles tiles(context, elements.size, width);
-  const StagingBuffers for_new(context, &elements.operand, width, kBlobTileSize + 1, tiles.parts());
-  const StagingBuffers for_base(context, base, width, kBlobTileSize, tiles.parts());
-  auto* kept = scratch<KeptMarks>(context, tiles.count());
-  auto* surveyed = scratch<SurveyedTile>(context, tiles.count());
-  std::vector<uint64_t> base_sums(base != nullptr ? tiles.count() : 0);
+const void* CpuBlobKernels::survey(Context& context, const blob::Batch& tensors,
+                                   const blob::Batch* bases, blob::Survey* surveys) const {
+  std::vector<int64_t> table;
+  const Tiling tiling = make_tiling(tensors.items(), kBlobTileSize, table);
+  auto* tiles = scratch<SurveyedTile>(context, tiling.tiles);
+  const auto survey_tile = bases != nullptr ? survey_delta : survey_tensor;
+  TileMarks* marks =
+      mark_tiles(context, task_of(tensors, bases), tiling,
+                 [&](Marker& marker, int64_t index, const Tile& tile, TileMarks& own) {
+                   survey_tile(marker, tile, tensors.dtype(), own, tiles[index]);
+                 });
 
-  tiles.for_each_with([&](int part) {
-    return [&, tester = Tester(elements, flag_bit, StagedReader(for_new, part)),
-            base_reader = StagedReader(for_base, part)](const BlobTile& tile) mutable {
-      SurveyedTile& found = surveyed[tile.index];
-      if (base == nullptr) return survey_alone(tester, tile, width, found, kept[tile.index]);
-      const char* old = base_reader.read(view_of(*base), tile.begin, tile.size);
-      uint64_t* bits = kept[tile.index].bits;
-      tile_kernels().mask(Selector::changed(dtype_like(elements)), {}, tester.read(tile), old,
-                          tile.size, bits);
-      base_sums[tile.index] = blob_tile_kernels().checksum(old, int64_t{tile.size} * width,
-                                                           tile.first_page(width), base->bools);
-      found.own[kAnyBit] = summarize(bits, tile, kAnyBit);
-      found.kept = kAnyBit;
-    };
-  });
-
-  blob::Survey survey{.markings = base != nullptr ? 1 : kMarkings,
-                      .flag_bit = flag_bit,
-                      .bits = kept,
-                      .tiles = surveyed};
-  for (int marking = 0; marking < survey.markings; ++marking) {
-    survey.summaries[marking] = scan_surveyed(std::span(surveyed, tiles.count()), marking);
+  for (int64_t index = 0; index < tiling.tiles; ++index) {
+    const Tile tile = tiling.tile(index);
+    blob::Survey& survey = surveys[tile.item];
+    for (int marking = 0; marking < kMarkings; ++marking) {
+      const auto own = blob::Summary::of(tiles[index].own[marking], tile.begin);
+      survey.summaries[marking] = survey.summaries[marking].then(own, blob::bias_of(marking));
+    }
+    if (bases != nullptr) survey.base_checksum += tiles[index].base_term;
   }
-  for (const uint64_t sum : base_sums) survey.base_checksum += sum;
-  return survey;
+  return new (scratch<Surveyed>(context, 1)) Surveyed{marks, tiles};
 }
 
-void CpuBlobKernels::pack(Context& context, const blob::Elements& elements,
-                          const blob::Survey& survey, blob::Marking marking,
-                          const blob::Packing& out) const {
-  const BlobTiles tiles(context, elements.size, elements.width);
-  const StagingBuffers buffers(context, &elements.operand, elements.width, kBlobTileSize + 1,
-                               tiles.parts());
-  tiles.for_each_with([&](int part) {
-    return Packer(elements, survey, marking, out, StagedReader(buffers, part));
+void CpuBlobKernels::pack(Context& context, const blob::Batch& tensors, const void* survey,
+                          std::span<const blob::Payload> payloads) const {
+  const Surveyed& surveyed = *static_cast<const Surveyed*>(survey);
+  const EncodeTask task = task_of(tensors, nullptr);
+  std::vector<int64_t> table;
+  const Tiling tiling = make_tiling(task.items, kBlobTileSize, table);
+  scan_chosen(tiling, surveyed, payloads);
+
+  const int parts = parts_for(context, tiling, task.width);
+  const StagingBuffers buffers(context, task.source, task.width, kBlobTileSize + 1, parts);
+  for_each_tile(context, tiling, parts, [&](int part) {
+    return [&, packer = Packer(task, StagedReader(buffers, part))](int64_t index,
+                                                                   const Tile& tile) mutable {
+      if (payloads[tile.item].method == blob::Method::kRaw) return;
+      TileMarks marks = surveyed.marks[index];
+      marks.offset -= surveyed.marks[tiling.first_tile(tile.item)].offset;
+      packer.pack(tile, marks, surveyed.tiles[index], payloads[tile.item]);
+    };
   });
 }
 

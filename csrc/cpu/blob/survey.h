@@ -65,23 +65,11 @@ blob::TileSummary summarize_tile(const uint64_t* bits, int bias) {
       ends &= ends - 1;
       const int first = start * kWordBits + Simd::lowest_bit(bits[start]);
       if (summary.first < 0) summary.first = summary.last = first;
-      summary.long_steps += first - summary.last - bias >= static_cast<int>(blob::escape_of(1));
+      summary.long_steps += first - summary.last - bias >= escape_of(1);
       summary.last = end * kWordBits + kWordBits - 1 - __builtin_clzll(bits[end]);
     }
   }
   return summary;
-}
-
-template <class Simd, class Code>
-void mark_tile_escapes(const Code* codes, int size, uint64_t* bits) {
-  Code escapes[kWordBits];
-  std::memset(escapes, 0xFF, sizeof(escapes));
-  int index = 0;
-  for (; index + kWordBits <= size; index += kWordBits) {
-    *bits++ = ~Simd::template test<Predicate::kDiffers, Code>(codes + index, escapes, 0);
-  }
-  if (index < size) *bits = 0;
-  for (; index < size; ++index) *bits |= uint64_t{codes[index] == escapes[0]} << index % kWordBits;
 }
 
 template <class Simd, class T>

@@ -3,8 +3,19 @@
 
 #include "core/blob/checksum.h"
 #include "core/blob/kernels.h"
-#include "cpu/parallel.h"
 #include "cpu/simd/tile_kernels.h"
+
+namespace rle::blob {
+
+// What an element that a bitmask does not mark becomes.
+enum class Unmarked : uint8_t {
+  kNextValue,  // The marks end runs.
+  kZero,
+  kFlag,  // The flag bit, if its bit in the flags is set.
+  kUnchanged,
+};
+
+}  // namespace rle::blob
 
 namespace rle::cpu {
 
@@ -12,7 +23,7 @@ inline constexpr int kBlobTileSize = kMaxTileSize;
 inline constexpr int kBlobTileWords = kBlobTileSize / kWordBits;
 static_assert(kBlobTileSize % blob::kPageBytes == 0, "a tile holds whole pages");
 
-// One tile's share of an Unpacking.
+// One tile's share of a blob with a bitmask or flags.
 struct TileUnpacking {
   blob::Unmarked unmarked;
   const uint64_t* mask;
@@ -39,9 +50,6 @@ class BlobTileKernels {
 
   virtual int count_bits(const uint64_t* bits, int words) const = 0;
 
-  // Sets the bits of the codes that are all ones, and clears the rest of the last word.
-  virtual void mark_escapes(const char* codes, int width, int size, uint64_t* bits) const = 0;
-
   // Copies exactly the `count` marked elements.
   virtual void pack(const char* elements, int width, const uint64_t* bits, int count,
                     char* values) const = 0;
@@ -58,55 +66,5 @@ const BlobTileKernels& avx512_blob_kernels();
 
 // Those of the instruction set in use.
 const BlobTileKernels& blob_tile_kernels();
-
-struct BlobTile {
-  int64_t index;
-  int64_t begin;
-  int size;
-
-  int words() const { return static_cast<int>(ceil_div(size, kWordBits)); }
-  int64_t first_word() const { return index * kBlobTileWords; }
-  int64_t first_page(int width) const { return begin * width / blob::kPageBytes; }
-};
-
-// `size` things of `width` bytes, or `per_byte` to a byte, cut into tiles and shared among threads.
-class BlobTiles {
- public:
-  BlobTiles(const Context& context, int64_t size, int width, int per_byte = 1)
-      : context_(context),
-        size_(size),
-        count_(ceil_div(size, kBlobTileSize)),
-        parts_(static_cast<int>(
-            clamped<int64_t>(count_, 1, parts_for(context, size / per_byte, width)))) {}
-
-  int64_t count() const { return count_; }
-  int parts() const { return parts_; }
-
-  // `start_part(part)` gives each thread its worker, which is called with each of its tiles.
-  template <class StartPart>
-  void for_each_with(const StartPart& start_part) const {
-    for_each_share(context_, count_, parts_, [&](int part, int64_t first, int64_t end) {
-      auto worker = start_part(part);
-      for (int64_t index = first; index < end; ++index) {
-        const int64_t begin = index * kBlobTileSize;
-        worker(BlobTile{index, begin,
-                        static_cast<int>(lesser<int64_t>(size_ - begin, kBlobTileSize))});
-      }
-    });
-  }
-
-  template <class Worker>
-  void for_each(const Worker& worker) const {
-    for_each_with([&](int /*part*/) { return worker; });
-  }
-
- private:
-  const Context& context_;
-  int64_t size_;
-  int64_t count_;
-  int parts_;
-};
-
-inline ItemView view_of(const Operand& operand) { return {operand.data, &operand.layout, 0}; }
 
 }  // namespace rle::cpu

@@ -37,14 +37,6 @@ class BlobTileKernelsFor final : public BlobTileKernels {
     return count_tile_bits<Simd>(bits, words);
   }
 
-  void mark_escapes(const char* codes, int width, int size, uint64_t* bits) const override {
-    with_width(width, [&]<class T>() {
-      if constexpr (sizeof(T) <= 4) {
-        mark_tile_escapes<Simd>(reinterpret_cast<const T*>(codes), size, bits);
-      }
-    });
-  }
-
   void pack(const char* elements, int width, const uint64_t* bits, int count,
             char* values) const override {
     with_width(width, [&]<class T>() {

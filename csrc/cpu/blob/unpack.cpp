@@ -1,80 +1,161 @@
-// Counts and unpacks all tiles of a bitmask, on torch's threads.
+// From blobs to elements or steps, on torch's threads. Codes are decoded as runs are.
+#include <algorithm>
 #include <bit>
 #include <numeric>
 
+#include "core/errors.h"
 #include "cpu/blob/kernels.h"
 #include "cpu/blob/tiles.h"
+#include "cpu/runs/index.h"
+#include "cpu/runs/kernels.h"
 #include "cpu/staging.h"
 
 namespace rle::cpu {
 namespace {
 
-const uint64_t* words_of(const char* bits, const BlobTile& tile) {
-  return bits != nullptr ? reinterpret_cast<const uint64_t*>(bits) + tile.first_word() : nullptr;
+struct Located {
+  EntryIndex index;             // With codes.
+  const int64_t* marks_before;  // With a bitmask: for each tile, and for the end.
+};
+
+Tiling tiling_of(const blob::Payload& payload) {
+  return uniform_tiling(Items::uniform(1, payload.size), kBlobTileSize);
 }
 
-// The place of the last mark before a tile, or -1.
-int64_t last_mark_before(const char* mask, const int64_t* running, int64_t tile) {
-  if (running[tile] == 0) return -1;
-  const auto* words = reinterpret_cast<const uint64_t*>(mask);
+const uint64_t* words_at(const char* bits, const Tile& tile) {
+  return bits != nullptr ? reinterpret_cast<const uint64_t*>(bits) + tile.begin / kWordBits
+                         : nullptr;
+}
+
+// The position of the last mark before a tile, or -1.
+int64_t last_mark_before(const blob::Payload& payload, const int64_t* before, int64_t tile) {
+  if (before[tile] == 0) return -1;
+  const auto* words = reinterpret_cast<const uint64_t*>(payload.bitmask);
   const int64_t holder =
-      last_at_most(0, tile, running[tile] - 1, [&](int64_t index) { return running[index]; });
-  int64_t word = (holder + 1) * kBlobTileWords - 1;
+      last_at_most(0, tile, before[tile] - 1, [&](int64_t index) { return before[index]; });
+  int64_t word = lesser((holder + 1) * kBlobTileWords, ceil_div(payload.size, kWordBits)) - 1;
   while (words[word] == 0) --word;
   return word * kWordBits + kWordBits - 1 - std::countl_zero(words[word]);
 }
 
+const int64_t* count_marks(Context& context, const blob::Payload& payload, blob::Reach& reach) {
+  const Tiling tiling = tiling_of(payload);
+  auto* before = scratch<int64_t>(context, tiling.tiles + 1);
+  before[0] = 0;
+  for_each_tile(context, tiling, parts_for(context, payload.size / 8, 1), [&](int /*part*/) {
+    return [&](int64_t index, const Tile& tile) {
+      before[index + 1] = blob_tile_kernels().count_bits(
+          words_at(payload.bitmask, tile), static_cast<int>(ceil_div(tile.size, kWordBits)));
+    };
+  });
+  std::partial_sum(before, before + tiling.tiles + 1, before);
+  reach = {before[tiling.tiles], last_mark_before(payload, before, tiling.tiles) + 1};
+  return before;
+}
+
+blob::Unmarked unmarked_in(const blob::Payload& payload) {
+  if (payload.method == blob::Method::kRuns) return blob::Unmarked::kNextValue;
+  if (payload.method == blob::Method::kFlagged) return blob::Unmarked::kFlag;
+  return payload.is_delta ? blob::Unmarked::kUnchanged : blob::Unmarked::kZero;
+}
+
+// `buffers` serve up to `parts` threads.
+void unpack_bits(const Context& context, const blob::Payload& payload, const int64_t* marks_before,
+                 const ItemView& out, const StagingBuffers& buffers, int parts) {
+  const int width = buffers.width();
+  const Tiling tiling = tiling_of(payload);
+  for_each_tile(context, tiling, lesser(parts, parts_for(context, tiling, width)), [&](int part) {
+    return [&, buffer = buffers.of(part)](int64_t index, const Tile& tile) {
+      const int64_t before = payload.bitmask != nullptr ? marks_before[index] : 0;
+      const TileUnpacking share{unmarked_in(payload),
+                                words_at(payload.bitmask, tile),
+                                words_at(payload.flags, tile),
+                                payload.flag_bit,
+                                payload.entries.values.data + before * width,
+                                payload.entries.capacity - before};
+      if (out.layout->contiguous()) {
+        return blob_tile_kernels().unpack(share, width, tile.size, out.data + tile.begin * width);
+      }
+      gather(out, width, tile.begin, tile.size, buffer);
+      blob_tile_kernels().unpack(share, width, tile.size, buffer);
+      spread(out, width, tile.begin, tile.size, buffer);
+    };
+  });
+}
+
+void unpack_codes(Context& context, const blob::Payload& payload, const EntryIndex& index,
+                  const ItemView& out) {
+  const Items items = Items::uniform(1, payload.size);
+  const Operand dense{.data = out.data, .layout = *out.layout};
+  if (!payload.patches())
+    return CpuRunKernels().expand(context, payload.entries, index, items, dense);
+  CpuRunKernels().update(context, payload.entries, index, items, dense, {Action::kPatch});
+}
+
 }  // namespace
 
-blob::MarkCounts CpuBlobKernels::count_marks(Context& context, const char* mask,
-                                             int64_t size) const {
-  const BlobTileKernels& kernels = blob_tile_kernels();
-  const BlobTiles tiles(context, size, 1, 8);
-  auto* before = scratch<int64_t>(context, tiles.count() + 1);
-  before[0] = 0;
-  tiles.for_each([&](const BlobTile& tile) {
-    before[tile.index + 1] = kernels.count_bits(words_of(mask, tile), tile.words());
-  });
-  std::partial_sum(before, before + tiles.count() + 1, before);
-  return {before, before[tiles.count()]};
+const void* CpuBlobKernels::locate(Context& context, std::span<const blob::Payload> payloads,
+                                   blob::Reach* reaches) const {
+  auto* located = scratch<Located>(context, std::ssize(payloads));
+  for (size_t item = 0; item < payloads.size(); ++item) {
+    const blob::Payload& payload = payloads[item];
+    if (payload.bitmask != nullptr)
+      located[item].marks_before = count_marks(context, payload, reaches[item]);
+    if (!payload.has_codes()) continue;
+    located[item].index = CpuRunKernels().index(context, payload.entries, {}, false);
+    const Validation& found = located[item].index.validation;
+    reaches[item] = {found.negative_entry == kNowhere ? found.count : -1, found.total};
+  }
+  return located;
 }
 
-void CpuBlobKernels::gaps_of_mask(Context& context, const char* mask, int64_t size,
-                                  const int64_t* running, const blob::Numbers& gaps) const {
-  const TileKernels& kernels = tile_kernels();
-  BlobTiles(context, size, 1).for_each([&](const BlobTile& tile) {
-    const auto count = static_cast<int>(running[tile.index + 1] - running[tile.index]);
-    if (count == 0) return;
-    uint16_t positions[kBlobTileSize + kPositionSlack];
-    kernels.compact(words_of(mask, tile), tile.size, count, positions);
-    kernels.write_steps(positions, count, last_mark_before(mask, running, tile.index) - tile.begin,
-                        span_bias(Coding::kSparse), gaps.width == 8,
-                        gaps.slice(running[tile.index], count).data);
-  });
+blob::Job CpuBlobKernels::unpack(Context& context, std::span<const blob::Payload> payloads,
+                                 const void* location, const blob::Batch& out) const {
+  const auto* located = static_cast<const Located*>(location);
+  for (size_t item = 0; item < payloads.size(); ++item) {
+    const blob::Payload& payload = payloads[item];
+    if (payload.bitmask != nullptr &&
+        located[item].marks_before[tiling_of(payload).tiles] > payload.entries.capacity) {
+      refuse("blob is malformed: its bitmask marks more elements than it has values");
+    }
+  }
+  const int parts = parts_for(context, out.items().elements, out.width());
+  const StagingBuffers buffers(context, &out.operand(), out.width(), kBlobTileSize, parts);
+  return [=, &context, &out] {
+    for (int64_t item = 0; item < out.items().count; ++item) {
+      const blob::Payload& payload = payloads[item];
+      const ItemView view = out.operand().view(out.items(), item);
+      if (payload.has_bits())
+        unpack_bits(context, payload, located[item].marks_before, view, buffers, parts);
+      if (payload.has_codes()) unpack_codes(context, payload, located[item].index, view);
+    }
+  };
 }
 
-void CpuBlobKernels::unpack(Context& context, const blob::Unpacking& how,
-                            const blob::Elements& out) const {
-  const int width = out.width;
-  const ItemView view = view_of(out.operand);
-  const BlobTileKernels& kernels = blob_tile_kernels();
-  const BlobTiles tiles(context, out.size, width);
-  const StagingBuffers buffers(context, &out.operand, width, kBlobTileSize, tiles.parts());
-  tiles.for_each_with([&](int part) {
-    return [&, part](const BlobTile& tile) {
-      const int64_t before = how.mask != nullptr ? how.running[tile.index] : 0;
-      const TileUnpacking share{
-          how.unmarked, words_of(how.mask, tile),    words_of(how.flags, tile),
-          how.flag_bit, how.values + before * width, how.count - before};
-      if (view.layout->contiguous()) {
-        return kernels.unpack(share, width, tile.size, view.data + tile.begin * width);
-      }
-      char* buffer = buffers.of(part);
-      if (how.unmarked == blob::Unmarked::kUnchanged) {
-        gather(view, width, tile.begin, tile.size, buffer);
-      }
-      kernels.unpack(share, width, tile.size, buffer);
-      spread(view, width, tile.begin, tile.size, buffer);
+void CpuBlobKernels::unpack_steps(Context& context, const blob::Payload& payload,
+                                  const void* location, const Column& steps) const {
+  const auto& [index, before] = *static_cast<const Located*>(location);
+  const bool wide = steps.dtype == Dtype::kInt64;
+  if (payload.has_codes()) {
+    return for_each_entry_tile(
+        context, payload.entries, index, [&](int64_t tile, const auto* own, int size) {
+          if (wide) {
+            std::copy_n(own, size, &steps.at<int64_t>(tile * kEntryTileSize));
+          } else {
+            std::copy_n(own, size, &steps.at<int32_t>(tile * kEntryTileSize));
+          }
+        });
+  }
+  const Tiling tiling = tiling_of(payload);
+  for_each_tile(context, tiling, parts_for(context, tiling, 1), [&](int /*part*/) {
+    return [&](int64_t tile_index, const Tile& tile) {
+      const auto count = static_cast<int>(before[tile_index + 1] - before[tile_index]);
+      if (count == 0) return;
+      uint16_t positions[kBlobTileSize + kPositionSlack];
+      tile_kernels().compact(words_at(payload.bitmask, tile), tile.size, count, positions);
+      tile_kernels().write_steps(
+          positions, count, last_mark_before(payload, before, tile_index) - tile.begin,
+          span_bias(Coding::kSparse), wide, steps.data + before[tile_index] * (wide ? 8 : 4));
     };
   });
 }

@@ -13,9 +13,32 @@ bool is_packed(const Column& column, Dtype dtype) {
   return column.dtype == dtype && column.stride == 1;
 }
 
+bool has_codes(const Entries& entries) { return entries.longs.column.data != nullptr; }
+
+// Leaves the long steps out of the total, and counts them in `first_long`.
+template <class Code>
+EntryTile sum_codes(const Code* codes, int size, int bias) {
+  constexpr auto kEscape = static_cast<Code>(escape_of(sizeof(Code)));
+  std::conditional_t<(sizeof(Code) < 4), uint32_t, uint64_t> sum = 0;
+  uint16_t escapes = 0;
+  Code least = kEscape;
+  for (int index = 0; index < size; ++index) {
+    sum += codes[index];
+    escapes += codes[index] == kEscape;
+    least = lesser(least, codes[index]);
+  }
+  const int64_t total = static_cast<int64_t>(sum) + int64_t{bias} * size;
+  return {total - int64_t{escapes} * kEscape, total == size && int64_t{least} == 1 - bias, false,
+          escapes};
+}
+
 // The tile's own total goes in `start`.
 EntryTile sum_tile(const Entries& entries, int64_t first, int size) {
   const int bias = span_bias(entries.coding);
+  if (has_codes(entries)) {
+    return with_codes(entries, first,
+                      [=](const auto* codes) { return sum_codes(codes, size, bias); });
+  }
   if (is_packed(entries.steps, Dtype::kInt32)) {
     const StepSum sum = tile_kernels().sum_steps(&entries.steps.at<int32_t>(first), size);
     const int64_t total = sum.total + int64_t{bias} * size;
@@ -69,6 +92,20 @@ void validate_items(const Entries& entries, const Items& items, EntryIndex& inde
 
 }  // namespace
 
+template <class Step>
+void EntryReader::widen_codes(int64_t tile, int size) {
+  Step* __restrict steps = reinterpret_cast<Step*>(steps_);
+  with_codes(entries_, tile * kEntryTileSize, [&]<class Code>(const Code* __restrict codes) {
+    for (int index = 0; index < size; ++index) steps[index] = static_cast<Step>(codes[index]);
+    int64_t next_long = tiles_[tile].first_long;
+    if (tiles_[tile + 1].first_long == next_long) return;
+    uint16_t escapes[kEntryTileSize];
+    for (const int index : list_escapes(codes, size, escapes)) {
+      steps[index] = static_cast<Step>(greater<int64_t>(entries_.longs[next_long++], 0));
+    }
+  });
+}
+
 EntrySpan EntryReader::steps(int64_t first, int64_t end) {
   const int64_t tile = first / kEntryTileSize;
   const int64_t tile_begin = tile * kEntryTileSize;
@@ -78,14 +115,23 @@ EntrySpan EntryReader::steps(int64_t first, int64_t end) {
     if (is_packed(steps, Dtype::kInt32)) return {nullptr, &steps.at<int32_t>(first), false, size};
     if (is_packed(steps, Dtype::kInt64)) return {nullptr, &steps.at<int64_t>(first), true, size};
   }
+  const bool wide = !has_codes(entries_) || tiles_[tile + 1].start - tiles_[tile].start > INT32_MAX;
   if (steps_tile_ != tile) {
     steps_tile_ = tile;
-    const int64_t held = lesser<int64_t>(kEntryTileSize, entries_.capacity - tile_begin);
-    for (int64_t index = 0; index < held; ++index) {
-      steps_[index] = greater<int64_t>(steps.integer(tile_begin + index), 0);
+    const auto held =
+        static_cast<int>(lesser<int64_t>(kEntryTileSize, entries_.capacity - tile_begin));
+    if (!wide) {
+      widen_codes<int32_t>(tile, held);
+    } else if (has_codes(entries_)) {
+      widen_codes<int64_t>(tile, held);
+    } else {
+      for (int index = 0; index < held; ++index) {
+        steps_[index] = greater<int64_t>(steps.integer(tile_begin + index), 0);
+      }
     }
   }
-  return {nullptr, steps_ + (first - tile_begin), true, size};
+  return {nullptr, reinterpret_cast<char*>(steps_) + (first - tile_begin) * (wide ? 8 : 4), wide,
+          size};
 }
 
 EntrySpan EntryReader::steps_and_values(int64_t first, int64_t end) {
@@ -133,10 +179,16 @@ EntryReader::Cursor EntryReader::seek(const EntryIndex& index, int64_t item, int
                                     [&](int64_t i) { return tiles_[i].start; });
   int64_t entry = greater(first, tile * kEntryTileSize);
   int64_t ahead = target - (entry == first ? origin : tiles_[tile].start);
-  for (; entry < end; ++entry) {
-    const int64_t span = span_of(entries_.steps.integer(entry), entries_.coding);
-    if (span > ahead) break;
-    ahead -= span;
+  for (bool found = false; !found && entry < end;) {
+    const EntrySpan own = steps(entry, end);
+    found = with_steps(own, [&](const auto* steps) {
+      for (int step = 0; step < own.size; ++step, ++entry) {
+        const int64_t span = span_of(steps[step], entries_.coding);
+        if (span > ahead) return true;
+        ahead -= span;
+      }
+      return false;
+    });
   }
   return {entry, end, ahead};
 }
@@ -157,14 +209,20 @@ EntryIndex CpuRunKernels::index(Context& context, const Entries& entries, const 
 
   EntryIndex index{tiles, nullptr, {}};
   Validation& validation = index.validation;
+  int64_t longs = 0;
   for (int64_t tile = 0; tile < tile_count; ++tile) {
     const int64_t span = std::exchange(tiles[tile].start, validation.total);
     validation.total = saturating_add(validation.total, span);
+    for (int64_t left = std::exchange(tiles[tile].first_long, longs); left > 0; --left) {
+      validation.total =
+          saturating_add(validation.total, greater<int64_t>(entries.longs[longs++], 0));
+    }
     if (tiles[tile].any_negative && validation.negative_entry == kNowhere) {
       validation.negative_entry = first_negative(entries, tile);
     }
   }
-  tiles[tile_count] = {validation.total, false, false};
+  tiles[tile_count] = {validation.total, false, false, longs};
+  if (longs != entries.longs.count) validation.negative_entry = 0;
   validation.count = entries.given_count();
 
   if (entries.offsets.data != nullptr) {

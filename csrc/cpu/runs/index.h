@@ -1,9 +1,10 @@
 // Finds one's way among entries. See Note [Entries] in core/runs/entries.h.
 #pragma once
 
-#include <cstdint>
+#include <span>
 
 #include "core/runs/kernels.h"
+#include "cpu/parallel.h"
 #include "cpu/simd/tile_kernels.h"
 
 namespace rle::cpu {
@@ -15,6 +16,7 @@ struct EntryTile {
   int64_t start;  // On the line of all spans.
   bool all_ones;  // Each entry spans one element, so the values are the elements.
   bool any_negative;
+  int64_t first_long = 0;  // How many escapes come before. See Note [Narrow steps].
 };
 
 // Gives one thread contiguous entries whose steps are not negative, a tile at a time.
@@ -41,6 +43,9 @@ class EntryReader {
   const EntryTile& tile_of(int64_t entry) const { return tiles_[entry / kEntryTileSize]; }
 
  private:
+  template <class Step>
+  void widen_codes(int64_t tile, int size);
+
   const Entries& entries_;
   const EntryTile* tiles_;
   int64_t steps_tile_ = -1;
@@ -54,6 +59,41 @@ template <class Body>
 decltype(auto) with_steps(const EntrySpan& span, const Body& body) {
   return span.wide ? body(static_cast<const int64_t*>(span.steps))
                    : body(static_cast<const int32_t*>(span.steps));
+}
+
+// Calls body(tile, steps, size) for each tile of entries that have no padding, on torch's threads.
+template <class Body>
+void for_each_entry_tile(const Context& context, const Entries& entries, const EntryIndex& index,
+                         const Body& body) {
+  const int parts = parts_for(context, entries.capacity, sizeof(int32_t));
+  for_each_share(context, ceil_div(entries.capacity, kEntryTileSize), parts,
+                 [&](int /*part*/, int64_t begin, int64_t end) {
+                   EntryReader reader(entries, index);
+                   for (int64_t tile = begin; tile < end; ++tile) {
+                     const EntrySpan span = reader.steps(tile * kEntryTileSize, entries.capacity);
+                     with_steps(span, [&](const auto* steps) { body(tile, steps, span.size); });
+                   }
+                 });
+}
+
+// Calls body(codes) with a pointer of the right type to the code of entry `first`.
+template <class Body>
+decltype(auto) with_codes(const Entries& entries, int64_t first, const Body& body) {
+  const Column& codes = entries.steps;
+  if (codes.dtype == Dtype::kUInt8) return body(&codes.at<uint8_t>(first));
+  if (codes.dtype == Dtype::kUInt16) return body(&codes.at<uint16_t>(first));
+  return body(&codes.at<uint32_t>(first));
+}
+
+// Where the escapes among a tile's codes are. A branch for each code would mispredict.
+template <class Code>
+std::span<const uint16_t> list_escapes(const Code* codes, int size, uint16_t* room) {
+  size_t count = 0;
+  for (int index = 0; index < size; ++index) {
+    room[count] = static_cast<uint16_t>(index);
+    count += codes[index] == escape_of(sizeof(Code));
+  }
+  return {room, count};
 }
 
 inline int64_t item_start(const EntryIndex& index, int64_t item) {

@@ -3,8 +3,8 @@
 
 #include "cpu/runs/index.h"
 #include "cpu/runs/kernels.h"
-#include "cpu/runs/stretches.h"
 #include "cpu/staging.h"
+#include "cpu/stretches.h"
 
 namespace rle::cpu {
 namespace {

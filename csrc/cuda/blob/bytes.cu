@@ -1,88 +1,114 @@
 // Copies and checksums.
 #include "cuda/blob/kernels.h"
-#include "cuda/blob/tiles.h"
+#include "cuda/blob/pages.h"
 
 namespace rle::cuda {
 namespace {
 
 template <class T>
-struct CopyKernel {
-  using Shared = NoShared;
-  Tiling tiling;
-  Operand from;
-  Operand to;
+constexpr int kBytesTileSize = 4 * kPageSize<T>;
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t index) const {
-    const Tile tile = tiling.tile(index);
-    const TileView<T> source(from, tiling.items, tile);
-    const TileView<T> target(to, tiling.items, tile);
-    for (int first = thread_index() * kLanes<T>; first < tile.size; first += kPageElements<T>) {
-      target.store(first, source.values(first));
+// A warp moves a snippet to or from a copy of the host's buffer.
+struct MoveSnippetKernel {
+  using Shared = NoShared;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  const blob::Snippet* snippets;
+  char* buffer;
+  bool stores;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
+    const blob::Snippet snippet = snippets[index];
+    for (int64_t byte = lane_index(); byte < snippet.size; byte += kWarpThreads) {
+      char& own = snippet.data[byte * snippet.stride];
+      char& buffered = buffer[snippet.host_offset + byte];
+      (stores ? own : buffered) = stores ? buffered : own;
     }
   }
 };
 
-void copy_elements(Context& context, const blob::Elements& from, const Operand& to) {
-  const Tiling tiling = tiling_of(context, from);
-  with_width(from.width, [&]<class T>() {
-    for_each_tile(context, tiling.tiles, CopyKernel<T>{tiling, from.operand, to});
-  });
+void move_snippets(Context& context, std::span<const blob::Snippet> snippets, char* buffer,
+                   bool stores) {
+  const int64_t count = std::ssize(snippets);
+  for_each_warp(context, count,
+                MoveSnippetKernel{upload(context, snippets.data(), count), buffer, stores});
 }
+
+template <class T>
+struct CopyKernel {
+  using Shared = StagedPage<T>;
+  static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
+  WarpTiling tiling;
+  Tensors from;
+  Tensors to;
+
+  RLE_DEVICE void operator()(Shared& staged, int index) const {
+    for_each_page<T>(tiling[index], [&](const WarpTile& page, int /*start*/) {
+      staged.read(from, page);
+      staged.write(to, page);
+    });
+  }
+};
 
 template <class T>
 struct ChecksumKernel {
   using Shared = NoShared;
-  Tiling tiling;
-  Operand operand;
-  uint64_t* sums;
+  static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
+  WarpTiling tiling;
+  Tensors tensors;
+  uint64_t* const* sums;
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t index) const {
-    const Tile tile = tiling.tile(index);
-    const TileView<T> elements(operand, tiling.items, tile);
+  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
+    const WarpTile tile = tiling[index];
     uint64_t sum = 0;
-    for (int start = 0; start < tile.size; start += kPageElements<T>) {
-      sum += page_term_of<T>(tile, start, elements.values(start + thread_index() * kLanes<T>));
-    }
-    if (thread_index() == 0) sums[index] = sum;
+    for_each_page<T>(tile, [&](const WarpTile& page, int /*start*/) {
+      sum += checksum_page<T>(tensors, StridedTile<T>(tensors, page), page);
+    });
+    if (lane_index() == 0) atomic_add(hold_global(sums[tile.item]), sum);
   }
-};
-
-struct CopyWordKernel {
-  const uint64_t* from;
-  uint64_t* to;
-
-  RLE_DEVICE void operator()(int64_t /*index*/) const { *to = *from; }
 };
 
 }  // namespace
 
-void CudaBlobKernels::fetch(Context& context, void* host, const void* device, int64_t bytes) const {
-  wait_and_copy_to_host(context, host, device, bytes);
+void* CudaBlobKernels::zeroed_scratch(Context& context, int64_t bytes) const {
+  char* memory = scratch<char>(context, bytes);
+  fill_bytes(context, memory, 0, bytes);
+  return memory;
 }
 
-void CudaBlobKernels::store(Context& context, void* device, const void* host, int64_t bytes) const {
-  copy_to_device(context, device, host, bytes);
+void CudaBlobKernels::fetch(Context& context, std::span<const blob::Snippet> snippets,
+                            std::span<char> host) const {
+  const bool is_whole =
+      snippets.size() == 1 && snippets[0].stride == 1 && snippets[0].size == std::ssize(host);
+  char* buffer =
+      is_whole ? snippets[0].data : static_cast<char*>(zeroed_scratch(context, std::ssize(host)));
+  if (!is_whole) move_snippets(context, snippets, buffer, false);
+  wait_and_copy_to_host(context, host.data(), buffer, std::ssize(host));
 }
 
-void CudaBlobKernels::flatten(Context& context, const blob::Elements& from, char* to) const {
-  copy_elements(context, from, blob::flat_operand(to, from.size));
+void CudaBlobKernels::store(Context& context, std::span<const blob::Snippet> snippets,
+                            std::span<const char> host) const {
+  move_snippets(context, snippets, upload(context, host.data(), std::ssize(host)), true);
 }
 
-void CudaBlobKernels::unflatten(Context& context, const char* from,
-                                const blob::Elements& to) const {
-  copy_elements(context, {blob::flat_operand(from, to.size), to.size, to.width}, to.operand);
-}
-
-void CudaBlobKernels::checksum(Context& context, const blob::Elements& elements,
-                               uint64_t* result) const {
-  const Tiling tiling = tiling_of(context, elements);
-  if (tiling.tiles == 0) return fill_bytes(context, result, 0, sizeof(uint64_t));
-  auto* sums = scratch<uint64_t>(context, tiling.tiles);
-  with_width(elements.width, [&]<class T>() {
-    for_each_tile(context, tiling.tiles, ChecksumKernel<T>{tiling, elements.operand, sums});
+blob::Job CudaBlobKernels::copy(Context& context, const blob::Batch& from,
+                                const blob::Batch& to) const {
+  if (from.items().elements == 0) return [] {};
+  return with_width(from.width(), [&]<class T>() -> blob::Job {
+    const CopyKernel<T> kernel{warp_tiling(context, from.items(), kBytesTileSize<T>),
+                               strided_on_device(context, from), strided_on_device(context, to)};
+    return [&context, kernel] { for_each_warp(context, kernel.tiling.tiles, kernel); };
   });
-  const uint64_t* total = running_sums(context, sums, tiling.tiles) + tiling.tiles - 1;
-  for_each_index(context, 1, CopyWordKernel{total, result});
+}
+
+void CudaBlobKernels::checksum(Context& context, const blob::Batch& batch,
+                               std::span<uint64_t* const> sums) const {
+  if (batch.items().elements == 0) return;
+  with_width(batch.width(), [&]<class T>() {
+    const ChecksumKernel<T> kernel{warp_tiling(context, batch.items(), kBytesTileSize<T>),
+                                   strided_on_device(context, batch),
+                                   upload(context, sums.data(), std::ssize(sums))};
+    for_each_warp(context, kernel.tiling.tiles, kernel);
+  });
 }
 
 }  // namespace rle::cuda

@@ -1,158 +1,145 @@
-// From steps to codes and masks and back. See Note [Narrow steps] in core/blob/steps.h.
+// From the steps of an encoding to codes or a bitmask.
+#include "cuda/blob/codes.h"
 #include "cuda/blob/kernels.h"
-#include "cuda/blob/tiles.h"
+#include "cuda/pipeline/predicates.h"
+#include "cuda/pipeline/scan.h"
 
 namespace rle::cuda {
 namespace {
 
-constexpr int kStepTileSize = 8 * kBlockThreads;
+// Calls visit(entry, step) with the whole warp, in order. Past the tile's end, steps are 0.
+template <class Visit>
+RLE_DEVICE void for_each_step(const Column& steps, const Tile& tile, const Visit& visit) {
+  RLE_UNROLL
+  for (int first = 0; first < kEntryTileSize; first += kWarpThreads) {
+    const int64_t entry = tile.begin + first + lane_index();
+    visit(entry, first + lane_index() < tile.size ? steps.integer(entry) : 0);
+  }
+}
 
-int64_t step_tiles(const blob::Numbers& numbers) { return ceil_div(numbers.size, kStepTileSize); }
+// The three long counts of a tile share a word.
+constexpr int kCountBits = 10;
 
 struct CountLongsKernel {
   using Shared = NoShared;
-  blob::Numbers numbers;
-  blob::LongCounts* counts;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  WarpTiling tiling;
+  const blob::Payload* payloads;
+  uint32_t* counts;
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
-    const int64_t end = lesser((tile + 1) * kStepTileSize, numbers.size);
-    blob::LongCounts longs{};
-    for (int64_t index = tile * kStepTileSize + thread_index(); index < end;
-         index += kBlockThreads) {
-      longs = longs + blob::LongCounts::of(numbers.load(index));
-    }
-    longs = block_reduce(longs, Sum{});
-    if (thread_index() == 0) counts[tile] = longs;
+  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
+    const WarpTile tile = tiling[index];
+    const Column steps = payloads[tile.item].entries.steps;
+    uint32_t own = 0;
+    for_each_step(steps, tile, [&](int64_t /*entry*/, int64_t step) {
+      const auto [past8, past16, past32] = blob::LongCounts::of(step);
+      own += static_cast<uint32_t>(past8 | past16 << kCountBits | past32 << 2 * kCountBits);
+    });
+    own = warp_sum(own);
+    if (lane_index() == 0) counts[index] = own;
   }
 };
 
-// There is at least one number.
-const blob::LongCounts* running_longs(Context& context, const blob::Numbers& numbers) {
-  auto* counts = scratch<blob::LongCounts>(context, step_tiles(numbers));
-  for_each_tile(context, step_tiles(numbers), CountLongsKernel{numbers, counts});
-  return running_sums(context, counts, step_tiles(numbers));
-}
-
-// Calls convert(index, number, slot) for each number. The slot is its place among the long steps,
-// or -1 if it is below the escape.
-template <class Convert>
-struct ConvertStepsKernel {
-  using Shared = NoShared;
-  blob::Numbers numbers;
+// The source and the sink of their scan.
+struct LongsScan {
+  const uint32_t* counts;
+  const blob::Payload* payloads;
   int code_width;
-  const blob::LongCounts* running;
-  Convert convert;
+  int64_t* running;
+  blob::LongCounts* totals;
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
-    int64_t longs = tile > 0 ? running[tile - 1].at(code_width) : 0;
-    const bool has_longs = running[tile].at(code_width) > longs;
-    const int64_t end = lesser((tile + 1) * kStepTileSize, numbers.size);
-    for (int64_t start = tile * kStepTileSize; start < end; start += kBlockThreads) {
-      const int64_t index = start + thread_index();
-      const uint64_t number = index < end ? numbers.load(index) : 0;
-      const bool is_long = number >= blob::escape_of(code_width);
-      int total = 0;
-      const int before = has_longs ? block_exclusive_scan(is_long ? 1 : 0, 0, Sum{}, total) : 0;
-      if (index < end) convert(index, number, is_long ? longs + before : -1);
-      longs += total;
-    }
+  RLE_HOST_DEVICE blob::LongCounts operator()(int64_t index, const Tile& /*tile*/) const {
+    constexpr uint32_t kLow = (1 << kCountBits) - 1;
+    return {counts[index] & kLow, counts[index] >> kCountBits & kLow,
+            counts[index] >> 2 * kCountBits};
+  }
+  RLE_HOST_DEVICE void operator()(int64_t index, const Tile& tile,
+                                  const blob::LongCounts& longs) const {
+    running[index] =
+        longs.at(code_width > 0 ? code_width : width_of(payloads[tile.item].entries.steps.dtype));
+    if (totals != nullptr && tile.ends_item) totals[tile.item] = longs;
   }
 };
 
-struct NarrowStep {
-  blob::NarrowSteps out;
-
-  RLE_DEVICE void operator()(int64_t index, uint64_t step, int64_t slot) const {
-    out.codes.store(index, lesser(step, blob::escape_of(out.codes.width)));
-    if (slot >= 0) out.longs.store(slot, step);
-  }
-};
-
-struct WidenStep {
-  blob::NarrowSteps narrow;
-  const blob::LongCounts* escapes;  // Of all codes.
-  blob::Numbers out;
-
-  RLE_DEVICE void operator()(int64_t index, uint64_t code, int64_t slot) const {
-    uint64_t step = blob::kBadStep;
-    if (escapes->at(narrow.codes.width) == narrow.longs.size) {
-      step = slot >= 0 ? narrow.longs.load(slot) : code;
-    }
-    out.store(index, out.width == 4 ? lesser(step, blob::escape_of(4)) : step);
-  }
-};
-
-struct SumSpansKernel {
+struct NarrowStepsKernel {
   using Shared = NoShared;
-  blob::Numbers gaps;
-  int64_t* spans;
+  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+  WarpTiling tiling;
+  Column steps;
+  const int64_t* running_longs;
+  Entries out;
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
-    const int64_t end = lesser((tile + 1) * kStepTileSize, gaps.size);
-    int64_t span = 0;
-    for (int64_t index = tile * kStepTileSize + thread_index(); index < end;
-         index += kBlockThreads) {
-      span += static_cast<int64_t>(gaps.load(index)) + 1;
-    }
-    span = block_reduce(span, Sum{});
-    if (thread_index() == 0) spans[tile] = span;
+  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
+    const int64_t escape = escape_of(width_of(out.steps.dtype));
+    int64_t next_long = index > 0 ? running_longs[index - 1] : 0;
+    for_each_step(steps, tiling[index], [&](int64_t entry, int64_t step) {
+      if (entry < out.capacity) out.steps.set_integer(entry, lesser(step, escape));
+      const uint32_t lanes = ballot(step >= escape);
+      if (step >= escape)
+        out.longs.column.set_integer(next_long + count_earlier_lanes(lanes), step);
+      next_long += count_bits(lanes);
+    });
   }
 };
 
 struct MarkGapsKernel {
   using Shared = NoShared;
-  blob::Numbers gaps;
-  const int64_t* running;
-  uint32_t* mask;
+  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+  IndexedEntries index;
+  uint32_t* bitmask;
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
-    int64_t next = tile > 0 ? running[tile - 1] : 0;
-    const int64_t end = lesser((tile + 1) * kStepTileSize, gaps.size);
-    for (int64_t start = tile * kStepTileSize; start < end; start += kBlockThreads) {
-      const int64_t index = start + thread_index();
-      const int64_t span = index < end ? static_cast<int64_t>(gaps.load(index)) + 1 : 0;
-      int64_t total = 0;
-      const int64_t place = next + block_exclusive_scan(span, int64_t{0}, Sum{}, total) + span - 1;
-      if (index < end) atomic_or(mask + place / kWordBits, 1U << place % kWordBits);
-      next += total;
-    }
+  RLE_DEVICE void operator()(Shared& /*shared*/, int tile) const {
+    index.visit_any_steps(tile, [&](int /*step*/, int64_t start, int64_t end) {
+      if (start < end) atomic_or(bitmask + (end - 1) / kWordBits, 1U << (end - 1) % kWordBits);
+    });
   }
 };
 
+// An encoding's entries, in the form that count_long_steps takes.
+const blob::Payload* as_payload(Context& context, const Entries& entries) {
+  blob::Payload payload{};
+  payload.entries = entries;
+  return upload(context, &payload, 1);
+}
+
+WarpTiling entry_tiling(Context& context, const Entries& entries) {
+  return warp_tiling(context, Items::uniform(1, entries.capacity), kEntryTileSize);
+}
+
 }  // namespace
 
-void CudaBlobKernels::mask_of_gaps(Context& context, const blob::Numbers& gaps, char* mask,
-                                   int64_t size) const {
-  if (size > 0) fill_bytes(context, mask, 0, ceil_div(size, 64) * 8);
-  const int64_t tiles = step_tiles(gaps);
-  if (tiles == 0) return;
-  auto* spans = scratch<int64_t>(context, tiles);
-  for_each_tile(context, tiles, SumSpansKernel{gaps, spans});
-  for_each_tile(
-      context, tiles,
-      MarkGapsKernel{gaps, running_sums(context, spans, tiles), reinterpret_cast<uint32_t*>(mask)});
+int64_t* count_long_steps(Context& context, const WarpTiling& tiling, const blob::Payload* payloads,
+                          int code_width, blob::LongCounts* totals) {
+  auto* counts = scratch<uint32_t>(context, tiling.tiles);
+  for_each_warp(context, tiling.tiles, CountLongsKernel{tiling, payloads, counts});
+  const LongsScan scan{counts, payloads, code_width, scratch<int64_t>(context, tiling.tiles),
+                       totals};
+  scan_items(context, tiling, scan, Sum{}, scan);
+  return scan.running;
 }
 
-blob::LongCounts CudaBlobKernels::count_longs(Context& context, const blob::Numbers& steps) const {
-  if (steps.size == 0) return {};
-  return wait_for(context, running_longs(context, steps) + step_tiles(steps) - 1);
+blob::LongCounts CudaBlobKernels::count_longs(Context& context, const Entries& entries,
+                                              const EntryIndex& /*index*/) const {
+  if (entries.capacity == 0) return {};
+  const Mailbox<blob::LongCounts> totals(context, true);
+  count_long_steps(context, entry_tiling(context, entries), as_payload(context, entries), 1,
+                   totals.place());
+  return totals.wait();
 }
 
-void CudaBlobKernels::narrow(Context& context, const blob::Numbers& steps,
-                             const blob::NarrowSteps& out) const {
-  if (steps.size == 0) return;
-  for_each_tile(
-      context, step_tiles(steps),
-      ConvertStepsKernel<NarrowStep>{steps, out.codes.width, running_longs(context, steps), {out}});
-}
-
-void CudaBlobKernels::widen(Context& context, const blob::NarrowSteps& narrow,
-                            const blob::Numbers& out) const {
-  if (out.size == 0) return;
-  const blob::LongCounts* running = running_longs(context, narrow.codes);
-  const WidenStep convert{narrow, running + step_tiles(out) - 1, out};
-  for_each_tile(context, step_tiles(out),
-                ConvertStepsKernel<WidenStep>{narrow.codes, narrow.codes.width, running, convert});
+void CudaBlobKernels::pack_steps(Context& context, const Entries& entries, const EntryIndex& index,
+                                 const blob::Payload& payload) const {
+  const WarpTiling tiling = entry_tiling(context, entries);
+  if (payload.has_codes()) {
+    const int64_t* running = count_long_steps(context, tiling, as_payload(context, entries),
+                                              width_of(payload.entries.steps.dtype), nullptr);
+    return for_each_warp(context, tiling.tiles,
+                         NarrowStepsKernel{tiling, entries.steps, running, payload.entries});
+  }
+  if (payload.size > 0) fill_bytes(context, payload.bitmask, 0, ceil_div(payload.size, 64) * 8);
+  for_each_warp(
+      context, tiling.tiles,
+      MarkGapsKernel{with_index(entries, index), reinterpret_cast<uint32_t*>(payload.bitmask)});
 }
 
 }  // namespace rle::cuda

@@ -1,139 +1,307 @@
-// From a bitmask and values to elements, or to gaps.
+// From blobs to elements or steps. Codes are decoded as runs are.
+#include <memory>
+
+#include "cuda/blob/codes.h"
 #include "cuda/blob/kernels.h"
-#include "cuda/blob/tiles.h"
+#include "cuda/blob/survey.h"
+#include "cuda/runs/expand.h"
+#include "cuda/runs/update.h"
 
 namespace rle::cuda {
 namespace {
 
-// This thread's word of a tile of a mask, which is padded to 64 bits.
-RLE_DEVICE uint32_t own_word(const char* mask, int64_t size, int64_t tile) {
-  const int64_t word = tile * kBlockThreads + thread_index();
-  const bool exists = mask != nullptr && word / 2 * 64 < size;
-  return exists ? reinterpret_cast<const uint32_t*>(mask)[word] : 0;
+// Where the marks of the blobs with a bitmask or flags lie.
+struct BitIndex {
+  WarpTiling tiling;
+  const blob::Payload* payloads;
+  RunningMarks* running;  // Within each item.
+
+  RLE_DEVICE RunningMarks before(int index, const Tile& tile) const {
+    return tile.begin > 0 ? running[index - 1] : RunningMarks{0, -1};
+  }
+};
+
+struct Located {
+  BitIndex bits;
+  CodeIndex codes;
+};
+
+// Of a tile's bitmask, which may be null. All of its last 64 bits count.
+RLE_DEVICE uint32_t word_at(const char* bitmask, const Tile& tile, int word) {
+  const bool exists = bitmask != nullptr && word / 2 * 64 < tile.size;
+  return exists ? reinterpret_cast<const uint32_t*>(bitmask + tile.begin / 8)[word] : 0;
 }
 
 struct CountMarksKernel {
   using Shared = NoShared;
-  const char* mask;
-  int64_t size;
-  int64_t* counts;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  BitIndex bits;
+  TileMarks* tiles;
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
-    const int count = block_reduce(count_bits(own_word(mask, size, tile)), Sum{});
-    if (thread_index() == 0) counts[tile] = count;
-  }
-};
-
-struct GapsKernel {
-  using Shared = Positions<kTileSize>;
-
-  const char* mask;
-  int64_t size;
-  const int64_t* running;
-  blob::Numbers gaps;
-
-  RLE_DEVICE void operator()(Shared& positions, int64_t tile) const {
-    const int64_t offset = count_before(tile);
-    const auto count = static_cast<int>(running[tile] - offset);
-    if (count == 0) return;
-    list_marks(own_word(mask, size, tile), positions);
-    for (int mark = thread_index(); mark < count; mark += kBlockThreads) {
-      const int64_t previous =
-          mark > 0 ? positions.at(mark - 1) : last_mark_before(tile) - tile * kTileSize;
-      gaps.store(offset + mark, positions.at(mark) - previous - 1);
+  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
+    const WarpTile tile = bits.tiling[index];
+    const char* bitmask = bits.payloads[tile.item].bitmask;
+    uint32_t own = 0;
+    uint32_t reach = 0;
+    RLE_UNROLL
+    for (int first = 0; first < kBlobTileWords; first += kWarpThreads) {
+      const uint32_t word = word_at(bitmask, tile, first + lane_index());
+      own += count_bits(word);
+      if (word != 0) reach = (first + lane_index()) * kWordBits + highest_bit(word) + 1;
     }
-  }
-
-  RLE_HOST_DEVICE int64_t count_before(int64_t tile) const {
-    return tile > 0 ? running[tile - 1] : 0;
-  }
-
-  // Or -1.
-  RLE_DEVICE int64_t last_mark_before(int64_t tile) const {
-    if (count_before(tile) == 0) return -1;
-    const int64_t holder = last_at_most(0, tile, count_before(tile) - 1,
-                                        [this](int64_t index) { return count_before(index); });
-    const auto* words = reinterpret_cast<const uint32_t*>(mask);
-    int64_t word = (holder + 1) * kBlockThreads - 1;
-    while (words[word] == 0) --word;
-    return word * kWordBits + highest_bit(words[word]);
+    const TileMarks marks{static_cast<int>(warp_sum(own)), static_cast<int>(warp_max(reach)) - 1};
+    if (lane_index() == 0) tiles[index] = marks;
   }
 };
 
+// The source and the sink of their scan.
+struct BitsScan {
+  BitIndex bits;
+  const TileMarks* tiles;
+  blob::Reach* reaches;
+
+  RLE_HOST_DEVICE RunningMarks operator()(int64_t index, const Tile& tile) const {
+    return {tiles[index].count, tiles[index].count > 0 ? tile.begin + tiles[index].last : -1};
+  }
+  RLE_HOST_DEVICE void operator()(int64_t index, const Tile& tile,
+                                  const RunningMarks& marks) const {
+    bits.running[index] = marks;
+    if (tile.ends_item && !bits.payloads[tile.item].has_codes())
+      reaches[tile.item] = {marks.count, marks.last + 1};
+  }
+};
+
+struct SumCodesKernel {
+  using Shared = NoShared;
+  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+  CodeIndex codes;
+  StepSum* sums;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
+    codes.visit(index, [&](int64_t /*item*/, const CodeSteps& steps, int tile) {
+      sum_tile(steps, tile, sums + index, codes.kinds + index);
+    });
+  }
+};
+
+struct CodesScan {
+  CodeIndex codes;
+  const StepSum* sums;
+  blob::Reach* reaches;
+
+  RLE_HOST_DEVICE StepSum operator()(int64_t index, const Tile& /*tile*/) const {
+    return sums[index];
+  }
+  RLE_HOST_DEVICE void operator()(int64_t index, const Tile& tile, const StepSum& sum) const {
+    codes.running[index] = sum;
+    if (!tile.ends_item) return;
+    const Entries& entries = codes.payloads[tile.item].entries;
+    reaches[tile.item] = {codes.running_longs[index] == entries.longs.count ? entries.capacity : -1,
+                          sum.total};
+  }
+};
+
+// A warp takes a tile of a blob with a bitmask or flags.
 template <class T>
 struct UnpackKernel {
+  static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
   struct Shared {
-    uint32_t marks[kBlockThreads];
-    uint32_t flags[kBlockThreads];
-    int marks_before[kBlockThreads];
+    StagedPage<T> staged;
+    uint32_t marks[kBlobTileWords];
+    uint32_t flags[kBlobTileWords];
+    uint16_t marks_before[kBlobTileWords];
   };
 
-  Tiling tiling;
-  Operand dense;
-  blob::Unpacking how;
+  BitIndex bits;
+  Tensors out;
 
-  RLE_DEVICE void operator()(Shared& shared, int64_t index) const {
-    const uint32_t own = own_word(how.mask, tiling.items.elements, index);
-    int total = 0;
-    shared.marks[thread_index()] = own;
-    shared.flags[thread_index()] = own_word(how.flags, tiling.items.elements, index);
-    shared.marks_before[thread_index()] = block_exclusive_scan(count_bits(own), 0, Sum{}, total);
-    sync_block();
-
-    const Tile tile = tiling.tile(index);
-    const TileView<T> out(dense, tiling.items, tile);
-    const T* values = reinterpret_cast<const T*>(how.values);
-    if (how.mask != nullptr && index > 0) values += how.running[index - 1];
-    for (int first = thread_index() * kLanes<T>; first < tile.size; first += kPageElements<T>) {
-      const int word = first / kWordBits;
-      const int shift = first % kWordBits;
-      const uint32_t marks = shared.marks[word];
-      const int rank = shared.marks_before[word] + count_bits(marks & ~(~0U << shift));
-      const Vector old = how.unmarked == blob::Unmarked::kUnchanged ? out.load(first) : Vector{};
-      out.store(first, unpack_vector(values + rank, marks >> shift, shared.flags[word] >> shift,
-                                     old, tile.size - first));
+  RLE_DEVICE void operator()(Shared& shared, int index) const {
+    const WarpTile tile = bits.tiling[index];
+    const blob::Payload& payload = bits.payloads[tile.item];
+    // Nothing has checked that a delta still has a value for each mark.
+    if (bits.running[index].count > payload.entries.capacity) return;
+    uint32_t total = 0;
+    RLE_UNROLL
+    for (int first = 0; first < kBlobTileWords; first += kWarpThreads) {
+      const int word = first + lane_index();
+      const uint32_t marks = word_at(payload.bitmask, tile, word);
+      const uint32_t through = total + warp_inclusive_sum(count_bits(marks));
+      shared.marks[word] = marks;
+      shared.flags[word] = word_at(payload.flags, tile, word);
+      shared.marks_before[word] = static_cast<uint16_t>(through - count_bits(marks));
+      total = shuffle(through, kWarpThreads - 1);
     }
+    if (payload.is_delta && total == 0) return;
+    sync_warp();
+
+    const T* values =
+        hold_global(&payload.entries.values.at<T>(0) + bits.before(index, tile).count);
+    const bool is_delta = payload.is_delta;
+    const bool fills_runs = payload.method == blob::Method::kRuns;
+    const T flag_bit = narrow_bits<T>(payload.flag_bit);
+    for_each_page<T>(tile, [&](const WarpTile& page, int start) {
+      if (is_delta) shared.staged.read(out, page);
+      RLE_NO_UNROLL
+      for (int first = lane_index() * kLanes<T>; first < page.size;
+           first += kWarpThreads * kLanes<T>) {
+        const uint32_t word = static_cast<uint32_t>(start + first) / kWordBits;
+        const uint32_t shift = static_cast<uint32_t>(start + first) % kWordBits;
+        const uint32_t marks = shared.marks[word];
+        const T* next = values + shared.marks_before[word] + count_bits(marks & ~(~0U << shift));
+        // The elements of a run all read its value, and only the last moves on.
+        const uint32_t reads =
+            fills_runs ? (1U << lesser(page.size - first, kLanes<T>)) - 1 : marks >> shift;
+        T* own = shared.staged.elements + first;
+        store_vector(own, unpack(next, marks >> shift, reads, shared.flags[word] >> shift, flag_bit,
+                                 is_delta ? load_vector(own) : Vector{}));
+      }
+      shared.staged.write(out, page);
+    });
   }
 
-  RLE_DEVICE Vector unpack_vector(const T* values, uint32_t marks, uint32_t flags,
-                                  const Vector& old, int elements_left) const {
-    const bool fills_runs = how.unmarked == blob::Unmarked::kNextValue;
+  RLE_DEVICE static Vector unpack(const T* next, uint32_t marks, uint32_t reads, uint32_t flags,
+                                  T flag_bit, const Vector& old) {
     Vector vector{};
+    uint32_t rank = 0;
     RLE_UNROLL
     for (int lane = 0; lane < kLanes<T>; ++lane) {
-      const bool marked = (marks >> lane & 1) != 0;
-      T element = (flags >> lane & 1) != 0 ? narrow_bits<T>(how.flag_bit) : get_lane<T>(old, lane);
-      if (marked || (fills_runs && lane < elements_left)) element = *values;
-      if (marked) ++values;
+      T element = (flags >> lane & 1) != 0 ? flag_bit : get_lane<T>(old, lane);
+      if ((reads >> lane & 1) != 0) element = next[rank];
+      rank += marks >> lane & 1;
       set_lane(vector, lane, element);
     }
     return vector;
   }
 };
 
+template <class T>
+struct PatchCodesKernel {
+  using Shared = Targets<T>;
+  static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
+  CodeIndex codes;
+  Operand out;
+
+  RLE_DEVICE void operator()(Shared& targets, int index) const {
+    codes.visit(index, [&](int64_t item, const Indexed<CodeSteps>& own, int tile) {
+      targets.find_in_item(own, tile, out.view({}, item), codes.payloads[item].size);
+      targets.apply(Patch<T>{}, own.entries.values, tile);
+    });
+  }
+};
+
+struct WidenCodesKernel {
+  using Shared = NoShared;
+  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+  CodeSteps codes;
+  Column steps;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int tile) const {
+    const int64_t first = first_entry_of_lane(tile);
+    auto cursor = codes.cursor(tile);
+    RLE_NO_UNROLL
+    for (int64_t entry = first; entry < lesser(first + kLaneEntries, codes.entries.capacity);
+         ++entry) {
+      steps.set_integer(entry, cursor.next());
+    }
+  }
+};
+
+struct GapsKernel {
+  using Shared = Positions<kChunkSize>;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  BitIndex bits;
+  Column gaps;
+
+  RLE_DEVICE void operator()(Shared& positions, int index) const {
+    const WarpTile tile = bits.tiling[index];
+    const RunningMarks before = bits.before(index, tile);
+    int64_t next = before.count;
+    int64_t previous = before.last - tile.begin;
+    RLE_NO_UNROLL
+    for (int word = lane_index(); word < kBlobTileWords; word += kWarpThreads) {
+      const int count =
+          positions.list_warp(word_at(bits.payloads->bitmask, tile, word), word * kWordBits);
+      for (int slot = lane_index(); slot < count; slot += kWarpThreads) {
+        gaps.set_integer(next + slot,
+                         positions.at(slot) - (slot > 0 ? positions.at(slot - 1) : previous) - 1);
+      }
+      if (count > 0) previous = positions.at(count - 1);
+      next += count;
+      sync_warp();
+    }
+  }
+};
+
+// Alone, and of value runs or of sparse runs over zeros.
+template <class T>
+blob::Job expand_codes(Context& context, const CodeIndex& codes, const Entries& entries,
+                       const blob::Batch& out) {
+  const WarpTiling tiling = warp_tiling(context, out.items(), kOutputTileSize<T>);
+  const Tensors dense = tensors_on_device(context, out.items(), out.operand(), sizeof(T), true);
+  const Indexed<CodeSteps> index = codes.of(entries, 0);
+  return [=, &context] {
+    if (index.entries.coding == Coding::kRuns) {
+      for_each_warp(context, tiling.tiles,
+                    ExpandKernel<Coding::kRuns, T, true, CodeSteps>{index, tiling, dense});
+    } else {
+      for_each_warp(context, tiling.tiles,
+                    ExpandKernel<Coding::kSparse, T, true, CodeSteps>{index, tiling, dense});
+    }
+  };
+}
+
 }  // namespace
 
-blob::MarkCounts CudaBlobKernels::count_marks(Context& context, const char* mask,
-                                              int64_t size) const {
-  const int64_t tiles = ceil_div(size, kTileSize);
-  if (tiles == 0) return {nullptr, 0};
-  auto* counts = scratch<int64_t>(context, tiles);
-  for_each_tile(context, tiles, CountMarksKernel{mask, size, counts});
-  const int64_t* running = running_sums(context, counts, tiles);
-  return {running, wait_for(context, running + tiles - 1)};
+const void* CudaBlobKernels::locate(Context& context, std::span<const blob::Payload> payloads,
+                                    blob::Reach* reaches) const {
+  const blob::Payload* table = upload(context, payloads.data(), std::ssize(payloads));
+  const WarpTiling elements =
+      tiling_of(context, payloads, kBlobTileSize,
+                [](const blob::Payload& own) { return own.has_bits() ? own.size : 0; });
+  const BitIndex bits{elements, table, scratch<RunningMarks>(context, elements.tiles)};
+  auto* marks = scratch<TileMarks>(context, elements.tiles);
+  for_each_warp(context, elements.tiles, CountMarksKernel{bits, marks});
+  const BitsScan bits_scan{bits, marks, reaches};
+  scan_items(context, elements, bits_scan, JoinMarks{}, bits_scan);
+
+  const WarpTiling entries = tiling_of(
+      context, payloads, kEntryTileSize,
+      [](const blob::Payload& own) { return own.has_codes() ? own.entries.capacity : 0; });
+  const CodeIndex codes{entries, table, count_long_steps(context, entries, table, 0, nullptr),
+                        scratch<StepSum>(context, entries.tiles),
+                        scratch<StepKind>(context, entries.tiles)};
+  auto* sums = scratch<StepSum>(context, entries.tiles);
+  for_each_warp(context, entries.tiles, SumCodesKernel{codes, sums});
+  const CodesScan codes_scan{codes, sums, reaches};
+  scan_items(context, entries, codes_scan, JoinSums{}, codes_scan);
+
+  const auto located = std::make_shared<Located>(Located{bits, codes});
+  context.keep(located);
+  return located.get();
 }
 
-void CudaBlobKernels::gaps_of_mask(Context& context, const char* mask, int64_t size,
-                                   const int64_t* running, const blob::Numbers& gaps) const {
-  for_each_tile(context, ceil_div(size, kTileSize), GapsKernel{mask, size, running, gaps});
-}
-
-void CudaBlobKernels::unpack(Context& context, const blob::Unpacking& how,
-                             const blob::Elements& out) const {
-  const Tiling tiling = tiling_of(context, out);
-  with_width(out.width, [&]<class T>() {
-    for_each_tile(context, tiling.tiles, UnpackKernel<T>{tiling, out.operand, how});
+blob::Job CudaBlobKernels::unpack(Context& context, std::span<const blob::Payload> payloads,
+                                  const void* location, const blob::Batch& out) const {
+  const Located& located = *static_cast<const Located*>(location);
+  return with_width(out.width(), [&]<class T>() -> blob::Job {
+    if (payloads[0].has_codes() && !payloads[0].patches())
+      return expand_codes<T>(context, located.codes, payloads[0].entries, out);
+    Tensors dense = strided_on_device(context, out);
+    dense.operand.bools = false;  // What a delta leaves unchanged keeps its bytes.
+    return [&context, &located, dense] {
+      for_each_warp(context, located.bits.tiling.tiles, UnpackKernel<T>{located.bits, dense});
+      for_each_warp(context, located.codes.tiling.tiles,
+                    PatchCodesKernel<T>{located.codes, dense.operand});
+    };
   });
+}
+
+void CudaBlobKernels::unpack_steps(Context& context, const blob::Payload& payload,
+                                   const void* location, const Column& steps) const {
+  const auto& [bits, codes] = *static_cast<const Located*>(location);
+  for_each_warp(context, bits.tiling.tiles, GapsKernel{bits, steps});
+  for_each_warp(context, codes.tiling.tiles,
+                WidenCodesKernel{{payload.entries, codes.running_longs}, steps});
 }
 
 }  // namespace rle::cuda

@@ -8,55 +8,43 @@
 
 namespace rle::cuda {
 
-// A warp takes a tile, and leaves its record. See Note [Records] in records.h.
-template <Predicate kPredicate, class T, bool kPacked>
-struct MaskKernel {
-  using Memory = TileMemory<T, kPacked>;
+// The shared memory in which a warp tests up to kTested elements at a time, and compacts a sparse
+// tile of kTileSize.
+template <class T, int kTested, int kTileSize = kTested>
+union MaskRoom {
+  Pieces<T, kTested> pieces;
+  Positions<kTileSize / tuning::kSparseOneIn> positions;
+};
+
+// Tests elements with the whole warp. `others` is only read if the predicate has a reference.
+template <Predicate kPredicate, class T, class Memory>
+struct Masker {
   static constexpr bool kReadsNext = ends_runs(kPredicate);
   static constexpr bool kReadsReference = has_reference(kPredicate);
-  static constexpr bool kIsThresholded =
-      kPredicate == Predicate::kAbove || kPredicate == Predicate::kAboveFnuz;
-
-  static constexpr int kStridedRegisters = kReadsReference ? 128 : 80;
-  static constexpr int kResidentThreads =
-      tuning::resident_threads(kPacked, kPacked ? 40 : kStridedRegisters);
 
   // A second tensor takes twice the registers.
   static constexpr int kLoads = greater(tuning::kMaskLoads / (kReadsReference ? 2 : 1), 1);
   static constexpr int kLoadSize = kWarpThreads * kLanes<T>;
 
-  struct Shared {
-    uint32_t words[kMaxTileSize<T> / kWordBits];
-    union {
-      Pieces<T, kMaxTileSize<T>> pieces;
-      Positions<kMaxTileSize<T> / tuning::kSparseOneIn> positions;
-    };
-  };
+  const Memory& elements;
+  const Memory& others;
+  T constant;
 
-  WarpTiling tiling;
-  Selector selector;
-  Tensors tested;
-  Tensors reference;
-  Records records;
-  TileMarks* tiles;
-
-  RLE_DEVICE void operator()(Shared& shared, int index) const {
-    const WarpTile tile = tiling[index];
-    const Memory elements(tested, tile);
-    const Memory others(kReadsReference ? reference : tested, tile);
-
+  // Fills in the tile's words, for all lanes to read.
+  template <class Room>
+  RLE_DEVICE void mask(const WarpTile& tile, Room& room, uint32_t* words) const {
     // Vectors stop short of the item's end, so that they need no bounds checks.
     const auto left = static_cast<int>(lesser<int64_t>(tile.left, tile.size + kReadMargin<T>));
     const bool reads_vectors = elements.reads_vectors() && others.reads_vectors();
     const int vector_words = reads_vectors ? greater(left - kReadMargin<T>, 0) / kWordBits : 0;
-    test_vectors(shared, elements, others, vector_words);
-    test_elements(shared, elements, others, vector_words * kWordBits, tile.size, left);
+    test_vectors(room, vector_words * kWordBits);
     sync_warp();
-    leave_record(shared, elements, tile, index);
-  }
-
-  RLE_DEVICE T constant() const {
-    return narrow_bits<T>(kIsThresholded ? selector.constant() : selector.bits);
+    RLE_NO_UNROLL
+    for (int word = lane_index(); word < vector_words; word += kWarpThreads) {
+      words[word] = room.pieces.word(word);
+    }
+    test_elements(words, vector_words * kWordBits, tile.size, left);
+    sync_warp();
   }
 
   // What the next lane holds. The last lane gets what the first holds one load later.
@@ -64,10 +52,9 @@ struct MaskKernel {
     return shuffle(lane_index() == 0 ? one_load_later : own, lane_index() + 1);
   }
 
-  RLE_DEVICE void test_vectors(Shared& shared, const Memory& elements, const Memory& others,
-                               int words) const {
-    const int end = words * kWordBits;
-    const Vector constants = repeated(constant());
+  template <class Room>
+  RLE_DEVICE void test_vectors(Room& room, int end) const {
+    const Vector constants = repeated(constant);
     RLE_NO_UNROLL
     for (int start = 0; start < end; start += kLoads * kLoadSize) {
       const auto first_of = [&](int load) {
@@ -88,24 +75,18 @@ struct MaskKernel {
         if (kReadsReference) other = others.finish_read(other_reads[load], first_of(load));
         if (kReadsNext) other = shift_in(vector, next_element(get_lane<T>(vector, 0), later));
         later = get_lane<T>(vector, 0);
-        shared.pieces.set(start / kLanes<T> + load * kWarpThreads + lane_index(),
-                          test_lanes<kPredicate, T>(vector, other));
+        room.pieces.set(start / kLanes<T> + load * kWarpThreads + lane_index(),
+                        test_lanes<kPredicate, T>(vector, other));
       }
-    }
-    sync_warp();
-    RLE_NO_UNROLL
-    for (int word = lane_index(); word < words; word += kWarpThreads) {
-      shared.words[word] = shared.pieces.word(word);
     }
   }
 
   // The elements from `begin` to `end`, of the `left` that the item has. Each is loaded one turn
   // before its test, so the first turn only loads.
-  RLE_DEVICE void test_elements(Shared& shared, const Memory& elements, const Memory& others,
-                                int begin, int end, int left) const {
+  RLE_DEVICE void test_elements(uint32_t* words, int begin, int end, int left) const {
     if (begin == end) return;
     T element{};
-    T other = constant();
+    T other = constant;
     RLE_NO_UNROLL
     for (int start = begin - kWordBits; start < end; start += kWordBits) {
       const int index = start + lane_index();
@@ -115,56 +96,103 @@ struct MaskKernel {
       const bool ends_item = kReadsNext && index + 1 == left;
       const uint32_t word =
           ballot(index < end && (ends_item || passes<kPredicate>(element, other)));
-      if (start >= begin && lane_index() == 0) shared.words[start / kWordBits] = word;
+      if (start >= begin && lane_index() == 0) words[start / kWordBits] = word;
       element = later;
       if (kReadsReference && has_later) other = others[index + kWordBits];
     }
   }
+};
 
-  RLE_DEVICE void leave_record(Shared& shared, const Memory& elements, const WarpTile& tile,
-                               int index) const {
-    // Each lane takes words that follow each other, so that one scan places all marks.
-    const int words = (tile.size + kWordBits - 1) / kWordBits;
-    const int lane_words = (words + kWarpThreads - 1) / kWarpThreads;
-    const int first_word = lane_index() * lane_words;
-    int own = 0;
-    uint32_t used_words = 0;
+// Counts the marks in a tile's words, and leaves its record. Each call needs the whole warp.
+class MaskedTile {
+ public:
+  // Each lane takes words that follow each other, so that one scan places all marks.
+  RLE_DEVICE MaskedTile(const uint32_t* words, int size) : words_(words), size_(words_in(size)) {
+    const int lane_words = (size_ + kWarpThreads - 1) / kWarpThreads;
+    first_word_ = lane_index() * lane_words;
     RLE_NO_UNROLL
-    for (int word = 0; word < lane_words && first_word + word < words; ++word) {
-      const uint32_t bits = shared.words[first_word + word];
-      own += count_bits(bits);
-      used_words |= bits != 0 ? 1U << word : 0;
+    for (int word = 0; word < lane_words && first_word_ + word < size_; ++word) {
+      const uint32_t bits = words[first_word_ + word];
+      own_ += count_bits(bits);
+      used_words_ |= bits != 0 ? 1U << word : 0;
     }
-    const int last_word = first_word + highest_bit(used_words);
-    const int reach =
-        own > 0 ? last_word * kWordBits + highest_bit(shared.words[last_word]) + 1 : 0;
-    const TileMarks marks{static_cast<int>(warp_sum(own)), static_cast<int>(warp_max(reach)) - 1};
-    if (lane_index() == 0) tiles[index] = marks;
-    if (marks.count == 0) return;
+    const int last_word = first_word_ + highest_bit(used_words_);
+    const int reach = own_ > 0 ? last_word * kWordBits + highest_bit(words[last_word]) + 1 : 0;
+    marks_ = {static_cast<int>(warp_sum(own_)), static_cast<int>(warp_max(reach)) - 1};
+  }
 
-    const Record record = records.of(tiling, tile, marks.count);
+  RLE_DEVICE TileMarks marks() const { return marks_; }
+
+  // See Note [Records] in records.h.
+  template <class T, class Room, class Memory>
+  RLE_DEVICE void keep(const Records& records, const Tiling& tiling, const WarpTile& tile,
+                       Room& room, const Memory& elements) const {
+    if (marks_.count == 0) return;
+    const Record record = records.of(tiling, tile, marks_.count);
     if (!record.sparse) {
       RLE_NO_UNROLL
-      for (int word = lane_index(); word < words; word += kWarpThreads) {
-        record.words()[word] = shared.words[word];
-      }
+      for (int word = lane_index(); word < size_; word += kWarpThreads)
+        record.words()[word] = words_[word];
       return;
     }
+    auto end = static_cast<int>(warp_inclusive_sum(own_));
     RLE_NO_UNROLL
-    for (auto end = static_cast<int>(warp_inclusive_sum(own)); used_words != 0;) {
-      const int word = highest_bit(used_words);
-      const uint32_t bits = shared.words[first_word + word];
-      shared.positions.list(bits, (first_word + word) * kWordBits, end);
+    for (uint32_t left = used_words_; left != 0;) {
+      const int word = highest_bit(left);
+      const uint32_t bits = words_[first_word_ + word];
+      room.positions.list(bits, (first_word_ + word) * kWordBits, end);
       end -= count_bits(bits);
-      used_words ^= 1U << word;
+      left ^= 1U << word;
     }
     sync_warp();
     RLE_NO_UNROLL
-    for (int slot = lane_index(); slot < marks.count; slot += kWarpThreads) {
-      const int position = shared.positions.at(slot);
+    for (int slot = lane_index(); slot < marks_.count; slot += kWarpThreads) {
+      const int position = room.positions.at(slot);
       record.positions()[slot] = static_cast<uint16_t>(position);
       if (records.value_width > 0) record.values<T>()[slot] = elements[position];
     }
+  }
+
+ private:
+  const uint32_t* words_;
+  int size_;
+  int first_word_;
+  int own_ = 0;
+  uint32_t used_words_ = 0;
+  TileMarks marks_{};
+};
+
+// A warp takes a tile.
+template <Predicate kPredicate, class T, bool kPacked>
+struct MaskKernel {
+  using Memory = TileMemory<T, kPacked>;
+  static constexpr bool kIsThresholded =
+      kPredicate == Predicate::kAbove || kPredicate == Predicate::kAboveFnuz;
+  static constexpr int kStridedRegisters = has_reference(kPredicate) ? 128 : 80;
+  static constexpr int kResidentThreads =
+      tuning::resident_threads(kPacked, kPacked ? 40 : kStridedRegisters);
+
+  struct Shared {
+    uint32_t words[kMaxTileSize<T> / kWordBits];
+    MaskRoom<T, kMaxTileSize<T>> room;
+  };
+
+  WarpTiling tiling;
+  Selector selector;
+  Tensors tested;
+  Tensors reference;
+  Records records;
+  TileMarks* tiles;
+
+  RLE_DEVICE void operator()(Shared& shared, int index) const {
+    const WarpTile tile = tiling[index];
+    const Memory elements(tested, tile);
+    const Memory others(has_reference(kPredicate) ? reference : tested, tile);
+    const T constant = narrow_bits<T>(kIsThresholded ? selector.constant() : selector.bits);
+    Masker<kPredicate, T, Memory>{elements, others, constant}.mask(tile, shared.room, shared.words);
+    const MaskedTile masked(shared.words, tile.size);
+    if (lane_index() == 0) tiles[index] = masked.marks();
+    masked.keep<T>(records, tiling, tile, shared.room, elements);
   }
 };
 

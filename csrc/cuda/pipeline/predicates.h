@@ -10,6 +10,8 @@ namespace rle::cuda {
 
 inline constexpr int kWordBits = 32;
 
+RLE_DEVICE int words_in(int bits) { return (bits + kWordBits - 1) / kWordBits; }
+
 // A word with `value` in each of its bytes or halves.
 template <class T>
 RLE_HOST_DEVICE constexpr uint32_t in_each_lane(uint32_t value) {

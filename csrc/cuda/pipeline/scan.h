@@ -1,6 +1,7 @@
 // Step 2: from a summary of each tile to the summary of all tiles up to it.
 #pragma once
 
+#include "core/items.h"
 #include "cuda/launch.h"
 
 namespace rle::cuda {
@@ -34,6 +35,38 @@ struct TileScan {
 
   void run(Context& context) const { inclusive_scan(context, tiles, source, combine, sink); }
 };
+
+// A scan that starts anew with each item. It takes source(index, tile), and calls sink(index, tile,
+// the summary of the item's tiles up to that one).
+template <class Source, class Combine, class Sink>
+struct ItemScan {
+  struct OfItem {
+    int64_t item;
+    std::invoke_result_t<Source, int64_t, Tile> summary;
+  };
+
+  Tiling tiling;
+  Source source;
+  Combine combine;
+  Sink sink;
+
+  RLE_HOST_DEVICE OfItem operator()(int64_t index) const {
+    const Tile tile = tiling.tile(index);
+    return {tile.item, source(index, tile)};
+  }
+  RLE_HOST_DEVICE OfItem operator()(const OfItem& a, const OfItem& b) const {
+    return {b.item, a.item == b.item ? combine(a.summary, b.summary) : b.summary};
+  }
+  RLE_HOST_DEVICE void operator()(int64_t index, const OfItem& running) const {
+    sink(index, tiling.tile(index), running.summary);
+  }
+};
+
+template <class Source, class Combine, class Sink>
+void scan_items(Context& context, const Tiling& tiling, Source source, Combine combine, Sink sink) {
+  const ItemScan<Source, Combine, Sink> scan{tiling, source, combine, sink};
+  if (tiling.tiles > 0) inclusive_scan(context, tiling.tiles, scan, scan, scan);
+}
 
 // How many marks a stretch has, and where its last one is, or -1.
 template <class Integer>

@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "cuda/pipeline/mask.h"
-#include "cuda/pipeline/scatter.h"
 #include "cuda/runs/kernels.h"
 #include "cuda/runs/one_pass.h"
+#include "cuda/runs/scatter.h"
 
 namespace rle::cuda {
 namespace {

@@ -77,8 +77,8 @@ struct StagedTile {
   alignas(Vector) T elements[kOutputTileSize<T>];
 
   // What no entry reaches stays zero.
-  template <Coding kCoding, class Values>
-  RLE_DEVICE void place(const IndexedEntries& index, const Tile& tile, const Values& values) {
+  template <Coding kCoding, class Index, class Values>
+  RLE_DEVICE void place(const Index& index, const Tile& tile, const Values& values) {
     RLE_UNROLL
     for (int start = 0; start < kOutputTileSize<T>; start += kStride) {
       store_vector(elements + start + lane_index() * kLanes<T>, Vector{});
@@ -223,14 +223,14 @@ struct EntryValues {
 };
 
 // With kPacked, the values must be contiguous too.
-template <Coding kCoding, class T, bool kPacked>
+template <Coding kCoding, class T, bool kPacked, class Steps = PlainSteps>
 struct ExpandKernel {
   using Shared = StagedTile<T>;
-  static constexpr int kRegisters = sizeof(T) == 16                             ? 64
-                                    : sizeof(T) > 1 && kCoding == Coding::kRuns ? 48
-                                                                                : 40;
+  static constexpr int kRegisters = sizeof(T) == 16 || !std::is_same_v<Steps, PlainSteps> ? 64
+                                    : sizeof(T) > 1 && kCoding == Coding::kRuns           ? 48
+                                                                                          : 40;
   static constexpr int kResidentThreads = tuning::resident_threads(kPacked, kRegisters);
-  IndexedEntries index;
+  Indexed<Steps> index;
   WarpTiling tiling;
   Tensors dense;
 

@@ -27,30 +27,13 @@ struct IndexReport {
 struct SumStepsKernel {
   using Shared = NoShared;
   static constexpr int kResidentThreads = tuning::kResidentThreads;
-  Entries entries;
+  PlainSteps steps;
   StepSum* sums;
   StepKind* kinds;
   IndexReport* report;  // Or null.
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int tile) const {
-    const int64_t live = entries.live();
-    const ShortSpans mine = load_short_spans(entries, tile, live);
-    uint32_t own = 0;
-    RLE_UNROLL
-    for (const int span : mine.spans.of) own += span;
-    StepSum sum{warp_sum(own), kNowhere};
-
-    const uint32_t step_bits = warp_max(mine.step_bits);
-    const uint32_t single_step = 1 - span_bias(entries.coding);
-    StepKind kind = step_bits == single_step && sum.total == kEntryTileSize ? StepKind::kSingles
-                                                                            : StepKind::kShort;
-    if (step_bits >= kLongStep) {
-      kind = StepKind::kAny;
-      sum = warp_reduce(sum_any_steps(entries, tile, live), JoinSums{});
-    }
-    if (lane_index() != 0) return;
-    sums[tile] = sum;
-    kinds[tile] = kind;
+    sum_tile(steps, tile, sums + tile, kinds + tile);
   }
 };
 
@@ -76,9 +59,9 @@ struct LocateItemsKernel {
     const auto earlier = static_cast<int>(entry % kEntryTileSize);
     int64_t within = 0;
     if (earlier > 0 && index.kinds[tile] == StepKind::kAny) {
-      within = warp_reduce(sum_any_steps(index.entries, tile, entry).total, SaturatingSum{});
+      within = warp_reduce(sum_any_steps(index, tile, entry).total, SaturatingSum{});
     } else if (earlier > 0) {
-      const LaneNumbers spans = load_short_spans(index.entries, tile, index.entries.live()).spans;
+      const LaneNumbers spans = index.short_spans(tile).spans;
       uint32_t own = 0;
       RLE_UNROLL
       for (int step = 0; step < kLaneEntries; ++step) {
@@ -134,7 +117,7 @@ struct SumLoop {
   RLE_DEVICE void operator()(Shared& shared) const {
     const SumStepsKernel& kernel = tasks.kernel;
     if (kernel.report != nullptr && block_index() == 0 && thread_index() == 0) {
-      kernel.report->count = kernel.entries.given_count();
+      kernel.report->count = kernel.steps.entries.given_count();
     }
     tasks.stride(shared);
     if (scan.fits_one_block()) scan.run_in_block();
@@ -191,12 +174,14 @@ EntryIndex CudaRunKernels::index(Context& context, const Entries& entries, const
   const int64_t tiles = ceil_div(entries.capacity, kEntryTileSize);
   const int64_t offsets = entries.offsets.data != nullptr ? items.count + 1 : 0;
   auto* sums = scratch<StepSum>(context, tiles);
-  const IndexedEntries index{
-      entries, scratch<StepSum>(context, tiles), scratch<StepKind>(context, tiles),
-      offsets > 0 ? scratch<int64_t>(context, offsets) : nullptr, static_cast<int>(tiles)};
+  const IndexedEntries index{{entries},
+                             scratch<StepSum>(context, tiles),
+                             scratch<StepKind>(context, tiles),
+                             offsets > 0 ? scratch<int64_t>(context, offsets) : nullptr,
+                             static_cast<int>(tiles)};
 
   const SumScan scan{tiles, {sums}, {}, {index.running, tiles - 1, report}};
-  const SumLoop sum{warp_tasks(tiles, SumStepsKernel{entries, sums, index.kinds, report}), scan};
+  const SumLoop sum{warp_tasks(tiles, SumStepsKernel{{entries}, sums, index.kinds, report}), scan};
   const LocateItemsKernel locate{index};
   const int64_t warps =
       wait ? lesser<int64_t>(ceil_div(offsets, kWarpThreads), kMaxCheckingWarps) : 0;

@@ -50,56 +50,105 @@ struct LaneNumbers {
 struct ShortSpans {
   LaneNumbers spans;   // Only right if no step is negative or long. Padding spans nothing.
   uint32_t step_bits;  // Of all steps together. At least kLongStep if one is negative or long.
+
+  RLE_DEVICE void take(int64_t step, Coding coding) {
+    const auto low = static_cast<uint32_t>(step);
+    spans.shift_in(static_cast<int>(low + span_bias(coding)));
+    step_bits |= step >> 32 != 0 ? kLongStep : low;
+  }
 };
 
-RLE_DEVICE ShortSpans load_short_spans(const Entries& entries, int tile, int64_t live) {
-  const Column& steps = entries.steps;
-  const int64_t first = first_entry_of_lane(tile);
-  const bool packed = steps.stride == 1 && is_vector_aligned(steps.data) &&
-                      int64_t{tile + 1} * kEntryTileSize <= live;
+// Of the next steps, of which `left` are no padding.
+template <class Cursor>
+RLE_DEVICE ShortSpans spans_from(Cursor cursor, int64_t left, Coding coding) {
   ShortSpans mine{};
-  const auto take = [&](uint32_t low, uint32_t high) {
-    mine.spans.shift_in(static_cast<int>(low + span_bias(entries.coding)));
-    mine.step_bits |= high != 0 ? kLongStep : low;
-  };
-  if (packed && steps.dtype == Dtype::kInt32) {
-    RLE_UNROLL
-    for (int entry = 0; entry < kLaneEntries; entry += 4) {
-      const Vector vector = load_vector(reinterpret_cast<int32_t*>(steps.data) + first + entry);
-      RLE_UNROLL
-      for (const uint32_t step : vector.words) take(step, 0);
-    }
-  } else if (packed && steps.dtype == Dtype::kInt64) {
-    RLE_UNROLL
-    for (int entry = 0; entry < kLaneEntries; entry += 2) {
-      const Vector vector = load_vector(reinterpret_cast<int64_t*>(steps.data) + first + entry);
-      take(vector.words[0], vector.words[1]);
-      take(vector.words[2], vector.words[3]);
-    }
-  } else {
-    RLE_NO_UNROLL
-    for (int entry = 0; entry < kLaneEntries; ++entry) {
-      if (first + entry < live) {
-        const auto step = static_cast<uint64_t>(steps.integer(first + entry));
-        take(static_cast<uint32_t>(step), static_cast<uint32_t>(step >> 32));
-      } else {
-        mine.spans.shift_in(0);
-      }
+  RLE_NO_UNROLL
+  for (int entry = 0; entry < kLaneEntries; ++entry) {
+    if (entry < left) {
+      mine.take(cursor.next(), coding);
+    } else {
+      mine.spans.shift_in(0);
     }
   }
   return mine;
 }
 
+// How a lane reads its steps of a tile. Blobs have another such class, whose calls need the whole
+// warp.
+struct PlainSteps {
+  Entries entries;
+
+  struct Cursor {
+    const Column& steps;
+    int64_t entry;
+
+    RLE_DEVICE int64_t next() { return steps.integer(entry++); }
+  };
+
+  RLE_DEVICE Cursor cursor(int tile) const { return {entries.steps, first_entry_of_lane(tile)}; }
+
+  RLE_DEVICE ShortSpans short_spans(int tile) const {
+    const Column& steps = entries.steps;
+    const int64_t live = entries.live();
+    const int64_t first = first_entry_of_lane(tile);
+    const bool packed = steps.stride == 1 && is_vector_aligned(steps.data) &&
+                        int64_t{tile + 1} * kEntryTileSize <= live;
+    ShortSpans mine{};
+    if (packed && steps.dtype == Dtype::kInt32) {
+      RLE_UNROLL
+      for (int entry = 0; entry < kLaneEntries; entry += 4) {
+        const Vector vector = load_vector(reinterpret_cast<int32_t*>(steps.data) + first + entry);
+        RLE_UNROLL
+        for (const uint32_t step : vector.words) mine.take(step, entries.coding);
+      }
+    } else if (packed && steps.dtype == Dtype::kInt64) {
+      RLE_UNROLL
+      for (int entry = 0; entry < kLaneEntries; entry += 2) {
+        const Vector vector = load_vector(reinterpret_cast<int64_t*>(steps.data) + first + entry);
+        mine.take(static_cast<int64_t>(get_lane<uint64_t>(vector, 0)), entries.coding);
+        mine.take(static_cast<int64_t>(get_lane<uint64_t>(vector, 1)), entries.coding);
+      }
+    } else {
+      mine = spans_from(cursor(tile), live - first, entries.coding);
+    }
+    return mine;
+  }
+};
+
 // Of this lane's entries before `end`, whatever their steps.
-RLE_DEVICE StepSum sum_any_steps(const Entries& entries, int tile, int64_t end) {
+template <class Steps>
+RLE_DEVICE StepSum sum_any_steps(const Steps& steps, int tile, int64_t end) {
   const int64_t first = first_entry_of_lane(tile);
+  auto cursor = steps.cursor(tile);
   StepSum sum{0, kNowhere};
   RLE_NO_UNROLL
   for (int64_t entry = first; entry < lesser(first + kLaneEntries, end); ++entry) {
-    const int64_t step = entries.steps.integer(entry);
-    sum = JoinSums{}(sum, {span_of(step, entries.coding), step < 0 ? entry : kNowhere});
+    const int64_t step = cursor.next();
+    sum = JoinSums{}(sum, {span_of(step, steps.entries.coding), step < 0 ? entry : kNowhere});
   }
   return sum;
+}
+
+// The whole warp sums a tile, and its first lane stores what it found.
+template <class Steps>
+RLE_DEVICE void sum_tile(const Steps& steps, int tile, StepSum* stored_sum, StepKind* stored_kind) {
+  const ShortSpans mine = steps.short_spans(tile);
+  uint32_t own = 0;
+  RLE_UNROLL
+  for (const int span : mine.spans.of) own += span;
+  StepSum sum{warp_sum(own), kNowhere};
+
+  const uint32_t step_bits = warp_max(mine.step_bits);
+  const uint32_t single_step = 1 - span_bias(steps.entries.coding);
+  StepKind kind = step_bits == single_step && sum.total == kEntryTileSize ? StepKind::kSingles
+                                                                          : StepKind::kShort;
+  if (step_bits >= kLongStep) {
+    kind = StepKind::kAny;
+    sum = warp_reduce(sum_any_steps(steps, tile, steps.entries.live()), JoinSums{});
+  }
+  if (lane_index() != 0) return;
+  *stored_sum = sum;
+  *stored_kind = kind;
 }
 
 // Where a lane's entries lie, from some place on the line.
@@ -117,8 +166,9 @@ struct Overlap {
 };
 
 // The entries with their index, as kernels take them. Each call needs the whole warp.
-struct IndexedEntries {
-  Entries entries;
+template <class Steps>
+struct Indexed : Steps {
+  using Steps::entries;
   StepSum* running;  // Of all tiles up to each.
   StepKind* kinds;
   int64_t* item_starts;  // Only with offsets.
@@ -134,7 +184,7 @@ struct IndexedEntries {
   // For a tile that is not of StepKind::kAny, and begins at `start`.
   RLE_DEVICE LaneBorders short_borders(int tile, int start) const {
     LaneBorders mine;
-    mine.ends = load_short_spans(entries, tile, entries.live()).spans;
+    mine.ends = this->short_spans(tile).spans;
     RLE_UNROLL
     for (int entry = 1; entry < kLaneEntries; ++entry)
       mine.ends.of[entry] += mine.ends.of[entry - 1];
@@ -149,13 +199,14 @@ struct IndexedEntries {
   template <class Visit>
   RLE_DEVICE void visit_any_steps(int tile, const Visit& visit) const {
     const int64_t live = entries.live();
-    const int64_t own = sum_any_steps(entries, tile, live).total;
+    const int64_t own = sum_any_steps(*this, tile, live).total;
     const int64_t before = shuffle(warp_inclusive_scan(own, SaturatingSum{}), lane_index() - 1);
     int64_t start = saturating_add(tile_start(tile), lane_index() > 0 ? before : 0);
+    auto cursor = this->cursor(tile);
     RLE_NO_UNROLL
     for (int step = 0; step < kLaneEntries; ++step) {
       const int64_t entry = first_entry_of_lane(tile) + step;
-      const int64_t span = entry < live ? span_of(entries.steps.integer(entry), entries.coding) : 0;
+      const int64_t span = entry < live ? span_of(cursor.next(), entries.coding) : 0;
       const int64_t end = saturating_add(start, span);
       visit(step, start, end);
       start = end;
@@ -211,6 +262,8 @@ struct IndexedEntries {
     return static_cast<int>(tile_start(overlap.tile) - overlap.begin);
   }
 };
+
+using IndexedEntries = Indexed<PlainSteps>;
 
 // An index serves entries with other values too, so these come anew.
 inline IndexedEntries with_index(const Entries& entries, const EntryIndex& index) {

@@ -2,7 +2,7 @@
 // CUB reads it once, and on wide elements with short runs that outweighs its many instructions.
 #pragma once
 
-#include "cuda/pipeline/scatter.h"
+#include "cuda/runs/scatter.h"
 
 namespace rle::cuda {
 

@@ -128,10 +128,6 @@ struct Workspace {
   }
 };
 
-RLE_DEVICE int count_earlier_lanes(uint32_t lanes) {
-  return count_bits(lanes & ((1U << lane_index()) - 1));
-}
-
 // The whole block settles a digit, and clears the counts of its values.
 template <class Count>
 RLE_DEVICE void settle(RadixState& state, Digit digit, Count* histogram) {

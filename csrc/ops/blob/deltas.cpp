@@ -1,106 +1,201 @@
-// Applies the deltas of a whole state dict, all or none.
-//
-// Python runs signal handlers only between operators, so Ctrl-C cannot stop this one halfway. Nor
-// can a lack of memory: a rehearsal measures the scratch, which is reserved before the first write.
+// The operators that make, check and apply deltas, for a whole state dict at once.
 #include <algorithm>
+#include <cstring>
+#include <list>
 
 #include "core/errors.h"
+#include "core/overlap.h"
 #include "ops/blob/open.h"
 
 namespace rle::ops {
 namespace {
 
-// Scratch on one device, which each delta uses in turn.
-struct Reserve {
-  Device device;
-  int64_t size = 0;
-  OptionalTensor memory{};
-};
+constexpr int64_t kHeadBytes = sizeof(blob::Head);
 
-// A call that takes its scratch from a reserve while that lasts, and counts what it takes.
-class ReservedCall final : public Context {
- public:
-  ReservedCall(Call& call, const Reserve& reserve) : call_(call), reserve_(reserve) {}
+void require_as_many(const Tensors& items, const char* name, const Tensors& others,
+                     const char* others_name) {
+  if (items.size() == others.size()) return;
+  refuse(name, " must have as many items as ", others_name, ", ", others.size(), ", but has ",
+         items.size());
+}
 
-  int64_t taken() const { return taken_; }
+// All are on one device. Waits once.
+Tensors diff_all(Tensors news, Tensors olds) {
+  require_as_many(olds, "old", news, "new");
+  if (news.empty()) return {};
+  Call call(news[0], "new");
+  std::deque<Dense> tensors;
+  std::vector<blob::Source> sources;
+  for (size_t item = 0; item < news.size(); ++item) {
+    const Dense& changed = tensors.emplace_back(call, std::span(&news[item], 1), Grouping::kSingle,
+                                                "new", Dense::Access::kRead);
+    const Dense& base = tensors.emplace_back(call, std::span(&olds[item], 1), Grouping::kSingle,
+                                             "old", Dense::Access::kRead);
+    base.require_shapes_of(changed);
+    if (base.dtype() != changed.dtype()) {
+      refuse("old must have the dtype of new, ", name_of(changed.dtype()), ", but got ",
+             name_of(base.dtype()));
+    }
+    sources.push_back({shape_of(news[item]), changed.dtype(), &changed.operand(), &base.operand()});
+  }
+  Tensors made;
+  blob::write_tensors(call.backend().blobs, call, sources, into_new_tensors(call, true, made));
+  return made;
+}
 
-  void* allocate(int64_t bytes) override {
-    constexpr int64_t kAlignment = 256;
-    const int64_t begin = taken_;
-    taken_ += ceil_div(greater<int64_t>(bytes, 1), kAlignment) * kAlignment;
-    if (!reserve_.memory || taken_ > reserve_.size) return call_.allocate(bytes);
-    return static_cast<char*>(reserve_.memory->mutable_data_ptr()) + begin;
+Tensor diff(Tensor changed, Tensor old) {
+  return diff_all({std::move(changed)}, {std::move(old)})[0];
+}
+
+// A row on the CPU for each of one or more blobs of one device. Waits once.
+Tensor blob_heads(Tensors blobs) {
+  if (blobs.empty()) refuse("blobs must hold a tensor or more");
+  Call call(blobs[0], "blob");
+  std::vector<blob::Snippet> bytes;
+  for (Tensor& blob : blobs) bytes.push_back(bytes_of_blob(call, blob));
+  const std::vector<blob::Head> heads = blob::fetch_heads(call.backend().blobs, call, bytes);
+  Tensor rows =
+      empty_on({DeviceKind::kCpu, -1}, Shape{std::ssize(heads), kHeadBytes}, Dtype::kUInt8);
+  std::memcpy(rows.mutable_data_ptr(), heads.data(), heads.size() * kHeadBytes);
+  return rows;
+}
+
+// The deltas for the tensors of one device.
+struct Patch {
+  explicit Patch(const Tensor& first)
+      : call(first, "the tensor"), reader(call.backend().blobs, call) {}
+
+  void add(Tensor& old, Tensor& bytes, const blob::Head* head) {
+    const Dense& base = tensors.emplace_back(call, std::span(&old, 1), Grouping::kSingle,
+                                             "the tensor", Dense::Access::kWrite);
+    operands.push_back(&base.operand());
+    const blob::Header& header = open_blob(call, reader, bytes, head);
+    if (header.kind != blob::Kind::kDelta)
+      refuse("blob must come from rle.diff_state_dict, but comes from rle.compress");
+    if (header.dtype != base.dtype() || !std::ranges::equal(header.shape, shape_of(old))) {
+      refuse("the delta is for ", name_of(header.dtype), " of shape ", shape_text(header.shape),
+             ", but the tensor is ", name_of(base.dtype()), " of shape ",
+             shape_text(shape_of(old)));
+    }
+    if (overlap({base.operand().data, base.operand().layout, width_of(base.dtype())},
+                {bytes.const_data_ptr(), layout_of(bytes), 1})) {
+      refuse("the tensor must not overlap its delta in memory");
+    }
   }
 
-  void* stream() override { return call_.stream(); }
-  int threads() const override { return call_.threads(); }
-  void run_parts(int parts, const std::function<void(int)>& body) const override {
-    call_.run_parts(parts, body);
+  Call call;
+  blob::Reader reader;
+  std::deque<Dense> tensors;
+  std::vector<const Operand*> operands;
+};
+
+// A Patch for each device.
+class Patches {
+ public:
+  // `heads` has the rows that _blob_heads gave.
+  Patches(Tensors& olds, Tensors& blobs, Tensor& heads) : Patches() {
+    require_as_many(blobs, "blobs", olds, "olds");
+    const Shape shape{std::ssize(blobs), kHeadBytes};
+    if (!heads.is_cpu() || dtype_of(heads, "heads") != Dtype::kUInt8 || !heads.is_contiguous() ||
+        !std::ranges::equal(shape_of(heads), shape)) {
+      refuse("heads must be contiguous uint8 of shape ", shape_text(shape), " on the CPU");
+    }
+    const char* rows = Call(heads, "heads").read(heads, "heads");
+    for (size_t item = 0; item < olds.size(); ++item) {
+      blob::Head head{};
+      std::memcpy(&head, rows + item * kHeadBytes, kHeadBytes);
+      on_device_of(olds[item]).add(olds[item], blobs[item], &head);
+    }
+  }
+
+  // Each call restores the device that it found, so the last one must go first.
+  ~Patches() {
+    while (!patches_.empty()) patches_.pop_back();
+  }
+
+  template <class Visit>
+  void for_each(const Visit& visit) {
+    for (Patch& patch : patches_) {
+      patch.call.activate();
+      visit(patch);
+    }
   }
 
  private:
-  Call& call_;
-  const Reserve& reserve_;
-  int64_t taken_ = 0;
+  Patches() = default;  // Once this has run, an exception calls the destructor.
+
+  Patch& on_device_of(const Tensor& tensor) {
+    const Device device = device_of(tensor, "the tensor");
+    const auto found =
+        std::ranges::find(patches_, device, [](const Patch& patch) { return patch.call.device(); });
+    Patch& patch = found != patches_.end() ? *found : patches_.emplace_back(tensor);
+    patch.call.activate();
+    return patch;
+  }
+
+  std::list<Patch> patches_;
 };
 
-Reserve& reserve_on(Device device, std::vector<Reserve>& reserves) {
-  const auto found = std::ranges::find(reserves, device, &Reserve::device);
-  return found != reserves.end() ? *found : reserves.emplace_back(Reserve{device});
+// Waits once for each device.
+void check_deltas(Tensors olds, Tensors blobs, Tensor heads) {
+  Patches(olds, blobs, heads).for_each([](Patch& patch) {
+    patch.reader.check(true, patch.operands);
+  });
 }
 
-// The only scratch of the write itself, which cannot be rehearsed: see cpu::StagingBuffers.
-int64_t staging_bound(const Call& call, const Dense& base) {
-  if (call.device().kind != DeviceKind::kCpu || base.operand().layout.contiguous()) return 0;
-  return (int64_t{2} << 20) + call.threads() * (int64_t{256} << 10);
-}
-
-enum class Pass : bool { kRehearse, kWrite };
-
-void apply_one(Tensor& old, Tensor& bytes, std::vector<Reserve>& reserves, Pass pass) {
-  Call call(old, "the tensor");
-  Reserve& reserve = reserve_on(call.device(), reserves);
-  ReservedCall context(call, reserve);
-  const Dense base(call, {&old, 1}, Grouping::kSingle, "the tensor", Dense::Access::kWrite);
-  blob::Reader reader = open_delta(call, context, old, base, bytes);
-  reader.check_places();
-  if (pass == Pass::kWrite) return reader.read_into(base.operand());
-  reader.rehearse();
-  reserve.size = greater(reserve.size, context.taken() + staging_bound(call, base));
-}
-
-// Checksums are for _check_delta to compare, and no blob may lie in the memory of any of `olds`.
-// `applied` is set at the end. It tells a caller who is interrupted just then what has happened.
-void apply_deltas(Tensors olds, Tensors blobs, const Tensor& applied) {
-  if (olds.size() != blobs.size()) {
-    refuse("blobs must have as many items as olds, ", olds.size(), ", but has ", blobs.size());
-  }
+// Writes checked deltas, all or none, and never waits. Python runs signal handlers only between
+// operators, so Ctrl-C cannot stop this halfway. Nor can a lack of memory, since all scratch is
+// taken first. `applied` is set at the end, and tells a caller who is interrupted what has
+// happened.
+void apply_deltas(Tensors olds, Tensors blobs, Tensor heads, const Tensor& applied) {
   if (!applied.is_cpu() || applied.numel() != 1 || dtype_of(applied, "applied") != Dtype::kBool) {
     refuse("applied must be one bool on the CPU");
   }
   char* flag = Call(applied, "applied").write(applied, "applied");
-
-  std::vector<Reserve> reserves;
-  for (size_t item = 0; item < olds.size(); ++item) {
-    apply_one(olds[item], blobs[item], reserves, Pass::kRehearse);
-  }
-  for (const Tensor& old : olds) {
-    Reserve& reserve = reserve_on(device_of(old, "the tensor"), reserves);
-    if (reserve.memory) continue;
-    reserve.memory = Call(old, "the tensor").empty(reserve.size, Dtype::kUInt8);
-  }
-  for (size_t item = 0; item < olds.size(); ++item) {
-    apply_one(olds[item], blobs[item], reserves, Pass::kWrite);
-  }
+  Patches patches(olds, blobs, heads);
+  std::vector<blob::Job> jobs;
+  patches.for_each([&](Patch& patch) { jobs.push_back(patch.reader.read_into(patch.operands)); });
+  auto job = jobs.begin();
+  patches.for_each([&](Patch& /*patch*/) { (*job++)(); });
   *flag = 1;
+}
+
+void check_delta(Tensor old, Tensor bytes) {
+  Patch patch(old);
+  patch.add(old, bytes, nullptr);
+  patch.reader.check(true, patch.operands);
+}
+
+// Checksums are for _check_delta to compare.
+void apply_delta(Tensor old, Tensor bytes) {
+  Patch patch(old);
+  patch.add(old, bytes, nullptr);
+  patch.reader.check(false);
+  patch.reader.read_into(patch.operands)();
 }
 
 }  // namespace
 
+// Checks are declared as writing, so that no compiler drops them for having no result.
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
-  library.def("_apply_deltas(Tensor(a!)[] olds, Tensor[] blobs, Tensor(b!) applied) -> ()");
+  library.def("_diff(Tensor new, Tensor old) -> Tensor");
+  library.def("_check_delta(Tensor(a!) old, Tensor blob) -> ()");
+  library.def("_apply_delta(Tensor(a!) old, Tensor blob) -> ()");
+  library.def("_diff_all(Tensor[] news, Tensor[] olds) -> Tensor[]");
+  library.def("_blob_heads(Tensor[] blobs) -> Tensor");
+  library.def("_check_deltas(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads) -> ()");
+  library.def(
+      "_apply_deltas(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads, Tensor(b!) applied) -> ()");
 }
 
-RLE_REGISTER_KERNELS(library) { library.impl("_apply_deltas", RLE_BOX(&apply_deltas)); }
+RLE_REGISTER_KERNELS(library) {
+  library.impl("_diff", RLE_BOX(&diff));
+  library.impl("_check_delta", RLE_BOX(&check_delta));
+  library.impl("_apply_delta", RLE_BOX(&apply_delta));
+  library.impl("_diff_all", RLE_BOX(&diff_all));
+  library.impl("_blob_heads", RLE_BOX(&blob_heads));
+  library.impl("_check_deltas", RLE_BOX(&check_deltas));
+  library.impl("_apply_deltas", RLE_BOX(&apply_deltas));
+}
 
 }  // namespace rle::ops

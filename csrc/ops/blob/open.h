@@ -1,13 +1,25 @@
+// What the operators that take or make blobs share.
 #pragma once
 
 #include "core/blob/reader.h"
+#include "core/blob/writer.h"
 #include "ops/dense.h"
 
 namespace rle::ops {
 
-// Checks that `bytes` has the header of a delta for `old`, whose elements are `base`. The reader
-// takes its scratch from `context`.
-blob::Reader open_delta(const Call& call, Context& context, const Tensor& old, const Dense& base,
-                        Tensor& bytes);
+// Checks that a tensor can be a blob on the call's device, and tells where its bytes are.
+blob::Snippet bytes_of_blob(const Call& call, Tensor& blob);
+
+// Gives a blob to the reader. Without its `head`, this waits for the device.
+const blob::Header& open_blob(Call& call, blob::Reader& reader, Tensor& blob,
+                              const blob::Head* head = nullptr);
+
+// Has a writer append each of its blobs to `made`, as a tensor of its own.
+inline blob::Output into_new_tensors(const Call& call, bool checksum, Tensors& made) {
+  return {checksum, [&](int64_t bytes) {
+            return static_cast<char*>(
+                made.emplace_back(call.empty(bytes, Dtype::kUInt8)).mutable_data_ptr());
+          }};
+}
 
 }  // namespace rle::ops

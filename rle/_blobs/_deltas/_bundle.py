@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ._heads import Blob, moved
+
 _MAGIC = b"\x89RLB"
 _VERSION = 1
 _START = struct.Struct("<4sII")  # The magic, the version, and a CRC of the rest of the head.
@@ -21,12 +23,8 @@ class Bundle(NamedTuple):
     parts: list[Tensor]
 
 
-def _fetch(blob: Tensor, end: int) -> bytes:
-    return blob[:end].numpy(force=True).tobytes()
-
-
-def is_bundle(blob: Tensor) -> bool:
-    return blob.dim() == 1 and _fetch(blob, len(_MAGIC)) == _MAGIC
+def is_bundle(blob: Blob) -> bool:
+    return blob.head.startswith(_MAGIC)
 
 
 def pack(bundle: Bundle) -> Tensor:
@@ -36,15 +34,16 @@ def pack(bundle: Bundle) -> Tensor:
     head += struct.pack(f"<{len(parts)}Q", *map(len, parts)) + outline + bytes(-len(outline) % 8)
     head = _START.pack(_MAGIC, _VERSION, zlib.crc32(head)) + head
     pieces = [torch.frombuffer(bytearray(head), dtype=torch.uint8), *parts]
-    device = parts[0].device if parts else "cpu"
-    return torch.cat([piece.to(device) for piece in pieces])
+    device = parts[0].device if parts else torch.device("cpu")
+    return torch.cat([moved(piece, device) for piece in pieces])
 
 
-def unpack(blob: Tensor) -> Bundle:
-    """Checks all but the parts, which are views of `blob` and have checksums of their own."""
+def unpack(given: Blob) -> Bundle:
+    """Checks all but the parts, which are views of the blob and have checksums of their own."""
+    blob = given.tensor
     if len(blob) < _FIXED_BYTES:
         raise ValueError(f"blob is cut short: {len(blob)} bytes cannot hold a bundle's header")
-    fixed = _fetch(blob, _FIXED_BYTES)
+    fixed = given.start(_FIXED_BYTES)
     _, version, crc = _START.unpack_from(fixed)
     if version != _VERSION:
         raise ValueError(f"blob is a bundle of version {version}, but this rle reads {_VERSION}")
@@ -53,7 +52,7 @@ def unpack(blob: Tensor) -> Bundle:
     parts_at = outline_at + length + -length % 8
     if parts_at > len(blob):
         raise ValueError(f"blob is cut short or damaged: its head needs {parts_at} bytes")
-    head = _fetch(blob, parts_at)
+    head = given.start(parts_at)
     if zlib.crc32(memoryview(head)[_START.size :]) != crc:
         raise ValueError("blob is damaged: its head does not match its checksum")
     borders = [*accumulate(struct.unpack_from(f"<{count}Q", head, _FIXED_BYTES), initial=parts_at)]

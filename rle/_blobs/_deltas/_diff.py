@@ -1,7 +1,9 @@
 """From two state dicts to a delta."""
 
-from collections.abc import Mapping
-from typing import Any, cast
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,10 +23,36 @@ from ._entries import (
 )
 from ._outline import MAX_DEPTH, Leaf, Outline
 
+_ops = torch.ops.rle
 
-def _diff(key: str, new: Tensor, old: Tensor) -> Tensor:
-    with blaming(key):
-        return cast(Tensor, torch.ops.rle._diff.default(new, old))
+# Gives a blob once the batch that it belongs to has run.
+_Pending = Callable[[], Tensor]
+
+
+class _Batch:
+    """Pairs of tensors, whose deltas take one call for each device."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[torch.device, list[tuple[int, str, Tensor, Tensor]]] = {}
+        self._blobs: dict[int, Tensor] = {}
+        self._numbers = itertools.count()
+
+    def add(self, key: str, new: Tensor, old: Tensor) -> _Pending:
+        number = next(self._numbers)
+        self._waiting.setdefault(new.device, []).append((number, key, new, old))
+        return lambda: self._blobs.pop(number)
+
+    def run(self) -> None:
+        for pairs in self._waiting.values():
+            numbers, _, news, olds = zip(*pairs, strict=True)
+            try:
+                self._blobs.update(zip(numbers, _ops._diff_all.default(news, olds), strict=True))
+            except ValueError:
+                for _, key, new, old in pairs:  # Finds the key to blame.
+                    with blaming(key):
+                        _ops._diff.default(new, old)
+                raise
+        self._waiting.clear()
 
 
 def _same(a: Any, b: Any, depth: int = 0) -> bool:
@@ -45,6 +73,10 @@ def _same(a: Any, b: Any, depth: int = 0) -> bool:
     return bool(a == b) or (a != a and b != b)
 
 
+def _is_opaque(entry: object) -> bool:
+    return _subclasses.is_wrapper(entry) and not _subclasses.has_parts(entry)
+
+
 def _not_in_place(new: object, name: str, old_name: str) -> ValueError:
     return ValueError(
         f"{name} is a {type(new).__name__}, so {old_name} must be one too and differ only in the "
@@ -52,18 +84,19 @@ def _not_in_place(new: object, name: str, old_name: str) -> ValueError:
     )
 
 
-def _parts(key: str, new: Leaf, old: Leaf | None) -> list[Tensor]:
+def _parts(batch: _Batch, key: str, new: Leaf, old: Leaf | None) -> list[_Pending]:
     if old is not None and old.node == new.node and _same(new.contexts, old.contexts):
         return [
-            _diff(key, elements(after, name), elements(before, old_name))
+            batch.add(key, elements(after, name), elements(before, old_name))
             for (name, after), (old_name, before) in zip(new.arrays, old.arrays, strict=True)
         ]
     if _subclasses.has_parts(new.obj):
         raise _not_in_place(new.obj, new.name, "old" + new.name.removeprefix("new"))
-    return [compress(elements(new.obj, new.name))]
+    whole = compress(elements(new.obj, new.name))
+    return [lambda: whole]
 
 
-def _diff_entry(key: str, new: Any, old: Any) -> Tensor:
+def _diff_entry(batch: _Batch, key: str, new: Any, old: Any) -> _Pending:
     name, old_name = f"new[{key!r}]", f"old[{key!r}]"
     new, old = _subclasses.awaited(new), _subclasses.awaited(old)
     are_wrappers = _subclasses.has_parts(new) and _subclasses.has_parts(old)
@@ -76,7 +109,7 @@ def _diff_entry(key: str, new: Any, old: Any) -> Tensor:
             raise _not_in_place(new, name, old_name)
         if not is_free or (after.dtype, after.shape) == (before.dtype, before.shape):
             _checks.same_dtype(before, old_name, after, name)
-            return _diff(key, after, before)
+            return batch.add(key, after, before)
     elif not (is_free or are_wrappers):
         for entry, its_name in (new, name), (old, old_name):
             if is_array(entry) and not isinstance(entry, Tensor):
@@ -89,10 +122,11 @@ def _diff_entry(key: str, new: Any, old: Any) -> Tensor:
     parts = [
         part
         for path, leaf in target.leaves.items()
-        for part in _parts(key, leaf, base.leaves.get(path))
+        for part in _parts(batch, key, leaf, base.leaves.get(path))
     ]
     outline = b"" if target.data == base.data else target.data
-    return _bundle.pack(_bundle.Bundle(base.digest(), outline, parts))
+    digest = base.digest()
+    return lambda: _bundle.pack(_bundle.Bundle(digest, outline, [part() for part in parts]))
 
 
 def diff_state_dict(new: Mapping[str, object], old: Mapping[str, object]) -> dict[str, Tensor]:
@@ -109,5 +143,13 @@ def diff_state_dict(new: Mapping[str, object], old: Mapping[str, object]) -> dic
     True
     """
     check_keys(new, "new", old, "old")
-    # A mapping may make its entries on demand, so each is fetched once and let go before the next.
-    return {key: _diff_entry(key, new[key], old[key]) for key in new}
+    # Another mapping may make its entries on demand, and a wrapper its values. Those are let go
+    # before the next are made.
+    are_held = type(new) in (dict, OrderedDict) and type(old) in (dict, OrderedDict)
+    batch, pending = _Batch(), {}
+    for key in new:
+        pending[key] = _diff_entry(batch, key, new[key], old[key])
+        if not are_held or _is_opaque(new[key]) or _is_opaque(old[key]):
+            batch.run()
+    batch.run()
+    return {key: blob() for key, blob in pending.items()}

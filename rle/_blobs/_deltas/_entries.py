@@ -77,4 +77,5 @@ def blaming(key: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"at key {key!r}: {error}") from None
+        prefix = f"at key {key!r}: "
+        raise ValueError(prefix + str(error).removeprefix(prefix)) from None

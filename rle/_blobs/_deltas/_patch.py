@@ -19,9 +19,10 @@ from ..._interop._exchange import to_numpy
 from .._compress import decompress, read_blob
 from . import _bundle
 from ._entries import CONSTANT_ARRAYS, blaming, check_keys, elements, is_array
+from ._heads import Blob, with_heads
 from ._outline import NDARRAY, WRAPPER, Outline, build, leaf_of
 from ._targets import Setter, Target, target_of
-from ._writes import Writes, patched_copy
+from ._writes import Write, checked, patched_copy
 
 _Old = TypeVar("_Old", bound=Mapping[str, Any] | nn.Module)
 
@@ -100,12 +101,14 @@ class _Plan:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._writes = Writes()
+        self._writes: list[Write] = []
+        self._key = ""  # Of the entry that is being added.
         self._written: list[Tensor] = []
         self._replacements: list[_Replacement] = []
         self._last_steps: list[_Step] = []
 
-    def add(self, key: str, blob: Tensor) -> None:
+    def add(self, key: str, blob: Blob) -> None:
+        self._key = key
         entry, name = self._target.entries[key], f"old[{key!r}]"
         if (setter := self._target.extra_state_setters.get(key)) is None:
             if (new := self._read(_subclasses.awaited(entry), name, blob)) is not _UNCHANGED:
@@ -121,7 +124,7 @@ class _Plan:
         self._replacements.append(replacement)
         self._last_steps.append(replacement.make)
 
-    def _read(self, entry: Any, name: str, blob: Tensor) -> object:
+    def _read(self, entry: Any, name: str, blob: Blob) -> object:
         """Plans the writes to the arrays of an entry, and returns what replaces it."""
         if _bundle.is_bundle(blob):
             return self._read_bundle(entry, name, _bundle.unpack(blob))
@@ -131,7 +134,7 @@ class _Plan:
             self._write(entry, name, blob)
             return _UNCHANGED
         before = elements(entry, name)
-        after = to_numpy(patched_copy(before, blob))
+        after = to_numpy(patched_copy(before, blob.tensor))
         if after.tobytes() == to_numpy(before).tobytes():
             return _UNCHANGED
         return after.tobytes() if isinstance(entry, bytes) else after[()]
@@ -155,7 +158,7 @@ class _Plan:
             old = base.leaves.get(path)
             if old is not None and old.node == node:
                 for its_name, array in old.arrays:
-                    self._write(array, its_name, next_part())
+                    self._write(array, its_name, Blob(next_part(), b""))
                 leaves[path] = old.obj
                 self._written += [old.obj] if old.contexts else []
             elif node.startswith(WRAPPER):
@@ -166,14 +169,14 @@ class _Plan:
             raise ValueError("blob is malformed: it has more parts than arrays")
         return build(outline, lambda path, _: leaves[path]) if bundle.outline else _UNCHANGED
 
-    def _write(self, array: Any, name: str, blob: Tensor) -> None:
+    def _write(self, array: Any, name: str, blob: Blob) -> None:
         tensor = elements(array, name, written=True)
         self._target.check_reaches(tensor, name)
-        self._writes.add(name, tensor, blob)
+        self._writes.append(Write(self._key, name, tensor, blob))
         self._written += [tensor, array] if _subclasses.is_wrapper(array) else [tensor]
 
     def carry_out(self) -> None:
-        tensors, blobs = self._writes.checked()
+        writes = checked(self._writes)
         tell_autograd = functools.partial(torch.autograd.graph.increment_version, self._written)
         last_steps: list[_Step] = [tell_autograd, *self._last_steps]
         applied = torch.zeros((), dtype=torch.bool, device="cpu")
@@ -182,12 +185,21 @@ class _Plan:
             for replacement in self._replacements:
                 undo.append(replacement.take_back)
                 replacement.make()
-            torch.ops.rle._apply_deltas.default(tensors, blobs, applied)
+            torch.ops.rle._apply_deltas.default(*writes, applied)
             for step in last_steps:
                 step()
         except BaseException:
             _insist(last_steps if applied else undo[::-1])
             raise
+
+
+def _blob_at(delta: Mapping[str, object], key: str) -> Tensor:
+    name = f"delta[{key!r}]"
+    blob = read_blob(elements(delta[key], name), name)
+    if blob.dim() != 1:
+        with blaming(key):
+            raise ValueError(f"blob must be a 1-D uint8 tensor, but has shape {tuple(blob.shape)}")
+    return blob
 
 
 def _patch(old: object, delta: Mapping[str, object]) -> None:
@@ -196,9 +208,8 @@ def _patch(old: object, delta: Mapping[str, object]) -> None:
     # torch.func would wrap every view, which hides its address.
     with torch._C._DisableFuncTorch():
         plan = _Plan(target)
-        for key in target.entries:
-            name = f"delta[{key!r}]"
-            blob = read_blob(elements(delta[key], name), name)
+        blobs = with_heads([_blob_at(delta, key) for key in target.entries])
+        for key, blob in zip(target.entries, blobs, strict=True):
             with blaming(key):
                 plan.add(key, blob)
         plan.carry_out()

@@ -10,14 +10,17 @@ from torch import Tensor
 
 from ... import _checks, _native
 from ..._runs._encode import encode_sparse
+from ._entries import blaming
+from ._heads import Blob, moved, table_of, with_heads
 
 _ops = torch.ops.rle
 
 
 class Write(NamedTuple):
+    key: str
     name: str
     tensor: Tensor
-    blob: Tensor
+    blob: Blob  # Its head may still be empty.
 
 
 class _Span(NamedTuple):
@@ -70,13 +73,13 @@ def _check_agreement(span: _Span, writes: list[Write]) -> None:
     begin = span.begin - span.begin % 16  # Keeps every dtype aligned.
     memory = writes[0].tensor.new_empty(span.end - begin, dtype=torch.uint8).untyped_storage()
     twins = []
-    for _, tensor, _ in writes:
+    for _, _, tensor, _ in writes:
         own = memory[tensor.data_ptr() - begin :]
         twins.append(tensor.new_empty(0).set_(own, 0, tensor.shape, tensor.stride()).copy_(tensor))
     for twin, write in zip(twins, writes, strict=True):
-        _ops._apply_delta.default(twin, write.blob)
+        _ops._apply_delta.default(twin, write.blob.tensor)
     for twin, write in zip(twins, writes, strict=True):
-        wanted = patched_copy(write.tensor, write.blob)
+        wanted = patched_copy(write.tensor, write.blob.tensor)
         if encode_sparse(twin, reference=wanted, capacity=0, check=False).count:
             others = (each for each in writes if each is not write)
             names = [each.name for each in others if _native.overlap(each.tensor, write.tensor)]
@@ -86,43 +89,76 @@ def _check_agreement(span: _Span, writes: list[Write]) -> None:
             )
 
 
-class Writes:
-    def __init__(self) -> None:
-        self._given: dict[Hashable, Write] = {}
-        self._writes: list[Write] = []
+def _check(writes: list[Write]) -> None:
+    blobs = [write.blob for write in writes]
+    try:
+        _ops._check_deltas.default(
+            [write.tensor for write in writes], [blob.tensor for blob in blobs], table_of(blobs)
+        )
+    except ValueError:
+        for write in writes:  # Finds the key to blame.
+            with blaming(write.key):
+                _ops._check_delta.default(write.tensor, write.blob.tensor)
+        raise
 
-    def add(self, name: str, tensor: Tensor, blob: Tensor) -> None:
-        """Checks the blob and its base."""
-        given = Write(name, tensor, blob.to(tensor.device))
-        first = self._given.setdefault(_view_of(tensor), given)
-        if first is not given and given.blob.equal(first.blob):
-            return
-        if tensor.is_conj() or tensor.is_neg():
-            # Operators cannot write to a lazy view, so the delta is made anew for its memory.
-            wanted = _as_stored(patched_copy(tensor, given.blob), tensor)
-            stored = _as_stored(tensor, tensor)
-            write = Write(name, stored, _ops._diff.default(wanted, stored))
-        else:
-            write = given
-        _ops._check_delta.default(write.tensor, write.blob)
-        if tensor.numel() == 0:
-            return
-        if first is not given:
-            raise ValueError(f"{first.name} and {name} are tied, but their deltas differ")
-        self._writes.append(write)
 
-    def checked(self) -> tuple[list[Tensor], list[Tensor]]:
-        """The tensors and their blobs, once it is sure that no write spoils another."""
-        spans = []
-        for span, group in _groups(self._writes):
-            spans.append(span)
-            # Columns of one matrix have spans that meet, but share nothing.
-            if any(_native.overlap(a.tensor, b.tensor) for a, b in combinations(group, 2)):
-                _check_agreement(span, group)
-        blobs = []
-        for _, _, blob in self._writes:
-            device, begin, end = _span_of(blob)
-            at = bisect.bisect_left(spans, (device, end)) - 1
-            in_the_way = at >= 0 and spans[at].device == device and spans[at].end > begin
-            blobs.append(blob.clone() if in_the_way else blob)
-        return [write.tensor for write in self._writes], blobs
+def _on_stored_memory(write: Write) -> Write:
+    """Operators cannot write to a lazy view, so its delta is made anew for its memory."""
+    key, name, tensor, blob = write
+    if not (tensor.is_conj() or tensor.is_neg()):
+        return write._replace(blob=Blob(moved(blob.tensor, tensor.device), blob.head))
+    with blaming(key):
+        wanted = _as_stored(patched_copy(tensor, blob.tensor), tensor)
+    stored = _as_stored(tensor, tensor)
+    return Write(key, name, stored, *with_heads([_ops._diff.default(wanted, stored)]))
+
+
+class Checked(NamedTuple):
+    """The arguments of `_apply_deltas`."""
+
+    tensors: list[Tensor]
+    blobs: list[Tensor]
+    heads: Tensor
+
+
+def checked(given: list[Write]) -> Checked:
+    """Checks each blob and its base, and that no write spoils another."""
+    heads = iter(with_heads([write.blob.tensor for write in given if not write.blob.head]))
+    given = [write if write.blob.head else write._replace(blob=next(heads)) for write in given]
+
+    # Tied weights are written once. A twin's blob is checked too, unless it has the same bytes.
+    firsts: dict[Hashable, Write] = {}
+    writes, twins, clashes = [], [], []
+    for write in given:
+        first = firsts.setdefault(_view_of(write.tensor), write)
+        if first is write or write.tensor.numel() == 0:
+            writes.append(_on_stored_memory(write))
+        elif not (
+            write.blob.tensor.is_cpu
+            and first.blob.tensor.is_cpu
+            and write.blob.tensor.equal(first.blob.tensor)
+        ):
+            twins.append(_on_stored_memory(write))
+            clashes += [] if write.blob.is_like(first.blob) else [(first, write)]
+    if given:
+        _check(writes + twins)
+    for first, write in clashes:
+        with blaming(write.key):
+            raise ValueError(f"{first.name} and {write.name} are tied, but their deltas differ")
+
+    writes = [write for write in writes if write.tensor.numel()]
+    spans = []
+    for span, group in _groups(writes):
+        spans.append(span)
+        # Columns of one matrix have spans that meet, but share nothing.
+        if any(_native.overlap(a.tensor, b.tensor) for a, b in combinations(group, 2)):
+            _check_agreement(span, group)
+    blobs = []
+    for write in writes:
+        device, begin, end = _span_of(blob := write.blob.tensor)
+        at = bisect.bisect_left(spans, (device, end)) - 1
+        in_the_way = at >= 0 and spans[at].device == device and spans[at].end > begin
+        blobs.append(blob.clone() if in_the_way else blob)
+    return Checked(
+        [write.tensor for write in writes], blobs, table_of([write.blob for write in writes])
+    )

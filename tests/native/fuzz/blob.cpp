@@ -61,26 +61,34 @@ class Input {
   std::span<const char> rest_;
 };
 
+Operand flat(Bytes& bytes, int64_t size) {
+  return {.data = bytes.data(), .layout = {1, {size}, {1}}};
+}
+
 // Gives the dense bytes, patched over `dense` for a delta, or the values of an encoding.
-Bytes decode(const Bytes& bytes, Bytes dense = {}) {
+Bytes decode(Bytes bytes, Bytes dense = {}) {
   HostContext context;
-  blob::Reader reader(cpu::backend(), context, bytes.data(), std::ssize(bytes));
-  const blob::Header& header = reader.header();
-  reader.check_dense_size(kMaxBytes);
-  reader.check_checksum();
+  const blob::Kernels& kernels = cpu::backend().blobs;
+  const blob::Snippet whole{bytes.data(), std::ssize(bytes)};
+  blob::Reader reader(kernels, context);
+  const blob::Header& header =
+      reader.add(whole.data, whole.size, fetch_heads(kernels, context, {&whole, 1})[0]);
+  check_dense_size(header, kMaxBytes);
   const int width = width_of(header.dtype);
+  const bool has_base = !dense.empty();
+  dense.resize(header.elements * width);
+  const Operand out = flat(dense, header.elements);
+  const Operand* outs[] = {&out};
+  // A delta must be safe to write without its check.
+  if (header.kind == blob::Kind::kDelta && !has_base) reader.read_into(outs)();
+  reader.check(true, std::span(outs, has_base ? 1 : 0));
   if (header.kind == blob::Kind::kRuns || header.kind == blob::Kind::kSparseRuns) {
     Bytes values(header.body.count * width);
-    Bytes steps(header.body.count * header.step_width());
+    Bytes steps(header.body.count * width_of(header.step_dtype()));
     reader.read_entries(values.data(), steps.data());
     return values;
   }
-  reader.check_places();
-  const bool has_base = !dense.empty();
-  dense.resize(header.elements * width);
-  const Operand out = blob::flat_operand(dense.data(), header.elements);
-  if (has_base) reader.check_base(out);
-  reader.read_into(out);
+  reader.read_into(outs)();
   return dense;
 }
 
@@ -130,21 +138,17 @@ void round_trip(Input input) {
 
   HostContext context;
   Bytes bytes;
-  blob::Writer writer(cpu::backend(), context, checksum, [&](int64_t needed) {
-    bytes.resize(needed);
-    return bytes.data();
-  });
-  const Bytes base(as_delta ? dense.size() : 0);
-  Operand operand = blob::flat_operand(dense.data(), size);
-  operand.bools = dtype == Dtype::kBool;
-  const blob::TensorView tensor{operand, {&size, 1}, dtype};
-  if (as_delta) {
-    writer.write_delta(tensor, blob::flat_operand(base.data(), size));
-  } else {
-    writer.write_tensor(tensor);
-  }
+  const blob::Output output{checksum, [&](int64_t needed) {
+                              bytes.resize(needed);
+                              return bytes.data();
+                            }};
+  Bytes base(as_delta ? dense.size() : 0);
+  const Operand tensor = flat(dense, size);
+  const Operand old = flat(base, size);
+  const blob::Source source{{&size, 1}, dtype, &tensor, as_delta ? &old : nullptr};
+  write_tensors(cpu::backend().blobs, context, {&source, 1}, output);
   require(bytes.size() <= dense.size() + 79);
-  if (operand.bools) std::ranges::transform(dense, dense.begin(), as_bools<uint8_t>);
+  if (dtype == Dtype::kBool) std::ranges::transform(dense, dense.begin(), as_bools<uint8_t>);
   require(decode(bytes, base) == dense);
 
   char& damaged = bytes[damaged_bit / 8 % bytes.size()];

@@ -8,8 +8,8 @@
 
 #include "bare_context.h"
 #include "cuda/pipeline/mask.h"
-#include "cuda/pipeline/scatter.h"
 #include "cuda/runs/expand.h"
+#include "cuda/runs/scatter.h"
 
 namespace rle::cuda {
 namespace {
@@ -111,7 +111,7 @@ void decode(Context& context, int64_t count) {
   auto* out = reserve<Element>(kSize);
   const WarpTiling tiling =
       warp_tiling(context, Items::uniform(1, kSize), kOutputTileSize<Element>);
-  const IndexedEntries index{entries, running, kinds, nullptr, static_cast<int>(entry_tiles)};
+  const IndexedEntries index{{entries}, running, kinds, nullptr, static_cast<int>(entry_tiles)};
   run_task(
       context, tiling.tiles - 1,
       ExpandKernel<kCoding, Element, kPacked>{index, tiling, contiguous(context, out, kPacked)});

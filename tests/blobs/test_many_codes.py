@@ -1,4 +1,4 @@
-"""Blobs with more steps than the reader widens at once."""
+"""Blobs whose codes fill many tiles, with long steps in only some."""
 
 import functools
 
@@ -11,12 +11,12 @@ from blob_format import DELTA, FLAGGED, RUNS, SPARSE, STORED_RUNS
 
 import rle
 
-COUNT = 600_000  # A chunk of this blob has about 550,000.
+COUNT = 600_000
 
 
 @functools.cache
 def parts(method):
-    """Denser codes than rle would write, so that few elements reach a second chunk."""
+    """Denser codes than rle would write, so that few elements take many."""
     rng = np.random.default_rng(0)
     steps = (
         rng.integers(0, 3, COUNT) if method == RUNS else (rng.random(COUNT) < 0.05).astype(np.int64)
@@ -50,17 +50,6 @@ def test_a_delta_on_a_strided_tensor(device):
     rle.patch_state_dict_({"w": old[:, 0]}, {"w": blob})
     assert np.array_equal(oracle.bits(old[:, 0]), blob_format.read(blob, base))
     assert (old[:, 1] == 1).all()
-
-
-def test_a_further_chunk_adds_two_waits_to_each_check(device_work):
-    blob = forged(SPARSE, "cpu")
-    with device_work() as work:
-        old = torch.zeros_like(rle.decompress(blob))
-    assert work.waits == 3 + 2  # It has no checksum.
-    delta = forged(SPARSE, "cpu", kind=DELTA, base=blob_format.checksum(bytes(len(old))))
-    with device_work() as work:
-        rle.patch_state_dict_({"w": old}, {"w": delta})
-    assert work.waits == 7 + 6
 
 
 def test_stored_runs(device):

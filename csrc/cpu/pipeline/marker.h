@@ -1,0 +1,150 @@
+// Runs the mask step over all tiles, on torch's threads.
+#pragma once
+
+#include <bit>
+#include <cstring>
+
+#include "core/runs/kernels.h"
+#include "cpu/parallel.h"
+#include "cpu/pipeline/rows.h"
+#include "cpu/pipeline/scan.h"
+#include "cpu/staging.h"
+
+namespace rle::cpu {
+
+// The most scratch that 64 elements take. See Note [Stash] in scan.h.
+inline constexpr int kKeptBytesPerWord = 14;
+
+inline int words_of(const Tile& tile) { return static_cast<int>(ceil_div(tile.size, kWordBits)); }
+
+// One thread's share of the mask step.
+class Marker {
+ public:
+  Marker(const EncodeTask& task, StagedReader tested, StagedReader other, char* kept)
+      : task_(task), tested_(tested), other_(other), kept_(kept) {}
+
+  // Tests a tile with the task's selector, fills in bits(), and returns how many are set.
+  int mask(const Tile& tile) {
+    elements_ = nullptr;
+    if (!ends_runs(task_.selector.predicate)) return test(tile, tile.size);
+    const int pairs = tile.ends_item ? tile.size - 1 : tile.size;
+    bits_[pairs / kWordBits] = 0;
+    const int count = test(tile, pairs);
+    if (!tile.ends_item) return count;
+    bits_[pairs / kWordBits] |= uint64_t{1} << (pairs % kWordBits);
+    return count + 1;
+  }
+
+  uint64_t* bits() { return bits_; }
+  const char* reference() const { return reference_; }
+
+  // In place of mask, for a caller with tests of its own. The tile's next element can be read too.
+  const char* read(const Tile& tile) {
+    return elements_ = read(tested_, *task_.tested, tile, tile.size + (tile.ends_item ? 0 : 1));
+  }
+
+  // Keeps what the scatter step needs of the tile that was just masked or read, in `room` bytes for
+  // each word. If that is too little, `marks.kept` is null.
+  void keep(const Tile& tile, const uint64_t* bits, int count, TileMarks& marks,
+            int room = kKeptBytesPerWord) {
+    marks.count = count;
+    marks.kept = kept_;
+    marks.stashed = false;
+    if (count == 0) return;
+
+    const int words = words_of(tile);
+    const int stash_bytes = (count * (task_.width + 2) + 7) / 8 * 8;
+    if (count == tile.size || stash_bytes > words * room) {
+      marks.last = static_cast<int16_t>(last_mark(bits, words));
+      if (count < tile.size) marks.kept = room >= 8 ? keep_bits(tile, bits) : nullptr;
+      return;
+    }
+    if (task_.source != task_.tested) elements_ = read(other_, *task_.source, tile, tile.size);
+    kernels_.compact(bits, tile.size, count, positions_);
+    if (elements_ == nullptr && count * 16 < tile.size) {
+      rows_.pick(task_.width, positions_, count, kept_);
+    } else {
+      if (elements_ == nullptr) elements_ = read(tested_, *task_.tested, tile, tile.size);
+      kernels_.scatter(elements_, task_.width, tile.size, bits, positions_, count, kept_);
+    }
+    std::memcpy(kept_ + int64_t{count} * task_.width, positions_, count * sizeof(uint16_t));
+    kept_ += stash_bytes;
+    marks.last = static_cast<int16_t>(positions_[count - 1]);
+    marks.stashed = true;
+  }
+
+  // Takes 8 of the tile's bytes for each word.
+  const char* keep_bits(const Tile& tile, const uint64_t* bits) {
+    const size_t bytes = words_of(tile) * sizeof(uint64_t);
+    std::memcpy(kept_, bits, bytes);
+    kept_ += bytes;
+    return kept_ - bytes;
+  }
+
+ private:
+  static int last_mark(const uint64_t* bits, int words) {
+    int word = words - 1;
+    while (bits[word] == 0) --word;
+    return word * kWordBits + kWordBits - 1 - std::countl_zero(bits[word]);
+  }
+
+  const char* read(StagedReader& reader, const Operand& operand, const Tile& tile, int size) const {
+    return reader.read(operand.view(task_.items, tile.item), tile.begin, size);
+  }
+
+  // Tests `size` elements. Sets elements_ unless they were tested row by row.
+  int test(const Tile& tile, int size) {
+    const Selector& selector = task_.selector;
+    const ItemView view = task_.tested->view(task_.items, tile.item);
+    if (task_.reference == nullptr && RowMasker::suits(*view.layout, width_of(selector.dtype))) {
+      return rows_.mask(selector, constant_, view, tile.begin, size, bits_);
+    }
+    if (ends_runs(selector.predicate)) {
+      elements_ = tested_.read(view, tile.begin, size + 1);
+      return kernels_.mask(selector, constant_, elements_, elements_ + task_.width, size, bits_);
+    }
+    elements_ = tested_.read(view, tile.begin, size);
+    if (task_.reference != nullptr) reference_ = read(other_, *task_.reference, tile, size);
+    return kernels_.mask(selector, constant_, elements_, reference_, size, bits_);
+  }
+
+  const TileKernels& kernels_ = tile_kernels();
+  const EncodeTask& task_;
+  const Bits128 constant_ = task_.selector.constant();
+  StagedReader tested_;
+  StagedReader other_;  // The reference, or the source beside a mask.
+  RowMasker rows_;
+  char* kept_;
+  const char* elements_ = nullptr;
+  const char* reference_ = nullptr;
+  uint64_t bits_[kMaxTileSize / kWordBits + 2];
+  uint16_t positions_[kMaxTileSize + kPositionSlack];
+};
+
+// Calls mark(marker, index, tile, marks) for each tile. The result has room for scan_tiles.
+template <class Mark>
+TileMarks* mark_tiles(Context& context, const EncodeTask& task, const Tiling& tiling,
+                      const Mark& mark) {
+  auto* tiles = scratch<TileMarks>(context, tiling.tiles + 1);
+  if (tiling.tiles == 0) return tiles;
+  const int tested_width = width_of(task.selector.dtype);
+  const int parts = parts_for(context, tiling, tested_width);
+  const Operand* other = task.source != task.tested ? task.source : task.reference;
+  const StagingBuffers for_tested(context, task.tested, tested_width, tiling.tile_size + 1, parts);
+  const StagingBuffers for_other(context, other, task.width, tiling.tile_size, parts);
+  // Each thread packs what it keeps from the start of its share on, so the rest is not touched.
+  char* kept =
+      scratch<char>(context, tiling.words(kWordBits) * kKeptBytesPerWord + 8 * int64_t{parts});
+
+  for_each_share(context, tiling.tiles, parts, [&](int part, int64_t begin, int64_t end) {
+    const int64_t share = tiling.first_word(tiling.tile(begin), kWordBits) * kKeptBytesPerWord;
+    Marker marker(task, StagedReader(for_tested, part), StagedReader(for_other, part),
+                  kept + (share / 8 + part) * 8);
+    for (int64_t index = begin; index < end; ++index) {
+      mark(marker, index, tiling.tile(index), tiles[index]);
+    }
+  });
+  return tiles;
+}
+
+}  // namespace rle::cpu

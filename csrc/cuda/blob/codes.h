@@ -1,0 +1,94 @@
+// Lets the kernels of runs read the codes of blobs. See Note [Narrow steps] in core/runs/entries.h.
+#pragma once
+
+#include "cuda/blob/pages.h"
+#include "cuda/runs/index.h"
+
+namespace rle::cuda {
+
+// As PlainSteps. Each call needs the whole warp.
+struct CodeSteps {
+  Entries entries;
+  const int64_t* running_longs;  // Of all tiles up to each.
+
+  struct Cursor {
+    LaneNumbers codes;
+    int escape;
+    LongSteps longs;
+    int64_t next_long;
+
+    RLE_DEVICE int64_t next() {
+      const int code = codes.of[0];
+      codes.shift_in(0);
+      return code == escape ? longs[next_long++] : static_cast<uint32_t>(code);
+    }
+  };
+
+  RLE_DEVICE Cursor cursor(int tile) const {
+    const Dtype dtype = entries.steps.dtype;
+    const LaneNumbers codes = dtype == Dtype::kUInt8    ? load<uint8_t>(tile)
+                              : dtype == Dtype::kUInt16 ? load<uint16_t>(tile)
+                                                        : load<uint32_t>(tile);
+    const auto escape = static_cast<int>(escape_of(width_of(dtype)));
+    uint32_t own = 0;
+    RLE_UNROLL
+    for (const int code : codes.of) own += code == escape ? 1 : 0;
+    return {codes, escape, entries.longs, longs_before(tile) + warp_inclusive_sum(own) - own};
+  }
+
+  RLE_DEVICE ShortSpans short_spans(int tile) const {
+    const Cursor own = cursor(tile);
+    const bool is_full = int64_t{tile + 1} * kEntryTileSize <= entries.capacity;
+    if (!is_full || running_longs[tile] > longs_before(tile)) {
+      return spans_from(own, entries.capacity - first_entry_of_lane(tile), entries.coding);
+    }
+    ShortSpans mine{};
+    RLE_UNROLL
+    for (const int code : own.codes.of) mine.take(static_cast<uint32_t>(code), entries.coding);
+    return mine;
+  }
+
+  RLE_DEVICE int64_t longs_before(int tile) const { return tile > 0 ? running_longs[tile - 1] : 0; }
+
+  template <class Code>
+  RLE_DEVICE LaneNumbers load(int tile) const {
+    const int64_t first = first_entry_of_lane(tile);
+    const auto left = static_cast<int>(lesser<int64_t>(entries.capacity - first, kLaneEntries));
+    const Code* own = hold_global(reinterpret_cast<const Code*>(entries.steps.data) + first);
+    LaneNumbers codes;
+    RLE_UNROLL
+    for (int entry = 0; entry < kLaneEntries; ++entry)
+      codes.of[entry] = entry < left ? static_cast<int>(own[entry]) : 0;
+    return codes;
+  }
+};
+
+// The entries of several blobs, each with an index of its own.
+struct CodeIndex {
+  WarpTiling tiling;
+  const blob::Payload* payloads;
+  int64_t* running_longs;
+  StepSum* running;
+  StepKind* kinds;
+
+  // For the blob whose tiles begin at `first`.
+  RLE_HOST_DEVICE Indexed<CodeSteps> of(const Entries& entries, int64_t first) const {
+    const auto tiles = static_cast<int>(ceil_div(entries.capacity, kEntryTileSize));
+    return {{entries, running_longs + first}, running + first, kinds + first, nullptr, tiles};
+  }
+
+  // Calls visit(item, its index, the tile within it) with the whole warp.
+  template <class Visit>
+  RLE_DEVICE void visit(int index, const Visit& visit) const {
+    const WarpTile tile = tiling[index];
+    const auto own = static_cast<int>(tile.begin / kEntryTileSize);
+    visit(tile.item, of(payloads[tile.item].entries, index - own), own);
+  }
+};
+
+// For each tile of steps, how many of its item's up to there reach the escape of `code_width`, or
+// that of their own width if it is 0. `totals` may be null, and otherwise gets each item's counts.
+int64_t* count_long_steps(Context& context, const WarpTiling& tiling, const blob::Payload* payloads,
+                          int code_width, blob::LongCounts* totals);
+
+}  // namespace rle::cuda

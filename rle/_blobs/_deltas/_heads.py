@@ -1,0 +1,50 @@
+"""The ends of blobs, brought to the host together so that a whole state dict costs one wait."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# A head has so many of a blob's first bytes, and then its last eight.
+_START_BYTES = 256
+_HAS_CHECKSUM_AT = 21
+
+
+class Blob(NamedTuple):
+    tensor: Tensor
+    head: bytes
+
+    def start(self, size: int) -> bytes:
+        """Its first bytes. Waits for the device if the head lacks some."""
+        return (
+            self.head[:size]
+            if size <= _START_BYTES
+            else self.tensor[:size].numpy(force=True).tobytes()
+        )
+
+    def is_like(self, other: "Blob") -> bool:
+        """Whether both are the same delta, unless one is damaged. Their checksums tell that."""
+        if self.head[_HAS_CHECKSUM_AT]:
+            return self.head == other.head
+        return self.tensor.equal(other.tensor.to(self.tensor.device))
+
+
+def with_heads(tensors: Sequence[Tensor]) -> list[Blob]:
+    rows = {}
+    for device in {tensor.device for tensor in tensors}:
+        own = [tensor for tensor in tensors if tensor.device == device]
+        rows[device] = iter(torch.ops.rle._blob_heads.default(own).numpy())
+    return [Blob(tensor, next(rows[tensor.device]).tobytes()) for tensor in tensors]
+
+
+def table_of(blobs: Sequence[Blob]) -> Tensor:
+    """Their heads, as the operators take them."""
+    heads = np.frombuffer(bytearray().join(blob.head for blob in blobs), np.uint8)
+    return torch.from_numpy(heads.reshape(-1, _START_BYTES + 8))
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy to a GPU need not wait, since all that reads it is on the same stream."""
+    return tensor.to(device, non_blocking=device.type != "cpu")
