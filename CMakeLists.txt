@@ -3,6 +3,7 @@ project(rle LANGUAGES CXX)
 
 option(RLE_WERROR "Treat compiler warnings as errors" OFF)
 option(RLE_TESTING "Build what only the tests need" OFF)
+option(RLE_EMULATE_AVX512 "For tests: run the AVX-512 kernels on software intrinsics" OFF)
 option(RLE_GPU_PEERS "Build what the GPU benchmark compares with" OFF)
 option(RLE_UNITY_BUILD "Compile the CUDA sources by folder: less work, but on fewer cores" ON)
 
@@ -19,7 +20,6 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib")
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 include(cmake/Dependencies.cmake)
-include(cmake/InstructionSets.cmake)
 
 # Kernels read one buffer under several types, so aliasing rules are off.
 add_library(rle_options INTERFACE)
@@ -37,7 +37,14 @@ file(GLOB_RECURSE RLE_PYTHON_SOURCES CONFIGURE_DEPENDS csrc/python/*.cpp)
 add_library(rle_core STATIC ${RLE_CORE_SOURCES})
 target_link_libraries(rle_core PUBLIC rle_options)
 
-rle_add_cpu_library(rle_cpu ${RLE_CPU_SOURCES})
+# No file gets a flag such as -mavx2. See Note [Instruction sets] in csrc/cpu/simd/target.h.
+add_library(rle_cpu OBJECT ${RLE_CPU_SOURCES})
+target_link_libraries(rle_cpu PUBLIC rle_core)
+if(RLE_EMULATE_AVX512)
+  set_source_files_properties(csrc/cpu/simd/avx512.cpp PROPERTIES
+    COMPILE_DEFINITIONS RLE_EMULATE_AVX512
+    INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/tests/native/avx512)
+endif()
 
 add_library(rle_ops SHARED ${RLE_OPS_SOURCES})
 target_compile_definitions(rle_ops PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)

@@ -46,7 +46,7 @@ RLE_HOST_DEVICE Word as_bools(Word word) {
 
 // Calls `body.operator()<T>()`, where T is the unsigned type of `width` bytes.
 template <class Body>
-decltype(auto) with_width(int width, const Body& body) {
+[[gnu::always_inline]] inline decltype(auto) with_width(int width, const Body& body) {
   switch (width) {
     case 1:
       return body.template operator()<uint8_t>();

@@ -133,8 +133,8 @@ RLE_HOST_DEVICE bool passes(T element, T other) {
 
 // Calls `body.operator()<kPredicate, T>()` for the selector's test and width.
 template <class Body>
-void with_predicate(const Selector& selector, const Body& body) {
-  with_width(width_of(selector.dtype), [&]<class T>() {
+[[gnu::always_inline]] inline void with_predicate(const Selector& selector, const Body& body) {
+  with_width(width_of(selector.dtype), [&]<class T>() __attribute__((always_inline)) {
     if (selector.predicate == Predicate::kEndsRun)
       return body.template operator()<Predicate::kEndsRun, T>();
     if (selector.predicate == Predicate::kDiffers)

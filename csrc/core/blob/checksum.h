@@ -60,7 +60,8 @@ uint64_t sum_words(const char* page, int begin, int end) {
 
 // The checksum of host bytes that begin at page `page`. `sum_page(data, bytes)` adds up one page.
 template <class SumPage>
-uint64_t sum_pages(const char* data, int64_t bytes, int64_t page, const SumPage& sum_page) {
+[[gnu::always_inline]] inline uint64_t sum_pages(const char* data, int64_t bytes, int64_t page,
+                                                 const SumPage& sum_page) {
   uint64_t sum = 0;
   for (int64_t done = 0; done < bytes; done += kPageBytes) {
     const auto size = static_cast<int>(lesser<int64_t>(bytes - done, kPageBytes));

@@ -50,8 +50,8 @@ struct Foreground {
 
 // Calls `body.operator()<kThresholded, T>()`.
 template <class Body>
-void with_foreground(const Foreground& foreground, const Body& body) {
-  with_width(foreground.width, [&]<class T>() {
+[[gnu::always_inline]] inline void with_foreground(const Foreground& foreground, const Body& body) {
+  with_width(foreground.width, [&]<class T>() __attribute__((always_inline)) {
     if constexpr (sizeof(T) <= 8) {
       if (foreground.thresholded) return body.template operator()<true, T>();
       body.template operator()<false, T>();

@@ -5,8 +5,9 @@
 
 #include "cpu/blob/tiles.h"
 #include "cpu/prefetch.h"
+#include "cpu/simd/target.h"
 
-namespace rle::cpu {
+RLE_SIMD_BEGIN
 
 template <class Simd, class T>
 void survey_tile(const T* __restrict elements, int size, bool ends_tensor, Bits128 flag_bit,
@@ -92,4 +93,4 @@ void pack_tile(const T* __restrict elements, const uint64_t* bits, int count,
   }
 }
 
-}  // namespace rle::cpu
+RLE_SIMD_END

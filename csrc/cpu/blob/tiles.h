@@ -35,8 +35,6 @@ struct TileUnpacking {
 
 class BlobTileKernels {
  public:
-  virtual const char* name() const = 0;
-
   virtual uint64_t checksum(const char* data, int64_t bytes, int64_t first_page,
                             bool bools) const = 0;
 
@@ -60,11 +58,6 @@ class BlobTileKernels {
   ~BlobTileKernels() = default;
 };
 
-const BlobTileKernels& portable_blob_kernels();
-const BlobTileKernels& avx2_blob_kernels();
-const BlobTileKernels& avx512_blob_kernels();
-
-// Those of the instruction set in use.
-const BlobTileKernels& blob_tile_kernels();
+inline const BlobTileKernels& blob_tile_kernels() { return instruction_set().blobs; }
 
 }  // namespace rle::cpu

@@ -1,19 +1,15 @@
-// Joins the generic steps of blobs to one instruction set. Beyond what simd/tile_kernels_for.h
-// lists, a `Simd` provides:
-//   sum_page<kBools>(page, bytes)  the terms of a page's words; see Note [Checksum]
-//   ranked<Lanes>(values, bits)    for each lane, the value at the number of set bits below it
+// Implements BlobTileKernels with the primitives of one instruction set.
 #pragma once
 
 #include "cpu/blob/survey.h"
 #include "cpu/blob/unpack.h"
+#include "cpu/simd/target.h"
 
-namespace rle::cpu {
+RLE_SIMD_BEGIN
 
 template <class Simd>
 class BlobTileKernelsFor final : public BlobTileKernels {
  public:
-  const char* name() const override { return Simd::kName; }
-
   uint64_t checksum(const char* data, int64_t bytes, int64_t first_page,
                     bool bools) const override {
     return blob::sum_pages(data, bytes, first_page, [=](const char* page, int size) {
@@ -65,4 +61,4 @@ class BlobTileKernelsFor final : public BlobTileKernels {
   }
 };
 
-}  // namespace rle::cpu
+RLE_SIMD_END

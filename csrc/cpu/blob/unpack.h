@@ -5,26 +5,9 @@
 
 #include "cpu/blob/tiles.h"
 #include "cpu/prefetch.h"
+#include "cpu/simd/target.h"
 
-namespace rle::cpu {
-
-// Row b gives each lane the number of set bits of b below it. For kParts, see BitTable.
-template <class Index, int kLanes, int kParts>
-struct RankTable {
-  alignas(64) Index rows[1 << kLanes][kLanes * kParts]{};
-
-  constexpr RankTable() {
-    for (unsigned bits = 0; bits < 1 << kLanes; ++bits) {
-      for (int index = 0; index < kLanes * kParts; ++index) {
-        const int rank = __builtin_popcount(bits & ((1U << index / kParts) - 1));
-        rows[bits][index] = static_cast<Index>(rank * kParts + index % kParts);
-      }
-    }
-  }
-};
-
-template <class Index, int kLanes, int kParts = 1>
-inline constexpr RankTable<Index, kLanes, kParts> kRankTable{};
+RLE_SIMD_BEGIN
 
 // Row b has all ones in the lanes of the set bits of b.
 template <class T, int kLanes>
@@ -126,4 +109,4 @@ void unpack_tile(const TileUnpacking& how, int size, T* out) {
   }
 }
 
-}  // namespace rle::cpu
+RLE_SIMD_END

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/coco/foreground.h"
+#include "cpu/simd/instruction_set.h"
 
 namespace rle::cpu {
 
@@ -24,18 +25,17 @@ struct Band {
   int64_t columns;
 };
 
-// Both searches need room for a Changes for every 64 pixels of a line or part thereof. They list
-// those that have a bit set, and return their end.
+// Both searches append to `found` each Changes that has a bit set, and return the new end. They
+// need room for one for every 64 pixels of a line, rounded up.
 class PixelKernels {
  public:
-  virtual const char* name() const = 0;
-
-  // Compares each row with the one above. `above` holds that row's bits, and is left with the last.
+  // Compares each row with the one above. `above` holds the bits of the row before the first, and
+  // is updated to the last row.
   virtual Changes* search_rows(const coco::Foreground&, const Band&, uint64_t* above,
                                Changes* found) const = 0;
 
-  // Compares each of `rows` contiguous pixels of a column with the one before, which `inside` tells
-  // of. It is left with the last.
+  // Compares each of `rows` contiguous pixels of a column with the one before. `inside` says
+  // whether the pixel before the first is foreground, and is updated to the last pixel.
   virtual Changes* search_column(const coco::Foreground&, const char* data, int64_t first_row,
                                  int64_t rows, int64_t column, bool& inside,
                                  Changes* found) const = 0;
@@ -47,11 +47,6 @@ class PixelKernels {
   ~PixelKernels() = default;
 };
 
-const PixelKernels& portable_pixel_kernels();
-const PixelKernels& avx2_pixel_kernels();
-const PixelKernels& avx512_pixel_kernels();
-
-// Those of the instruction set in use.
-const PixelKernels& pixel_kernels();
+inline const PixelKernels& pixel_kernels() { return instruction_set().pixels; }
 
 }  // namespace rle::cpu

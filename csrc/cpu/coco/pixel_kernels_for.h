@@ -1,19 +1,18 @@
-// Joins the pixel steps to one instruction set. See cpu/simd/tile_kernels_for.h for `Simd`.
+// Implements PixelKernels with the primitives of one instruction set.
 #pragma once
 
 #include <cstring>
 
 #include "cpu/coco/pixel_kernels.h"
 #include "cpu/prefetch.h"
+#include "cpu/simd/target.h"
 #include "cpu/simd/tile_kernels.h"
 
-namespace rle::cpu {
+RLE_SIMD_BEGIN
 
 template <class Simd>
 class PixelKernelsFor final : public PixelKernels {
  public:
-  const char* name() const override { return Simd::kName; }
-
   Changes* search_rows(const coco::Foreground& foreground, const Band& band, uint64_t* above,
                        Changes* found) const override {
     coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
@@ -113,4 +112,4 @@ class PixelKernelsFor final : public PixelKernels {
   }
 };
 
-}  // namespace rle::cpu
+RLE_SIMD_END

@@ -1,9 +1,10 @@
 // Step 3: from a tile's bits to positions, and from those to lengths or gaps.
 #pragma once
 
+#include "cpu/simd/target.h"
 #include "cpu/simd/tile_kernels.h"
 
-namespace rle::cpu {
+RLE_SIMD_BEGIN
 
 // Writes kAlways positions whether the word has them or not, as a branch on each bit mispredicts.
 template <class Simd, int kAlways>
@@ -55,4 +56,4 @@ void write_tile_steps(const uint16_t* __restrict positions, int count, int64_t p
   }
 }
 
-}  // namespace rle::cpu
+RLE_SIMD_END

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "cpu/prefetch.h"
+#include "cpu/simd/target.h"
 #include "cpu/simd/tile_kernels.h"
 
-namespace rle::cpu {
+RLE_SIMD_BEGIN
 
 template <class Simd, Predicate kPredicate, class T>
 int mask_tile(const T* elements, const T* other, T constant, int size, uint64_t* bits,
@@ -40,4 +41,4 @@ int mask_tile(const T* elements, const T* other, T constant, int size, uint64_t*
   return count + Simd::count_bits(last);
 }
 
-}  // namespace rle::cpu
+RLE_SIMD_END

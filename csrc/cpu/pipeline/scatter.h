@@ -2,9 +2,10 @@
 #pragma once
 
 #include "cpu/prefetch.h"
+#include "cpu/simd/target.h"
 #include "cpu/simd/tile_kernels.h"
 
-namespace rle::cpu {
+RLE_SIMD_BEGIN
 
 template <class Simd, class T>
 void scatter_tile(const T* __restrict elements, int size, const uint64_t* bits,
@@ -28,4 +29,4 @@ void scatter_tile(const T* __restrict elements, int size, const uint64_t* bits,
   }
 }
 
-}  // namespace rle::cpu
+RLE_SIMD_END

@@ -5,9 +5,10 @@
 #include <type_traits>
 
 #include "cpu/prefetch.h"
+#include "cpu/simd/target.h"
 #include "cpu/simd/tile_kernels.h"
 
-namespace rle::cpu {
+RLE_SIMD_BEGIN
 
 template <class Simd>
 StepSum sum_tile_steps(const int32_t* steps, int count) {
@@ -149,4 +150,4 @@ Progress expand_sparse(const T* values, const Step* gaps, int entries, int64_t s
   return {entry, 0, static_cast<int64_t>(next)};
 }
 
-}  // namespace rle::cpu
+RLE_SIMD_END

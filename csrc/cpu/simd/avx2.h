@@ -1,10 +1,13 @@
+// The primitives of portable.h for AVX2. They are in a header because AVX-512 inherits some.
 #pragma once
 
 #include <immintrin.h>
 
+#include "cpu/prefetch.h"
 #include "cpu/simd/portable.h"
+#include "cpu/simd/target.h"
 
-namespace rle::cpu {
+RLE_SIMD_BEGIN
 
 struct Avx2 : Portable {
   static constexpr const char* kName = "avx2";
@@ -13,6 +16,8 @@ struct Avx2 : Portable {
   static constexpr int kCompressLanes = sizeof(T) <= 4   ? 8
                                         : sizeof(T) == 8 ? 4
                                                          : 1;
+
+  RLE_SIMD int count_bits(uint64_t word) { return __builtin_popcountll(word); }
 
   RLE_SIMD int lowest_bit(uint64_t word) { return static_cast<int>(_tzcnt_u64(word)); }
 
@@ -25,6 +30,10 @@ struct Avx2 : Portable {
                             half_word<kPredicate>(elements, other, constant, 32) << 32;
       return kPredicate == Predicate::kAbove ? word : ~word;
     }
+  }
+
+  RLE_SIMD uint16_t* list_bits(uint64_t word, int base, uint16_t* out) {
+    return Portable::list_bits<true>(word, base, out);
   }
 
   template <class T>
@@ -46,6 +55,43 @@ struct Avx2 : Portable {
                             _mm256_permutevar8x32_epi32(load(from), order));
       }
       out += count_bits(bits);
+    }
+  }
+
+  template <bool kBools>
+  RLE_SIMD uint64_t sum_page(const char* page, int bytes) {
+    using Words [[gnu::vector_size(32)]] = uint64_t;
+    Words sums{};
+    Words products{};
+    int done = 0;
+#pragma GCC unroll 4
+    for (; done + 32 <= bytes; done += 32) {
+      auto loaded = load(page + done);
+      if constexpr (kBools) loaded = _mm256_min_epu8(loaded, _mm256_set1_epi8(1));
+      const Words keyed = reinterpret_cast<Words>(loaded) ^
+                          reinterpret_cast<Words>(load(blob::kPageKeys.keys + done / 8));
+      prefetch_ahead<32>(page + done);
+      sums += keyed;
+      products += reinterpret_cast<Words>(_mm256_mul_epu32(reinterpret_cast<__m256i>(keyed),
+                                                           reinterpret_cast<__m256i>(keyed >> 32)));
+    }
+    sums += products;
+    return sums[0] + sums[1] + sums[2] + sums[3] + blob::sum_words<kBools>(page, done, bytes);
+  }
+
+  template <class Lanes, class T>
+  RLE_SIMD Lanes ranked(const T* values, uint64_t bits) {
+    if constexpr (sizeof(T) == 1) {
+      const __m128i lanes = _mm_shuffle_epi8(_mm_loadu_si64(values),
+                                             _mm_loadu_si64(kRankTable<uint8_t, 8>.rows[bits]));
+      return reinterpret_cast<Lanes>(_mm_cvtsi128_si64(lanes));
+    } else if constexpr (sizeof(T) == 2) {
+      return reinterpret_cast<Lanes>(
+          _mm_shuffle_epi8(load_half(values), load_half(kRankTable<uint8_t, 8, 2>.rows[bits])));
+    } else {
+      constexpr int kParts = sizeof(T) / 4;
+      const auto order = load(kRankTable<uint32_t, 8 / kParts, kParts>.rows[bits]);
+      return reinterpret_cast<Lanes>(_mm256_permutevar8x32_epi32(load(values), order));
     }
   }
 
@@ -108,4 +154,4 @@ struct Avx2 : Portable {
   }
 };
 
-}  // namespace rle::cpu
+RLE_SIMD_END

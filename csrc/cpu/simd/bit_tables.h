@@ -24,4 +24,22 @@ struct BitTable {
 template <class Index, int kBits, int kParts = 1>
 inline constexpr BitTable<Index, kBits, kParts> kBitTable{};
 
+// Row b gives each lane the number of set bits of b below it. For kParts, see BitTable.
+template <class Index, int kLanes, int kParts>
+struct RankTable {
+  alignas(64) Index rows[1 << kLanes][kLanes * kParts]{};
+
+  constexpr RankTable() {
+    for (unsigned bits = 0; bits < 1 << kLanes; ++bits) {
+      for (int index = 0; index < kLanes * kParts; ++index) {
+        const int rank = __builtin_popcount(bits & ((1U << index / kParts) - 1));
+        rows[bits][index] = static_cast<Index>(rank * kParts + index % kParts);
+      }
+    }
+  }
+};
+
+template <class Index, int kLanes, int kParts = 1>
+inline constexpr RankTable<Index, kLanes, kParts> kRankTable{};
+
 }  // namespace rle::cpu

@@ -6,51 +6,50 @@
 #include "core/errors.h"
 
 namespace rle::cpu {
+
+// Each is defined in the file of its name.
+extern const InstructionSet kPortable, kAvx2, kAvx512;
+
 namespace {
 
-InstructionSet best_supported() {
+// From the slowest to the fastest.
 #ifdef __x86_64__
-  __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi") ||
-      !__builtin_cpu_supports("bmi2") || !__builtin_cpu_supports("popcnt")) {
-    return InstructionSet::kPortable;
-  }
-#ifndef RLE_EMULATE_AVX512
-  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
-      !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl") ||
-      !__builtin_cpu_supports("avx512vbmi2")) {
-    return InstructionSet::kAvx2;
-  }
-#endif
-  return InstructionSet::kAvx512;
+constexpr const InstructionSet* kAll[] = {&kPortable, &kAvx2, &kAvx512};
 #else
-  return InstructionSet::kPortable;
+constexpr const InstructionSet* kAll[] = {&kPortable};
 #endif
+
+const InstructionSet* best_supported() {
+  const InstructionSet* best = nullptr;
+  for (const InstructionSet* set : kAll) {
+    if (set->supported()) best = set;
+  }
+  return best;
 }
 
-InstructionSet parse(std::string_view name) {
-  constexpr std::string_view kNames[] = {"portable", "avx2", "avx512"};
+const InstructionSet* find(std::string_view name) {
   std::string allowed;
-  for (int index = 0; index <= static_cast<int>(best_supported()); ++index) {
-    if (name == kNames[index]) return static_cast<InstructionSet>(index);
-    allowed += concat(index == 0 ? "" : ", ", kNames[index]);
+  for (const InstructionSet* set : kAll) {
+    if (!set->supported()) continue;
+    if (name == set->name) return set;
+    allowed += concat(allowed.empty() ? "" : ", ", set->name);
   }
   refuse("RLE_INSTRUCTION_SET must be one that this processor runs (", allowed, "), but got '",
          name, "'");
 }
 
-std::atomic<InstructionSet>& chosen() {
-  static std::atomic<InstructionSet> choice = [] {
+std::atomic<const InstructionSet*>& chosen() {
+  static std::atomic<const InstructionSet*> choice = [] {
     const char* forced = std::getenv("RLE_INSTRUCTION_SET");
-    return forced != nullptr && *forced != '\0' ? parse(forced) : best_supported();
+    return forced != nullptr && *forced != '\0' ? find(forced) : best_supported();
   }();
   return choice;
 }
 
 }  // namespace
 
-InstructionSet instruction_set() { return chosen().load(std::memory_order_relaxed); }
+const InstructionSet& instruction_set() { return *chosen().load(std::memory_order_relaxed); }
 
-void use_instruction_set(std::string_view name) { chosen() = parse(name); }
+void use_instruction_set(std::string_view name) { chosen() = find(name); }
 
 }  // namespace rle::cpu

@@ -1,16 +1,27 @@
+// The dispatch table of the CPU kernels. See Note [Instruction sets] in target.h.
 #pragma once
 
-#include <cstdint>
 #include <string_view>
 
 namespace rle::cpu {
 
-enum class InstructionSet : uint8_t { kPortable, kAvx2, kAvx512 };
+class TileKernels;
+class BlobTileKernels;
+class PixelKernels;
 
-// The best one that this processor has, unless RLE_INSTRUCTION_SET or the call below forces one.
-InstructionSet instruction_set();
+struct InstructionSet {
+  const char* name;
+  bool (*supported)();  // By this processor.
+  const TileKernels& tiles;
+  const BlobTileKernels& blobs;
+  const PixelKernels& pixels;
+};
 
-// Takes "portable", "avx2" or "avx512". Refuses other names, and what the processor lacks.
+// The best one that this processor supports, unless RLE_INSTRUCTION_SET or the call below forces
+// another.
+const InstructionSet& instruction_set();
+
+// Throws if the name is unknown, or if this processor does not support that instruction set.
 void use_instruction_set(std::string_view name);
 
 }  // namespace rle::cpu

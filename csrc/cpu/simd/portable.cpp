@@ -1,12 +1,11 @@
+// The kernels for any processor. See Note [Instruction sets] in target.h.
 #include "cpu/simd/portable.h"
 
-#include "cpu/simd/tile_kernels_for.h"
+#include "cpu/simd/instruction_set_for.h"
 
 namespace rle::cpu {
 
-const TileKernels& portable_tile_kernels() {
-  static constexpr TileKernelsFor<Portable> kKernels;
-  return kKernels;
-}
+extern constexpr InstructionSet kPortable =
+    portable::InstructionSetFor<Portable>::table([] { return true; });
 
 }  // namespace rle::cpu

@@ -1,13 +1,16 @@
-// Plain C++ that compilers vectorise for SSE2 or NEON.
+// The SIMD primitives that the generic kernels are written with, in plain C++ that compilers
+// vectorise for SSE2 or NEON. Another instruction set derives from this, and replaces what it can
+// do faster.
 #pragma once
 
 #include <bit>
 #include <cstring>
 
+#include "core/blob/checksum.h"
 #include "core/selector.h"
 #include "cpu/simd/bit_tables.h"
 
-// Always inlined, so that no copy compiled for a wider instruction set can be linked in.
+// Primitives are always inlined, so an inherited one is compiled with its caller's features.
 #define RLE_SIMD [[gnu::always_inline]] static inline
 
 namespace rle::cpu {
@@ -16,11 +19,12 @@ static_assert(std::endian::native == std::endian::little);
 
 struct Portable {
   static constexpr const char* kName = "portable";
-  // The vector that fills runs.
+  // The size of the vector stores that write decoded elements.
   static constexpr int kStoreBytes = 16;
-  // From here on list_bits() beats walking the bits.
+  // Above this many set bits in a word, list_bits() is faster than a loop over the bits.
   static constexpr int kListAboveBitsPerWord = 4;
-  // How many elements compress() takes at once. At 1 there is no compress().
+  // Above 1, the instruction set has compress(elements, word, out), which works on this many
+  // elements at once. It copies the marked ones among 64 elements, and may write up to 64.
   template <class T>
   static constexpr int kCompressLanes = 1;
 
@@ -35,9 +39,10 @@ struct Portable {
 #endif
   }
 
-  // Any number for 0.
+  // The index of the lowest set bit. The result for 0 is arbitrary.
   RLE_SIMD int lowest_bit(uint64_t word) { return __builtin_ctzll(word | uint64_t{1} << 63); }
 
+  // Tests 64 elements, and returns a bit for each.
   template <Predicate kPredicate, class T>
   RLE_SIMD uint64_t test(const T* elements, const T* other, T constant) {
     constexpr bool kPaired = is_paired(kPredicate);
@@ -56,6 +61,9 @@ struct Portable {
     return word;
   }
 
+  // Writes `base` plus the index of each set bit, and returns the end of those. It may write up to
+  // 64 positions.
+  template <bool kHasPopcount = false>
   RLE_SIMD uint16_t* list_bits(uint64_t word, int base, uint16_t* out) {
     using Eight [[gnu::vector_size(16)]] = uint16_t;
     Eight first = Eight{} + static_cast<uint16_t>(base);
@@ -65,19 +73,33 @@ struct Portable {
       std::memcpy(&positions, kBitTable<uint16_t, 8>.rows[word & 0xFF], 16);
       positions += first;
       std::memcpy(out, &positions, 16);
-      out += count_byte(word & 0xFF);
+      out += kHasPopcount ? __builtin_popcountll(word & 0xFF) : count_byte(word & 0xFF);
     }
     return out;
   }
 
+  // Sums the checksum terms of one page. See Note [Checksum] in core/blob/checksum.h.
+  template <bool kBools>
+  RLE_SIMD uint64_t sum_page(const char* page, int bytes) {
+    return blob::sum_words<kBools>(page, 0, bytes);
+  }
+
+  // Gives each lane values[n], where n is the number of set bits below that lane.
+  template <class Lanes, class T>
+  RLE_SIMD Lanes ranked(const T* values, uint64_t bits) {
+    constexpr int kLanes = sizeof(Lanes) / sizeof(T);
+    Lanes lanes;
+#pragma GCC unroll 8
+    for (int lane = 0; lane < kLanes; ++lane) {
+      lanes[lane] = values[kRankTable<uint8_t, kLanes>.rows[bits][lane]];
+    }
+    return lanes;
+  }
+
  private:
   RLE_SIMD int count_byte(uint64_t byte) {
-#ifdef __POPCNT__
-    return __builtin_popcountll(byte);
-#else
     // The product spreads the bits over nibbles, and the second one adds those up.
     return static_cast<int>(((byte * 0x08040201 >> 3 & 0x11111111) * 0x11111111 >> 28) & 0xF);
-#endif
   }
 };
 

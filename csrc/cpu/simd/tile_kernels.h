@@ -6,6 +6,7 @@
 #include "core/runs/entries.h"
 #include "core/selector.h"
 #include "cpu/prefetch.h"
+#include "cpu/simd/instruction_set.h"
 
 namespace rle::cpu {
 
@@ -15,7 +16,7 @@ inline constexpr int kMaxTileSize = 16384;
 // compact() may write this many positions past the last.
 inline constexpr int kPositionSlack = 64;
 
-// A stretch of entries, with contiguous steps that are int32 or, if `wide`, int64.
+// Consecutive entries, with contiguous steps that are int32 or, if `wide`, int64.
 struct EntrySpan {
   const void* values;
   const void* steps;
@@ -23,7 +24,8 @@ struct EntrySpan {
   int size;
 };
 
-// How far expansion has come: whole entries, and elements of the span of the next one.
+// Where expand() stopped: the entries that it finished, the elements that it used of the next
+// one's span, and the elements of the output that it covered.
 struct Progress {
   int entries;
   int64_t spent;
@@ -37,8 +39,6 @@ struct StepSum {
 
 class TileKernels {
  public:
-  virtual const char* name() const = 0;
-
   // Sets bit i where element i passes, clears the rest of the last word, and returns how many
   // are set. `other` holds the next or reference elements; `constant` is Selector::constant().
   int mask(const Selector& selector, Bits128 constant, const void* elements, const void* other,
@@ -74,11 +74,6 @@ class TileKernels {
   ~TileKernels() = default;
 };
 
-const TileKernels& portable_tile_kernels();
-const TileKernels& avx2_tile_kernels();
-const TileKernels& avx512_tile_kernels();
-
-// Those of the instruction set in use.
-const TileKernels& tile_kernels();
+inline const TileKernels& tile_kernels() { return instruction_set().tiles; }
 
 }  // namespace rle::cpu

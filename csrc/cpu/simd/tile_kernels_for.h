@@ -1,22 +1,17 @@
-// Joins the generic steps to one instruction set. A `Simd` provides:
-//   test<kPredicate>(elements, other, constant)  the bits of 64 elements
-//   list_bits(word, base, out)              their positions; may write 64, returns the true end
-//   compress(elements, word, out)           the marked ones of 64; may write 64
-// and the constants and bit counts that portable.h explains.
+// Implements TileKernels with the primitives of one instruction set.
 #pragma once
 
 #include "cpu/pipeline/compact.h"
 #include "cpu/pipeline/mask.h"
 #include "cpu/pipeline/scatter.h"
 #include "cpu/runs/expand.h"
+#include "cpu/simd/target.h"
 
-namespace rle::cpu {
+RLE_SIMD_BEGIN
 
 template <class Simd>
 class TileKernelsFor final : public TileKernels {
  public:
-  const char* name() const override { return Simd::kName; }
-
   int mask_row(const Selector& selector, Bits128 constant, const void* elements, const void* other,
                int size, uint64_t* bits, int64_t ahead) const override {
     int count = 0;
@@ -70,4 +65,4 @@ class TileKernelsFor final : public TileKernels {
   }
 };
 
-}  // namespace rle::cpu
+RLE_SIMD_END

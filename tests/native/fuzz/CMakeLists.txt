@@ -8,7 +8,6 @@ endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../../..)
-include(${root}/cmake/InstructionSets.cmake)
 
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 add_compile_options(-O1 -gline-tables-only -fno-strict-aliasing -fsanitize=fuzzer-no-link
@@ -19,7 +18,8 @@ include_directories(${root}/csrc)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ${root}/csrc/core/*.cpp)
 file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS ${root}/csrc/cpu/*.cpp)
 add_library(rle_core STATIC ${core_sources})
-rle_add_cpu_library(rle_cpu ${cpu_sources})
+add_library(rle_cpu OBJECT ${cpu_sources})
+target_link_libraries(rle_cpu PUBLIC rle_core)
 
 file(GLOB fuzzers CONFIGURE_DEPENDS *.cpp)
 foreach(source ${fuzzers})

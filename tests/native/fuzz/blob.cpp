@@ -159,7 +159,7 @@ void round_trip(Input input) {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  static const bool has_avx2 = cpu::instruction_set() != cpu::InstructionSet::kPortable;
+  static const bool has_avx2 = cpu::instruction_set().name != std::string_view("portable");
   Input input(data, size);
   const int64_t mode = input.number(1);
   cpu::use_instruction_set(has_avx2 && mode % 2 == 0 ? "avx2" : "portable");
