@@ -24,10 +24,14 @@ CPP_FILES = $(shell find csrc tests benchmarks examples -name '*.h' -o -name '*.
 demo: build
 	$(BIN)/python examples/demo.py
 
-test: build
+test: build check-instruction-sets
 	$(BIN)/pytest -q
 	$(BIN)/pytest -q --emulated
 	$(BIN)/pytest -q --emulated --require-kernels tests/common/test_every_kernel.py
+
+.PHONY: check-instruction-sets
+check-instruction-sets: build
+	cmake --build build/dev --target check_instruction_sets
 
 # Needs clang and libFuzzer (Debian: clang and libclang-rt-dev). Findings stay in build/fuzz.
 fuzz: $(READY)
