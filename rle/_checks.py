@@ -112,6 +112,18 @@ def whole_number(value: Any, name: str) -> int:
     return value  # type: ignore[no-any-return]
 
 
+def scalar(number: complex) -> Tensor:
+    """A Python number as a 0-dim CPU tensor, since the stable ABI has no `Scalar` arguments.
+
+    The dtype holds it exactly. The caller makes sure that an int fits in int64 or uint64.
+    """
+    if isinstance(number, int):
+        dtype = torch.int64 if number < 2**63 else torch.uint64
+    else:
+        dtype = torch.complex128 if isinstance(number, complex) else torch.float64
+    return torch.tensor(number, dtype=dtype, device="cpu")
+
+
 def shape(value: Any, name: str) -> torch.Size:
     if not isinstance(value, Iterable):
         raise TypeError(f"{name} must be a sequence of integers, but got {type(value).__name__}")

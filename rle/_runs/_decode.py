@@ -132,11 +132,11 @@ def _read_alpha(alpha: Any, dtype: torch.dtype) -> Tensor | None:
     if isinstance(alpha, (int, numbers.Integral)):
         if not -(2**63) <= int(alpha) < 2**63:
             raise ValueError(f"alpha must fit in int64, but got {alpha}")
-        return None if alpha == 1 else torch.tensor(int(alpha), dtype=torch.int64, device="cpu")
+        return None if alpha == 1 else _checks.scalar(int(alpha))
     if isinstance(alpha, (float, numbers.Real)) and (dtype.is_floating_point or dtype.is_complex):
-        return torch.tensor(float(alpha), dtype=torch.float64, device="cpu")
+        return _checks.scalar(float(alpha))
     if isinstance(alpha, (complex, numbers.Complex)) and dtype.is_complex:
-        return torch.tensor(complex(alpha), dtype=torch.complex128, device="cpu")
+        return _checks.scalar(complex(alpha))
     raise TypeError(f"alpha must be a number that needs no promotion of {dtype}, but got {alpha!r}")
 
 

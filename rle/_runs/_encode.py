@@ -34,7 +34,7 @@ def _read_threshold(threshold: object, x: Tensor, x_name: str) -> Tensor | None:
             f"but got {x.dtype}"
         )
     if isinstance(threshold, (int, float, numbers.Real)):
-        return torch.tensor(float(threshold), dtype=torch.float64, device="cpu")
+        return _checks.scalar(float(threshold))
     if not isinstance(threshold, Tensor) or threshold.is_complex():
         found = threshold.dtype if isinstance(threshold, Tensor) else type(threshold).__name__
         raise TypeError(f"threshold must be a real number or 0-dim tensor, but got {found}")

@@ -44,13 +44,12 @@ def number(value: object, name: str) -> Tensor:
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a real number, but got {type(value).__name__}")
     if isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**64:
-        dtype = torch.int64 if value < 0 else torch.uint64
-        return torch.tensor(int(value), dtype=dtype, device="cpu")
+        return _checks.scalar(int(value))
     try:
         rounded = float(value)
     except OverflowError:
         rounded = -math.inf if value < 0 else math.inf
-    return torch.tensor(rounded, dtype=torch.float64, device="cpu")
+    return _checks.scalar(rounded)
 
 
 def numbers_of(obj: Any, name: str) -> Tensor:
