@@ -12,7 +12,6 @@ from ._blobs._saved_tensors import compress_saved_tensors
 from ._interop._exchange import as_tensor, copy_from, to_numpy
 from ._interop._int4 import pack_int4, unpack_int4
 from ._interop._views import center_crop, zero_copy_split
-from ._runs import _autograd, _fake, _pytree  # noqa: F401
 from ._runs._batches import RunsBatch, SparseRunsBatch
 from ._runs._compat import RLE
 from ._runs._decode import add_, decode, patch_

@@ -18,7 +18,7 @@ FLOAT8_DTYPES = frozenset(
     (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
 )
 REAL_FLOATING_DTYPES = FLOAT8_DTYPES | {torch.float16, torch.bfloat16, torch.float32, torch.float64}
-# The scales and elements of block-scaled formats: one has no sign, and the other holds two numbers.
+# The dtypes of block-scaled formats. The scale has no sign bit, and a float4 element is a pair.
 MICROSCALING_DTYPES = frozenset((torch.float8_e8m0fnu, torch.float4_e2m1fn_x2))
 DTYPES = (
     INTEGER_DTYPES
@@ -29,7 +29,7 @@ DTYPES = (
 
 
 class _AutogradRefusal(ValueError, RuntimeError):
-    """A ValueError as rle's other refusals are, and a RuntimeError as torch's own is."""
+    """Both exception types: rle raises ValueError for bad input, and autograd RuntimeError."""
 
 
 def _supported(tensor: Tensor, name: str) -> Tensor:
@@ -49,20 +49,20 @@ def dense(tensor: Tensor, name: str) -> Tensor:
 
 
 def has_address(tensor: Tensor) -> bool:
-    """False for what only stands for memory: traced, meta and batched tensors, and wrappers."""
+    """Whether `data_ptr()` is real. It is not for traced, meta, vmapped or wrapper tensors."""
     if torch.compiler.is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter):
         return False
     return not (tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor))
 
 
 def extent(tensor: Tensor) -> int:
-    """How many elements of storage it reaches over."""
+    """The number of storage elements from the tensor's first element to its last, inclusive."""
     dims = zip(tensor.shape, tensor.stride(), strict=True)
     return 1 + sum((size - 1) * stride for size, stride in dims) if tensor.numel() else 0
 
 
 def in_memory(tensor: Tensor, name: str) -> Tensor:
-    """Guards torch's own kernels, which crash if the storage was shrunk under the tensor."""
+    """Checks that the storage is large enough. Torch's kernels crash if it was resized smaller."""
     if dense(tensor, name).numel() > 0 and has_address(tensor):
         needed = (tensor.storage_offset() + extent(tensor)) * tensor.itemsize
         held = tensor.untyped_storage().nbytes()
@@ -74,6 +74,7 @@ def in_memory(tensor: Tensor, name: str) -> Tensor:
 
 
 def source(obj: object, name: str) -> Tensor:
+    """`obj` as a dense input tensor of a supported dtype."""
     tensor = _supported(obj if isinstance(obj, Tensor) else readable(obj, name), name)
     check_operand(tensor, name)
     return tensor
@@ -94,7 +95,7 @@ def same_dtype(tensor: Tensor, name: str, model: Tensor, model_name: str) -> Non
 
 
 def device(value: object) -> None:
-    """`Tensor.to` would also take a dtype, and convert the parts."""
+    """Checks the argument of `to`. `Tensor.to` would also take a dtype, and cast the lengths."""
     if not isinstance(value, (torch.device, str, int)):
         raise TypeError(f"device must be a torch.device, str or int, but got {value!r}")
 
@@ -154,7 +155,7 @@ def may_overwrite(tensor: Tensor, name: str) -> None:
 
 
 def written(tensor: Tensor) -> None:
-    """Tells autograd of a change, which the operators do not do themselves."""
+    """Bumps the version counter, which operators on the stable ABI cannot do themselves."""
     if not torch.compiler.is_compiling():
         torch.autograd.graph.increment_version(tensor)
 

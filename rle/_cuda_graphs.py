@@ -1,9 +1,9 @@
-"""Keeps the calls that a CUDA graph cannot hold out of those that `torch.compile` captures.
+"""Tells `torch.compile` which calls it may capture in a CUDA graph.
 
 Inductor goes by the operator's `cudagraph_unsafe` tag, but for some operators the answer depends on
-the arguments. So those are tagged too, and have an untagged twin in the `rle_capturable` namespace.
-The twin takes the place of a harmless call only while Inductor traces for CUDA graphs, so no saved
-program names it.
+the arguments. Those are tagged too, and have an untagged copy, or twin, in the `rle_capturable`
+namespace. A call whose arguments are safe to capture is redirected to the twin. That happens only
+while Inductor traces for CUDA graphs, so no saved program names a twin.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,13 +18,16 @@ _ALWAYS = ("zero_copy_split", "_coco_decode", "_coco_measure", "_coco_iou", "_co
 
 
 def _unchecked(given: _Arguments) -> bool:
-    """A check waits for the device. A number on the host would be read once, at the capture."""
+    """Whether the call neither synchronizes, as a check does, nor reads a scalar on the host.
+
+    A graph would freeze such a scalar at the value that it had during the capture.
+    """
     numbers = (given.get(name) for name in ("threshold", "alpha"))
     return not given["check"] and all(number is None or number.is_cuda for number in numbers)
 
 
 def _no_list(given: _Arguments) -> bool:
-    """A list needs a table copied from the host."""
+    """Whether the batch is one tensor. A list needs a host-to-device copy of its item table."""
     return bool(given["stacked"])
 
 

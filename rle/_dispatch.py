@@ -1,4 +1,4 @@
-"""What the operators' Python kernels share, and a short way past those for autograd."""
+"""Fast paths that call an operator below the Autograd dispatch key, whose kernels are in Python."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ in_torch_func = torch._C._are_functorch_transforms_active
 
 
 def uncompiled(function: _Function) -> _Function:
-    """After a graph break, Dynamo would compile even the Python that the dispatcher calls.
+    """Makes Dynamo skip a Python kernel, which it would try to compile after a graph break.
 
     Unlike `torch.compiler.disable`, this does not import Dynamo and costs nothing per call.
     """
@@ -25,12 +25,12 @@ def uncompiled(function: _Function) -> _Function:
 
 
 def in_transform() -> bool:
-    """Whether a tensor may carry a derivative that its `requires_grad` does not show."""
+    """Whether forward mode or `torch.func` is active, which `requires_grad` does not show."""
     return forward_ad._current_level >= 0 or in_torch_func()
 
 
 def without_autograd(op: Any, first: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """Calls `op`, sparing it the trip through its Python Autograd kernel if nothing needs that."""
+    """Calls `op`, and skips its Autograd kernel unless `first` may need a derivative."""
     if (
         torch.compiler.is_compiling()
         or (first.requires_grad and torch.is_grad_enabled())
@@ -42,7 +42,7 @@ def without_autograd(op: Any, first: Tensor, *args: Any, **kwargs: Any) -> Any:
 
 
 def without_gradient(op: Any, *args: Any) -> Any:
-    """The same where no gradient is wanted, whatever requires one."""
+    """Calls `op`, and skips its Autograd kernel even if an argument requires grad."""
     if torch.compiler.is_compiling() or in_transform():
         return op(*args)
     with below_autograd():

@@ -8,7 +8,7 @@ from torch import Tensor
 
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 
-# These may be on the CPU wherever the others are.
+# Scalar arguments, which may be on the CPU when the other tensors are not.
 _SCALARS = ("threshold", "alpha", "applied")
 
 
@@ -29,7 +29,11 @@ def _check_devices(arguments: dict[str, Any]) -> None:
 
 
 def register_fake(name: str) -> Callable[[_Kernel], _Kernel]:
-    """Torch's decorator, with a check of devices: one meta argument sends a real call here."""
+    """`torch.library.register_fake`, with a check that all tensors are on one device.
+
+    The dispatcher picks the fake kernel if any argument is a meta tensor. Without the check, a mix
+    of real and meta tensors would return uninitialized memory.
+    """
     op = getattr(torch.ops.rle, name.removeprefix("rle::")).default
     names = [argument.name for argument in op._schema.arguments]
 

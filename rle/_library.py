@@ -12,7 +12,8 @@ _CUDA = "librle_cuda.so"
 
 def _find_folder() -> Path:
     here = Path(__file__).resolve().parent
-    # A source checkout shadows the installed package for anyone standing in it.
+    # Run from an unbuilt checkout, Python imports that and not the installed package. The libraries
+    # are then taken from the installed one.
     for folder in (here, *(Path(entry) / "rle" for entry in sys.path)):
         if (folder / _OPERATORS).is_file():
             if folder != here:

@@ -1,4 +1,4 @@
-"""Torch's own operators tell of a lack of memory on the CPU with a plain RuntimeError."""
+"""Torch's operators report a failed CPU allocation as a plain RuntimeError."""
 
 import torch
 
@@ -6,7 +6,7 @@ _SIGNS = ("DefaultCPUAllocator: can't allocate memory", "std::bad_alloc")
 
 
 def raise_if_out_of_memory(error: Exception) -> None:
-    """For an `except` block around those operators. It raises what rle's operators do."""
+    """Raises `torch.OutOfMemoryError`, as rle's operators do, if `error` is such a failure."""
     if isinstance(error, torch.OutOfMemoryError):
         raise error
     failed = type(error) is RuntimeError and any(sign in str(error) for sign in _SIGNS)

@@ -1,4 +1,4 @@
-"""Tensor subclasses that stand for other tensors, as DTensor and quantized weights do.
+"""Wrapper subclasses: tensors that hold other tensors, as DTensor and quantized weights do.
 
 A subclass without a `__torch_dispatch__` has memory of its own, and is a tensor like any other.
 """
@@ -24,8 +24,8 @@ _Result = TypeVar("_Result")
 _NO_DISPATCH = Tensor.__torch_dispatch__
 _NAMED = ", a tensor subclass "  # In the message of every refusal.
 
-# Only a subclass itself knows what it does with an operator that it has never heard of. This one
-# notes the tensors that reach it.
+# A wrapper may forward an unknown operator to an inner tensor, to a temporary, or raise. To find
+# out which, it is passed to this probe operator, which records the plain tensors that it receives.
 _probe = threading.local()
 _library = torch.library.Library("rle_probe", "FRAGMENT")
 _library.define("note(Tensor x) -> ()")
@@ -33,7 +33,7 @@ _library.impl("note", lambda x: _probe.reached.append(x), "CompositeExplicitAuto
 
 
 def is_wrapper(obj: object) -> bool:
-    """Torch's own stand-ins, which it traces with, do not count."""
+    """Whether it has its own `__torch_dispatch__`. Fake and functional tensors do not count."""
     return (
         type(obj) is not Tensor
         and isinstance(obj, Tensor)
@@ -43,7 +43,7 @@ def is_wrapper(obj: object) -> bool:
 
 
 def _is_instance(obj: object, module: str, name: str) -> bool:
-    """These modules are slow to import, and have no instances until someone does."""
+    """`isinstance` without a slow import. If the module is not loaded, it has no instances."""
     return isinstance(obj, getattr(sys.modules.get(module), name, ()))
 
 
@@ -65,7 +65,7 @@ def has_parts(obj: object) -> bool:
 
 
 def parts(wrapper: Any) -> tuple[dict[str, Tensor], object]:
-    """The inner tensors by name, and whatever else gives them their meaning."""
+    """The inner tensors by name, and the context (metadata) from `__tensor_flatten__`."""
     if _is_dtensor(wrapper):
         return {"_local_tensor": awaited(wrapper._local_tensor)}, _shard_of(wrapper)
     names, context = wrapper.__tensor_flatten__()
@@ -74,7 +74,7 @@ def parts(wrapper: Any) -> tuple[dict[str, Tensor], object]:
 
 
 def _shard_of(tensor: Any) -> list[tuple[object, ...]]:
-    """Equal on the ranks that hold the same elements."""
+    """Identifies a DTensor's local shard. It is equal on ranks that hold the same elements."""
     mesh = tensor.device_mesh
     coordinates = mesh.get_coordinate() or [None] * mesh.ndim
     return [
@@ -96,7 +96,10 @@ def refusal(wrapper: Tensor, name: str, why: str) -> TypeError:
 
 
 def _reached(wrapper: Tensor) -> list[Tensor]:
-    """The tensors that it hands to operators in its place, or none if they cannot stand for it."""
+    """The plain tensors that the wrapper forwards to an operator.
+
+    The list is empty if the wrapper raises, or forwards tensors of another dtype or shape.
+    """
     if _is_dtensor(wrapper):
         return []
     reached: list[Tensor] = []
@@ -119,7 +122,7 @@ def storage_of(tensor: Tensor) -> StorageWeakRef:
 
 
 def _is_lasting(wrapper: Tensor, reached: list[Tensor]) -> bool:
-    """False if it makes new tensors for each operator, as by dequantizing."""
+    """Whether it forwards the same storage each time, and not a temporary as dequantizing does."""
     again = _reached(wrapper)
     return [*map(storage_of, again)] == [*map(storage_of, reached)]
 
@@ -135,13 +138,13 @@ def check_operand(tensor: Tensor, name: str, *, written: bool = False) -> None:
 
 
 def values(wrapper: Tensor) -> Tensor | None:
-    """The one tensor that operators read in its place, which may be a copy."""
+    """The one tensor that it forwards to operators, if there is one. It may be a temporary."""
     reached = _reached(wrapper)
     return reached[0] if len(reached) == 1 else None
 
 
 def content(wrapper: Tensor) -> Tensor | None:
-    """The one tensor that operators read and write in its place, if there is no more to it."""
+    """The inner tensor of a wrapper that holds only one, and forwards reads and writes to it."""
     if has_parts(wrapper):
         kinds = [(part.dtype, part.shape) for part in parts(wrapper)[0].values()]
         if kinds != [(wrapper.dtype, wrapper.shape)]:
@@ -151,7 +154,10 @@ def content(wrapper: Tensor) -> Tensor | None:
 
 
 def naming_wrappers(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """For a call made of torch's operators, of which each wrapper supports some."""
+    """Decorates a function built from torch's operators, which a wrapper may not support.
+
+    If it fails and an argument is a wrapper, the error becomes a TypeError that names the argument.
+    """
     names = function.__code__.co_varnames
 
     @functools.wraps(function)

@@ -1,4 +1,4 @@
-"""The operator that picks the elements of greatest magnitude, for the DDP hook."""
+"""The fake kernel of top-k by magnitude, which the DDP hook uses."""
 
 from collections.abc import Sequence
 

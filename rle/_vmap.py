@@ -1,7 +1,7 @@
-"""The operators under `torch.vmap`.
+"""The operators' batching rules for `torch.vmap`.
 
-The samples become the items of one batch where that is the same job, as it is in the Jacobians of
-plain encodings. Otherwise each sample gets a call of its own.
+Decoding and its transpose treat the samples as the items of one batch, and so take one call, which
+keeps Jacobians fast. That needs an encoding without a count or offsets. The rest is a loop.
 """
 
 from collections.abc import Callable

@@ -7,8 +7,11 @@ _BYTES_BETWEEN_TRIMS = 8 << 20
 
 
 class HeapTrimmer:
-    """glibc keeps freed blocks of up to 32 MiB, and blobs that settle in them leave the rest too
-    small for the next tensor. Untrimmed, compressing would raise the process's peak."""
+    """Calls `malloc_trim` at intervals, against fragmentation.
+
+    glibc keeps freed blocks of up to 32 MiB. A small blob allocated in one leaves the rest too
+    small for the next tensor, so without trimming, compression would raise the peak memory.
+    """
 
     def __init__(self) -> None:
         self._bytes = 0

@@ -13,7 +13,8 @@ from .. import _checks
 from ._compress import compress, decompress
 from ._heap import HeapTrimmer
 
-# Libraries choose kernels by alignment, up to this many bytes, and kernels round differently.
+# Math libraries choose kernels by alignment, up to this many bytes, and kernels round differently.
+# So a restored tensor keeps its offset modulo this.
 _ALIGNMENT = 256
 
 # A blob is worth its decoding only if it is at most this share of the tensor.
@@ -32,13 +33,13 @@ class SavedTensorStats:
 
 
 def _is_parameter(tensor: Tensor) -> bool:
-    """Or any other leaf that the graph keeps alive, or a view of either."""
+    """Whether it is a parameter, a leaf that requires grad, or a view of one. These stay alive."""
     base = tensor if tensor._base is None else tensor._base
     return isinstance(base, torch.nn.Parameter) or (base.is_leaf and base.requires_grad)
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    """Whether its bytes, dtype and strides are all there is to it."""
+    """Whether its bytes, dtype and strides describe it fully, so that a blob can restore it."""
     return (
         type(tensor) is Tensor
         and (tensor.is_cpu or tensor.is_cuda)
@@ -64,7 +65,7 @@ def _is_capturing(tensor: Tensor) -> bool:
 
 
 class _Contents:
-    """A stretch of memory, shared by all saved tensors that cover it."""
+    """A range of memory, raw or compressed. Saved tensors that alias it share this object."""
 
     def __init__(self, elements: Tensor, heap: HeapTrimmer) -> None:
         self.stored = elements
@@ -74,7 +75,7 @@ class _Contents:
         self._stream = torch.cuda.current_stream(elements.device) if elements.is_cuda else None
 
     def shrink(self) -> int:
-        """Returns the bytes gained."""
+        """Compresses the memory if that pays, and returns the bytes saved."""
         if _is_capturing(self.stored):
             return 0
         with contextlib.nullcontext() if self._stream is None else torch.cuda.stream(self._stream):
@@ -95,7 +96,7 @@ class _Contents:
 
 
 class _Saved:
-    """One saved tensor. It is detached, or an output would keep its own graph alive for ever."""
+    """One saved tensor. It is detached, since a saved output and its graph would form a cycle."""
 
     def __init__(self, tensor: Tensor, contents: _Contents | None) -> None:
         self._contents = contents

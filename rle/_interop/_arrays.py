@@ -14,7 +14,7 @@ from ._protocols import describe
 _CPU = torch.device("cpu")
 _UNPACKED_DTYPES = {"int4": torch.int8, "uint4": torch.uint8}
 
-# What a caller may need of an array, in the words of its refusal.
+# What a caller may require of an array. Each completes the error message "x cannot be ...".
 _VIEW = "viewed without a copy"
 _WRITE = "written in place"
 
@@ -78,7 +78,7 @@ def _import(obj: object, name: str, need: str | None, readonly: bool) -> Importe
 def _imported(obj: object, name: str, need: str | None, readonly: bool) -> Imported:
     if isinstance(obj, Tensor):
         return Imported(obj)
-    # Addresses mean nothing to the compiler. Disabling it for good would import all of it.
+    # Dynamo cannot trace raw pointers. As a decorator, `disable` would import Dynamo with rle.
     run = torch.compiler.disable(_import) if torch.compiler.is_compiling() else _import
     result: Imported = run(obj, name, need, readonly)
     return result

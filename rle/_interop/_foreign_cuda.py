@@ -1,4 +1,4 @@
-"""The device of another library's CUDA memory, and the order of its stream and torch's."""
+"""Finds the device of another library's CUDA memory, and synchronizes its stream with torch's."""
 
 import contextlib
 import ctypes
@@ -51,7 +51,7 @@ def _checked_index(index: int | None, address: int, name: str) -> int:
 
 
 def current_stream(index: int, name: str) -> int:
-    """Torch's current stream as both protocols number it: they forbid 0."""
+    """Torch's current stream as an integer. Both protocols write the default stream as 1, not 0."""
     stream = torch.cuda.current_stream(_checked_index(index, 0, name))
     return int(stream.cuda_stream) or _LEGACY_DEFAULT_STREAM
 
@@ -72,7 +72,7 @@ def told_stream(exporter: Any) -> int | None:
 
 
 class _Loan:
-    """Holds an owner, and orders the streams both ways.
+    """Keeps the producer's memory alive, and synchronizes the two streams at both ends of its use.
 
     Torch's stream waits for what the producer has queued. When the last view is gone, the
     producer's stream waits for what torch has queued, before it may reuse the memory. For an

@@ -1,4 +1,4 @@
-"""Finds the exchange protocol that an object speaks. The native module parses each."""
+"""Finds the exchange protocol that an object implements. The native module parses each."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ def _read_dlpack(obj: Any, name: str) -> ForeignArray:
         capsule = obj.__dlpack__(**options)
     array = _native.read_capsule(capsule, name)
     if on_cuda:
-        # DLPack does not tell which stream must wait for ours. The other interface may.
+        # DLPack does not name the producer's stream, but __cuda_array_interface__ may.
         array.stream = _foreign_cuda.told_stream(obj)
     return array
 
@@ -68,7 +68,7 @@ def _is_cuda_wrapper(obj: object) -> bool:
 
 
 def describe(obj: Any, name: str) -> ForeignArray | Tensor:
-    """The memory of `obj`, which is no tensor itself."""
+    """The pointer, layout and dtype of a foreign array, or the tensor that its `cuda()` gives."""
     found = f"the class {obj.__name__}" if isinstance(obj, type) else type(obj).__name__
     if not isinstance(obj, type):
         exporter = obj

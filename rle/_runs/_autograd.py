@@ -1,8 +1,9 @@
 """Derivatives of the operators, in reverse mode, forward mode and `torch.func`.
 
-With the steps held fixed, decoding is a linear map from values to elements, and `_collect` is its
-transpose. Each is its own tangent and the other's gradient, to any order, and encoding is a scaled
-`_collect`.
+With the steps (lengths or gaps) held fixed, decoding is a linear map from values to elements. Its
+transpose is the operator `_collect`, which sums the elements of each entry. So the JVP of each is
+itself, and the VJP of each is the other, to any order. Encoding is `_collect`, divided by the
+lengths in value runs.
 
 `torch.library.register_autograd` has no forward mode and refuses keyword-only tensors, so the
 operators get Autograd kernels of their own. `torch.func` runs those once for each of its levels,
@@ -32,7 +33,7 @@ def join_shapes(shapes: Sequence[torch.Size]) -> tuple[list[int], list[int]]:
 
 
 class _Structure(NamedTuple):
-    """Which entry fills which elements."""
+    """The non-differentiable part of an encoding, which maps its entries to elements."""
 
     steps: Tensor
     live: Tensor | None = None  # The encoding's count.
@@ -69,8 +70,8 @@ class _Structure(NamedTuple):
 # Note [Unrounded sums]
 # Autograd rounds the gradient of `values` to their dtype, in which the sum over a long run may
 # overflow although its mean does not. So a gradient that goes straight from decoding to encoding
-# carries its float64 sums along. One that a hook changed, or that another use of `values` was
-# added to, is a new tensor or a new version, and counts as it is.
+# carries its float64 sums as an attribute. If a hook changed the gradient, or autograd accumulated
+# another into it, it is a new tensor or has a new version. The sums are then ignored.
 def _rounded(sums: Tensor, dtype: torch.dtype, carry: bool) -> Tensor:
     grad = sums.to(dtype)
     if carry and sums.dtype != dtype and not grad.is_inference():
@@ -86,8 +87,8 @@ def _unrounded(grad: Tensor) -> Tensor:
 class _Derivative(torch.autograd.Function):
     """Attaches a derivative to results that exist already.
 
-    Those come inside a list, since autograd would turn a tensor that is both input and output into
-    a view. Each `jvp` turns forward mode back on, which the outer levels of `torch.func` need.
+    The results come in a list, since autograd would turn a tensor that is both input and output
+    into a view. Each `jvp` turns forward mode back on, which the outer levels of `torch.func` need.
     """
 
     @classmethod
@@ -135,7 +136,7 @@ class _FromElements(_Derivative):
         structure = _Structure.load(ctx)
         if ctx.average:
             grad = structure.per_element(_unrounded(grad))
-        # The next order sums what is spread here, so it needs the wide dtype until then.
+        # A second derivative sums these elements again, so with create_graph they are rounded last.
         if not torch.is_grad_enabled():
             return None, None, None, *structure.spread(grad.to(ctx.dtype), ctx.shapes)
         return None, None, None, *(x.to(ctx.dtype) for x in structure.spread(grad, ctx.shapes))
@@ -149,7 +150,7 @@ class _FromElements(_Derivative):
 
 
 class _Overwritten(_Derivative):
-    """A saved program may write in grad mode, as long as nobody asks for that gradient."""
+    """Marks an in-place write in grad mode, which a saved program may make. Backward raises."""
 
     @staticmethod
     def forward(ctx: Any, dst: Tensor, *_: Tensor) -> Any:
@@ -162,7 +163,10 @@ class _Overwritten(_Derivative):
 
 
 class _TangentFinder(_Derivative):
-    """Autograd calls `jvp` only if an input has a tangent. Asking so leaves a tracer no view."""
+    """Detects tangents: autograd calls `jvp` only if an input has one.
+
+    `_unpack_dual` would tell too, but it makes a view that a tracer would record in its graph.
+    """
 
     @staticmethod
     def forward(ctx: Any, found: list[bool], *_: Tensor) -> None:
@@ -174,16 +178,16 @@ class _TangentFinder(_Derivative):
 
 
 def _has_tangent(tensors: Sequence[Tensor]) -> bool:
-    """Asks the tensors: a compiled graph enters forward mode without telling `forward_ad`."""
+    """Checks the tensors, since a compiled graph enters forward mode without `forward_ad`."""
     if len(tensors) == 1 and type(tensors[0]) is Tensor and not _dispatch_modes():
-        return torch._unpack_dual(tensors[0], 0)[1] is not None  # The quicker way.
+        return torch._unpack_dual(tensors[0], 0)[1] is not None  # The fast path.
     found: list[bool] = []
     _TangentFinder.attach(found, *tensors)
     return bool(found)
 
 
 def _refuse_derivatives(tensors: Sequence[Tensor], reason: str) -> None:
-    """Forward mode and `torch.func` would take a derivative that is lost for zero."""
+    """Raises, since forward mode and `torch.func` would treat a missing derivative as zero."""
     if (in_torch_func() and _needs_gradient(tensors)) or _has_tangent(tensors):
         raise _checks._AutogradRefusal(
             f"{reason}, but an argument is being differentiated: detach it first"
@@ -191,7 +195,7 @@ def _refuse_derivatives(tensors: Sequence[Tensor], reason: str) -> None:
 
 
 def check_constant(tree: object, reason: str) -> None:
-    """The same outside an operator, for a tensor or nested lists that may hold some."""
+    """`_refuse_derivatives` outside an operator, for a tensor or nested lists of tensors."""
     if in_transform() and not torch.compiler.is_compiling():
         _refuse_derivatives([x for x in tree_leaves(tree) if isinstance(x, Tensor)], reason)
 
@@ -218,7 +222,7 @@ def _register(name: str, attach: Callable[[Any, dict[str, Any]], Any]) -> None:
 
 
 def _register_refusal(name: str, reason: str, writes: bool = False) -> None:
-    """For an operator that takes values to where no derivative can follow."""
+    """Registers the Autograd kernel of an operator that is not differentiable."""
     op = getattr(_ops, name).default
 
     @uncompiled

@@ -72,7 +72,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
         return self._host_offsets
 
     def _items(self) -> int:
-        """Unlike `len`, this leaves a symbolic size as it is."""
+        """The number of items. Unlike `len`, this keeps a symbolic size symbolic."""
         return len(self.shapes) if isinstance(self.shapes, list) else self.shapes[0]
 
     def _entries_of(self, item: int) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ _Self = TypeVar("_Self", bound="Encoding")
 
 
 def bytes_of(*tensors: Tensor) -> int:
-    """`Tensor.nbytes` refuses symbolic sizes."""
+    """The total size in bytes. `Tensor.nbytes` would raise on symbolic sizes."""
     return sum([tensor.numel() * tensor.itemsize for tensor in tensors])
 
 
@@ -54,7 +54,7 @@ class Encoding:
         return "gaps" if self._SPARSE else "lengths"
 
     def _traced_entries(self, begin: Any, end: Any) -> tuple[Tensor, Tensor]:
-        """Views between bounds that a traced program learns, and checks, only as it runs."""
+        """A slice of the values and steps, whose bounds a traced program checks at run time."""
         torch._check(begin >= 0)
         torch._check(end >= begin)
         torch._check(end <= self.values.shape[0])

@@ -1,4 +1,4 @@
-"""Introduces the result types to pytrees, `torch.load` and DataLoader's default collation."""
+"""Registers the result types with pytrees, `torch.load` and DataLoader's default collation."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -15,8 +15,9 @@ from ._batches import BatchEncoding, RunsBatch, SparseRunsBatch
 from ._single import SingleEncoding
 
 
-# A shape travels as an empty tensor of size (0, *shape). In the context it would freeze dynamic
-# sizes, and as integer leaves it would break tree_map. tree_map may also replace it by anything.
+# A shape is flattened to one leaf: an empty tensor of size (0, *shape). In the pytree's context it
+# would specialize dynamic sizes, and as integer leaves it would break a tree_map over tensors.
+# tree_map may replace a leaf by any object, which is then passed through.
 def shape_to_leaf(shape: Any, values: Any) -> Any:
     if not isinstance(shape, torch.Size) or not isinstance(values, Tensor):
         return shape

@@ -1,9 +1,6 @@
 """COCO segmentation masks, with the strings that pycocotools writes."""
 
-from . import (
-    _fake,  # noqa: F401
-    _pytree,  # noqa: F401
-)
+from . import _fake, _pytree  # noqa: F401
 from ._functions import area, bbox, decode, encode, iou, merge, nms
 from ._masks import Masks
 

@@ -12,7 +12,7 @@ from .. import _checks
 
 
 def fails(condition: bool) -> bool:
-    """Whether it is known to be false. One on sizes that depend on data is checked at run time."""
+    """Whether `condition` is false. In tracing, a data-dependent one becomes a run-time assert."""
     if not torch.compiler.is_compiling():
         return not condition
     # Imported here because it brings in SymPy.

@@ -22,7 +22,7 @@ def _is_int(index: object) -> bool:
 
 
 def stretch(index: Any, count: int) -> slice | None:
-    """The bounds of an int or of a slice without a step, which are quick to copy."""
+    """The bounds of an int or a unit-step slice, whose masks are contiguous, or else None."""
     if torch.compiler.is_compiling():
         return None
     if _is_int(index):
@@ -58,7 +58,7 @@ def positions(index: Any, count: int) -> Tensor:
     if _is_int(index):
         return _wrapped(torch.tensor([index], device="cpu"), count)
     row = None if isinstance(index, tuple) else _arguments.numbers_of(index, "index")
-    # An empty list makes floats.
+    # An empty list converts to a float tensor, and is a valid index.
     if row is None or row.dim() > 1 or (row.is_floating_point() and row.numel() > 0):
         raise TypeError(
             f"index must be an int, a slice, or a row of ints or bools, but got {index!r}"
@@ -77,7 +77,7 @@ def positions(index: Any, count: int) -> Tensor:
 
 def copy_stretch(edges: Tensor, offsets: Tensor, bounds: slice) -> tuple[Tensor, Tensor]:
     kept = offsets[bounds.start : bounds.stop + 1]
-    # Both ends in one read. Without masks they are one entry.
+    # Reads the first and last offset with one synchronization. An empty slice has only one.
     first, last = kept[:: max(bounds.stop - bounds.start, 1)].expand(2).tolist()
     return edges[first:last].clone(), kept - first
 

@@ -21,7 +21,7 @@ _ops = torch.ops.rle
 
 
 def _is_dense(obj: Any) -> bool:
-    """An array of objects may hold dicts, and an empty one holds nothing wrong."""
+    """Whether it looks like dense masks. An object array or an empty one may be a list of dicts."""
     if isinstance(obj, Tensor):
         return True
     return getattr(obj, "ndim", 0) >= 2 and len(obj) > 0 and getattr(obj, "dtype", None) != "object"
@@ -44,7 +44,7 @@ class Masks:
     _offsets: Tensor
     # The height and width that all masks share, which an empty batch may keep or lack.
     _size: torch.Size | None
-    # Those of each mask, only if they differ.
+    # The height and width of each mask if they differ, and otherwise None.
     _mixed: NDArray[np.int64] | None
 
     def __init__(self, *_: Any, **__: Any) -> None:
@@ -173,7 +173,7 @@ class Masks:
         return self._edges.cpu().numpy(), self._offsets.cpu().numpy()
 
     def _count(self) -> int:
-        """Unlike `len`, this leaves a symbolic size as it is."""
+        """The number of masks. Unlike `len`, this keeps a symbolic size symbolic."""
         return self._offsets.shape[0] - 1
 
     def _sizes(self) -> NDArray[np.int64]:

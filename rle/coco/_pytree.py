@@ -1,4 +1,4 @@
-"""Introduces `Masks` to pytrees, `torch.load` and DataLoader's default collation."""
+"""Registers `Masks` with pytrees, `torch.load` and DataLoader's default collation."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from .._runs._pytree import leaf_to_shape, register, shape_to_leaf
 from ._masks import Masks
 
 
-# A shared size travels as a shape does. Otherwise the context lists the heights and widths.
+# A size that all masks share is a leaf, as a shape is. Mixed sizes go in the context, as a string.
 def _flatten(masks: Masks) -> tuple[list[Any], str | None]:
     leaves = [masks._edges, masks._offsets]
     if masks._size is not None:
@@ -27,7 +27,7 @@ def _unflatten(kind: type[Masks], leaves: Iterable[Any], sides: str | None) -> M
 
 
 def _collate(samples: Sequence[Masks], **_: Any) -> Masks | list[Masks]:
-    """Either way, item `i` of the result holds the masks of sample `i`."""
+    """One `Masks` if each sample has one mask, or else a list. Item `i` is always sample `i`."""
     for index, sample in enumerate(samples):
         if not isinstance(sample, Masks):
             raise TypeError(

@@ -35,7 +35,9 @@ class _Exchange(NamedTuple):
     names: Names
     buffer: Tensor
     residual: Tensor | None  # What the residuals become, unless the step overflows.
-    finish: Callable[[], Tensor | None]  # Fills the buffer. May tell whether it is finite.
+    finish: Callable[
+        [], Tensor | None
+    ]  # Fills the buffer. If sparse, returns whether it is finite.
 
 
 def _read_model(model: object) -> DistributedDataParallel:
@@ -105,7 +107,7 @@ class SparseGradientState:
         self._names = {id(parameter): name for name, parameter in parameters.items()}
         self._residuals = Residuals(parameters)
         self._steps = 0
-        # Those of the step under way, and those that the attributes show.
+        # The settings of the current step, and of the next, which the attributes get and set.
         self._settings, self._next_settings = Settings(), Settings()
         self._lost_group = False
         self._pending: list[tuple[_Exchange, Future[Tensor]]] = []
@@ -122,7 +124,7 @@ class SparseGradientState:
         self._steps, self.bytes_sent = steps, bytes_sent
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickles are kept, so these keys never change. A process group cannot be among them."""
+        """The keys never change, so that old pickles load. A process group cannot be pickled."""
         group = self.process_group or self._model_group
         is_default = not self._lost_group if group is None else group is dist.group.WORLD
         return {
@@ -190,9 +192,9 @@ class SparseGradientState:
             ) from None
 
     def _take_settings(self, device: torch.device) -> None:
-        """Ranks that differ would start collectives that do not match, and hang or abort."""
+        """Checks that all ranks agree on the settings. Mismatched collectives hang or abort."""
         settings = self._next_settings
-        # A GPU is waited for only if a setting was set, so there a rank that set none goes unasked.
+        # The comparison synchronizes, so on a GPU it runs only after a setting was assigned.
         if settings is self._settings and device.type != "cpu":
             return
         if settings.process_group is None and self._lost_group:
@@ -214,14 +216,14 @@ class SparseGradientState:
         self._settings = settings
 
     def _sends_sparse(self, buffer: Tensor) -> bool:
-        """Depends on nothing that differs between ranks."""
+        """Whether to all-gather the top-k, and not all-reduce. Every rank gives the same answer."""
         if buffer.is_sparse or self._steps < self._settings.warmup_steps:
             return False
         cheaper = _payload.is_cheaper(self._settings.density, buffer.dtype, self._world_size)
         return cheaper or not self._settings.dense_fallback
 
     def _loss_scale(self, residual: Tensor) -> Tensor:
-        """As a tensor, since `get_scale` waits for the device. Residuals are kept unscaled."""
+        """The loss scale as a tensor, since `get_scale` synchronizes. Residuals are unscaled."""
         one = residual.new_ones(())
         scaler = self._settings.grad_scaler
         return one if scaler is None else scaler.scale(one)
@@ -231,12 +233,12 @@ class SparseGradientState:
         scale = self._loss_scale(carried)
         owed = torch.addcdiv(carried, buffer, scale)
         counts = [min(size, max(1, round(self._settings.density * size))) for size in sizes]
-        # Infinities and NaNs rank first, so every rank hears of them.
+        # Top-k picks infinities and NaNs first, so an overflow reaches every rank.
         positions = torch.ops.rle._largest.default(owed, sizes, counts)
         chosen = owed.index_select(0, positions)
         values = (chosen * scale).to(buffer.dtype)
         if self._may_have_unused:
-            # DDP discards the result for a parameter that no rank used, so its residual must wait.
+            # DDP discards the result for a parameter that no rank used, so its residual stays here.
             pieces = zip(torch.split(buffer, sizes), counts, strict=True)
             values = values.where(torch.cat([piece.any().expand(n) for piece, n in pieces]), 0)
         owed.index_copy_(0, positions, chosen - values.to(owed.dtype) / scale)
@@ -272,21 +274,23 @@ class SparseGradientState:
     def _finish_step(self) -> None:
         pending, self._pending = self._pending, []
         exchanges = [exchange for exchange, _ in pending]
-        verdicts = [exchange.finish() for exchange in exchanges]
+        finite_flags = [exchange.finish() for exchange in exchanges]
         if any(exchange.residual is not None for exchange in exchanges):
-            self._keep_residuals(exchanges, verdicts)
+            self._keep_residuals(exchanges, finite_flags)
         self._steps += 1
         for exchange, future in pending:
             future.set_result(exchange.buffer)
 
-    def _keep_residuals(self, exchanges: list[_Exchange], verdicts: list[Tensor | None]) -> None:
-        """A step with an infinity or NaN in any bucket is skipped, so it must leave no trace."""
+    def _keep_residuals(
+        self, exchanges: list[_Exchange], finite_flags: list[Tensor | None]
+    ) -> None:
+        """Commits the new residuals, unless a bucket overflowed: the scaler then skips the step."""
         device = exchanges[0].buffer.device
         finite = torch.ones((), dtype=torch.bool, device=device)
-        for (_, buffer, _, _), verdict in zip(exchanges, verdicts, strict=True):
-            if verdict is None:
-                verdict = (buffer._values() if buffer.is_sparse else buffer).isfinite().all()
-            finite &= verdict.to(device)
+        for (_, buffer, _, _), is_finite in zip(exchanges, finite_flags, strict=True):
+            if is_finite is None:
+                is_finite = (buffer._values() if buffer.is_sparse else buffer).isfinite().all()
+            finite &= is_finite.to(device)
         for names, _, residual, _ in exchanges:
             if residual is not None:
                 self._residuals.replace_if(finite.to(residual.device), names, residual)

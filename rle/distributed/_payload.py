@@ -33,13 +33,16 @@ def _parts(payloads: Tensor, dtype: torch.dtype, entries: int) -> tuple[Tensor, 
 
 
 def capacity(count: int, size: int) -> int:
-    """The entries that any `count` positions among `size` fit in."""
+    """The most entries, fillers included, that `count` positions among `size` elements need."""
     return count + ((size - count) >> _GAP_BITS)
 
 
 def pack(values: Tensor, positions: Tensor, scale: Tensor, entries: int) -> Tensor:
-    """A longer gap is bridged by zeros that each follow the longest gap. The same zeros fill the
-    room left over, where they fall past the end of the bucket or add nothing."""
+    """One rank's payload, with exactly `entries` entries.
+
+    A gap too long for 16 bits is split by filler entries, each a zero value with the longest gap.
+    Fillers also pad the end, where they fall outside the bucket or add zero.
+    """
     size = _SCALE_BYTES + entries * (values.itemsize + _GAP_BITS // 8)
     # Whole words keep the parts aligned when payloads are stacked.
     payload = values.new_zeros(size + -size % _SCALE_BYTES, dtype=torch.uint8)
@@ -57,7 +60,7 @@ def average_into(bucket: Tensor, payloads: Tensor, scale: Tensor, entries: int) 
     """Overwrites `bucket` with the mean of the payloads, at the loss scale `scale`. Returns whether
     all values were finite. Adding in rank order gives every rank the same bits."""
     scales, values, gaps = _parts(payloads, bucket.dtype, entries)
-    # A rank that has joined no longer updates its scale.
+    # Scales can differ: under DDP's join(), a rank that is out of data stops updating its own.
     weights = (scale / scales / len(payloads)).to(scale.dtype)
     shares = (values * weights).to(bucket.dtype)
     bucket.zero_()

@@ -1,4 +1,4 @@
-"""What a rank has not sent yet, for each parameter."""
+"""Error feedback: the part of each parameter's gradient that a rank has not sent yet."""
 
 from collections.abc import Mapping
 
@@ -22,7 +22,7 @@ def _zeros_for(parameter: Tensor) -> Tensor:
 
 
 def _shaped_as(parameter: Tensor, flat: Tensor) -> Tensor:
-    """A bucket holds a gradient in its parameter's memory order, unless that leaves holes."""
+    """Views `flat` as DDP lays a gradient out: with the parameter's strides, if those are dense."""
     if parameter.is_complex():
         flat = torch.view_as_complex(flat.view(-1, 2))
     if torch.empty_like(parameter, device="meta").stride() == parameter.stride():
@@ -35,7 +35,7 @@ class Residuals:
 
     def __init__(self, parameters: dict[str, Tensor]) -> None:
         self._parameters = parameters
-        self._by_name: dict[str, Tensor] = {}  # Flat. What is absent is zero.
+        self._by_name: dict[str, Tensor] = {}  # 1-D. A missing residual is zero.
         self._by_bucket: dict[Names, Tensor] = {}  # The same memory, joined.
 
     def any_in(self, names: Names) -> bool:

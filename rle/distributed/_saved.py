@@ -21,7 +21,7 @@ _RANK_KEY = re.compile(r"rank\d+")
 
 
 class Place(NamedTuple):
-    """Among all processes: ranks in a smaller group would not be unique."""
+    """The global rank and world size. A rank within a subgroup would not be a unique key."""
 
     rank: int
     world_size: int
@@ -42,7 +42,7 @@ class Progress(NamedTuple):
 
 
 class _StateDict(dict[str, Any]):
-    """Programs written for version 1 look the rank's entries up at the top."""
+    """A version 2 dict that also shows the rank's entries at the top level, as in version 1."""
 
     def _own(self) -> dict[str, Any]:
         """The rank's entries, and under "owner" its key."""
@@ -58,7 +58,7 @@ class _StateDict(dict[str, Any]):
         return {**self._own(), **self}.get(key, default)
 
     def __reduce__(self) -> Any:
-        """A file loads without rle. It names the entries in both places, and holds them once."""
+        """Pickles as an OrderedDict, which loads without rle. Both levels share the tensors."""
         return OrderedDict, (), None, None, iter({**self._own(), **self}.items())
 
     def copy(self) -> "_StateDict":
@@ -103,7 +103,7 @@ def _own_part(saved: Mapping[str, Any], place: Place) -> Mapping[str, Any]:
             "count several times: let each rank save and load its own state.",
             stacklevel=4,
         )
-    # What a program has put at the top holds, as in version 1, unless several ranks share the top.
+    # Top-level entries override the rank's, as in version 1, unless the dict has several ranks.
     return {**own, **saved} if len(keys) == 1 else own
 
 
@@ -117,7 +117,7 @@ def read(saved: object, place: Place) -> Progress:
             f"saved must be a SparseGradientState's state_dict of version 1 to {_VERSION}, "
             f"but its version is {version!r}"
         )
-    # Without the entries that a _StateDict only shows, which no checkpoint has filled.
+    # dict() drops a _StateDict's top-level aliases, which loading a checkpoint does not fill.
     found = dict(saved) if version == 1 else _own_part(saved, place)
     if missing := [key for key in Progress._fields if key not in found]:
         raise ValueError(f"saved must be a whole state_dict, but lacks {missing}")

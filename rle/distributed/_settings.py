@@ -49,7 +49,7 @@ _READERS: dict[str, Callable[[Any, str], object]] = {
 
 
 class Setting(Generic[_Value]):
-    """An attribute of the state that stands for a field of its `_next_settings`."""
+    """A descriptor that gets, or validates and sets, one field of the state's `_next_settings`."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
