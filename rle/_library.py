@@ -66,9 +66,11 @@ def _load_cuda() -> str | None:
 
 
 def library_paths() -> list[str]:
-    """The shared libraries that a C++ program loads, in order, to get the `rle::` operators.
+    """Lists the shared libraries that a C++ program loads to get the `rle::` operators.
 
-    The CUDA library is listed if it was built and torch is a CUDA build.
+    Returns:
+        Their paths, in the order to load them. The CUDA library is among them if it was built, and
+        loads beside this build of torch.
     """
     names = [_OPERATORS] if CUDA_OBSTACLE else [_OPERATORS, _CUDA]
     return [str(FOLDER / name) for name in names]

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .coco._typing import RleDict
+
 class ForeignArray:
     readonly: bool
     stream: int | None
@@ -43,7 +45,7 @@ def read_coco_dicts(
 ) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.int64]]: ...
 def write_coco_dicts(
     edges: NDArray[np.int32], offsets: NDArray[np.int64], sizes: NDArray[np.int64], /
-) -> list[dict[str, Any]]: ...
+) -> list[RleDict]: ...
 def merge_coco_masks(
     edges: NDArray[np.int32],
     offsets: NDArray[np.int64],
@@ -51,4 +53,4 @@ def merge_coco_masks(
     width: int,
     intersect: bool,
     /,
-) -> dict[str, Any]: ...
+) -> RleDict: ...

@@ -10,11 +10,12 @@ from .. import _checks
 from .._dispatch import without_gradient
 from .._fake import register_fake
 from .._runs._single import Runs, SingleEncoding, SparseRuns
+from .._typing import ArrayLike
 
 _ops = torch.ops.rle
 
 # Both by their numbers in a header.
-_ENCODINGS: dict[int, type[SingleEncoding]] = {1: Runs, 2: SparseRuns}
+_ENCODINGS: dict[int, type[Runs | SparseRuns]] = {1: Runs, 2: SparseRuns}
 _DTYPES = (
     *(torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64),
     *(torch.int8, torch.int16, torch.int32, torch.int64),
@@ -32,18 +33,31 @@ def read_blob(obj: object, name: str) -> Tensor:
     return blob
 
 
-def compress(x: object, *, checksum: bool = True) -> Tensor:
-    """Packs a tensor, `Runs` or `SparseRuns` into a 1-D uint8 tensor on its device.
+def compress(x: ArrayLike | Runs | SparseRuns, *, checksum: bool = True) -> Tensor:
+    """Packs a tensor or an encoding into a blob: self-describing bytes, without loss.
 
-    A tensor takes the smallest of its raw bytes, value runs, gaps and a bitmask. An encoding is
-    stored entry for entry, without its padding. With `checksum=False` only the header is
-    protected: damage to the rest is still safe to decode, but may go unnoticed.
+    A tensor takes the smallest of its raw bytes, value runs, gaps and a bitmask, whatever its
+    strides. An encoding is stored entry for entry, without its padding. The call waits for the
+    device.
 
-    >>> x = torch.zeros(1000, 1000)
-    >>> x[3, 4] = 1
-    >>> blob = rle.compress(x)
-    >>> len(blob), rle.decompress(blob).equal(x)
-    (88, True)
+    Args:
+        x: An array, a `Runs` or a `SparseRuns`.
+        checksum: If False, only the header is protected. Damage to the rest is still safe to
+            decode, but may go unnoticed.
+
+    Returns:
+        The blob, as a 1-D uint8 tensor on the device of `x`.
+
+    Raises:
+        TypeError: If `x` is none of those or has an unsupported dtype, or `checksum` is not a bool.
+        ValueError: If an encoding is malformed or cut off, as in `decode`.
+
+    Examples:
+        >>> x = torch.zeros(1000, 1000)
+        >>> x[3, 4] = 1
+        >>> blob = rle.compress(x)
+        >>> len(blob), rle.decompress(blob).equal(x)
+        (88, True)
     """
     if not isinstance(checksum, bool):
         raise TypeError(f"checksum must be a bool, but got {type(checksum).__name__}")
@@ -57,22 +71,31 @@ def compress(x: object, *, checksum: bool = True) -> Tensor:
     return cast(Tensor, blob)
 
 
-def decompress(blob: object, *, max_bytes: int = 2**34) -> Any:
-    """The tensor, `Runs` or `SparseRuns` that `compress` was given, bit for bit.
+def decompress(blob: ArrayLike, *, max_bytes: int = 2**34) -> Tensor | Runs | SparseRuns:
+    """Undoes `compress`, bit for bit. The call waits for the device.
 
-    `blob` may be bytes, and need not be trusted. One that is cut short, damaged, of a newer
-    version or larger than `max_bytes` when dense raises `ValueError` before a dense result is
-    allocated.
+    Args:
+        blob: A 1-D uint8 array, or bytes. It need not be trusted.
+        max_bytes: The largest dense size that the blob may declare.
 
-    >>> rle.decompress(rle.compress(torch.tensor([0, 7, 7]))).tolist()
-    [0, 7, 7]
+    Returns:
+        What `compress` was given, on the blob's device: a contiguous tensor, a `Runs` or a
+        `SparseRuns`. Lengths and gaps come back as int32, or int64 from 2³¹ elements on.
+
+    Raises:
+        TypeError: If `blob` is not bytes or a uint8 array.
+        ValueError: If the blob is cut short, too long, damaged, of a newer version, a delta, or
+            above `max_bytes`. That is found before a dense result is allocated.
+
+    Examples:
+        >>> rle.decompress(rle.compress(torch.tensor([0, 7, 7]))).tolist()
+        [0, 7, 7]
     """
     blob = read_blob(blob, "blob")
     max_bytes = _checks.whole_number(max_bytes, "max_bytes")
     # The compiler cannot know the result's shape, dtype or type.
-    return (torch.compiler.disable(_read) if torch.compiler.is_compiling() else _read)(
-        blob, max_bytes
-    )
+    read = torch.compiler.disable(_read) if torch.compiler.is_compiling() else _read
+    return cast("Tensor | Runs | SparseRuns", read(blob, max_bytes))
 
 
 def _read(blob: Tensor, max_bytes: int) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import weakref
 from collections.abc import Hashable, Iterator
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -23,13 +24,16 @@ _LARGEST_SHARE = 7 / 8
 
 @dataclasses.dataclass
 class SavedTensorStats:
-    """The bytes that autograd saved, and the bytes that were kept for them.
+    """What `compress_saved_tensors` gained. The counts are final once its block has ended.
 
-    Both count each tensor once, whether or not it was compressed, and leave out parameters.
+    Both count each tensor once, whether or not it was compressed. They leave out parameters, and
+    tensors that a blob cannot hold.
     """
 
     original_bytes: int = 0
+    """The bytes that autograd saved."""
     stored_bytes: int = 0
+    """The bytes that were kept for them."""
 
 
 def _is_parameter(tensor: Tensor) -> bool:
@@ -87,8 +91,7 @@ class _Contents:
 
     def expand(self) -> Tensor:
         self._note_turnover()
-        elements: Tensor = decompress(self.stored, max_bytes=self._nbytes)
-        return elements
+        return cast(Tensor, decompress(self.stored, max_bytes=self._nbytes))
 
     def _note_turnover(self) -> None:
         if self.stored.is_cpu:
@@ -184,16 +187,28 @@ class _Packer:
 
 @contextlib.contextmanager
 def compress_saved_tensors(*, min_bytes: int = 16384) -> Iterator[SavedTensorStats]:
-    """Stores what autograd saves in this block compressed. Gradients stay the same to the bit.
+    """A context manager in which the tensors that autograd saves are stored as blobs.
 
-    Parameters, tensors below `min_bytes` and tensors that hardly shrink are left as they are.
+    The backward pass decodes each when it needs it, and gradients stay the same to the bit.
+    Parameters, and tensors that shrink by less than an eighth, are left as they are.
 
-    >>> x = torch.linspace(-3, 1, 100_000, requires_grad=True)
-    >>> with rle.compress_saved_tensors() as stats:
-    ...     loss = x.relu().sum()
-    >>> loss.backward()
-    >>> stats.original_bytes, stats.stored_bytes < 120_000
-    (400000, True)
+    Args:
+        min_bytes: Smaller tensors are left as they are too.
+
+    Yields:
+        The bytes before and after compression.
+
+    Raises:
+        TypeError: If `min_bytes` is not an integer.
+        ValueError: If it is negative.
+
+    Examples:
+        >>> x = torch.linspace(-3, 1, 100_000, requires_grad=True)
+        >>> with rle.compress_saved_tensors() as stats:
+        ...     loss = x.relu().sum()
+        >>> loss.backward()
+        >>> stats.original_bytes, stats.stored_bytes < 120_000
+        (400000, True)
     """
     packer = _Packer(_checks.whole_number(min_bytes, "min_bytes"))
     with torch.autograd.graph.saved_tensors_hooks(packer.pack, _Saved.restore):

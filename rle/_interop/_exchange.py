@@ -1,7 +1,8 @@
 """Conversions between tensors, other libraries' arrays and lists."""
 
 import numbers
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -11,9 +12,12 @@ from torch import Tensor
 from .. import _checks, _native
 from .._runs._autograd import check_constant
 from .._subclasses import naming_wrappers
+from .._typing import Array, ArrayLike
 from ._arrays import readable, view_or_copy, viewed, writable
 
-_Array = TypeVar("_Array")
+NestedNumbers: TypeAlias = complex | Sequence["NestedNumbers | ArrayLike"]
+"""A number, or nested lists, tuples or ranges of numbers or arrays."""
+
 _ML_DTYPES = _checks.FLOAT8_DTYPES | _checks.MICROSCALING_DTYPES | {torch.bfloat16}
 
 
@@ -27,17 +31,29 @@ def _safe_to_write(obj: object, name: str, readonly: bool) -> Tensor:
 
 
 @naming_wrappers
-def as_tensor(obj: object, *, copy: bool | None = None, readonly: bool = False) -> Tensor:
-    """Any array as a tensor on the same device, which keeps the array's memory alive.
+def as_tensor(obj: ArrayLike, *, copy: bool | None = None, readonly: bool = False) -> Tensor:
+    """Turns an array of any library into a tensor on the same device.
 
-    `copy=None` views where it can and copies otherwise, `False` raises `ValueError` naming why it
-    cannot view, and `True` copies. Read-only memory is viewed only with `readonly=True`, a promise
-    not to write to the result.
+    Args:
+        obj: The array.
+        copy: None views where it can and copies otherwise. False never copies, and True always
+            does.
+        readonly: Lets read-only memory be viewed. It is a promise not to write to the result, which
+            nothing checks: a write to a read-only memory map kills the process.
 
-    >>> pixels = bytearray([1, 2, 3])
-    >>> rle.as_tensor(pixels)[0] = 9
-    >>> list(pixels)
-    [9, 2, 3]
+    Returns:
+        A view, which keeps the array's memory alive, or a copy.
+
+    Raises:
+        TypeError: If `obj` is not an array, or torch lacks its dtype.
+        ValueError: If `copy` is False and `obj` cannot be viewed, or if it is masked or its
+            interface is malformed. The message says which.
+
+    Examples:
+        >>> pixels = bytearray([1, 2, 3])
+        >>> rle.as_tensor(pixels)[0] = 9
+        >>> list(pixels)
+        [9, 2, 3]
     """
     if copy is None:
         return _safe_to_write(obj, "obj", readonly)
@@ -50,13 +66,27 @@ def as_tensor(obj: object, *, copy: bool | None = None, readonly: bool = False) 
 
 
 @naming_wrappers
-def to_numpy(x: object, *, raw: bool = False) -> NDArray[Any]:
-    """The values of `x`, from any device. On the CPU it shares memory where it can.
+def to_numpy(x: ArrayLike, *, raw: bool = False) -> NDArray[Any]:
+    """Turns an array on any device into a NumPy array, detached from autograd.
 
-    bfloat16 and float8 come back as `ml_dtypes` arrays, or with `raw=True` as their unsigned bits.
+    Args:
+        x: The array.
+        raw: Gives bfloat16, float8 and `float4_e2m1fn_x2` as their unsigned bits. Without it, the
+            first two become arrays of the `ml_dtypes` package.
 
-    >>> hex(rle.to_numpy(torch.tensor([1.5], dtype=torch.bfloat16), raw=True)[0])
-    '0x3fc0'
+    Returns:
+        The values. On the CPU they share memory with `x`, unless that is a lazy conjugate or
+        negative view, or `as_tensor` would copy it.
+
+    Raises:
+        TypeError: If `x` is not a dense array of a supported dtype, or is `float4_e2m1fn_x2`
+            without `raw`.
+        ValueError: If `x` is on the meta device.
+        ImportError: If `ml_dtypes` is needed and not installed.
+
+    Examples:
+        >>> hex(rle.to_numpy(torch.tensor([1.5], dtype=torch.bfloat16), raw=True)[0])
+        '0x3fc0'
     """
     tensor = _checks.in_memory(_safe_to_write(x, "x", readonly=False), "x")
     if tensor.is_meta:
@@ -123,13 +153,27 @@ def _refuse_overlap(dst: Tensor, source: Tensor) -> None:
 
 
 @naming_wrappers
-def copy_from(dst: _Array, source: object) -> _Array:
-    """Fills `dst` from an array or nested list of exactly its shape, and returns it.
+def copy_from(dst: Array, source: ArrayLike | NestedNumbers) -> Array:
+    """Fills an array from another, or from a nested list, between any two devices.
 
-    Values are converted as `Tensor.copy_` does, between any two devices.
+    Values are converted as by `Tensor.copy_`, so floats are truncated to integers and an array's
+    integers wrap.
 
-    >>> rle.copy_from(torch.empty(2, 2), [[1, 2], [3, 4]]).tolist()
-    [[1.0, 2.0], [3.0, 4.0]]
+    Args:
+        dst: The array to fill.
+        source: An array or nested list of exactly the shape of `dst`.
+
+    Returns:
+        `dst`.
+
+    Raises:
+        TypeError: If `source` is complex and `dst` is real, or a list holds anything but numbers.
+        ValueError: If the shapes differ, a list's numbers do not fit an integer `dst`, or `dst`
+            cannot be written to, or overlaps itself or a part of `source`.
+
+    Examples:
+        >>> rle.copy_from(torch.empty(2, 2), [[1, 2], [3, 4]]).tolist()
+        [[1.0, 2.0], [3.0, 4.0]]
     """
     target = _checks.in_memory(writable(dst, "dst"), "dst")
     if isinstance(source, (list, tuple, range, int, float, complex)):

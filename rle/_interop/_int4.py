@@ -7,12 +7,11 @@ from torch import Tensor
 
 from .. import _checks
 from .._subclasses import naming_wrappers
+from .._typing import ArrayLike
 from ._arrays import readable
 
-Order = Literal["low", "high"]
 
-
-def _read(obj: object, name: str, dtypes: tuple[torch.dtype, ...], order: Order) -> Tensor:
+def _read(obj: object, name: str, dtypes: tuple[torch.dtype, ...], order: str) -> Tensor:
     tensor = _checks.in_memory(readable(obj, name), name)
     if tensor.dtype not in dtypes:
         raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, but got {tensor.dtype}")
@@ -39,13 +38,27 @@ def _check_range(x: Tensor) -> None:
 
 
 @naming_wrappers
-def pack_int4(x: object, *, order: Order = "low") -> Tensor:
-    """Packs pairs along the last dim into uint8, from int8 in -8...7 or uint8 in 0...15.
+def pack_int4(x: ArrayLike, *, order: Literal["low", "high"] = "low") -> Tensor:
+    """Packs pairs of 4-bit integers along the last dim into bytes.
 
-    `order` is the half of the byte that gets the first of a pair. DLPack's is "low".
+    It waits for the device, to check the range of the values.
 
-    >>> hex(rle.pack_int4(torch.tensor([1, -1], dtype=torch.int8)).item())
-    '0xf1'
+    Args:
+        x: int8 from -8 to 7, or uint8 from 0 to 15, with an even last dim.
+        order: The half of the byte that gets the first of a pair. DLPack's is "low", and that of
+            TVM's `numpy()` is "high".
+
+    Returns:
+        A uint8 tensor whose last dim is half as long.
+
+    Raises:
+        TypeError: If `x` is not int8 or uint8.
+        ValueError: If a value is out of range, the last dim is odd or missing, or `order` is
+            unknown.
+
+    Examples:
+        >>> hex(rle.pack_int4(torch.tensor([1, -1], dtype=torch.int8)).item())
+        '0xf1'
     """
     tensor = _read(x, "x", (torch.int8, torch.uint8), order)
     if tensor.shape[-1] % 2 != 0:
@@ -58,11 +71,26 @@ def pack_int4(x: object, *, order: Order = "low") -> Tensor:
 
 
 @naming_wrappers
-def unpack_int4(packed: object, *, signed: bool = True, order: Order = "low") -> Tensor:
-    """Undoes `pack_int4`, doubling the last dim. The result is int8 if `signed`, or else uint8.
+def unpack_int4(
+    packed: ArrayLike, *, signed: bool = True, order: Literal["low", "high"] = "low"
+) -> Tensor:
+    """Undoes `pack_int4`.
 
-    >>> rle.unpack_int4(torch.tensor([0xF1], dtype=torch.uint8), order="high").tolist()
-    [-1, 1]
+    Args:
+        packed: A uint8 array.
+        signed: Whether the values are from -8 to 7, and not from 0 to 15.
+        order: The half of the byte that holds the first of a pair.
+
+    Returns:
+        A tensor whose last dim is twice as long: int8 if `signed`, and otherwise uint8.
+
+    Raises:
+        TypeError: If `packed` is not uint8.
+        ValueError: If it is 0-dim, or `order` is unknown.
+
+    Examples:
+        >>> rle.unpack_int4(torch.tensor([0xF1], dtype=torch.uint8), order="high").tolist()
+        [-1, 1]
     """
     bits = _read(packed, "packed", (torch.uint8,), order)
     # Interleaving is slow, so each half moves to the top of one byte of a little-endian pair.

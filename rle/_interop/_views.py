@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .. import _checks
 from .._subclasses import naming_wrappers
+from .._typing import ArrayLike
 from ._arrays import view_or_copy, viewed
 
 
@@ -24,18 +25,32 @@ def _read_dim(dim: Any, rank: int) -> int:
 
 @naming_wrappers
 def zero_copy_split(
-    batch: object, dim: int = 0, *, sizes: Sequence[int] | None = None, readonly: bool = False
+    batch: ArrayLike, dim: int = 0, *, sizes: Sequence[int] | None = None, readonly: bool = False
 ) -> list[Tensor]:
-    """Splits an array into views that keep its memory alive. It never copies.
+    """Splits an array into views. It never copies.
 
-    Without `sizes` it drops `dim`, and gives a view of each item. With `sizes` it keeps `dim`, and
-    gives bands of those sizes. Read-only memory needs `readonly=True`, a promise not to write.
+    Args:
+        batch: The array to split.
+        dim: The dim to split along.
+        sizes: Keeps `dim`, and gives bands of these sizes. Without it, `dim` is dropped and each
+            item gets a view.
+        readonly: Lets read-only memory be viewed, as in `as_tensor`.
 
-    >>> images = torch.zeros(2, 4, 6, 3)
-    >>> [tuple(image.shape) for image in rle.zero_copy_split(images)]
-    [(4, 6, 3), (4, 6, 3)]
-    >>> [tuple(band.shape) for band in rle.zero_copy_split(images, -1, sizes=[2, 1])]
-    [(2, 4, 6, 2), (2, 4, 6, 1)]
+    Returns:
+        The views, each of which keeps the memory alive. Those of a tensor behave as the views from
+        `torch.unbind` do: gradients flow through them, and they share its version counter.
+
+    Raises:
+        TypeError: If `batch` is not a dense array, or `dim` or a size is not an integer.
+        ValueError: If `batch` cannot be viewed, `dim` is out of range, or `sizes` do not add up to
+            its size.
+
+    Examples:
+        >>> images = torch.zeros(2, 4, 6, 3)
+        >>> [tuple(image.shape) for image in rle.zero_copy_split(images)]
+        [(4, 6, 3), (4, 6, 3)]
+        >>> [tuple(band.shape) for band in rle.zero_copy_split(images, -1, sizes=[2, 1])]
+        [(2, 4, 6, 2), (2, 4, 6, 1)]
     """
     tensor = _checks.dense(viewed(batch, "batch", readonly), "batch")
     dim = _read_dim(dim, tensor.dim())
@@ -62,16 +77,29 @@ def _center(tensor: Tensor, size: Sequence[int]) -> Tensor:
 
 
 @naming_wrappers
-def center_crop(x: object, size: Sequence[int], *, readonly: bool = False) -> Tensor:
-    """Gives the last `len(size)` dims those sizes, at offset `abs(have - want) // 2`.
+def center_crop(x: ArrayLike, size: Sequence[int], *, readonly: bool = False) -> Tensor:
+    """Crops or pads the last dims of an array around their center.
 
-    The result is a view if no side grows, and otherwise a zero-padded copy. It is a copy too of
-    an array that `as_tensor(x, readonly=readonly)` would copy.
+    Args:
+        x: The array.
+        size: The new sizes of the last `len(size)` dims. The offset in each is `abs(old - new) //
+            2`.
+        readonly: Lets read-only memory be viewed, as in `as_tensor`.
 
-    >>> rle.center_crop(torch.arange(5), [2]).tolist()
-    [1, 2]
-    >>> rle.center_crop(torch.tensor([7, 8]), [5]).tolist()
-    [0, 7, 8, 0, 0]
+    Returns:
+        A view if no side grows, and otherwise a zero-padded copy. The crop of an array that
+        `as_tensor` would copy is a copy too. To be sure that writes arrive, crop `as_tensor(x,
+        copy=False)`.
+
+    Raises:
+        TypeError: If `x` is not a dense array, or `size` is not a sequence of integers.
+        ValueError: If a size is negative, or there are more sizes than dims.
+
+    Examples:
+        >>> rle.center_crop(torch.arange(5), [2]).tolist()
+        [1, 2]
+        >>> rle.center_crop(torch.tensor([7, 8]), [5]).tolist()
+        [0, 7, 8, 0, 0]
     """
     imported = view_or_copy(x, "x")
     tensor = _checks.in_memory(imported.tensor, "x")

@@ -3,18 +3,19 @@
 import operator
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, SupportsIndex, TypeVar
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from .. import _checks
+from .._typing import ArrayLike
 from ._encoding import Encoding, bytes_of
 from ._single import Runs, SingleEncoding, SparseRuns
 
 Shapes = torch.Size | list[torch.Size]
 _Item = TypeVar("_Item", bound=SingleEncoding)
-_Self = TypeVar("_Self", bound="BatchEncoding[Any]")
 
 
 def _read_shapes(shapes: Any) -> Shapes:
@@ -35,7 +36,9 @@ class BatchEncoding(Encoding, Generic[_Item]):
     _ITEM: ClassVar[type[SingleEncoding]]
 
     offsets: Tensor
-    shapes: Shapes
+    """The int64 bounds of the items: item `i` has the entries `offsets[i]:offsets[i + 1]`."""
+    shapes: torch.Size | list[torch.Size]
+    """The shape of the whole tensor, or a list of the items' shapes. `decode` returns that form."""
     _host_offsets: list[int] | None = None
 
     def _set_parts(self, values: object, steps: object, offsets: object, shapes: object) -> None:
@@ -49,9 +52,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
             )
 
     @classmethod
-    def _unchecked(
-        cls: type[_Self], values: Tensor, steps: Tensor, offsets: Tensor, shapes: Shapes
-    ) -> _Self:
+    def _unchecked(cls, values: Tensor, steps: Tensor, offsets: Tensor, shapes: Shapes) -> Self:
         self = object.__new__(cls)
         self.values = values
         self._steps = steps
@@ -87,14 +88,27 @@ class BatchEncoding(Encoding, Generic[_Item]):
 
     @property
     def nbytes(self) -> int:
-        """The bytes of all three tensors."""
+        """The bytes of the values, the lengths or gaps, and the offsets."""
         return bytes_of(self.values, self._steps, self.offsets)
 
     def __len__(self) -> int:
+        """The number of items."""
         return self._items()
 
-    def __getitem__(self, index: int) -> _Item:
-        """A view of one item. The first call waits for the device."""
+    def __getitem__(self, index: SupportsIndex) -> _Item:
+        """Gives one item. The first indexing of a batch waits for the device.
+
+        Args:
+            index: The item's position. A negative one counts from the end.
+
+        Returns:
+            A `Runs` or `SparseRuns` that views the batch's memory.
+
+        Raises:
+            TypeError: If `index` is not an integer.
+            IndexError: If it is out of range.
+            ValueError: If `offsets` do not rise from 0 to the number of entries.
+        """
         if isinstance(index, Tensor) and index.dtype in (torch.bool, torch.uint8):
             raise TypeError(f"index must be an integer, but a tensor of {index.dtype} holds flags")
         item = operator.index(index)
@@ -106,6 +120,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
         return self._ITEM._unchecked(values, steps, shape, None)  # type: ignore[return-value]
 
     def __iter__(self) -> Iterator[_Item]:
+        """Yields each item, as indexing gives it."""
         return (self[item] for item in range(len(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -121,33 +136,68 @@ class BatchEncoding(Encoding, Generic[_Item]):
 
 
 class RunsBatch(BatchEncoding[Runs]):
-    """The value runs of many items. Item `i` owns the entries `offsets[i]:offsets[i + 1]`.
+    """The value runs of many items, end to end, as `encode_batch` returns them.
 
-    `shapes` is the shape of the whole tensor, or a list of the items' shapes.
+    Args:
+        values: A 1-D array with the values of all items.
+        lengths: A 1-D array of any integer dtype, as long as `values` and on its device.
+        offsets: A 1-D array of integers on that device: where each item's entries start, and then
+            their total.
+        shapes: The shape of a tensor whose items lie along dim 0, or a list of the items' shapes.
+
+    Raises:
+        TypeError: If a part is not an array of a fitting dtype, or `shapes` holds no shapes.
+        ValueError: If the parts have the wrong rank, or do not agree in length or device.
     """
 
     __module__ = "rle"  # Pickles name the class by this.
     _SPARSE = False
     _ITEM = Runs
 
-    def __init__(self, values: object, lengths: object, offsets: object, shapes: object) -> None:
+    def __init__(
+        self,
+        values: ArrayLike,
+        lengths: ArrayLike,
+        offsets: ArrayLike,
+        shapes: Sequence[int] | Sequence[Sequence[int]],
+    ) -> None:
         self._set_parts(values, lengths, offsets, shapes)
 
     @property
     def lengths(self) -> Tensor:
+        """The length of each run, as a 1-D tensor."""
         return self._steps
 
 
 class SparseRunsBatch(BatchEncoding[SparseRuns]):
-    """The sparse runs of many items, laid out as in `RunsBatch`. Gaps start anew in each item."""
+    """The sparse runs of many items, end to end, as `encode_sparse_batch` returns them.
+
+    Args:
+        values: A 1-D array with the values of all items.
+        gaps: A 1-D array of any integer dtype, as long as `values` and on its device.
+        offsets: A 1-D array of integers on that device: where each item's entries start, and then
+            their total.
+        shapes: The shape of a tensor whose items lie along dim 0, or a list of the items' shapes.
+
+    Raises:
+        TypeError: If a part is not an array of a fitting dtype, or `shapes` holds no shapes.
+        ValueError: If the parts have the wrong rank, or do not agree in length or device.
+    """
 
     __module__ = "rle"
     _SPARSE = True
     _ITEM = SparseRuns
 
-    def __init__(self, values: object, gaps: object, offsets: object, shapes: object) -> None:
+    def __init__(
+        self,
+        values: ArrayLike,
+        gaps: ArrayLike,
+        offsets: ArrayLike,
+        shapes: Sequence[int] | Sequence[Sequence[int]],
+    ) -> None:
         self._set_parts(values, gaps, offsets, shapes)
 
     @property
     def gaps(self) -> Tensor:
+        """How many elements are skipped before each value. The count starts anew in each item."""
         return self._steps

@@ -1,11 +1,14 @@
 """The interface of lecoan/pytorch-RLE."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, overload
 
 import torch
+from torch import Tensor
 
 from .. import _checks
+from .._typing import ArrayLike
 from ._decode import decode
 from ._encode import encode_sparse
 from ._single import SparseRuns
@@ -26,26 +29,77 @@ def _pairs(items: Any, items_name: str, others: Any, name: str) -> list[tuple[An
 class RLE:
     """Masked runs as `(counts, symbols)`, for programs written for lecoan/pytorch-RLE.
 
-    >>> x = torch.tensor([0, 2, 1, 0, 0, 0, 6, 0])
-    >>> counts, symbols = rle.RLE.encode(x, x != 0)
-    >>> counts.tolist(), symbols.tolist()
-    ([[1, 0, 3, 8]], [[2, 1, 6]])
+    Unlike the original it gives a pair and not one stacked integer tensor, so values keep their
+    dtype.
+
+    Examples:
+        >>> x = torch.tensor([0, 2, 1, 0, 0, 0, 6, 0])
+        >>> counts, symbols = rle.RLE.encode(x, x != 0)
+        >>> counts.tolist(), symbols.tolist()
+        ([[1, 0, 3, 8]], [[2, 1, 6]])
     """
 
     __module__ = "rle"
 
+    @overload
     @staticmethod
-    def encode(x: Any, mask: Any) -> Any:
-        """The gaps and then `x.numel()`, shape (1, k + 1), and the kept values, shape (1, k)."""
+    def encode(x: ArrayLike, mask: ArrayLike) -> tuple[Tensor, Tensor]: ...
+    @overload
+    @staticmethod
+    def encode(
+        x: Sequence[ArrayLike], mask: Sequence[ArrayLike]
+    ) -> list[tuple[Tensor, Tensor]]: ...
+    @staticmethod
+    def encode(
+        x: ArrayLike | Sequence[ArrayLike], mask: ArrayLike | Sequence[ArrayLike]
+    ) -> tuple[Tensor, Tensor] | list[tuple[Tensor, Tensor]]:
+        """Encodes the `k` elements of `x` where `mask` is nonzero.
+
+        Args:
+            x: An array, or a list of them.
+            mask: An array of the shape of `x`, or a list of them if `x` is a list.
+
+        Returns:
+            `(counts, symbols)`, or a list of such pairs. `counts` has shape (1, k + 1), and holds
+            the gaps and then `x.numel()`. `symbols` has shape (1, k), and holds the kept values.
+
+        Raises:
+            TypeError: As `encode_sparse` does, or if only one argument is a list.
+            ValueError: As `encode_sparse` does, or if the lists differ in length.
+        """
         if isinstance(x, (list, tuple)):
             return [RLE.encode(*pair) for pair in _pairs(x, "x", mask, "mask")]
-        sparse = encode_sparse(x, mask)
+        sparse = encode_sparse(x, mask)  # type: ignore[arg-type]  # It refuses other sequences.
         size = sparse.gaps.new_full((1,), math.prod(sparse.shape))
         return torch.cat((sparse.gaps, size))[None], sparse.values[None]
 
+    @overload
     @staticmethod
-    def decode(encoded: Any, size: Any) -> Any:
-        """The tensor of shape `size`, with zeros where nothing was kept."""
+    def decode(encoded: Sequence[ArrayLike], size: Sequence[int]) -> Tensor: ...
+    @overload
+    @staticmethod
+    def decode(
+        encoded: Sequence[Sequence[ArrayLike]], size: Sequence[Sequence[int]]
+    ) -> list[Tensor]: ...
+    @staticmethod
+    def decode(
+        encoded: Sequence[ArrayLike] | Sequence[Sequence[ArrayLike]],
+        size: Sequence[int] | Sequence[Sequence[int]],
+    ) -> Tensor | list[Tensor]:
+        """Undoes `RLE.encode`.
+
+        Args:
+            encoded: `(counts, symbols)`, or a list of such pairs.
+            size: The shape of the result, or a list of shapes if `encoded` is a list of pairs.
+
+        Returns:
+            A tensor with zeros where nothing was kept, or a list of them.
+
+        Raises:
+            TypeError: If `encoded` is not a list or tuple, or `counts` are not integers.
+            ValueError: If `counts` are malformed or do not end in the number of elements of `size`,
+                or the lists differ in length.
+        """
         if not isinstance(encoded, (list, tuple)):
             raise TypeError(
                 f"encoded must be (counts, symbols) or a list of those, "

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from .. import _checks
 from .._dispatch import without_autograd, without_autograd_on_list
+from .._typing import ArrayLike
 from ._batches import BatchEncoding, RunsBatch, SparseRunsBatch
 from ._single import Runs, SparseRuns
 
@@ -41,15 +43,32 @@ def _read_threshold(threshold: object, x: Tensor, x_name: str) -> Tensor | None:
     return _checks.source(threshold, "threshold")
 
 
-def encode(x: object, capacity: int | None = None, *, check: bool = True) -> Runs:
-    """Encodes runs of elements with equal bits, in row-major order.
+def encode(x: ArrayLike, capacity: int | None = None, *, check: bool = True) -> Runs:
+    """Encodes runs of equal elements, in row-major order.
 
-    With a `capacity`, both tensors have exactly that many entries. `check=False` then never waits
-    for the device, and keeps the first entries if they do not all fit.
+    Elements are equal when their bits are, so identical NaNs share a run, and `0.0` and `-0.0` do
+    not.
 
-    >>> values, lengths = rle.encode(torch.tensor([[7, 7, 7], [0, 0, 5]]))
-    >>> values.tolist(), lengths.tolist()
-    ([7, 0, 5], [3, 2, 1])
+    Args:
+        x: The array to encode, of any shape and strides.
+        capacity: Gives `values` and `lengths` exactly this many entries, padded with zeros. The
+            result's `count` tells how many `x` needs.
+        check: If False, a call with a `capacity` never waits for the device, and keeps the first
+            runs if they do not all fit.
+
+    Returns:
+        The runs, on the device of `x`. Their `lengths` are int32, or int64 if `x` has 2³¹ elements
+        or more.
+
+    Raises:
+        TypeError: If `x` is not a dense array of a supported dtype, or `capacity` is not an
+            integer.
+        ValueError: If `capacity` is negative, or too small while `check` is True.
+
+    Examples:
+        >>> values, lengths = rle.encode(torch.tensor([[7, 7, 7], [0, 0, 5]]))
+        >>> values.tolist(), lengths.tolist()
+        ([7, 0, 5], [3, 2, 1])
     """
     x = _checks.source(x, "x")
     wide = _needs_wide(x.numel())
@@ -64,24 +83,48 @@ def encode(x: object, capacity: int | None = None, *, check: bool = True) -> Run
 
 
 def encode_sparse(
-    x: object,
-    mask: object = None,
+    x: ArrayLike,
+    mask: ArrayLike | None = None,
     *,
     threshold: float | Tensor | None = None,
-    reference: object = None,
+    reference: ArrayLike | None = None,
     exact: bool = False,
     capacity: int | None = None,
     check: bool = True,
 ) -> SparseRuns:
-    """Encodes the kept elements, and how many were skipped before each.
+    """Encodes the kept elements, and how many were skipped before each, in row-major order.
 
-    It keeps `x != 0`, unless one selector is given: where `mask` is nonzero, what is not within
-    `threshold` of zero, where the bits differ from `reference`, or with `exact` every element that
-    has a bit set. `capacity` and `check` are those of `encode`.
+    By default it keeps `x != 0`, so NaN is kept and `-0.0` is dropped. One selector may replace
+    that: `mask`, `threshold`, `reference` or `exact`.
 
-    >>> values, gaps = rle.encode_sparse(torch.tensor([0, 2, 1, 0, 0, 0, 6, 0]))
-    >>> values.tolist(), gaps.tolist()
-    ([2, 1, 6], [1, 0, 3])
+    Args:
+        x: The array to encode, of any shape and strides.
+        mask: Keeps where this array, of any dtype and the shape of `x`, is nonzero. Zeros of `x`
+            can be kept.
+        threshold: Keeps `~(x.abs() <= threshold)`, NaN included, of a real floating `x`. A number
+            or 0-dim tensor of at least 0. It is rounded to `x.dtype`, or for float8 to float32.
+        reference: Keeps where the bits differ from this array, of the shape and dtype of `x`.
+        exact: Keeps each element with any bit set, which makes the round trip bit-exact.
+        capacity: Gives `values` and `gaps` exactly this many entries, padded with zeros. The
+            result's `count` tells how many `x` needs.
+        check: If False, a call with a `capacity` never waits for the device, and keeps the first
+            elements if they do not all fit.
+
+    Returns:
+        The sparse runs, on the device of `x`. Their `gaps` are int32, or int64 if `x` has 2³¹
+        elements or more.
+
+    Raises:
+        TypeError: If an array is not dense or has an unsupported dtype, `reference` has another
+            dtype than `x`, or `x` has a dtype that takes no `threshold`.
+        ValueError: If several selectors are given, `mask` or `reference` differs from `x` in shape
+            or device, `threshold` is negative or NaN, or `capacity` is too small while `check` is
+            True.
+
+    Examples:
+        >>> values, gaps = rle.encode_sparse(torch.tensor([0, 2, 1, 0, 0, 0, 6, 0]))
+        >>> values.tolist(), gaps.tolist()
+        ([2, 1, 6], [1, 0, 3])
     """
     x = _checks.source(x, "x")
     if mask is not None:
@@ -163,28 +206,60 @@ def _encode_items(
     return kind._unchecked(values, steps, offsets, shapes[0] if stacked else shapes)
 
 
-def encode_batch(xs: object) -> RunsBatch:
-    """Encodes each item of a list, or of a tensor along dim 0, in one call.
+def encode_batch(xs: ArrayLike | Sequence[ArrayLike]) -> RunsBatch:
+    """Encodes the value runs of many items in one call. No run crosses from one item to the next.
 
-    >>> batch = rle.encode_batch(torch.tensor([[1, 1], [1, 2]]))
-    >>> batch.lengths.tolist(), batch.offsets.tolist()
-    ([2, 1, 1], [0, 1, 3])
+    Args:
+        xs: An array whose items lie along dim 0, or a list or tuple of arrays of any shapes with
+            one dtype and device.
+
+    Returns:
+        The runs of all items, end to end. Their `lengths` are int32, or int64 if one item has 2³¹
+        elements or more.
+
+    Raises:
+        TypeError: If an item is not a dense array of a supported dtype, or the dtypes differ.
+        ValueError: If `xs` is 0-dim, or the items are on different devices.
+
+    Examples:
+        >>> batch = rle.encode_batch(torch.tensor([[1, 1], [1, 2]]))
+        >>> batch.lengths.tolist(), batch.offsets.tolist()
+        ([2, 1, 1], [0, 1, 3])
     """
     return _encode_items(RunsBatch, xs, None, None, None, False)
 
 
 def encode_sparse_batch(
-    xs: object,
-    masks: object = None,
+    xs: ArrayLike | Sequence[ArrayLike],
+    masks: ArrayLike | Sequence[ArrayLike] | None = None,
     *,
     threshold: float | Tensor | None = None,
-    references: object = None,
+    references: ArrayLike | Sequence[ArrayLike] | None = None,
     exact: bool = False,
 ) -> SparseRunsBatch:
-    """`encode_sparse` for each item. `masks` and `references` have the form of `xs`.
+    """Does `encode_sparse` on many items in one call, with at most one selector.
 
-    >>> batch = rle.encode_sparse_batch([torch.tensor([0, 4]), torch.tensor([0, 0, 5])])
-    >>> batch.gaps.tolist(), batch.offsets.tolist()
-    ([1, 2], [0, 1, 2])
+    Args:
+        xs: An array whose items lie along dim 0, or a list or tuple of arrays of any shapes with
+            one dtype and device.
+        masks: The `mask` of each item: one array if `xs` is one, and otherwise a list.
+        threshold: One `threshold` for all items.
+        references: The `reference` of each item, in the form of `xs`.
+        exact: As in `encode_sparse`.
+
+    Returns:
+        The sparse runs of all items, end to end. Their `gaps` are int32, or int64 if one item has
+        2³¹ elements or more.
+
+    Raises:
+        TypeError: As `encode_sparse` and `encode_batch` do, or if `masks` or `references` is not in
+            the form of `xs`.
+        ValueError: As those do, or if `masks` or `references` has another number of items than
+            `xs`.
+
+    Examples:
+        >>> batch = rle.encode_sparse_batch([torch.tensor([0, 4]), torch.tensor([0, 0, 5])])
+        >>> batch.gaps.tolist(), batch.offsets.tolist()
+        ([1, 2], [0, 1, 2])
     """
     return _encode_items(SparseRunsBatch, xs, masks, threshold, references, exact)

@@ -1,14 +1,14 @@
 """What all four result types share."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from .. import _checks
-
-_Self = TypeVar("_Self", bound="Encoding")
+from .._typing import Device
 
 
 def bytes_of(*tensors: Tensor) -> int:
@@ -25,6 +25,7 @@ class Encoding:
     _OTHERS: ClassVar[tuple[str, ...]]
 
     values: Tensor
+    """The value of each entry, as a 1-D tensor."""
     _steps: Tensor
 
     def _set_entries(self, values: object, steps: object) -> None:
@@ -60,7 +61,7 @@ class Encoding:
         torch._check(end <= self.values.shape[0])
         return self.values.narrow(0, begin, end - begin), self._steps.narrow(0, begin, end - begin)
 
-    def _map(self: _Self, convert: Callable[[Tensor], Tensor]) -> _Self:
+    def _map(self, convert: Callable[[Tensor], Tensor]) -> Self:
         result = object.__new__(type(self))
         # In torch 2.10, Dynamo cannot list the attributes.
         for name in self._TENSORS + self._OTHERS if torch.compiler.is_compiling() else vars(self):
@@ -72,19 +73,36 @@ class Encoding:
 
     @property
     def dtype(self) -> torch.dtype:
+        """The dtype of `values`, and of what they decode to."""
         return self.values.dtype
 
     @property
     def device(self) -> torch.device:
+        """The device of all its tensors."""
         return self.values.device
 
-    def to(self: _Self, device: torch.device | str | int, non_blocking: bool = False) -> _Self:
-        """The same encoding on `device`."""
+    def to(self, device: Device, non_blocking: bool = False) -> Self:
+        """Moves the encoding to a device.
+
+        Args:
+            device: The device to move to.
+            non_blocking: As in `Tensor.to`.
+
+        Returns:
+            A new object, which shares its tensors with this one if they are on `device` already.
+
+        Raises:
+            TypeError: If `device` is not a device. Unlike `Tensor.to`, this takes no dtype.
+        """
         _checks.device(device)
         return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
-    def pin_memory(self: _Self) -> _Self:
-        """A copy in page-locked memory. `DataLoader(pin_memory=True)` calls this."""
+    def pin_memory(self) -> Self:
+        """Copies the encoding to page-locked memory. `DataLoader(pin_memory=True)` calls this.
+
+        Returns:
+            The copy.
+        """
         return self._map(lambda tensor: tensor.pin_memory())
 
     def _describe(self, **fields: Any) -> str:

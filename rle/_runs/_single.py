@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from .. import _checks
 from .._dispatch import without_gradient
+from .._typing import ArrayLike
 from ._encoding import Encoding, bytes_of
-
-_Self = TypeVar("_Self", bound="SingleEncoding")
 
 
 class SingleEncoding(Encoding):
@@ -19,6 +19,7 @@ class SingleEncoding(Encoding):
     _OTHERS = ("shape",)
 
     shape: torch.Size
+    """The shape of the decoded tensor."""
     _count: Tensor | None
 
     def _set_parts(self, values: object, steps: object, shape: object, count: object) -> None:
@@ -33,8 +34,8 @@ class SingleEncoding(Encoding):
 
     @classmethod
     def _unchecked(
-        cls: type[_Self], values: Tensor, steps: Tensor, shape: torch.Size, count: Tensor | None
-    ) -> _Self:
+        cls, values: Tensor, steps: Tensor, shape: torch.Size, count: Tensor | None
+    ) -> Self:
         self = object.__new__(cls)
         self.values = values
         self._steps = steps
@@ -67,15 +68,16 @@ class SingleEncoding(Encoding):
 
     @property
     def count(self) -> Tensor:
-        """How many entries the tensor needs, as a 0-dim tensor. The rest is padding."""
+        """How many entries the tensor needs, as a 0-dim tensor. Any further entries are padding."""
         return self._scalar(self.values.shape[0]) if self._count is None else self._count
 
     @property
     def nbytes(self) -> int:
-        """The bytes of both tensors."""
+        """The bytes of the values and of the lengths or gaps, padding included."""
         return bytes_of(self.values, self._steps)
 
     def __iter__(self) -> Iterator[Tensor]:
+        """Yields the values, and then the lengths or gaps."""
         return iter((self.values, self._steps))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -89,26 +91,51 @@ class SingleEncoding(Encoding):
 class Runs(SingleEncoding):
     """Value runs: `values[i]` repeated `lengths[i]` times, in row-major order.
 
-    >>> runs = rle.Runs(torch.tensor([7, 0]), torch.tensor([3, 1]), (2, 2))
-    >>> rle.decode(runs).tolist()
-    [[7, 7], [7, 0]]
+    `encode` returns one. It unpacks as `values, lengths`.
+
+    Args:
+        values: A 1-D array.
+        lengths: A 1-D array of any integer dtype, as long as `values` and on its device. Its
+            contents are validated when they are used.
+        shape: The shape of the decoded tensor.
+        count: The `count` of an encoding that was made with a `capacity`.
+
+    Raises:
+        TypeError: If a part is not an array of a fitting dtype, or `shape` does not hold integers.
+        ValueError: If the parts have the wrong rank, or differ in length or device.
+
+    Examples:
+        >>> runs = rle.Runs(torch.tensor([7, 0]), torch.tensor([3, 1]), (2, 2))
+        >>> rle.decode(runs).tolist()
+        [[7, 7], [7, 0]]
     """
 
     __module__ = "rle"  # Pickles name the class by this.
     _SPARSE = False
 
     def __init__(
-        self, values: object, lengths: object, shape: Sequence[int], count: object = None
+        self,
+        values: ArrayLike,
+        lengths: ArrayLike,
+        shape: Sequence[int],
+        count: int | Tensor | None = None,
     ) -> None:
         self._set_parts(values, lengths, shape, count)
 
     @property
     def lengths(self) -> Tensor:
+        """The length of each run, as a 1-D tensor."""
         return self._steps
 
     @property
     def starts(self) -> Tensor:
-        """The flat int64 index at which each run starts. Padding is left out."""
+        """The flat int64 index at which each run starts, without the padding.
+
+        It waits for the device.
+
+        Raises:
+            ValueError: If the encoding is malformed or cut off, as in `decode`.
+        """
         lengths = self._live_steps()
         return lengths.cumsum(0).sub_(lengths)
 
@@ -116,30 +143,62 @@ class Runs(SingleEncoding):
 class SparseRuns(SingleEncoding):
     """Sparse runs: `gaps[i]` elements are skipped before `values[i]`, in row-major order.
 
-    >>> sparse = rle.SparseRuns(torch.tensor([7, 5]), torch.tensor([1, 1]), (5,))
-    >>> rle.decode(sparse).tolist()
-    [0, 7, 0, 5, 0]
+    `encode_sparse` returns one. It unpacks as `values, gaps`.
+
+    Args:
+        values: A 1-D array.
+        gaps: A 1-D array of any integer dtype, as long as `values` and on its device. Its contents
+            are validated when they are used.
+        shape: The shape of the decoded tensor.
+        count: The `count` of an encoding that was made with a `capacity`.
+
+    Raises:
+        TypeError: If a part is not an array of a fitting dtype, or `shape` does not hold integers.
+        ValueError: If the parts have the wrong rank, or differ in length or device.
+
+    Examples:
+        >>> sparse = rle.SparseRuns(torch.tensor([7, 5]), torch.tensor([1, 1]), (5,))
+        >>> rle.decode(sparse).tolist()
+        [0, 7, 0, 5, 0]
     """
 
     __module__ = "rle"
     _SPARSE = True
 
     def __init__(
-        self, values: object, gaps: object, shape: Sequence[int], count: object = None
+        self,
+        values: ArrayLike,
+        gaps: ArrayLike,
+        shape: Sequence[int],
+        count: int | Tensor | None = None,
     ) -> None:
         self._set_parts(values, gaps, shape, count)
 
     @property
     def gaps(self) -> Tensor:
+        """How many elements are skipped before each value, as a 1-D tensor."""
         return self._steps
 
     @property
     def indices(self) -> Tensor:
-        """The flat int64 index of each kept element. Padding is left out."""
+        """The flat int64 index of each kept element, without the padding.
+
+        It waits for the device.
+
+        Raises:
+            ValueError: If the encoding is malformed or cut off, as in `decode`.
+        """
         return self._live_steps().add_(1).cumsum(0).sub_(1)
 
     def to_sparse_coo(self) -> Tensor:
-        """A coalesced sparse COO tensor of the kept elements, kept zeros included."""
+        """Converts to torch's sparse COO layout. It waits for the device.
+
+        Returns:
+            A coalesced tensor of the kept elements, with the kept zeros and without the padding.
+
+        Raises:
+            ValueError: If the encoding is malformed or cut off, as in `decode`.
+        """
         flat = self.indices
         values = self.values[: len(flat)]
         if values.dtype == torch.bool:
@@ -155,8 +214,18 @@ class SparseRuns(SingleEncoding):
         return coo
 
     @classmethod
-    def from_sparse_coo(cls, t: Tensor) -> "SparseRuns":
-        """The elements that `t` stores, zeros included. Duplicates are summed."""
+    def from_sparse_coo(cls, t: Tensor) -> Self:
+        """Converts from torch's sparse COO layout.
+
+        Args:
+            t: A sparse COO tensor, which may be uncoalesced or have dense dims.
+
+        Returns:
+            The elements that `t` stores, zeros included. Duplicates are summed.
+
+        Raises:
+            TypeError: If `t` is not a sparse COO tensor.
+        """
         if not isinstance(t, Tensor) or t.layout != torch.sparse_coo:
             found = t.layout if isinstance(t, Tensor) else type(t).__name__
             raise TypeError(f"t must be a sparse COO tensor, but got {found}")

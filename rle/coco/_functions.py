@@ -1,16 +1,15 @@
 """The functions of `pycocotools.mask`, for tensors."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from .. import _checks, _native
+from .._typing import ArrayLike, Device
 from . import _arguments
-from ._masks import MAX_BYTES, Device, Masks, Rle
-
-Encoded = Masks | Iterable[Rle | Masks] | Rle
+from ._masks import MAX_BYTES, Encoded, Masks
+from ._typing import Numbers, RleDict
 
 _ops = torch.ops.rle
 
@@ -19,13 +18,28 @@ def _like_input(result: Tensor, encoded: Encoded) -> Tensor:
     return result[0] if isinstance(encoded, Mapping) else result
 
 
-def encode(masks: object, *, threshold: float | Tensor | None = None) -> Any:
-    """A list of RLE dicts for masks of shape (N, H, W) or (N, 1, H, W), or one dict for (H, W).
+def encode(masks: ArrayLike, *, threshold: float | Tensor | None = None) -> list[RleDict] | RleDict:
+    """Encodes dense masks as COCO's dicts.
 
-    Foreground is `!= 0`, or `> threshold` if one is given.
+    Args:
+        masks: An array of shape (N, H, W), (N, 1, H, W) or (H, W), of any real dtype and strides.
+            Foreground is `!= 0`, which includes NaN.
+        threshold: A number or 0-dim tensor. Foreground is then `> threshold`, which excludes NaN.
+            As in torch, it is rounded to a floating dtype, or for float8 to float32. Integers
+            compare exactly.
 
-    >>> rle.coco.encode(torch.tensor([[-1.5, 0.2], [0.7, 3.0]]), threshold=0.5)
-    {'size': [2, 2], 'counts': '1110'}
+    Returns:
+        A list with a dict for each mask, or one dict for (H, W).
+        `Masks.from_dense(masks).to_dicts()` always gives a list.
+
+    Raises:
+        TypeError: If `masks` is not a dense array of a real dtype, or `threshold` is not real.
+        ValueError: If `masks` has another shape, a mask has 2³² pixels or more, or `threshold` is
+            NaN.
+
+    Examples:
+        >>> rle.coco.encode(torch.tensor([[-1.5, 0.2], [0.7, 3.0]]), threshold=0.5)
+        {'size': [2, 2], 'counts': '1110'}
     """
     dense = _checks.source(masks, "masks")
     rles = Masks.from_dense(dense, threshold).to_dicts()
@@ -33,12 +47,26 @@ def encode(masks: object, *, threshold: float | Tensor | None = None) -> Any:
 
 
 def decode(rles: Encoded, *, device: Device | None = None, max_bytes: int = MAX_BYTES) -> Tensor:
-    """Contiguous bool masks of shape (N, H, W), or (H, W) for one dict, made on `device`.
+    """Decodes masks.
 
-    A result of more than `max_bytes` is refused before it is allocated.
+    Args:
+        rles: Masks of one size.
+        device: Where to make the result. By default that is the device of the `Masks`, or for dicts
+            the CPU.
+        max_bytes: The largest result to allocate, 16 GiB by default. A short string can describe
+            gigabytes.
 
-    >>> rle.coco.decode({"size": [2, 2], "counts": [1, 3]}).tolist()
-    [[False, True], [True, True]]
+    Returns:
+        A contiguous bool tensor of shape (N, H, W), or (H, W) for one dict.
+
+    Raises:
+        TypeError: If `rles` is not dicts or `Masks`.
+        ValueError: If a dict is malformed, the masks differ in size, or the result would exceed
+            `max_bytes`.
+
+    Examples:
+        >>> rle.coco.decode({"size": [2, 2], "counts": [1, 3]}).tolist()
+        [[False, True], [True, True]]
     """
     masks = Masks._read(rles, "rles")
     masks._decoded_size("rles", max_bytes)
@@ -47,35 +75,70 @@ def decode(rles: Encoded, *, device: Device | None = None, max_bytes: int = MAX_
 
 
 def area(m: Encoded) -> Tensor:
-    """The number of foreground pixels of each mask, as int64.
+    """Counts the foreground pixels of each mask.
 
-    >>> rle.coco.area([{"size": [2, 2], "counts": "13"}]).tolist()
-    [3]
+    Args:
+        m: The masks, which may differ in size.
+
+    Returns:
+        An int64 tensor of shape (N,), or 0-dim for one dict.
+
+    Raises:
+        TypeError: If `m` is not dicts or `Masks`.
+        ValueError: If a dict is malformed.
+
+    Examples:
+        >>> rle.coco.area([{"size": [2, 2], "counts": "13"}]).tolist()
+        [3]
     """
     areas = Masks._read(m, "m")._extents()[:, 0]
     return _like_input(areas.clone(memory_format=torch.contiguous_format), m)
 
 
 def bbox(m: Encoded) -> Tensor:
-    """The x, y, width and height of each mask's box, as float64. An empty mask has zeros.
+    """Finds the bounding box of each mask.
 
-    >>> rle.coco.bbox([{"size": [2, 3], "counts": [3, 1, 1, 1]}]).tolist()
-    [[1.0, 1.0, 2.0, 1.0]]
+    Args:
+        m: The masks, which may differ in size.
+
+    Returns:
+        x, y, width and height, as a float64 tensor of shape (N, 4), or (4,) for one dict. An empty
+        mask has zeros.
+
+    Raises:
+        TypeError: If `m` is not dicts or `Masks`.
+        ValueError: If a dict is malformed.
+
+    Examples:
+        >>> rle.coco.bbox([{"size": [2, 3], "counts": [3, 1, 1, 1]}]).tolist()
+        [[1.0, 1.0, 2.0, 1.0]]
     """
     boxes = Masks._read(m, "m")._extents()[:, 1:].double()
     boxes[:, 2:] -= boxes[:, :2]
     return _like_input(boxes, m)
 
 
-def iou(a: Encoded, b: Encoded, iscrowd: object = None) -> Tensor:
-    """The intersection over union of each pair, as float64 of shape (len(a), len(b)).
+def iou(a: Encoded, b: Encoded, iscrowd: Numbers | None = None) -> Tensor:
+    """Computes the intersection over union of each pair of masks. Two empty masks have IoU 0.
 
-    Where `iscrowd[j]` is set, the intersection is divided by the area of `a[i]` instead. Two empty
-    masks have IoU 0. Dicts join the other argument's `Masks` on their device.
+    Args:
+        a: N masks of one size.
+        b: M masks of that size. If one argument is dicts, it goes to the device of the other.
+        iscrowd: A flag for each mask of `b`. Where it is set, the intersection is divided by the
+            area of the mask of `a`, and not by the union.
 
-    >>> a, b = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[0, 1, 1, 1]]]))
-    >>> rle.coco.iou([a], [b, b], iscrowd=[False, True]).tolist()
-    [[0.25, 0.5]]
+    Returns:
+        A float64 tensor of shape (N, M).
+
+    Raises:
+        TypeError: If `a` or `b` is not dicts or `Masks`.
+        ValueError: If a dict is malformed, the masks differ in size or device, or `iscrowd` does
+            not have M entries.
+
+    Examples:
+        >>> a, b = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[0, 1, 1, 1]]]))
+        >>> rle.coco.iou([a], [b, b], iscrowd=[False, True]).tolist()
+        [[0.25, 0.5]]
     """
     rows, columns = Masks._read(a, "a"), Masks._read(b, "b")
     a_size, b_size = rows._common_size("a"), columns._common_size("b")
@@ -101,26 +164,50 @@ def iou(a: Encoded, b: Encoded, iscrowd: object = None) -> Tensor:
     return ious
 
 
-def merge(m: Encoded, intersect: bool = False) -> dict[str, Any]:
-    """The union of one or more masks, or their intersection, as one RLE dict.
+def merge(m: Encoded, intersect: bool = False) -> RleDict:
+    """Merges masks into one, on the host.
 
-    >>> rles = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[0, 1, 1, 0]]]))
-    >>> rle.coco.merge(rles)["counts"], rle.coco.merge(rles, intersect=True)["counts"]
-    ('031', '112')
+    Args:
+        m: One or more masks of one size.
+        intersect: Gives their intersection in place of their union.
+
+    Returns:
+        The merged mask.
+
+    Raises:
+        TypeError: If `m` is not dicts or `Masks`.
+        ValueError: If a dict is malformed, the masks differ in size, or there are none.
+
+    Examples:
+        >>> rles = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[0, 1, 1, 0]]]))
+        >>> rle.coco.merge(rles)["counts"], rle.coco.merge(rles, intersect=True)["counts"]
+        ('031', '112')
     """
     masks = Masks._read(m, "m")
     return _native.merge_coco_masks(*masks._on_host(), *masks._common_size("m"), bool(intersect))
 
 
-def nms(m: Encoded, scores: object, iou_threshold: float | Tensor) -> Tensor:
-    """The int64 indices of the masks that non-maximum suppression keeps, best first.
+def nms(m: Encoded, scores: Numbers, iou_threshold: float | Tensor) -> Tensor:
+    """Does non-maximum suppression on masks.
 
-    A mask is dropped if its IoU with a better one that is kept is above `iou_threshold`. Of equal
-    scores, the earlier is the better.
+    Args:
+        m: Masks of one size.
+        scores: A number for each mask. Higher is better, and of equal scores the earlier is.
+        iou_threshold: A number or 0-dim tensor. A mask is dropped if its IoU with a better one that
+            is kept is above this.
 
-    >>> rles = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[1, 1, 1, 0]], [[0, 0, 0, 1]]]))
-    >>> rle.coco.nms(rles, [0.8, 0.9, 0.1], 0.5).tolist()
-    [1, 2]
+    Returns:
+        The int64 indices of the masks that are kept, best first.
+
+    Raises:
+        TypeError: If `m` is not dicts or `Masks`, or `scores` or `iou_threshold` is not real.
+        ValueError: If a dict is malformed, the masks differ in size, there is not one score for
+            each, or a score or `iou_threshold` is NaN.
+
+    Examples:
+        >>> rles = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[1, 1, 1, 0]], [[0, 0, 0, 1]]]))
+        >>> rle.coco.nms(rles, [0.8, 0.9, 0.1], 0.5).tolist()
+        [1, 2]
     """
     masks = Masks._read(m, "m")
     masks._common_size("m")

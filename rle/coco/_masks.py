@@ -1,7 +1,7 @@
 """A batch of masks, held as runs on a device."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -10,10 +10,9 @@ from torch import Tensor
 
 from .. import _checks, _native
 from .._runs._encoding import bytes_of
+from .._typing import ArrayLike, Device
 from . import _arguments, _indexing
-
-Device = torch.device | str | int
-Rle = Mapping[str, Any]
+from ._typing import Rle, RleDict
 
 MAX_BYTES = 2**34
 
@@ -28,13 +27,16 @@ def _is_dense(obj: Any) -> bool:
 
 
 class Masks:
-    """Binary masks as runs, which stay on their device. Functions take them in place of dicts.
+    """A batch of binary masks as runs on a device, which the functions take in place of dicts.
 
-    >>> packed = rle.coco.Masks.from_dense(torch.tensor([[[0, 1], [1, 1]], [[1, 0], [0, 0]]]))
-    >>> len(packed), rle.coco.area(packed).tolist()
-    (2, [3, 1])
-    >>> packed[1].to_dicts()
-    [{'size': [2, 2], 'counts': '013'}]
+    `from_dense` and `from_dicts` make one. It takes 8 bytes for each mask and each foreground run.
+
+    Examples:
+        >>> packed = rle.coco.Masks.from_dense(torch.tensor([[[0, 1], [1, 1]], [[1, 0], [0, 0]]]))
+        >>> len(packed), rle.coco.area(packed).tolist()
+        (2, [3, 1])
+        >>> packed[1].to_dicts()
+        [{'size': [2, 2], 'counts': '013'}]
     """
 
     __module__ = "rle.coco"  # Pickles name the class by this.
@@ -65,10 +67,19 @@ class Masks:
         return self
 
     @classmethod
-    def from_dense(cls, masks: object, threshold: float | Tensor | None = None) -> "Masks":
-        """Encodes masks of shape (N, H, W) or (N, 1, H, W), or one of (H, W), on their device.
+    def from_dense(cls, masks: ArrayLike, threshold: float | Tensor | None = None) -> "Masks":
+        """Encodes dense masks on their device.
 
-        Foreground is `!= 0`, or `> threshold` if one is given.
+        Args:
+            masks: As in `encode`. A mask of shape (H, W) gives a batch of one.
+            threshold: As in `encode`.
+
+        Returns:
+            The masks as runs.
+
+        Raises:
+            TypeError: As `encode` does.
+            ValueError: As `encode` does.
         """
         dense = _arguments.real(masks, "masks")
         if dense.dim() == 2:
@@ -85,8 +96,21 @@ class Masks:
         return cls._of_one_size(edges, offsets, dense.shape[1:])
 
     @classmethod
-    def from_dicts(cls, rles: Iterable[Rle] | Rle, device: Device | None = None) -> "Masks":
-        """Reads and checks COCO's RLE dicts, which may differ in size. The default is the CPU."""
+    def from_dicts(cls, rles: "Encoded", device: Device | None = None) -> "Masks":
+        """Reads and checks COCO's dicts, or joins several `Masks`.
+
+        Args:
+            rles: The masks, which may differ in size.
+            device: Where to put them. By default that is the device of the `Masks` among them, or
+                else the CPU.
+
+        Returns:
+            All the masks as one batch.
+
+        Raises:
+            TypeError: If `rles` is not dicts or `Masks`.
+            ValueError: If a dict is malformed, or the `Masks` are on different devices.
+        """
         masks = cls._read(rles, "rles")
         return masks if device is None else masks.to(device)
 
@@ -133,6 +157,7 @@ class Masks:
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the runs."""
         return self._edges.device
 
     @property
@@ -151,20 +176,49 @@ class Masks:
         return result
 
     def to(self, device: Device, non_blocking: bool = False) -> "Masks":
-        """The same masks on `device`."""
+        """Moves the masks to a device.
+
+        Args:
+            device: The device to move to.
+            non_blocking: As in `Tensor.to`.
+
+        Returns:
+            A new object, which shares its tensors with this one if they are on `device` already.
+
+        Raises:
+            TypeError: If `device` is not a device. Unlike `Tensor.to`, this takes no dtype.
+        """
         _checks.device(device)
         return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Masks":
-        """A copy in page-locked memory. `DataLoader(pin_memory=True)` calls this."""
+        """Copies the masks to page-locked memory. `DataLoader(pin_memory=True)` calls this.
+
+        Returns:
+            The copy.
+        """
         return self._map(lambda tensor: tensor.pin_memory())
 
-    def to_dicts(self) -> list[dict[str, Any]]:
-        """A `{"size": [H, W], "counts": str}` for each mask, ready for `json.dumps`."""
+    def to_dicts(self) -> list[RleDict]:
+        """Writes the masks in COCO's format, on the host.
+
+        Returns:
+            A dict for each mask.
+        """
         return _native.write_coco_dicts(*self._on_host(), self._sizes())
 
     def to_dense(self, *, max_bytes: int = MAX_BYTES) -> Tensor:
-        """The masks as a contiguous bool tensor of shape (N, H, W), on their device."""
+        """Decodes the masks on their device.
+
+        Args:
+            max_bytes: The largest result to allocate, 16 GiB by default.
+
+        Returns:
+            A contiguous bool tensor of shape (N, H, W).
+
+        Raises:
+            ValueError: If the masks differ in size, or the result would exceed `max_bytes`.
+        """
         size = self._decoded_size("masks", max_bytes)
         dense: Tensor = _ops._coco_decode.default(self._edges, self._offsets, *size)
         return dense
@@ -214,15 +268,26 @@ class Masks:
         return self._edges, self._offsets, self._extents()
 
     def __len__(self) -> int:
+        """The number of masks."""
         return self._count()
 
     def __iter__(self) -> Iterator["Masks"]:
+        """Yields each mask as a batch of one."""
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, index: Any) -> "Masks":
-        """The masks that an int, a slice, or indices or flags in a list or array pick.
+    def __getitem__(self, index: int | slice | Sequence[int] | ArrayLike) -> "Masks":
+        """Picks masks.
 
-        A uint8 tensor holds flags, as in torch, and a uint8 array indices, as in NumPy.
+        Args:
+            index: An int, a slice, or indices or bool flags in a list or 1-D array. A uint8 tensor
+                holds flags, as in torch, and a uint8 array holds indices, as in NumPy.
+
+        Returns:
+            The masks picked. An int gives a batch of one.
+
+        Raises:
+            TypeError: If `index` is none of those.
+            IndexError: If an index is out of range, or there is not one flag for each mask.
         """
         count = self._count()
         picked: Any = _indexing.stretch(index, count)
@@ -254,3 +319,7 @@ class Masks:
         shared = tuple(self._size) if isinstance(self._size, torch.Size) else self._size
         size = shared if self._mixed is None else "mixed"
         return f"Masks(count={len(self)}, size={size}, device={self.device})"
+
+
+Encoded: TypeAlias = Masks | Rle | Iterable[Rle | Masks]
+"""`Masks`, one dict, or a list of dicts and `Masks`, which counts as all their masks in order."""

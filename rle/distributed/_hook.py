@@ -57,22 +57,41 @@ def _read_model(model: object) -> DistributedDataParallel:
 class SparseGradientState:
     """One rank's settings and unsent gradients, for `sparse_gradient_hook`.
 
-    Each step sends the `density` of each parameter's gradient that has the greatest magnitude, and
-    carries the rest over. The first `warmup_steps` are dense. So is every step if that costs less
-    at this density and world size, unless `dense_fallback` is False. `process_group` defaults to
-    the model's. Pass the `grad_scaler` if the loss is scaled. Each of these is also an attribute,
-    which all ranks may set alike between steps.
+    Each setting is also an attribute, and a new value applies from the next step. Set it on every
+    rank before the same step.
 
-    `bytes_sent` counts the bytes of gradients that this rank has handed to collectives.
+    Args:
+        ddp_model: The `DistributedDataParallel` that the hook is registered on. It may be compiled.
+        density: Above 0 and at most 1. Each step sends this share of each parameter's gradient, and
+            at least one element: the greatest magnitudes, and of equal ones the first in memory.
+        warmup_steps: This many steps at the start are dense. A step is a backward pass outside
+            `no_sync()`.
+        process_group: The ranks to average over. The default is the model's.
+        grad_scaler: The `GradScaler`, if the loss is scaled. Residuals are then kept unscaled, so
+            they stay right when the scale changes.
+        dense_fallback: Uses a dense all-reduce if that moves fewer bytes at this density and world
+            size.
+
+    Raises:
+        TypeError: If `ddp_model` is not a `DistributedDataParallel`, or a setting has the wrong
+            type.
+        ValueError: If a setting is out of range, or the model has `skip_all_reduce_unused_params`.
     """
 
     __module__ = "rle.distributed"
 
-    density = Setting[float]()
-    warmup_steps = Setting[int]()
-    dense_fallback = Setting[bool]()
-    process_group = Setting[dist.ProcessGroup | None]()
-    grad_scaler = Setting[GradScaler | None]()
+    density: Setting[float] = Setting()
+    """The share of each parameter's gradient to send."""
+    warmup_steps: Setting[int] = Setting()
+    """How many steps at the start are dense."""
+    dense_fallback: Setting[bool] = Setting()
+    """Whether a step is dense where that moves fewer bytes."""
+    process_group: Setting[dist.ProcessGroup | None] = Setting()
+    """The ranks to average over, or None for the model's."""
+    grad_scaler: Setting[GradScaler | None] = Setting()
+    """The scaler of the loss, if there is one."""
+    bytes_sent: int
+    """The bytes of gradients that this rank has handed to collectives, dense steps included."""
     _next_settings = Settings()  # For a subclass that sets one before it calls __init__.
 
     def __init__(
@@ -113,12 +132,31 @@ class SparseGradientState:
         self._pending: list[tuple[_Exchange, Future[Tensor]]] = []
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of this rank's progress, without the settings. Each rank has its own."""
+        """Saves this rank's progress. Each rank has its own.
+
+        Returns:
+            A copy of the residuals, the number of steps and `bytes_sent`. The settings are left
+            out.
+        """
         progress = _saved.Progress(self._steps, self.bytes_sent, self._residuals.save())
         return _saved.write(progress, self._place)
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Resumes from this rank's `state_dict()`. If it raises, nothing has changed."""
+        """Resumes from saved progress. If it raises, nothing has changed.
+
+        Args:
+            saved: This rank's `state_dict()`, from any release.
+
+        Raises:
+            TypeError: If `saved` is not a mapping, or a residual is not a tensor of a fitting
+                dtype.
+            ValueError: If `saved` is incomplete or of an unknown version, or its residuals are not
+                finite or do not fit the model's parameters.
+
+        Warns:
+            UserWarning: If it records another rank or world size, since residuals are then lost or
+                counted twice.
+        """
         steps, bytes_sent, residuals = _saved.read(saved, self._place)
         self._residuals.load(residuals)
         self._steps, self.bytes_sent = steps, bytes_sent
@@ -299,7 +337,19 @@ class SparseGradientState:
 def sparse_gradient_hook(state: SparseGradientState, bucket: GradBucket) -> Future[Tensor]:
     """Averages the largest part of each gradient over all ranks, and carries the rest over.
 
-    Register it with `ddp_model.register_comm_hook(state, sparse_gradient_hook)`.
+    Register it with `ddp_model.register_comm_hook(state, sparse_gradient_hook)`. DDP then calls it,
+    and its errors come out of the backward pass.
+
+    Args:
+        state: This rank's state, made from that model.
+        bucket: The gradients that DDP hands over.
+
+    Returns:
+        A future of the averaged bucket, which completes when the last bucket has been handed over.
+
+    Raises:
+        TypeError: If `state` is not a `SparseGradientState`.
+        ValueError: If the state was made from another model, or the ranks differ in their settings.
     """
     if not isinstance(state, SparseGradientState):
         raise TypeError(f"state must be a SparseGradientState, but got {type(state).__name__}")

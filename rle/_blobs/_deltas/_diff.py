@@ -130,17 +130,33 @@ def _diff_entry(batch: _Batch, key: str, new: Any, old: Any) -> _Pending:
 
 
 def diff_state_dict(new: Mapping[str, object], old: Mapping[str, object]) -> dict[str, Tensor]:
-    """A blob for each key, with the elements whose bits changed and a checksum of the old ones.
+    """Makes the delta that turns the state dict `old` into `new`.
 
-    Tensor subclasses are followed to their inner tensors, and entries such as numbers, strings and
-    nested dicts travel too. The blobs share no memory, so `torch.save` and safetensors both take
-    the result.
+    It compares bits, so NaNs and signed zeros are followed exactly. Tensor subclasses are followed
+    to their inner tensors, and entries such as numbers, strings and nested dicts travel too.
 
-    >>> old, new = {"w": torch.zeros(1000)}, {"w": torch.zeros(1000)}
-    >>> new["w"][7] = 1
-    >>> delta = rle.diff_state_dict(new, old)
-    >>> rle.patch_state_dict_(old, delta)["w"].equal(new["w"])
-    True
+    Args:
+        new: The state dict to arrive at.
+        old: The state dict that the receiver has, with the same keys, and for each key a tensor of
+            the same shape, dtype and device. A `state_dict()` shares memory with its model, so this
+            must be a copy.
+
+    Returns:
+        A blob for each key, with the elements that changed and a checksum of the old ones. The
+        blobs share no memory, so `torch.save` and safetensors both take the result.
+
+    Raises:
+        TypeError: If an argument is not a mapping, an entry has an unsupported type, or the dtypes
+            at a key differ.
+        ValueError: If the keys differ, the shapes or devices at a key differ, or a tensor is on the
+            meta device.
+
+    Examples:
+        >>> old, new = {"w": torch.zeros(1000)}, {"w": torch.zeros(1000)}
+        >>> new["w"][7] = 1
+        >>> delta = rle.diff_state_dict(new, old)
+        >>> rle.patch_state_dict_(old, delta)["w"].equal(new["w"])
+        True
     """
     check_keys(new, "new", old, "old")
     # Another mapping may make its entries on demand, and a wrapper its values. Those are let go

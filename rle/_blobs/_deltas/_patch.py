@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from ... import _subclasses
 from ..._interop._exchange import to_numpy
+from ..._typing import ArrayLike
 from .._compress import decompress, read_blob
 from . import _bundle
 from ._entries import CONSTANT_ARRAYS, blaming, check_keys, elements, is_array
@@ -24,7 +25,7 @@ from ._outline import NDARRAY, WRAPPER, Outline, build, leaf_of
 from ._targets import Setter, Target, target_of
 from ._writes import Write, checked, patched_copy
 
-_Old = TypeVar("_Old", bound=Mapping[str, Any] | nn.Module)
+_ModuleOrDict = TypeVar("_ModuleOrDict", bound=Mapping[str, Any] | nn.Module)
 
 # Gives an entry, anew each time: a module may use up the one that it is given.
 _Maker = Callable[[], object]
@@ -62,7 +63,7 @@ def _maker(entry: Any, name: str, convert: Callable[[Any], object] = lambda x: x
 
 def _whole_array(blob: Tensor, node: bytes, old: object) -> object:
     """A tensor goes to the device of the one that it replaces."""
-    array = decompress(blob.to(old.device if isinstance(old, Tensor) else "cpu"))
+    array: object = decompress(blob.to(old.device if isinstance(old, Tensor) else "cpu"))
     if isinstance(array, Tensor):
         array = to_numpy(array) if node.startswith(NDARRAY) else array
         if leaf_of(array, "an array").node == node:
@@ -215,17 +216,33 @@ def _patch(old: object, delta: Mapping[str, object]) -> None:
         plan.carry_out()
 
 
-def patch_state_dict_(old: _Old, delta: Mapping[str, object]) -> _Old:
-    """Applies a delta from `diff_state_dict` to a module or a state dict, and returns that.
+def patch_state_dict_(old: _ModuleOrDict, delta: Mapping[str, ArrayLike]) -> _ModuleOrDict:
+    """Applies a delta from `diff_state_dict` in place.
 
-    Tensors are written in place. Other entries are replaced in a dict, and a module gets its extra
-    state through `set_extra_state`. Everything is checked first, and the patch is all or none, even
-    if it is interrupted or memory runs out. Blobs may be bytes, or on any device.
+    Everything is checked first, and the patch is all or none, even if it is interrupted or memory
+    runs out.
 
-    >>> trainer, worker = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
-    >>> delta = rle.diff_state_dict(trainer.state_dict(), worker.state_dict())
-    >>> rle.patch_state_dict_(worker, delta).weight.equal(trainer.weight)
-    True
+    Args:
+        old: A module or a state dict. Its tensors are written in place, parameters too, as by
+            `load_state_dict`. Other entries are replaced in a dict, and a module gets its extra
+            state through `set_extra_state`.
+        delta: A blob for each key of `old`, as bytes or on any device.
+
+    Returns:
+        `old`.
+
+    Raises:
+        TypeError: If `old` is not a module or a mapping, `delta` is not a mapping of blobs, or an
+            entry has an unsupported type.
+        ValueError: If the keys differ, a blob is damaged, a tensor is on the meta device, or an
+            entry is not the one that the delta was made against, as after a skipped or repeated
+            step. The message names the key.
+
+    Examples:
+        >>> trainer, worker = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+        >>> delta = rle.diff_state_dict(trainer.state_dict(), worker.state_dict())
+        >>> rle.patch_state_dict_(worker, delta).weight.equal(trainer.weight)
+        True
     """
     # Addresses mean nothing to the compiler.
     (torch.compiler.disable(_patch) if torch.compiler.is_compiling() else _patch)(old, delta)

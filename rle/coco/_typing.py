@@ -1,0 +1,22 @@
+"""The types in the signatures of `rle.coco`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, TypedDict
+
+from .._typing import ArrayLike
+
+
+class RleDict(TypedDict):
+    """One mask in COCO's format, as rle writes it. It is a plain dict, ready for `json.dumps`."""
+
+    size: list[int]
+    """The height and width."""
+    counts: str
+    """The run lengths, as the string that pycocotools writes."""
+
+
+Rle: TypeAlias = Mapping[str, Any]
+"""One mask in COCO's format, as rle reads it: with `"size"`, `"counts"` and any other keys."""
+
+Numbers: TypeAlias = ArrayLike | Sequence[float | ArrayLike]
+"""A 1-D array of real numbers, or a list or tuple of numbers or 0-dim tensors."""
