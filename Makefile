@@ -19,7 +19,7 @@ unexport MAKEFLAGS
 CMAKE := cmake -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DRLE_WERROR=ON -DRLE_TESTING=ON
 CPP_FILES = $(shell find csrc tests benchmarks examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: demo test fuzz build format lint benchmark clean
+.PHONY: demo test fuzz build format lint docs benchmark clean
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -93,7 +93,7 @@ build: $(READY)
 $(READY): pyproject.toml
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'pip>=26.3'
-	$(BIN)/pip install --quiet '$(TORCH)' --group build --group lint
+	$(BIN)/pip install --quiet '$(TORCH)' --group build --group lint --group docs
 	$(BIN)/pip install --quiet --no-build-isolation --only-deps '.[demo,test,interop-test,benchmark]'
 	touch $@
 
@@ -107,6 +107,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+
+# The manual as a site, in build/site. It reads the sources, and so needs no build.
+docs: $(READY)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # clang-tidy cannot parse CUDA 13, so it reads the kernels as the emulator builds them.
 .PHONY: tidy libtorch-example install-check wheel aarch64-check
