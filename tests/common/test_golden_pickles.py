@@ -58,3 +58,11 @@ def test_pickled_functions_and_classes():
     for name, held in found.items():
         assert held is functools.reduce(getattr, name.split("."), rle)
         assert pickle.loads(pickle.dumps(held)) is held
+
+
+def test_pickled_stats_of_saved_tensors():
+    stats = pickle.loads(
+        b"ccopy_reg\n_reconstructor\n(crle._saved_tensors\nSavedTensorStats\nc__builtin__\nobject\n"
+        b"NtR(dVoriginal_bytes\nI400\nsVstored_bytes\nI72\nsb."
+    )
+    assert (stats.original_bytes, stats.stored_bytes) == (400, 72)
