@@ -369,3 +369,17 @@ def test_operators():
     ]
     with pytest.raises(ValueError, match="kind, shape and dtype"):
         ops._decompress(rle.compress(x), [1], 11)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.half, torch.float32], ids=str)
+def test_tiles_that_would_choose_otherwise(kernel_device, dtype):
+    # Each tile keeps only the marks that suit it, so those of the tensor's choice are found again.
+    patterns = [*PATTERNS.values(), lambda shape, dtype: torch.zeros(shape, dtype=dtype)]
+    others = torch.cat([pattern((17_000,), dtype) for pattern in patterns])
+    methods = set()
+    for pattern in patterns[1:]:
+        x = torch.cat((pattern((1 << 17,), dtype), others, pattern((1 << 18,), dtype)))
+        blob = round_trip(x.to(kernel_device))
+        assert len(blob) == 64 + smallest_body(x) + 8
+        methods.add(blob_format.parse(blob).method)
+    assert methods >= {RUNS, SPARSE, FLAGGED}

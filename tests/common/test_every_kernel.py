@@ -75,20 +75,24 @@ def test_float8_gradients(device):
 
 
 @each_width
-def test_blobs(device, dtype):
+@each_layout
+def test_blobs(device, dtype, layout):
     inputs = [with_runs(SHAPE, dtype, mean_run) for mean_run in (1, 3, 100)]
     inputs += [with_density(SHAPE, dtype, density) for density in (0.01, 0.4)]
     for x in inputs:
-        x = laid_out(x.to(device), "crop")
+        x = laid_out(x.to(device), layout)
         oracle.assert_same_bits(rle.decompress(rle.compress(x)), x)
         for encoded in (rle.encode(x), rle.encode_sparse(x, exact=True)):
             oracle.assert_same_bits(rle.decode(rle.decompress(rle.compress(encoded))), x)
 
 
 @each_width
-def test_deltas(device, dtype):
+@each_layout
+def test_deltas(device, dtype, layout):
     for density in (0.01, 0.9):
-        old, new = (with_density(SHAPE, dtype, density, seed).to(device) for seed in (0, 1))
+        old, new = (
+            laid_out(with_density(SHAPE, dtype, density, s).to(device), layout) for s in (0, 1)
+        )
         rle.patch_state_dict_({"w": old}, rle.diff_state_dict({"w": new}, {"w": old}))
         oracle.assert_same_bits(old, new)
 

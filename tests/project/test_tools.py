@@ -116,7 +116,7 @@ def test_stack_frames_and_narrow_loads_are_found(tool):
     (kernel,) = check_kernels.assemble(NARROW_KERNEL_WITH_A_STACK)
     assert check_kernels.problems_of(kernel) == [
         "ChecksumKernel has 256 bytes of stack frame and spills",
-        "ChecksumKernel has 0 of 1 16-byte loads",
+        "ChecksumKernel has 0 of 4 16-byte loads",
     ]
 
 

@@ -91,9 +91,12 @@ void with_elements(const blob::Batch& batch, const Body& body) {
 
 void survey_tiles(Context& context, const blob::Batch& tensors, const Surveyed& found,
                   const blob::Payload* payloads) {
+  const Bits128 flag_bit = blob::flag_bit_of(tensors.dtype());
   with_elements(tensors, [&]<class T, bool kBools>() {
-    for_each_warp(context, found.tiling.tiles,
-                  SurveyKernel<T, kBools>{found, blob::flag_bit_of(tensors.dtype()), payloads});
+    with_packing(is_packed(tensors.items(), tensors.operand(), sizeof(T)), [&]<bool kPacked>() {
+      for_each_warp(context, found.tiling.tiles,
+                    SurveyKernel<T, kBools, kPacked>{found, flag_bit, payloads});
+    });
   });
 }
 

@@ -81,10 +81,10 @@ struct Surveyed {
 
 // A warp tests a tile under every marking. See Note [Kept marks] in core/blob/kernels.h. Given the
 // `payloads`, it only mends the records of other markings than the chosen, and writes the flags.
-template <class T, bool kBools>
+template <class T, bool kBools, bool kPacked>
 struct SurveyKernel {
-  using Memory = StridedTile<T>;
-  static constexpr int kResidentThreads = tuning::resident_threads(false, 128);
+  using Memory = TileMemory<T, kPacked>;
+  static constexpr int kResidentThreads = tuning::resident_threads(kPacked, kPacked ? 64 : 128);
 
   struct Shared {
     uint32_t words[blob::kMarkings][kBlobTileWords];
@@ -104,14 +104,14 @@ struct SurveyKernel {
   RLE_DEVICE void operator()(Shared& shared, int index) const {
     const WarpTile tile = found.tiling[index];
     TileSummaries& own = found.summaries[index];
-    if (payloads != nullptr && !needs_test(shared, tile, own)) return;
-    test(shared, tile);
+    const uint32_t markings = payloads != nullptr ? recall(shared, tile, own) : ~0U;
+    if (markings != 0) test(shared, tile, markings);
     if (payloads == nullptr) {
       RLE_NO_UNROLL
       for (int marking = 0; marking < blob::kMarkings; ++marking) {
         const uint32_t* words = shared.words[marking];
-        const auto summary = summarize(words, tile.size, MaskedTile(words, tile.size).marks(),
-                                       blob::bias_of(marking));
+        const TileMarks marks = MaskedTile(words, tile.size).marks();
+        const auto summary = summarize(words, tile.size, marks, blob::bias_of(marking));
         if (lane_index() == 0) own.of[marking] = summary;
       }
       sync_warp();
@@ -122,42 +122,56 @@ struct SurveyKernel {
     }
     const blob::Marking kept =
         payloads != nullptr ? payloads[tile.item].marking() : held_in(own, tile.size);
+    if ((markings >> kept & 1) == 0) return;
     MaskedTile(shared.words[kept], tile.size)
         .keep<T>(found.records, found.tiling, tile, shared.room, Memory(found.tensors, tile));
   }
 
-  RLE_DEVICE void test(Shared& shared, const WarpTile& tile) const {
+  // `markings` has a bit for each one to test.
+  RLE_DEVICE void test(Shared& shared, const WarpTile& tile, uint32_t markings) const {
     constexpr Predicate kEnds = kBools ? Predicate::kEndsBoolRun : Predicate::kEndsRun;
+    const T all = narrow_bits<T>({~uint64_t{0}, ~uint64_t{0}});
+    const T beyond = kBools ? T{} : narrow_bits<T>({~flag_bit.low, ~flag_bit.high});
     for_each_page<T>(tile, [&](const WarpTile& page, int start) {
       const Memory elements(found.tensors, page);
       RLE_NO_UNROLL
-      for (int marking = blob::kAnyBit; marking <= blob::kBeyondFlag; ++marking) {
-        const Bits128 ignored = marking == blob::kAnyBit ? Bits128{}
-                                : kBools                 ? Bits128{UINT8_MAX, 0}
-                                                         : flag_bit;
-        Masker<Predicate::kAnyBit, T, Memory>{elements, elements,
-                                              narrow_bits<T>({~ignored.low, ~ignored.high})}
-            .mask(page, shared.room, shared.words[marking] + start / kWordBits);
+      for (int marking = 0; marking < blob::kMarkings; ++marking) {
+        uint32_t* words = shared.words[marking] + start / kWordBits;
+        if ((markings >> marking & 1) == 0) continue;
+        if (marking == blob::kRunEnd) {
+          Masker<kEnds, T, Memory>{elements, elements, T{}}.mask(page, shared.room, words);
+        } else {
+          const T bits = marking == blob::kAnyBit ? all : beyond;
+          Masker<Predicate::kAnyBit, T, Memory>{elements, elements, bits}.mask(page, shared.room,
+                                                                               words);
+        }
       }
-      Masker<kEnds, T, Memory>{elements, elements, T{}}.mask(
-          page, shared.room, shared.words[blob::kRunEnd] + start / kWordBits);
     });
   }
 
-  // If not, this has written the tile's flags.
-  RLE_DEVICE bool needs_test(Shared& shared, const WarpTile& tile, const TileSummaries& own) const {
+  // Gets what words the blob needs from the tile's record, and returns the markings still to test.
+  RLE_DEVICE uint32_t recall(Shared& shared, const WarpTile& tile, const TileSummaries& own) const {
     const blob::Payload& payload = payloads[tile.item];
-    if (payload.method == blob::Method::kRaw) return false;
+    if (payload.method == blob::Method::kRaw) return 0;
     const blob::Marking held = held_in(own, tile.size);
-    const int count = own.of[payload.marking()].count;
-    if (payload.flags == nullptr) return count > 0 && held != payload.marking();
-
-    const int any = own.of[blob::kAnyBit].count;
-    if (any > 0 && (held != blob::kAnyBit || (count > 0 && count < any))) return true;
-    uint32_t* flags = shared.words[0];
-    recall_words(found.records.of(found.tiling, tile, any), any - count, tile.size, flags);
-    write_bitmask(payload.flags, tile, [&](int word) { return flags[word]; });
-    return false;
+    const int count = own.of[held].count;
+    uint32_t missing = 0;
+    RLE_NO_UNROLL
+    for (int marking = 0; marking < blob::kMarkings; ++marking) {
+      if (marking != payload.marking() && (marking != blob::kAnyBit || payload.flags == nullptr))
+        continue;
+      // Without flags among its elements, a tile's two sparse markings are the same.
+      const int wanted = own.of[marking].count;
+      const bool is_held =
+          marking == held || (marking != blob::kRunEnd && held != blob::kRunEnd && wanted == count);
+      if (wanted > 0 && !is_held) {
+        missing |= 1U << marking;
+      } else if (payload.flags != nullptr) {
+        recall_words(found.records.of(found.tiling, tile, wanted), wanted, tile.size,
+                     shared.words[marking]);
+      }
+    }
+    return missing;
   }
 };
 

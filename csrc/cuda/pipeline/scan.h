@@ -36,14 +36,18 @@ struct TileScan {
   void run(Context& context) const { inclusive_scan(context, tiles, source, combine, sink); }
 };
 
+// Not nested in ItemScan: nvcc would then mistake this namespace for CUB's own `rle`.
+template <class Summary>
+struct ItemSummary {
+  int64_t item;
+  Summary summary;
+};
+
 // A scan that starts anew with each item. It takes source(index, tile), and calls sink(index, tile,
 // the summary of the item's tiles up to that one).
 template <class Source, class Combine, class Sink>
 struct ItemScan {
-  struct OfItem {
-    int64_t item;
-    std::invoke_result_t<Source, int64_t, Tile> summary;
-  };
+  using OfItem = ItemSummary<std::invoke_result_t<Source, int64_t, Tile>>;
 
   Tiling tiling;
   Source source;
