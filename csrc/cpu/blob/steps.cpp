@@ -36,7 +36,7 @@ void narrow_tile(const Step* __restrict steps, int size, Code* __restrict codes,
     codes[step] = static_cast<Code>(lesser<std::make_unsigned_t<Step>>(steps[step], kEscape));
   }
   if (first_long == end_long) return;
-  uint16_t escapes[kEntryTileSize];
+  uint16_t escapes[kEntryTileSize + kPositionSlack];
   for (const int step : list_escapes(codes, size, escapes))
     longs.set_integer(first_long++, steps[step]);
 }

@@ -1,5 +1,6 @@
 #include "cpu/runs/index.h"
 
+#include <algorithm>
 #include <span>
 #include <utility>
 
@@ -94,12 +95,12 @@ void validate_items(const Entries& entries, const Items& items, EntryIndex& inde
 
 template <class Step>
 void EntryReader::widen_codes(int64_t tile, int size) {
-  Step* __restrict steps = reinterpret_cast<Step*>(steps_);
-  with_codes(entries_, tile * kEntryTileSize, [&]<class Code>(const Code* __restrict codes) {
-    for (int index = 0; index < size; ++index) steps[index] = static_cast<Step>(codes[index]);
+  Step* steps = reinterpret_cast<Step*>(steps_);
+  with_codes(entries_, tile * kEntryTileSize, [&](const auto* codes) {
+    std::copy_n(codes, size, steps);
     int64_t next_long = tiles_[tile].first_long;
     if (tiles_[tile + 1].first_long == next_long) return;
-    uint16_t escapes[kEntryTileSize];
+    uint16_t escapes[kEntryTileSize + kPositionSlack];
     for (const int index : list_escapes(codes, size, escapes)) {
       steps[index] = static_cast<Step>(greater<int64_t>(entries_.longs[next_long++], 0));
     }

@@ -85,15 +85,17 @@ decltype(auto) with_codes(const Entries& entries, int64_t first, const Body& bod
   return body(&codes.at<uint32_t>(first));
 }
 
-// Where the escapes among a tile's codes are. A branch for each code would mispredict.
+// Where the escapes among a tile's codes are, found by the mask and compact steps.
 template <class Code>
 std::span<const uint16_t> list_escapes(const Code* codes, int size, uint16_t* room) {
-  size_t count = 0;
-  for (int index = 0; index < size; ++index) {
-    room[count] = static_cast<uint16_t>(index);
-    count += codes[index] == escape_of(sizeof(Code));
-  }
-  return {room, count};
+  Code is_escape[kEntryTileSize];
+  for (int index = 0; index < size; ++index)
+    is_escape[index] = codes[index] == static_cast<Code>(~Code{0}) ? 1 : 0;
+  uint64_t bits[kEntryTileSize / kWordBits];
+  const Selector nonzero = Selector::any_bit(unsigned_of(sizeof(Code)));
+  const int count = tile_kernels().mask(nonzero, nonzero.bits, is_escape, nullptr, size, bits);
+  tile_kernels().compact(bits, size, count, room);
+  return {room, static_cast<size_t>(count)};
 }
 
 inline int64_t item_start(const EntryIndex& index, int64_t item) {
