@@ -9,7 +9,7 @@ from torch import Tensor
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 
 # Scalar arguments, which may be on the CPU when the other tensors are not.
-_SCALARS = ("threshold", "alpha", "applied")
+_SCALARS = ("threshold", "alpha", "heads", "applied")
 
 
 def _check_devices(arguments: dict[str, Any]) -> None:

@@ -85,7 +85,7 @@ def decompress(blob: ArrayLike, *, max_bytes: int = 2**34) -> Tensor | Runs | Sp
     Raises:
         TypeError: If `blob` is not bytes or a uint8 array.
         ValueError: If the blob is cut short, too long, damaged, of a newer version, a delta, or
-            above `max_bytes`. That is found before a dense result is allocated.
+            above `max_bytes`. That is found before the result is allocated.
 
     Examples:
         >>> rle.decompress(rle.compress(torch.tensor([0, 7, 7]))).tolist()
@@ -118,6 +118,12 @@ def _fake_deltas(news: list[Tensor], olds: list[Tensor]) -> list[Tensor]:
     return [_fake_blob(new) for new in news]
 
 
+@register_fake("rle::_read_blob")
+@register_fake("rle::_blob_heads")
+def _needs_values(*_: Any) -> Any:
+    raise ValueError("blob must have values, but is on the meta device or fake")
+
+
 @register_fake("rle::_describe_blob")
 def _fake_description(blob: Tensor, max_bytes: int) -> Tensor:
     size = torch.library.get_ctx().new_dynamic_size()
@@ -140,5 +146,7 @@ def _fake_entries(
 
 @register_fake("rle::_check_delta")
 @register_fake("rle::_apply_delta")
+@register_fake("rle::_check_deltas")
+@register_fake("rle::_apply_deltas")
 def _fake_in_place(*_: Any) -> None:
     return None

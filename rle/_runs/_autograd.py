@@ -84,17 +84,19 @@ def _unrounded(grad: Tensor) -> Tensor:
     return sums if sums is not None and version == grad._version else grad
 
 
-class _Derivative(torch.autograd.Function):
+class _Derivative(torch.autograd.function._SingleLevelFunction):
     """Attaches a derivative to results that exist already.
 
     The results come in a list, since autograd would turn a tensor that is both input and output
     into a view. Each `jvp` turns forward mode back on, which the outer levels of `torch.func` need.
+    An `autograd.Function` would walk those levels itself, which the dispatcher does already.
     """
+
+    _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
 
     @classmethod
     def attach(cls, *args: Any) -> Any:
-        # Function.apply would walk the levels of torch.func, which the dispatcher does already.
-        apply = super(torch.autograd.Function, cls).apply  # type: ignore[misc]
+        apply = cls.apply  # type: ignore[attr-defined]
         if not in_torch_func():
             return apply(*args)
         with enable_single_level_autograd_function():

@@ -150,6 +150,10 @@ def test_vmap_refuses_ragged_results_and_malformed_samples(device):
 
 def test_vmap_of_int4(device):
     x = torch.tensor([[1, -1], [7, 0]], dtype=torch.int8, device=device)
+    try:
+        torch.vmap(lambda row: row.view(torch.uint8))(x)
+    except RuntimeError:
+        pytest.skip("this torch cannot vmap a view of another dtype")
     assert torch.vmap(rle.pack_int4)(x).tolist() == [[0xF1], [0x07]]
     assert torch.vmap(rle.unpack_int4)(rle.pack_int4(x)).equal(x)
     with pytest.raises(ValueError, match="but holds 8"):
