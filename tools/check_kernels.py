@@ -37,7 +37,7 @@ BUDGETS = {
     r"UpdateKernel": Budget(64),
     r"CountDigitsKernel<.* long": Budget(48),
     r"CountDigitsKernel": Budget(40),
-    r"ListWinnersKernel": Budget(40),
+    r"ListSelectedKernel": Budget(40),
     r"FindChangesKernel<.*Reading\)2>": Budget(40),
     r"FindChangesKernel": Budget(80, 4),
     r"EmitEdgesKernel": Budget(40),

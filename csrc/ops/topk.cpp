@@ -13,16 +13,16 @@ std::vector<Segment> read_segments(const Shape& sizes, const Shape& counts, int6
   }
   std::vector<Segment> segments;
   int64_t begin = 0;
-  int64_t winners = 0;
+  int64_t outputs = 0;
   size_t index = 0;
   for (; index < sizes.size() && sizes[index] <= elements - begin; ++index) {
     if (counts[index] < 0 || counts[index] > sizes[index]) {
       refuse("counts[", index, "] must be from 0 to sizes[", index, "], ", sizes[index],
              ", but got ", counts[index]);
     }
-    if (counts[index] > 0) segments.push_back({begin, sizes[index], counts[index], winners});
+    if (counts[index] > 0) segments.push_back({begin, sizes[index], counts[index], outputs});
     begin += sizes[index];
-    winners += counts[index];
+    outputs += counts[index];
   }
   if (index < sizes.size() || begin != elements) {
     refuse("sizes must add up to the ", elements, " elements of x, but got ", shape_text(sizes));
@@ -30,7 +30,8 @@ std::vector<Segment> read_segments(const Shape& sizes, const Shape& counts, int6
   return segments;
 }
 
-// Splits x into pieces of `sizes`, and lists where each has its `counts` greatest magnitudes.
+// Splits x into segments of `sizes`, and returns the positions of the counts[i] greatest magnitudes
+// in segment i.
 Tensor topk(Tensor x, const Shape& sizes, const Shape& counts) {
   Call call(x, "x");
   const Dtype dtype = dtype_of(x, "x");

@@ -68,7 +68,7 @@ def test_uneven_tiles(device, share):
 
 
 def test_a_sample_that_promises_too_much():
-    # The CPU kernel samples these positions, so it first sets a bar that too few elements clear.
+    # The CPU kernel samples these positions, so it first picks a cutoff that too few exceed.
     sampled = [64 * i + (i * 0x9E3779B97F4A7C15 % 2**64 >> 32) % 64 for i in range(1024)]
     x = torch.rand(65_536, generator=torch.Generator().manual_seed(0))
     x[sampled] += 1

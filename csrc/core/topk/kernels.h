@@ -9,12 +9,12 @@
 
 namespace rle {
 
-// A stretch of the input that competes only within itself.
+// A range of the input that has a top k of its own.
 struct Segment {
   int64_t begin;
   int64_t size;
   int64_t k;             // From 1 to `size`.
-  int64_t first_output;  // Its place in the output.
+  int64_t first_output;  // Where its k positions begin in the output.
 };
 
 struct TopkTask {
@@ -24,7 +24,7 @@ struct TopkTask {
   int64_t* positions;                 // In device memory.
 };
 
-// The bits of a float but its sign. They order as magnitudes do, with NaN above infinity.
+// A float's bits without the sign. As integers they sort like magnitudes, with NaN above infinity.
 template <class T>
 RLE_HOST_DEVICE T magnitude_bits(T element) {
   return element & (~T{0} >> 1);
@@ -32,8 +32,8 @@ RLE_HOST_DEVICE T magnitude_bits(T element) {
 
 class TopkKernels {
  public:
-  // Lists the winners' positions in rising order. Of equal magnitudes, the earlier wins. Never
-  // waits for the device. Two winners of [1, -3, 2, 2] are at [1, 2].
+  // Writes the positions of each segment's top k in ascending order. Ties go to the earlier
+  // element. Never waits for the device. The top 2 of [1, -3, 2, 2] are at [1, 2].
   virtual void select(Context&, const TopkTask&) const = 0;
 
  protected:

@@ -1,5 +1,5 @@
-// Finds the greatest magnitudes in about one read. A sample suggests a cutoff that few more than
-// the winners clear, the SIMD mask step lists those, and only that shortlist is ranked.
+// Top-k by magnitude in about one read of the input. A sample gives a cutoff that slightly more
+// than k elements exceed. The SIMD mask step lists those, and only that shortlist is nth_greatest.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -16,8 +16,8 @@ constexpr int64_t kNoCutoff = -1;
 constexpr int64_t kMaxSamples = 16384;
 constexpr int64_t kElementsPerSample = 64;
 
-// A shortlist is cut when it passes twice the winners, and a tile may join it before that.
-int64_t shortlist_room(const Segment& segment) {
+// A shortlist is cut back to k once it has over 2k elements, and grows by up to a tile at a time.
+int64_t shortlist_capacity(const Segment& segment) {
   return lesser(segment.size, 2 * segment.k + kMaxTileSize);
 }
 
@@ -25,20 +25,20 @@ template <class T>
 struct Shortlist {
   int64_t* positions;
   T* magnitudes;
-  T* ranking;  // May be reordered at will.
+  T* ranking;  // Scratch for nth_element.
   int64_t size = 0;
 
-  // The magnitude in that place, from 1, among the first `count` of the ranking.
-  T ranked(int64_t place, int64_t count) {
-    std::nth_element(ranking, ranking + place - 1, ranking + count, std::greater<>());
-    return ranking[place - 1];
+  // The n-th greatest of the first `count` magnitudes in `ranking`. n counts from 1.
+  T nth_greatest(int64_t n, int64_t count) {
+    std::nth_element(ranking, ranking + n - 1, ranking + count, std::greater<>());
+    return ranking[n - 1];
   }
 
-  // Keeps the best, in their order, and returns the least magnitude among them.
-  T cut_to(int64_t winners) {
+  // Keeps the top k in their input order, and returns the least magnitude among them.
+  T cut_to(int64_t k) {
     std::copy_n(magnitudes, size, ranking);
-    const T least = ranked(winners, size);
-    int64_t ties = std::count(ranking, ranking + winners, least);
+    const T least = nth_greatest(k, size);
+    int64_t ties = std::count(ranking, ranking + k, least);
     int64_t kept = 0;
     for (int64_t index = 0; index < size; ++index) {
       const T magnitude = magnitudes[index];
@@ -51,21 +51,22 @@ struct Shortlist {
   }
 };
 
-// A magnitude that the winners very likely exceed.
+// A magnitude that the top k very likely exceed: the sample's own cutoff, lowered by three standard
+// deviations.
 template <class T>
 int64_t guess_cutoff(const T* elements, const Segment& segment, Shortlist<T>& list) {
   const int64_t samples = lesser(segment.size / kElementsPerSample, kMaxSamples);
   const double expected = static_cast<double>(segment.k) / static_cast<double>(segment.size) *
                           static_cast<double>(samples);
-  const auto place = static_cast<int64_t>(expected + 3 * std::sqrt(expected)) + 3;
-  if (place > samples) return kNoCutoff;
+  const auto n = static_cast<int64_t>(expected + 3 * std::sqrt(expected)) + 3;
+  if (n > samples) return kNoCutoff;
   const int64_t stride = segment.size / samples;
   for (int64_t sample = 0; sample < samples; ++sample) {
-    // Even steps would see only a few columns of a matrix.
+    // Without jitter, a fixed stride could sample only a few columns of a matrix.
     const uint64_t jitter = (static_cast<uint64_t>(sample) * 0x9E3779B97F4A7C15U >> 32) % stride;
     list.ranking[sample] = magnitude_bits(elements[sample * stride + jitter]);
   }
-  return static_cast<int64_t>(list.ranked(place, samples)) - 1;
+  return static_cast<int64_t>(list.nth_greatest(n, samples)) - 1;
 }
 
 // Lists what exceeds the cutoff, and raises the cutoff whenever the list grows long.
@@ -74,7 +75,7 @@ void list_above(int64_t cutoff, const T* elements, Dtype dtype, const Segment& s
                 Shortlist<T>& list) {
   const TileKernels& kernels = tile_kernels();
   const Selector selector = Selector::above(dtype, {});
-  uint64_t bits[kMaxTileSize / kWordBits];
+  uint64_t bitmask[kMaxTileSize / kWordBits];
   uint16_t found[kMaxTileSize + kPositionSlack];
   list.size = 0;
   for (int64_t first = 0; first < segment.size; first += kMaxTileSize) {
@@ -82,9 +83,9 @@ void list_above(int64_t cutoff, const T* elements, Dtype dtype, const Segment& s
     const T* tile = elements + first;
     const auto size = static_cast<int>(lesser<int64_t>(segment.size - first, kMaxTileSize));
     const Bits128 limit{static_cast<uint64_t>(cutoff), 0};
-    const int count = kernels.mask(selector, limit, tile, nullptr, size, bits);
+    const int count = kernels.mask(selector, limit, tile, nullptr, size, bitmask);
     if (count == 0) continue;
-    kernels.compact(bits, size, count, found);
+    kernels.compact(bitmask, size, count, found);
     for (int index = 0; index < count; ++index) {
       list.positions[list.size + index] = segment.begin + first + found[index];
       list.magnitudes[list.size + index] = magnitude_bits(tile[found[index]]);
@@ -104,23 +105,23 @@ void select_segment(const TopkTask& task, const Segment& segment, Shortlist<T> l
 
 template <class T>
 void select_all(Context& context, const TopkTask& task) {
-  int64_t room = 0;
+  int64_t capacity = 0;
   int64_t elements = 0;
   for (const Segment& segment : task.segments) {
-    room = greater(room, shortlist_room(segment));
+    capacity = greater(capacity, shortlist_capacity(segment));
     elements += segment.size;
   }
   static_assert(kMaxSamples <= kMaxTileSize, "the sample must fit in the ranking");
   const int64_t segments = std::ssize(task.segments);
   const auto parts =
       static_cast<int>(lesser<int64_t>(parts_for(context, elements, sizeof(T)), segments));
-  auto* positions = scratch<int64_t>(context, parts * room);
-  auto* magnitudes = scratch<T>(context, parts * room);
-  auto* ranking = scratch<T>(context, parts * room);
+  auto* positions = scratch<int64_t>(context, parts * capacity);
+  auto* magnitudes = scratch<T>(context, parts * capacity);
+  auto* ranking = scratch<T>(context, parts * capacity);
   // Segments differ greatly in size, so each thread takes the next when it is free.
   std::atomic<int64_t> next = 0;
   for_each_share(context, parts, parts, [&](int part, int64_t /*begin*/, int64_t /*end*/) {
-    const int64_t own = part * room;
+    const int64_t own = part * capacity;
     for (int64_t index = next++; index < segments; index = next++) {
       select_segment<T>(task, task.segments[index],
                         {positions + own, magnitudes + own, ranking + own});

@@ -1,0 +1,117 @@
+// Once the cutoff is known: counts each tile's elements in the top k, and lists their positions.
+#pragma once
+
+#include "cuda/pipeline/compact.h"
+#include "cuda/topk/workspace.h"
+
+namespace rle::cuda::topk {
+
+// How many elements are above the cutoff, and how many are tied with it.
+struct alignas(Vector) Counts {
+  int64_t above;
+  int64_t tied;
+};
+
+RLE_HOST_DEVICE Counts operator+(Counts a, Counts b) {
+  return {a.above + b.above, a.tied + b.tied};
+}
+
+template <class T>
+struct CountSelectedKernel {
+  using Shared = NoShared;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  Workspace<T> workspace;
+  Counts* counts;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
+    const SegmentTile tile = workspace.tile(index);
+    const auto cutoff = static_cast<T>(tile.state->cutoff);
+    uint32_t above = 0;
+    uint32_t tied = 0;
+    const Candidates<T> candidates = workspace.shortlist_of(tile);
+    candidates.for_each([&](int /*index*/, bool exists, T magnitude) {
+      above += magnitude > cutoff ? 1 : 0;
+      tied += exists && magnitude == cutoff ? 1 : 0;
+    });
+    const Counts total{candidates.accepted + warp_sum(above), warp_sum(tied)};
+    if (lane_index() == 0) counts[index] = total;
+  }
+};
+
+// A warp for each tile writes the positions of its elements that are in the top k.
+template <class T>
+struct ListSelectedKernel {
+  struct Shared {
+    uint32_t words[kTileWords];
+    Positions<kWarpThreads * kWordBits> positions;
+  };
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  Workspace<T> workspace;
+  const Counts* running;
+  int64_t* positions;
+
+  RLE_DEVICE Counts before(int64_t tile) const {
+    return tile > 0 ? running[tile - 1] : Counts{0, 0};
+  }
+
+  RLE_DEVICE void operator()(Shared& shared, int index) const {
+    const SegmentTile tile = workspace.tile(index);
+    const RadixState& state = *tile.state;
+    const Counts start = before(state.first_chunk * kChunkTiles);
+    const auto selected_among = [&](Counts counts) {
+      return counts.above - start.above + lesser(counts.tied - start.tied, state.ties);
+    };
+    const Counts earlier = before(index);
+    const int64_t first = selected_among(earlier);
+    // Only an input that changed between the kernels could select more than k.
+    const int64_t end = lesser(selected_among(running[index]), state.segment.k);
+    if (end <= first) return;
+
+    const int64_t ties = state.ties - (earlier.tied - start.tied);
+    build_bitmask(shared.words, tile, static_cast<int>(clamped<int64_t>(ties, 0, kTileSize)));
+    int64_t* next = positions + state.segment.first_output + first;
+    auto left = static_cast<int>(end - first);
+    RLE_NO_UNROLL
+    for (int word = lane_index(); word < kTileWords; word += kWarpThreads) {
+      const int count =
+          lesser(shared.positions.list_warp(shared.words[word], word * kWordBits), left);
+      RLE_NO_UNROLL
+      for (int slot = lane_index(); slot < count; slot += kWarpThreads) {
+        next[slot] = tile.begin + shared.positions.at(slot);
+      }
+      sync_warp();
+      next += count;
+      left -= count;
+    }
+  }
+
+  // Builds the tile's bitmask: the elements accepted before, the candidates above the cutoff, and
+  // the first `ties` candidates that equal it.
+  RLE_DEVICE void build_bitmask(uint32_t* words, const SegmentTile& tile, int ties) const {
+    const Candidates<T> candidates = workspace.shortlist_of(tile);
+    const int accepted_words = candidates.accepted > 0 ? tile.words() : 0;
+    RLE_UNROLL
+    for (int first = 0; first < kTileWords; first += kWarpThreads) {
+      const int word = first + lane_index();
+      words[word] = word < accepted_words ? workspace.accepted_words[tile.first_word() + word] : 0;
+    }
+    sync_warp();
+    const auto cutoff = static_cast<T>(tile.state->cutoff);
+    candidates.for_each([&](int index, bool exists, T magnitude) {
+      bool selected = magnitude > cutoff;
+      if (ties > 0) {
+        const bool tied = exists && magnitude == cutoff;
+        const uint32_t lanes = ballot(tied);
+        selected = selected || (tied && count_earlier_lanes(lanes) < ties);
+        ties -= count_bits(lanes);
+      }
+      if (!selected) return;
+      const uint32_t position =
+          candidates.positions != nullptr ? candidates.positions[index] : index;
+      atomic_or(words + position / kWordBits, 1U << position % kWordBits);
+    });
+    sync_warp();
+  }
+};
+
+}  // namespace rle::cuda::topk
