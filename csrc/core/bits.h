@@ -20,6 +20,7 @@ RLE_HOST_DEVICE bool operator==(Bits128 a, Bits128 b) {
 RLE_HOST_DEVICE Bits128 operator&(Bits128 a, Bits128 b) { return {a.low & b.low, a.high & b.high}; }
 RLE_HOST_DEVICE Bits128 operator^(Bits128 a, Bits128 b) { return {a.low ^ b.low, a.high ^ b.high}; }
 
+// std::bit_cast, for device code too.
 template <class To, class From>
 RLE_HOST_DEVICE To same_bits(From from) {
   static_assert(sizeof(To) == sizeof(From));

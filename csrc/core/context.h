@@ -8,7 +8,7 @@
 
 namespace rle {
 
-// What torch lends to a back end for the length of one operator call.
+// Torch's allocator, threads and stream, as a back end sees them during one operator call.
 class Context {
  public:
   // Uninitialised memory on the call's device, aligned to 64 bytes and freed when the call ends.
@@ -23,7 +23,7 @@ class Context {
   // Runs body(0) to body(parts - 1) on torch's threads, and rethrows what any of them threw.
   virtual void run_parts(int parts, const std::function<void(int)>& body) const = 0;
 
-  // Holds on to something of the back end's own until the call ends.
+  // Keeps a resource of the back end alive until the call ends.
   void keep(std::shared_ptr<void> resource) { kept_.push_back(std::move(resource)); }
 
  protected:

@@ -37,22 +37,22 @@ RLE_HOST_DEVICE constexpr bool is_integer(Dtype dtype) {
   return dtype >= Dtype::kUInt8 && dtype <= Dtype::kInt64;
 }
 
-// The signed ones.
+// The float8 formats with a sign bit, which leaves out e8m0.
 RLE_HOST_DEVICE constexpr bool is_float8(Dtype dtype) {
   return dtype >= Dtype::kFloat8E4M3FN && dtype <= Dtype::kFloat8E5M2FNUZ;
 }
 
-// In these, the pattern of -0.0 is the only NaN.
+// These formats have no -0.0. Its bit pattern is their only NaN.
 RLE_HOST_DEVICE constexpr bool is_fnuz(Dtype dtype) {
   return dtype == Dtype::kFloat8E4M3FNUZ || dtype == Dtype::kFloat8E5M2FNUZ;
 }
 
-// One number, of a sign bit and a magnitude.
+// An element is one float, made of a sign bit and a magnitude.
 RLE_HOST_DEVICE constexpr bool is_real_floating(Dtype dtype) {
   return dtype >= Dtype::kFloat8E4M3FN && dtype <= Dtype::kFloat64;
 }
 
-// The scales and the elements of block-scaled formats, which torch stores but does no sums on.
+// The scales and the elements of block-scaled formats, which torch stores but cannot add.
 RLE_HOST_DEVICE constexpr bool is_microscaling(Dtype dtype) {
   return dtype == Dtype::kFloat8E8M0FNU || dtype == Dtype::kFloat4E2M1FNX2;
 }

@@ -24,7 +24,7 @@ template <class... Parts>
 }
 
 // Python sees a torch.OutOfMemoryError; see Note [Out of memory] in ops/failures.h. Batch-size
-// finders search the message for the words of torch's allocators, so it begins with those.
+// finders match the error text of torch's allocators, so the message begins with that text.
 class RLE_EXPORT OutOfMemory : public std::runtime_error {
  public:
   OutOfMemory(DeviceKind device, const std::string& detail)

@@ -7,7 +7,7 @@
 
 namespace rle {
 
-// Every collapsed dim has two elements or more, so only 2^41 elements can need more.
+// Every collapsed dim has a size of 2 or more, so a higher rank takes at least 2^41 elements.
 inline constexpr int kMaxRank = 40;
 
 // Where a tensor's elements lie: its dims collapsed, innermost first, with strides in elements.
@@ -39,10 +39,12 @@ struct Layout {
   }
 };
 
-// Drops dims of size 1 and merges those that continue each other. Takes torch's order.
+// Drops dims of size 1, and merges adjacent dims that are contiguous with each other. The arguments
+// are in torch's order, outermost first.
 Layout collapse(std::span<const int64_t> sizes, std::span<const int64_t> strides);
 
-// The number of elements. Refuses negative sizes and a product past int64, blaming `name`.
+// The number of elements. Refuses negative sizes and a product past int64. The error names the
+// argument `name`.
 int64_t checked_numel(std::span<const int64_t> shape, const char* name);
 
 }  // namespace rle

@@ -1,4 +1,5 @@
-// Between bits and numeric values, for the few steps that do arithmetic.
+// Conversions between bits and numeric values, for the few steps that do arithmetic. Torch's and
+// CUDA's own take other paths on a GPU than on the host, so the emulator could not test them.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,8 @@ RLE_HOST_DEVICE float power_of_two(int exponent) {
   return same_bits<float>(static_cast<uint32_t>(exponent + 127) << 23);
 }
 
-// The value of a sign-less, finite code of a format narrower than float.
+// The value of a finite number in a format narrower than float. `code` is its bits without the
+// sign.
 RLE_HOST_DEVICE float minifloat_magnitude(uint32_t code, int fraction_bits, int bias) {
   const int exponent = static_cast<int>(code >> fraction_bits);
   const uint32_t fraction = code & ((1U << fraction_bits) - 1);
@@ -44,21 +46,21 @@ RLE_HOST_DEVICE float float8_to_float(uint8_t bits, Dtype dtype) {
   return bits == code ? magnitude : -magnitude;
 }
 
-// The least, 2^-127, is subnormal as a float.
+// The smallest value, 2^-127, is subnormal as a float.
 RLE_HOST_DEVICE float e8m0_to_float(uint8_t bits) {
   if (bits == 0xFF) return same_bits<float>(0x7FC00000U);
   return bits == 0 ? same_bits<float>(0x00400000U) : power_of_two(bits - 127);
 }
 
 // Shifts right, rounding to nearest and ties to even.
-RLE_HOST_DEVICE uint32_t round_off(uint32_t value, int bits) {
+RLE_HOST_DEVICE uint32_t shift_rounded(uint32_t value, int bits) {
   return (value + (1U << (bits - 1)) - 1 + ((value >> bits) & 1)) >> bits;
 }
 
 RLE_HOST_DEVICE uint16_t float_to_bfloat16(float value) {
   const auto bits = same_bits<uint32_t>(value);
   const bool is_nan = (bits & 0x7FFFFFFFU) > 0x7F800000U;
-  return static_cast<uint16_t>(is_nan ? 0x7FC0U : round_off(bits, 16));
+  return static_cast<uint16_t>(is_nan ? 0x7FC0U : shift_rounded(bits, 16));
 }
 
 RLE_HOST_DEVICE uint16_t float_to_float16(float value) {
@@ -69,9 +71,9 @@ RLE_HOST_DEVICE uint16_t float_to_float16(float value) {
   if (magnitude > 0x7F800000U) {
     code = 0x7E00U;
   } else if (exponent >= -14) {
-    code = lesser(round_off(magnitude - ((127U - 15U) << 23), 13), 0x7C00U);
+    code = lesser(shift_rounded(magnitude - ((127U - 15U) << 23), 13), 0x7C00U);
   } else if (exponent >= -25) {
-    code = round_off((magnitude & 0x7FFFFFU) | 0x800000U, -1 - exponent);
+    code = shift_rounded((magnitude & 0x7FFFFFU) | 0x800000U, -1 - exponent);
   }
   return static_cast<uint16_t>(code | ((bits >> 16) & 0x8000U));
 }

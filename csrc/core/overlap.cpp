@@ -6,11 +6,13 @@
 namespace rle {
 namespace {
 
-// The numbers c1 * x1 + c2 * x2 + ..., where each x goes from 0 to a bound of its own.
+// The set of sums c1 * x1 + c2 * x2 + ..., where each x is an integer from 0 to its own bound. With
+// strides as coefficients, these are a tensor's offsets. Overlap is thus a bounded Diophantine
+// equation, as in NumPy's shares_memory.
 class Sums {
  public:
-  void add(int64_t coefficient, int64_t most) {
-    if (coefficient > 0 && most > 0) terms_[size_++] = {coefficient, most, 0, 0};
+  void add(int64_t coefficient, int64_t bound) {
+    if (coefficient > 0 && bound > 0) terms_[size_++] = {coefficient, bound, 0, 0};
   }
 
   void add(const Layout& layout, int width) {
@@ -19,7 +21,7 @@ class Sums {
     }
   }
 
-  // Whether one of them lies from `low` to `high`.
+  // Whether any sum lies in [low, high].
   bool any_within(int64_t low, int64_t high) {
     std::ranges::sort(terms_, terms_ + size_, {}, &Term::coefficient);
     merge();
@@ -28,7 +30,7 @@ class Sums {
     for (Term& term : std::span(terms_, size_)) {
       term.reach_below = reach;
       term.divisor = divisor = std::gcd(divisor, term.coefficient);
-      reach += term.coefficient * term.most;
+      reach += term.coefficient * term.bound;
     }
     return search(size_, low, high);
   }
@@ -36,29 +38,31 @@ class Sums {
  private:
   struct Term {
     int64_t coefficient;
-    int64_t most;
+    int64_t bound;
     int64_t reach_below;  // The greatest sum of the terms before it.
-    int64_t divisor;      // Of its coefficient and theirs.
+    int64_t divisor;      // The GCD of its coefficient and theirs.
   };
 
-  // Joins terms that together step evenly, as the rows of two views of one matrix do.
+  // Merges two terms if their sums form one arithmetic progression, as the rows of two views of one
+  // matrix do. This keeps the search short.
   void merge() {
     int kept = 0;
     for (const Term term : std::span(terms_, size_)) {
       Term* into = std::find_if(terms_, terms_ + kept, [&](const Term& lower) {
         return term.coefficient % lower.coefficient == 0 &&
-               term.coefficient / lower.coefficient <= lower.most + 1;
+               term.coefficient / lower.coefficient <= lower.bound + 1;
       });
       if (into == terms_ + kept) {
         terms_[kept++] = term;
       } else {
-        into->most += term.coefficient / into->coefficient * term.most;
+        into->bound += term.coefficient / into->coefficient * term.bound;
       }
     }
     size_ = kept;
   }
 
-  // Tries each multiple of the greatest of `size` terms that the others could make up for.
+  // Depth-first search over the first `size` terms. For the largest, it tries each x from which the
+  // smaller terms could still reach [low, high].
   bool search(int size, int64_t low, int64_t high) const {
     low = greater<int64_t>(low, 0);
     if (high < low) return false;
@@ -66,7 +70,7 @@ class Sums {
     const Term& term = terms_[size - 1];
     if (high - high % term.divisor < low) return false;
     const int64_t first = ceil_div(greater<int64_t>(low - term.reach_below, 0), term.coefficient);
-    const int64_t last = lesser(high / term.coefficient, term.most);
+    const int64_t last = lesser(high / term.coefficient, term.bound);
     for (int64_t x = first; x <= last; ++x) {
       if (search(size - 1, low - x * term.coefficient, high - x * term.coefficient)) return true;
     }
@@ -95,20 +99,21 @@ bool overlaps_itself(const Layout& layout) {
             [&](int a, int b) { return layout.strides[a] < layout.strides[b]; });
   if (layout.strides[order[0]] == 0) return true;
 
-  // Two elements meet if steps along one dim can be undone along those of lesser strides. Each of
-  // those moves by -(size - 1) to size - 1, which is 0 to twice that, less `reach`.
+  // Two elements share an address if a move along one dim can be undone along the dims with smaller
+  // strides. Each of those indices changes by -(size - 1) to size - 1. Sums takes no negative x, so
+  // the ranges are shifted to start at 0, which adds `reach` to the target.
   Sums lesser_dims;
   int64_t reach = 0;
   for (const int dim : std::span(order, layout.rank)) {
     const int64_t stride = layout.strides[dim];
-    const int64_t most = layout.sizes[dim] - 1;
-    if (most > 0 && stride <= reach) {
+    const int64_t bound = layout.sizes[dim] - 1;
+    if (bound > 0 && stride <= reach) {
       Sums moves = lesser_dims;
-      moves.add(stride, most - 1);
+      moves.add(stride, bound - 1);
       if (moves.any_within(reach - stride, reach - stride)) return true;
     }
-    lesser_dims.add(stride, 2 * most);
-    reach += stride * most;
+    lesser_dims.add(stride, 2 * bound);
+    reach += stride * bound;
   }
   return false;
 }
@@ -120,8 +125,9 @@ bool overlap(const Footprint& a, const Footprint& b) {
   };
   if (greater(begin_of(a), begin_of(b)) >= lesser(end_of(a), end_of(b))) return false;
 
-  // Counting a's bytes up from its first and b's down from its last, they meet where the two
-  // counts sum to the distance between those. The bytes within elements widen the target.
+  // Measure a's offsets up from its first byte, and b's down from its last. A byte is in both if
+  // the two offsets sum to the distance between those ends. Any byte of an element counts, so the
+  // target is a range.
   Sums offsets;
   offsets.add(a.layout, a.width);
   offsets.add(b.layout, b.width);

@@ -13,8 +13,8 @@ enum class Predicate : uint8_t {
   kDiffers,      // Differs from the element of the reference.
   kAnyBit,       // Has one of Selector::bits set.
   kAbove,        // Has a magnitude above the threshold, or is NaN.
-  kAboveFnuz,    // The same, for the float8 formats whose NaN has no magnitude.
-  kEndsBoolRun,  // The first two, for bools. See Note [Bools] in core/bits.h.
+  kAboveFnuz,    // The same, for the float8 formats whose NaN has the bits of -0.0.
+  kEndsBoolRun,  // kEndsRun and kDiffers for bools. See Note [Bools] in core/bits.h.
   kBoolDiffers,
 };
 
@@ -35,7 +35,7 @@ RLE_HOST_DEVICE constexpr bool compares_bools(Predicate predicate) {
   return predicate == Predicate::kEndsBoolRun || predicate == Predicate::kBoolDiffers;
 }
 
-// A number in host memory, or one element of device memory that kernels read for themselves.
+// A number in host memory, or one element of device memory that the kernels load.
 struct Threshold {
   double value = 0;
   const void* on_device = nullptr;

@@ -10,7 +10,7 @@ namespace rle::cpu {
 // Waking a thread costs about as much as moving this many bytes.
 inline constexpr int64_t kBytesPerThread = int64_t{64} << 10;
 
-// How many threads are worth using on work that moves `count` things of `width` bytes.
+// How many threads are worth using to move `count` elements of `width` bytes.
 inline int parts_for(const Context& context, int64_t count, int64_t width) {
   const int64_t worth = count / ceil_div(kBytesPerThread, width);
   return worth < 2 ? 1 : static_cast<int>(lesser<int64_t>(context.threads(), worth));

@@ -1,5 +1,5 @@
-// The hardware's own prefetcher stops at each page, and whenever a tile's other steps interrupt
-// the stream.
+// Software prefetching. The hardware prefetcher stops at page boundaries, and loses the stream
+// whenever the other steps of a tile interrupt the reads.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace rle::cpu {
 
-// How far ahead to ask, in bytes, for a loop that reads `step_bytes` at a time.
+// How far ahead to prefetch, in bytes, for a loop that reads `step_bytes` at a time.
 constexpr int64_t prefetch_distance(int step_bytes) {
   return step_bytes <= 128 ? 4096 : step_bytes <= 256 ? 2048 : 1024;
 }
@@ -21,7 +21,7 @@ inline int64_t prefetch_distance(int step_bytes, const Layout& layout, int width
   return ceil_div(distance, row_bytes) * layout.strides[1] * width;
 }
 
-// Asks for the kBytes that a loop reading at `address` will want soon.
+// Prefetches kBytes, `distance` bytes ahead of `address`.
 template <int kBytes = 64>
 [[gnu::always_inline]] inline void prefetch_ahead(const void* address,
                                                   int64_t distance = prefetch_distance(kBytes)) {

@@ -11,7 +11,7 @@
 namespace rle::cpu {
 namespace {
 
-// The dim along which elements lie closest together.
+// The dim with the smallest stride. Outer dims that are broadcast do not count.
 int densest_dim(const Layout& layout) {
   int best = 0;
   for (int dim = 1; dim < layout.rank; ++dim) {
@@ -20,7 +20,8 @@ int densest_dim(const Layout& layout) {
   return best;
 }
 
-// Copies between a strided tensor and its packed form, in the direction that kGather tells.
+// Copies between a strided tensor and its packed form, into the packed form if kGather.
+// A slab of a dim is all the elements that share one index along it.
 template <class T, bool kGather>
 class Copier {
  public:
@@ -29,7 +30,8 @@ class Copier {
     for (int dim = 1; dim < layout.rank; ++dim) slab_[dim] = slab_[dim - 1] * layout.sizes[dim - 1];
   }
 
-  // Cuts a range of the dims up to `dim` into whole slabs and the two partial ones around them.
+  // Copies a range of elements as whole slabs of `dim`, and recurses into a partial one at each
+  // end.
   [[gnu::noinline]] void copy_range(int dim, T* strided, int64_t first, int64_t count,
                                     T* packed) const {
     while (count > 0) {
@@ -50,7 +52,8 @@ class Copier {
   }
 
  private:
-  // The densest dim is put off, as `rows`, until it can be copied in blocks together with dim 0.
+  // The loop over the densest dim is deferred, and its size passed down as `rows`. That dim and
+  // dim 0 are then copied together, as a blocked transpose.
   [[gnu::noinline]] void copy_slabs(int dim, int64_t slabs, T* strided, T* packed,
                                     int64_t rows) const {
     if (dim == 0) {
@@ -75,10 +78,10 @@ class Copier {
       return;
     }
     // Interleaved channels. Compilers turn a constant stride into vector shuffles.
-    if (kGather && stride == 2) return copy_apart(count, 2, strided, packed);
-    if (kGather && stride == 3) return copy_apart(count, 3, strided, packed);
-    if (kGather && stride == 4) return copy_apart(count, 4, strided, packed);
-    copy_apart(count, stride, strided, packed);
+    if (kGather && stride == 2) return copy_strided(count, 2, strided, packed);
+    if (kGather && stride == 3) return copy_strided(count, 3, strided, packed);
+    if (kGather && stride == 4) return copy_strided(count, 4, strided, packed);
+    copy_strided(count, stride, strided, packed);
   }
 
   // memcpy would start each row with a cache miss.
@@ -92,8 +95,8 @@ class Copier {
     std::memcpy(packed + count - kLine, row + count - kLine, 64);
   }
 
-  [[gnu::always_inline]] static void copy_apart(int64_t count, int64_t stride,
-                                                T* __restrict strided, T* __restrict packed) {
+  [[gnu::always_inline]] static void copy_strided(int64_t count, int64_t stride,
+                                                  T* __restrict strided, T* __restrict packed) {
 #pragma GCC unroll 4
     for (int64_t index = 0; index < count; ++index) {
       if constexpr (kGather) {
@@ -120,12 +123,12 @@ class Copier {
           prefetch_columns(strided + (column + kAhead) * column_stride, block_rows);
         }
         for (int64_t row = 0; row < block_rows; row += kTransposeSide<T>) {
-          T* apart = strided + column * column_stride + row;
-          T* together = packed + row * pitch + column;
+          T* strided_block = strided + column * column_stride + row;
+          T* packed_block = packed + row * pitch + column;
           if constexpr (kGather) {
-            transpose_block(apart, column_stride, together, pitch);
+            transpose_block(strided_block, column_stride, packed_block, pitch);
           } else {
-            transpose_block(together, pitch, apart, column_stride);
+            transpose_block(packed_block, pitch, strided_block, column_stride);
           }
         }
       }
@@ -137,7 +140,7 @@ class Copier {
     }
   }
 
-  // Columns lie pages apart, where the hardware's prefetcher does not follow.
+  // Columns are pages apart, and the hardware prefetcher does not cross pages.
   static constexpr int kAhead = 16;
   void prefetch_columns(const T* first, int64_t rows) const {
     for (int column = 0; column < kTransposeSide<T>; ++column) {

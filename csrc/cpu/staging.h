@@ -9,7 +9,8 @@
 
 namespace rle::cpu {
 
-// Copy `count` elements, from logical index `first` of the view's layout on.
+// Both copy `count` elements, starting at row-major index `first` of the view's layout. gather
+// copies them into the contiguous buffer `packed`, and spread copies them out of it.
 void gather(const ItemView& view, int width, int64_t first, int64_t count, char* packed);
 void spread(const ItemView& view, int width, int64_t first, int64_t count, const char* packed);
 
@@ -19,7 +20,7 @@ inline void normalize_bools(char* bools, int64_t count) {
   for (int64_t index = 0; index < count; ++index) bytes[index] = as_bools(bytes[index]);
 }
 
-// Whether logical neighbours lie further apart than those along some outer dim.
+// Whether some outer dim has a smaller stride than the innermost, and that stride is not 0.
 bool is_transposed(const Layout& layout);
 
 // A buffer for each of several threads, of at least `min_elements`. Transposed operands get more,
@@ -39,7 +40,7 @@ class StagingBuffers {
   int width_;
 };
 
-// Gives one thread contiguous access to stretches of a view.
+// Gives one thread contiguous access to ranges of a view's elements.
 class StagedReader {
  public:
   StagedReader(const StagingBuffers& buffers, int part)

@@ -6,7 +6,7 @@
 
 namespace rle::cpu {
 
-// A block is as many elements on a side as fill 16 bytes, which every processor shuffles well.
+// A row of a square block is 16 bytes, a vector size that every processor shuffles well.
 template <class T>
 inline constexpr int kTransposeSide = 16 / sizeof(T);
 

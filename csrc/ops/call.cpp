@@ -149,7 +149,7 @@ void* Call::stream() {
 int Call::threads() const { return static_cast<int>(torch::stable::get_num_threads()); }
 
 void Call::run_parts(int parts, const std::function<void(int)>& body) const {
-  // Torch would keep only the fact that a part threw.
+  // Torch's C interface would drop the exception's type and message, so it is carried across here.
   std::atomic_flag failed;
   std::exception_ptr failure;
   torch::stable::parallel_for(0, parts, 1, [&](int64_t begin, int64_t end) {

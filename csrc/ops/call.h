@@ -53,7 +53,7 @@ class Call final : public Context {
   std::optional<torch::stable::accelerator::DeviceGuard> guard_;
   Tensors scratch_;
   std::vector<std::unique_ptr<char[]>> small_scratch_;
-  std::span<char> spare_;  // What is left of the tensor that small scratch on a GPU shares.
+  std::span<char> spare_;  // On a GPU, small allocations share a tensor. This is its unused end.
 };
 
 // Whether the CUDA library has installed its kernels and torch can give them a stream.

@@ -8,7 +8,7 @@ namespace rle::ops {
 
 enum class Grouping : uint8_t { kSingle, kStacked, kListed };
 
-// Refuses a batch of more items than a scan on CUDA takes, on either device.
+// CUB's scans take under 2^31 items. The CPU has the same limit, so that both devices agree.
 void check_item_count(int64_t count, const char* name);
 
 // The sizes of the items.
@@ -64,7 +64,8 @@ class Dense {
   std::vector<Layout> layouts_;
 };
 
-// Operators take a batch as a list of tensors. If `stacked`, the list holds just the whole.
+// Operators take a batch as a list of tensors. If `stacked`, the list has one tensor, and the
+// items are its slices along dim 0.
 Grouping grouping_of(const Tensors& tensors, bool stacked, const char* name);
 
 }  // namespace rle::ops

@@ -23,7 +23,8 @@ std::string torch_reason() {
   return getter != nullptr ? getter() : "";
 }
 
-// After a fault in any earlier kernel, allocations fail too, and so does waiting.
+// After a fault in an earlier kernel, allocations fail too. Synchronizing then fails as well, which
+// tells that case from a lack of memory.
 bool device_works(int32_t index) {
   const auto wait = find_in_torch<AOTITorchError(void*, int32_t)>("libtorch_cuda.so",
                                                                   "torch_cuda_stream_synchronize");

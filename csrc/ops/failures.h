@@ -1,7 +1,7 @@
 // Note [Out of memory]
 // Torch raises its OutOfMemoryError only for a C++ class that is outside the stable ABI. But Python
 // calls operators through pybind11, whose own exceptions choose their Python class. This library
-// must run without Python, so the Python module lends it a function that throws one of those.
+// must run without Python, so the Python module installs a function here that throws one of those.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ using Thrower = void (*)(const char* message);
 // From now on, operators that run out of memory throw through this.
 RLE_EXPORT void install_out_of_memory_thrower(Thrower thrower);
 
-// For a catch block. Throws the same exception, unless it tells of a lack of memory.
+// Call this in a catch block. It rethrows, and passes out-of-memory errors through the thrower.
 [[noreturn]] void rethrow_from_operator();
 
 // Torch's C interface catches exceptions, and returns only that it failed. These find out why, and

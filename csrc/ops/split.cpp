@@ -36,7 +36,7 @@ STABLE_TORCH_LIBRARY_IMPL(rle, CompositeImplicitAutograd, library) {
   library.impl("zero_copy_split", guarded<&zero_copy_split>);
 }
 
-// vmap looks into a composite only if it is told to.
+// vmap decomposes a composite operator only if it is registered under this key too.
 STABLE_TORCH_LIBRARY_IMPL(rle, FuncTorchBatchedDecomposition, library) {
   library.impl("zero_copy_split", guarded<&zero_copy_split>);
 }

@@ -1,4 +1,4 @@
-// Reads tensors in the terms of core/.
+// Describes torch's tensors with the types of core/.
 #pragma once
 
 #include <torch/csrc/stable/library.h>
@@ -30,7 +30,7 @@ struct Device {
 
 std::string name_of(Device device);
 
-// In each of these, `name` is the argument to blame.
+// In each of these, `name` is the argument that an error names.
 Device device_of(const Tensor& tensor, std::string_view name);
 Dtype dtype_of(const Tensor& tensor, std::string_view name);
 

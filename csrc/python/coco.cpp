@@ -1,4 +1,4 @@
-// Between COCO's dicts and the arrays of edges that the operators take.
+// Converts between COCO's dicts and the arrays of edges that the operators take.
 #include "python/coco.h"
 
 #include <pybind11/numpy.h>
@@ -38,14 +38,14 @@ bool is_list(py::handle object) {
 }
 
 // Arrays, tensors and their scalars become Python's lists and numbers.
-py::object plain(py::handle object) {
+py::object to_builtin(py::handle object) {
   if (!is_list(object) && py::hasattr(object, "tolist")) return object.attr("tolist")();
   return py::reinterpret_borrow<py::object>(object);
 }
 
 std::optional<int64_t> whole_number(py::handle object) {
   const py::object number =
-      PyLong_Check(object.ptr()) ? py::reinterpret_borrow<py::object>(object) : plain(object);
+      PyLong_Check(object.ptr()) ? py::reinterpret_borrow<py::object>(object) : to_builtin(object);
   if (PyFloat_Check(number.ptr())) {
     const double value = PyFloat_AS_DOUBLE(number.ptr());
     if (value != std::floor(value) || std::abs(value) >= 0x1p63) return std::nullopt;
@@ -57,10 +57,10 @@ std::optional<int64_t> whole_number(py::handle object) {
   return overflow == 0 ? std::optional(value) : std::nullopt;
 }
 
-// A copy, which the items' own methods cannot change while it is read.
+// A copy, because converting an item can run Python code that changes the list.
 py::tuple items_of(const py::object& list) { return py::tuple(list); }
 
-// One dict's contents, which can be read without the interpreter.
+// One dict's contents, which can be read without the GIL.
 struct Rle {
   int64_t height = 0;
   int64_t width = 0;
@@ -78,7 +78,7 @@ struct Rle {
 };
 
 void read_size(py::handle size, Rle& rle) {
-  const py::object list = plain(size);
+  const py::object list = to_builtin(size);
   std::vector<int64_t> sides;
   if (is_list(list) && py::len(list) == 2) {
     for (const py::handle item : items_of(list)) {
@@ -106,7 +106,7 @@ void read_counts(const py::object& counts, Rle& rle) {
     rle.text = rle.text_owner.cast<std::string_view>();
     return;
   }
-  const py::object list = plain(counts);
+  const py::object list = to_builtin(counts);
   if (!is_list(list)) {
     refuse("counts must be a str, bytes or a list of ints, but got ", type_name(counts));
   }
@@ -120,7 +120,8 @@ void read_counts(const py::object& counts, Rle& rle) {
   }
 }
 
-// Interned once for each call, since hashing them anew would take as long as a short string does.
+// Interned once per call: making and hashing the keys for each dict costs as much as parsing a
+// short string.
 struct Keys {
   py::str size = py::reinterpret_steal<py::str>(PyUnicode_InternFromString("size"));
   py::str counts = py::reinterpret_steal<py::str>(PyUnicode_InternFromString("counts"));
@@ -142,7 +143,7 @@ Rle read_dict(py::handle dict, const Keys& keys) {
       throw py::type_error(concat("expected an RLE dict, but got a dense ", type_name(dict),
                                   ". rle.coco.encode makes them from dense masks"));
     }
-    const py::object value = plain(dict);
+    const py::object value = to_builtin(dict);
     if (is_list(value)) {
       refuse("expected an RLE dict, but got a list, as a polygon is. Convert polygons first, with ",
              "pycocotools' frPyObjects or annToRLE, and flatten nested lists of dicts");
@@ -158,7 +159,7 @@ Rle read_dict(py::handle dict, const Keys& keys) {
   return rle;
 }
 
-// Runs body(mask) for each mask, and names the one that it refuses.
+// Runs body(mask) for each mask, and adds the mask's index to any error.
 template <class Body>
 void for_each_mask(int64_t count, const std::string& name, const Body& body) {
   int64_t mask = 0;
@@ -176,15 +177,15 @@ py::tuple read_dicts(const py::tuple& dicts, const std::string& name) {
   const Keys keys;
   std::vector<Rle> rles;
   rles.reserve(count);
-  int64_t room = 0;
+  int64_t capacity = 0;
   for_each_mask(count, name, [&](int64_t mask) {
-    room += rles.emplace_back(read_dict(dicts[mask], keys)).max_edges();
+    capacity += rles.emplace_back(read_dict(dicts[mask], keys)).max_edges();
   });
 
-  Array<int32_t> roomy(room);
+  Array<int32_t> oversized(capacity);
   Array<int64_t> offsets(count + 1);
   Array<int64_t> sizes({count, int64_t{2}});
-  auto* edge_data = reinterpret_cast<uint32_t*>(roomy.mutable_data());
+  auto* edge_data = reinterpret_cast<uint32_t*>(oversized.mutable_data());
   int64_t* offset_data = offsets.mutable_data();
   int64_t* size_data = sizes.mutable_data();
   offset_data[0] = 0;
@@ -196,7 +197,7 @@ py::tuple read_dicts(const py::tuple& dicts, const std::string& name) {
     });
   });
   // A copy, since shrinking in place makes the allocator map fresh pages for every call.
-  return py::make_tuple(Array<int32_t>(offset_data[count], roomy.data()), offsets, sizes);
+  return py::make_tuple(Array<int32_t>(offset_data[count], oversized.data()), offsets, sizes);
 }
 
 coco::MaskList mask_list(const Array<int32_t>& edges, const Array<int64_t>& offsets) {
@@ -205,14 +206,15 @@ coco::MaskList mask_list(const Array<int32_t>& edges, const Array<int64_t>& offs
           offsets.size() - 1};
 }
 
-// The strings of several masks, end to end. It needs no interpreter.
+// The strings of several masks, concatenated. It does not need the GIL.
 class Strings {
  public:
   // `sizes` has a height and a width for each mask.
   Strings(const coco::MaskList& masks, const int64_t* sizes) : offsets_(masks.count + 1) {
-    int64_t room = 0;
-    for (int64_t mask = 0; mask < masks.count; ++mask) room += coco::max_characters(masks[mask]);
-    text_ = std::make_unique_for_overwrite<char[]>(room);
+    int64_t capacity = 0;
+    for (int64_t mask = 0; mask < masks.count; ++mask)
+      capacity += coco::max_characters(masks[mask]);
+    text_ = std::make_unique_for_overwrite<char[]>(capacity);
     for (int64_t mask = 0; mask < masks.count; ++mask) {
       const int64_t pixels = coco::checked_pixels(sizes[2 * mask], sizes[2 * mask + 1]);
       offsets_[mask + 1] =

@@ -23,7 +23,7 @@ class EdgeWriter {
   int64_t counts() const { return counts_; }
 
   void add(int64_t count) {
-    // Takes negative counts, zeros and those that reach too far off the common path in one test.
+    // One unsigned comparison tests for 0 < count <= the pixels that are left.
     if (static_cast<uint64_t>(count) - 1 < static_cast<uint64_t>(pixels_ - sum_)) [[likely]] {
       sum_ += count;
       edges_[size_++] = static_cast<uint32_t>(sum_);

@@ -15,7 +15,7 @@
 
 namespace rle::coco {
 
-// The room that `length` counts or characters need.
+// The most edges that `length` counts or characters can give.
 constexpr int64_t max_edges(int64_t length) { return length + 1; }
 
 // Both write the edges and return their number. `pixels` is at most kMaxPixels. They refuse

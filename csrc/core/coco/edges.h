@@ -10,7 +10,7 @@
 
 namespace rle::coco {
 
-// Of one mask, so that an edge fits 32 bits.
+// The limit for one mask, so that an edge fits in 32 bits.
 inline constexpr int64_t kMaxPixels = UINT32_MAX;
 
 // The foreground runs of one mask.
@@ -37,7 +37,7 @@ struct MaskRuns {
 struct MaskList {
   const uint32_t* edges;
   int64_t edge_count;
-  const int64_t* offsets;  // Of each mask's first edge, and one more.
+  const int64_t* offsets;  // The index of each mask's first edge, and then the total.
   int64_t count;
 
   RLE_HOST_DEVICE MaskRuns operator[](int64_t mask) const {

@@ -16,7 +16,7 @@ long double rounded(long double number, Dtype dtype) {
   return narrow;
 }
 
-// How many patterns at the start of the range pass. No later one may.
+// Binary search for the number of patterns that pass. They must all be at the start of the range.
 template <class Passes>
 uint64_t count_leading(Foreground::Range range, const Passes& passes) {
   uint64_t low = 0;
@@ -47,18 +47,19 @@ Foreground Foreground::above(Dtype dtype, long double threshold) {
   const long double limit = rounded(threshold, dtype);
   const auto is_number = [&](uint64_t bits) { return !std::isnan(exact_value(&bits, dtype)); };
   const auto is_above = [&](uint64_t bits) { return exact_value(&bits, dtype) > limit; };
-  const auto of_rising = [&](Range range) -> Range {
+  const auto part_above = [&](Range range) -> Range {
     const uint64_t below = count_leading(range, [&](uint64_t bits) { return !is_above(bits); });
     return {range.first + below, range.count - below};
   };
 
   const uint64_t top = uint64_t{1} << (8 * width_of(dtype) - 1);
-  const Range top_clear = of_rising({0, count_leading({0, top}, is_number)});
+  const Range top_clear = part_above({0, count_leading({0, top}, is_number)});
   if (!is_real_floating(dtype)) {
-    const Range top_set = of_rising({top, count_leading({top, top}, is_number)});
+    const Range top_set = part_above({top, count_leading({top, top}, is_number)});
     return {width_of(dtype), true, 0, top_clear, top_set};
   }
-  // Negative floats fall as their bits rise. The fnuz formats have NaN in the place of -0.0.
+  // Negative floats decrease as their bits increase. The fnuz formats have NaN in the place of
+  // -0.0.
   const Range falling = is_fnuz(dtype) ? Range{top + 1, top - 1} : Range{top, top};
   return {width_of(dtype), true, 0, top_clear, {falling.first, count_leading(falling, is_above)}};
 }

@@ -8,11 +8,11 @@
 
 namespace rle::coco {
 
-// Of any real dtype. A long double has enough digits for 64-bit integers.
+// The value of an element of any real dtype. A long double has enough digits for 64-bit integers.
 long double exact_value(const void* element, Dtype dtype);
 
 struct Foreground {
-  // The bit patterns from `first` on.
+  // `count` consecutive bit patterns, starting at `first`.
   struct Range {
     uint64_t first;
     uint64_t count;
@@ -25,8 +25,9 @@ struct Foreground {
 
   int width;
   bool thresholded;
-  uint64_t bits;  // Without a threshold, those that make a pixel nonzero.
-  // With one, the patterns above it: numbers that share their top bit are ordered as their bits.
+  uint64_t bits;  // Without a threshold: the bits that make a pixel nonzero.
+  // With a threshold: the bit patterns of the values above it. Among patterns with the same top
+  // bit, the value is monotonic, so they form one range with that bit clear and one with it set.
   Range top_clear;
   Range top_set;
 

@@ -15,7 +15,7 @@ struct Extent {
   int64_t right;
   int64_t bottom;
 
-  // What joins start from.
+  // The identity of JoinExtents.
   RLE_HOST_DEVICE static Extent none() { return {0, kInt64Max, kInt64Max, 0, 0}; }
 
   // `height` is not 0.
@@ -55,7 +55,8 @@ RLE_HOST_DEVICE Extent extent_of(MaskRuns runs, int64_t height, int64_t first, i
   return extent;
 }
 
-// Walks two masks side by side. Each step is free of branches, which noisy masks would mispredict.
+// Counts the pixels that two masks share, by merging their lists of runs. A step has no branches,
+// which noisy masks would mispredict.
 class OverlapWalk {
  public:
   RLE_HOST_DEVICE OverlapWalk(MaskRuns a, MaskRuns b) {
@@ -92,7 +93,8 @@ class OverlapWalk {
   uint32_t shared_ = 0;
 };
 
-// Against a crowd, the overlap is a share of `a` alone. Doubles hold all these sums exactly.
+// If `b` is a crowd, COCO divides by the area of `a` and not by the union. Doubles hold all these
+// sums exactly.
 RLE_HOST_DEVICE double iou_of(int64_t overlap, const Extent& a, const Extent& b, bool crowd) {
   if (overlap == 0) return 0;
   const auto shared = static_cast<double>(overlap);

@@ -27,7 +27,7 @@ struct MeasuredMasks {
   const Extent* extents;
 };
 
-// Masks in the order in which suppression considers them.
+// Masks in the order in which non-maximum suppression visits them. A rank is an index into `order`.
 struct RankedMasks {
   MeasuredMasks masks;
   const int64_t* order;
@@ -44,12 +44,12 @@ using AllocateEdges = std::function<uint32_t*(int64_t count)>;
 
 class Kernels {
  public:
-  // Writes count + 1 offsets, and asks once for exactly the room that the edges need.
+  // Writes count + 1 offsets, and calls the allocator once, with the exact number of edges.
   // The mask [[0, 1], [1, 1]] gives the offsets [0, 2] and the edges [1, 4].
   virtual void encode(Context&, const Pixels&, const Foreground&, int64_t* offsets,
                       const AllocateEdges&) const = 0;
 
-  // Writes 0 or 1 to each of at least one pixel, in row-major order.
+  // Writes 0 or 1 to each pixel, in row-major order. There must be at least one pixel.
   virtual void decode(Context&, const MaskList&, int64_t height, int64_t width,
                       uint8_t* pixels) const = 0;
 
@@ -60,7 +60,7 @@ class Kernels {
   virtual void iou(Context&, const MeasuredMasks& a, const MeasuredMasks& b, const uint8_t* crowds,
                    double* ious) const = 0;
 
-  // Flags each rank whose IoU with every flagged rank before it is at most `threshold`.
+  // Greedy NMS: keeps each rank whose IoU with every kept rank before it is at most `threshold`.
   virtual void suppress(Context&, const RankedMasks&, double threshold, uint8_t* kept) const = 0;
 
  protected:

@@ -7,7 +7,8 @@ namespace {
 
 using Edges = std::vector<uint32_t>;
 
-// An even place among a mask's edges is outside it, and an odd one inside.
+// A pixel is in a mask if an odd number of its edges have been passed. An edge is written whenever
+// that changes for the result.
 Edges merge_pair(const Edges& a, const Edges& b, bool intersect) {
   const size_t needed = intersect ? 2 : 1;
   Edges merged(a.size() + b.size());
@@ -29,7 +30,7 @@ Edges merge_pair(const Edges& a, const Edges& b, bool intersect) {
   return merged;
 }
 
-// By halves, so that each edge is walked log(masks) times.
+// Divide and conquer, so that each edge is read log(masks) times.
 Edges merge_range(const MaskList& masks, int64_t first, int64_t last, bool intersect) {
   if (last - first == 1) {
     const MaskRuns runs = masks[first];

@@ -1,4 +1,5 @@
-// Zeroes a strip, marks the pixels that differ from the one above, and fills down within their box.
+// From edges to dense masks. Each strip is zeroed, and gets a 1 at every pixel that differs from
+// the one above it. A running XOR down the rows of the bounding box then fills the runs.
 #include <cstring>
 
 #include "cpu/coco/kernels.h"

@@ -1,5 +1,5 @@
-// Reads the pixels once, in the order in which they lie, and notes where they change. Once the
-// changes are counted, a counting sort by column puts them into COCO's order.
+// From dense masks to edges. The pixels are read once, in memory order, and the nonzero words of
+// the bitmask of changes are kept. A counting sort by column then puts the changes in COCO's order.
 #include <algorithm>
 #include <bit>
 #include <memory>
@@ -17,9 +17,10 @@
 namespace rle::cpu {
 namespace {
 
-// The words that one search takes on.
+// The most words of the bitmask that one call of a search kernel covers.
 constexpr int64_t kBandWords = 1024;
-// What is copied at a time where neither rows nor columns are contiguous, unless one row is more.
+// The size of the staging buffer, for masks with neither contiguous rows nor contiguous columns.
+// It grows to hold at least one row.
 constexpr int64_t kStagedBytes = int64_t{256} << 10;
 constexpr int64_t kCacheLineBytes = 64;
 
@@ -27,7 +28,7 @@ struct StripChanges {
   std::vector<Changes> words;  // Their columns count from that of the strip.
   int64_t edges = 0;
   int64_t offset = 0;   // Of its first edge.
-  bool closes = false;  // It ends the mask with foreground, which takes one more edge.
+  bool closes = false;  // It holds the mask's last pixel, and that is foreground: one more edge.
 };
 
 template <class Visit>
@@ -56,7 +57,7 @@ class StripEncoder {
     }
     found_ = scratch<Changes>(context, kBandWords);
     above_ = scratch<uint64_t>(context, group_size_ * words);
-    places_ = scratch<uint32_t>(context, columns);
+    cursors_ = scratch<uint32_t>(context, columns);
   }
 
   // Masks that share cache lines, as those of an (H, W, N) array do, are searched together.
@@ -71,7 +72,7 @@ class StripEncoder {
     }
     for (StripChanges& found : group) {
       found.closes = strip.first_column + strip.columns == pixels_.width &&
-                     ends_inside(strip, strip.columns - 1);
+                     ends_in_foreground(strip, strip.columns - 1);
       found.edges = found.closes ? 1 : 0;
       for (const Changes& word : found.words) found.edges += Portable::count_bits(word.bits);
       ++strip.mask;
@@ -88,16 +89,17 @@ class StripEncoder {
         for_each_bit(word.bits, [&](uint32_t bit) { *edges++ = first + bit; });
       }
     } else if (!found.words.empty()) {
-      std::fill_n(places_, strip.columns, 0);
+      std::fill_n(cursors_, strip.columns, 0);
       for (const Changes& word : found.words) {
-        uint32_t* counts = places_ + word.column;
+        uint32_t* counts = cursors_ + word.column;
         for_each_bit(word.bits, [&](uint32_t bit) { ++counts[bit]; });
       }
-      std::exclusive_scan(places_, places_ + strip.columns, places_, uint32_t{0});
+      std::exclusive_scan(cursors_, cursors_ + strip.columns, cursors_, uint32_t{0});
       for (const Changes& word : found.words) {
-        uint32_t* places = places_ + word.column;
+        uint32_t* cursors = cursors_ + word.column;
         const uint32_t first = origin + word.column * height + word.row;
-        for_each_bit(word.bits, [&](uint32_t bit) { edges[places[bit]++] = first + bit * height; });
+        for_each_bit(word.bits,
+                     [&](uint32_t bit) { edges[cursors[bit]++] = first + bit * height; });
       }
     }
   }
@@ -110,7 +112,7 @@ class StripEncoder {
   }
 
   // Whether the last pixel of a column is foreground.
-  bool ends_inside(const Strip& strip, int64_t column) const {
+  bool ends_in_foreground(const Strip& strip, int64_t column) const {
     bool inside = false;
     coco::with_foreground(foreground_, [&]<bool kThresholded, class T>() {
       const auto* pixel = reinterpret_cast<const T*>(address(strip, pixels_.height - 1, column));
@@ -119,8 +121,8 @@ class StripEncoder {
     return inside;
   }
 
-  bool starts_inside(const Strip& strip) const {
-    return strip.first_column > 0 && ends_inside(strip, -1);
+  bool starts_in_foreground(const Strip& strip) const {
+    return strip.first_column > 0 && ends_in_foreground(strip, -1);
   }
 
   void keep(Changes* end, StripChanges& found) const {
@@ -129,7 +131,7 @@ class StripEncoder {
 
   void search_columns(const Strip& strip, StripChanges& found) const {
     constexpr int64_t kRows = kBandWords * kWordBits;
-    bool inside = starts_inside(strip);
+    bool inside = starts_in_foreground(strip);
     for (int64_t column = 0; column < strip.columns; ++column) {
       for (int64_t row = 0; row < pixels_.height; row += kRows) {
         const int64_t rows = lesser(kRows, pixels_.height - row);
@@ -162,12 +164,13 @@ class StripEncoder {
   void search_rows(const Strip& strip, std::span<StripChanges> group) const {
     const int64_t masks = std::ssize(group);
     const int64_t words = ceil_div(strip.columns, kWordBits);
-    // Before the top of each column comes the bottom of the one to its left.
+    // In column-major order, the top of a column follows the bottom of the column to its left. So
+    // the bottom row, shifted by one column, serves as the row above the first.
     for_each_band(strip, masks, pixels_.height - 1, 1, [&](int64_t mask, const Band& bottom) {
       uint64_t* above = above_ + mask * words;
       std::fill_n(above, words, 0);
       kernels_.search_rows(foreground_, bottom, above, found_);
-      uint64_t carry = starts_inside(strip) ? 1 : 0;
+      uint64_t carry = starts_in_foreground(strip) ? 1 : 0;
       for (int64_t word = 0; word < words; ++word) {
         above[word] = above[word] << 1 | std::exchange(carry, above[word] >> (kWordBits - 1));
       }
@@ -189,8 +192,8 @@ class StripEncoder {
   int64_t group_size_ = 1;
   char* staging_ = nullptr;
   Changes* found_;
-  uint64_t* above_;
-  uint32_t* places_;
+  uint64_t* above_;    // The foreground bits of the previous row, for each mask of the group.
+  uint32_t* cursors_;  // For the counting sort: where each column's next edge goes.
 };
 
 }  // namespace

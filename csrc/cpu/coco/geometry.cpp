@@ -1,4 +1,4 @@
-// Areas, boxes, IoU and suppression.
+// Areas, boxes, IoU and non-maximum suppression.
 #include <algorithm>
 #include <atomic>
 #include <vector>
@@ -9,26 +9,27 @@
 namespace rle::cpu {
 namespace {
 
-// Runs body(index) for each index. Masks differ widely in cost, so threads take them in turn.
+// Runs body(index) for each index. Masks differ widely in cost, so each thread takes the next
+// chunk of indices when it is free.
 template <class Body>
-void for_each_in_turn(const Context& context, int64_t count, int parts, const Body& body) {
-  constexpr int64_t kTurnsPerPart = 32;
-  const int64_t turn = ceil_div(count, parts * kTurnsPerPart);
+void for_each_dynamic(const Context& context, int64_t count, int parts, const Body& body) {
+  constexpr int64_t kChunksPerPart = 32;
+  const int64_t chunk = ceil_div(count, parts * kChunksPerPart);
   std::atomic<int64_t> next = 0;
   for_each_share(context, parts, parts, [&](int /*part*/, int64_t /*begin*/, int64_t /*end*/) {
-    for (int64_t first = next.fetch_add(turn); first < count; first = next.fetch_add(turn)) {
-      for (int64_t index = first; index < lesser(first + turn, count); ++index) body(index);
+    for (int64_t first = next.fetch_add(chunk); first < count; first = next.fetch_add(chunk)) {
+      for (int64_t index = first; index < lesser(first + chunk, count); ++index) body(index);
     }
   });
 }
 
-// How many threads are worth using on `walks` walks over an average mask of the list.
+// How many threads are worth using to read an average mask of the list `walks` times.
 int parts_for_walks(const Context& context, int64_t walks, const coco::MaskList& masks) {
   const int64_t edges = 1 + masks.edge_count / greater<int64_t>(masks.count, 1);
   return parts_for(context, walks, edges * static_cast<int64_t>(sizeof(uint32_t)));
 }
 
-// Each step of a walk waits for the one before, so two halves are walked at once.
+// Each step of a walk depends on the one before, so two halves are interleaved to hide the latency.
 int64_t overlap_of(coco::MaskRuns a, coco::MaskRuns b) {
   coco::OverlapWalk front(a.slice(0, a.count / 2), b);
   coco::OverlapWalk back(a.slice(a.count / 2, a.count), b);
@@ -44,7 +45,7 @@ int64_t overlap_of(coco::MaskRuns a, coco::MaskRuns b) {
 void CpuCocoKernels::measure(Context& context, const coco::MaskList& masks, const int64_t* heights,
                              coco::Extent* extents) const {
   const int parts = parts_for_walks(context, masks.count, masks);
-  for_each_in_turn(context, masks.count, parts, [&](int64_t mask) {
+  for_each_dynamic(context, masks.count, parts, [&](int64_t mask) {
     extents[mask] = coco::extent_of(masks[mask], heights[mask], 0, 1).finished();
   });
 }
@@ -55,7 +56,7 @@ void CpuCocoKernels::iou(Context& context, const coco::MeasuredMasks& a,
   const int64_t columns = b.runs.count;
   const int parts = parts_for_walks(context, a.runs.count * columns, b.runs);
   const int pieces = a.runs.count >= int64_t{4} * parts ? 1 : 4 * parts;
-  for_each_in_turn(context, a.runs.count * pieces, parts, [&](int64_t index) {
+  for_each_dynamic(context, a.runs.count * pieces, parts, [&](int64_t index) {
     const int64_t row = index / pieces;
     const auto piece = static_cast<int>(index % pieces);
     const coco::Extent extent = a.extents[row];
@@ -72,28 +73,29 @@ void CpuCocoKernels::iou(Context& context, const coco::MeasuredMasks& a,
 
 void CpuCocoKernels::suppress(Context& context, const coco::RankedMasks& ranked, double threshold,
                               uint8_t* kept) const {
-  std::vector<int64_t> winners;
-  const auto survives = [&](int64_t rank, int64_t first_winner) {
+  std::vector<int64_t> survivors;
+  const auto survives = [&](int64_t rank, int64_t first_survivor) {
     const coco::Extent& extent = ranked.extent(rank);
-    return std::none_of(winners.begin() + first_winner, winners.end(), [&](int64_t winner) {
-      const coco::Extent& other = ranked.extent(winner);
+    return std::none_of(survivors.begin() + first_survivor, survivors.end(), [&](int64_t survivor) {
+      const coco::Extent& other = ranked.extent(survivor);
       if (!coco::may_exceed(extent, other, threshold)) return false;
-      const int64_t overlap = overlap_of(ranked.runs(rank), ranked.runs(winner));
+      const int64_t overlap = overlap_of(ranked.runs(rank), ranked.runs(survivor));
       return coco::iou_of(overlap, extent, other, false) > threshold;
     });
   };
 
-  // A round's masks meet the winners of earlier rounds on all threads, and then each other on one.
+  // In each round, all threads compare its masks with the survivors of earlier rounds. One thread
+  // then compares those that are left with each other.
   const int64_t round = int64_t{8} * context.threads();
   for (int64_t first = 0; first < ranked.count(); first += round) {
     const int64_t size = lesser(round, ranked.count() - first);
-    const int64_t earlier = std::ssize(winners);
+    const int64_t earlier = std::ssize(survivors);
     const int parts = parts_for_walks(context, size * earlier, ranked.masks.runs);
-    for_each_in_turn(context, size, parts,
+    for_each_dynamic(context, size, parts,
                      [&](int64_t index) { kept[first + index] = survives(first + index, 0); });
     for (int64_t rank = first; rank < first + size; ++rank) {
       kept[rank] = kept[rank] != 0 && survives(rank, earlier);
-      if (kept[rank] != 0) winners.push_back(rank);
+      if (kept[rank] != 0) survivors.push_back(rank);
     }
   }
 }

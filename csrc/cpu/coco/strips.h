@@ -1,4 +1,5 @@
-// Threads share masks out as strips of whole columns, whose edges follow each other.
+// Masks are divided among threads as strips of whole columns. COCO's order is column-major, so a
+// strip's edges are contiguous in the output.
 #pragma once
 
 #include "cpu/parallel.h"
@@ -6,7 +7,7 @@
 
 namespace rle::cpu {
 
-// Bounds what a thread keeps for each column.
+// Limits the scratch memory of a thread, which grows with the columns.
 inline constexpr int64_t kMaxStripColumns = 16384;
 
 struct Strip {

@@ -1,5 +1,5 @@
-// The mask step of the COCO encoder: a bit for each pixel that differs from the one before it.
-// Pixels are read in the order of their memory, so only bits are ever transposed.
+// The mask step of the COCO encoder: a bitmask of the pixels that differ from the one before them
+// in column-major order. Pixels are read in memory order, so only bits are ever transposed.
 #pragma once
 
 #include "core/coco/kernels.h"
@@ -8,18 +8,20 @@
 
 namespace rle::cuda {
 
-// A word holds a band of 32 rows of one column. Columns have a row more than the mask, in which the
-// last column marks the edge that closes a mask that ends in foreground.
+// The bitmask, indexed by [mask][column][band]. A band is 32 rows, so a word holds one band of one
+// column. Each column has an extra row at the bottom. If a mask's last pixel is foreground, its
+// last column sets that bit, for the edge that ends the final run.
 struct ChangeWords {
   static constexpr int kTileSize = 8 * kWarpThreads;
 
   uint32_t* words;
-  uint32_t* counts;  // Of the bits in each tile of words. They start at zero.
-  int64_t size;
-  int64_t bands;
+  uint32_t* counts;  // The set bits in each tile of kTileSize words. Must be zeroed first.
+  int64_t size;      // In words.
+  int64_t bands;     // Per column.
 };
 
-// Foreground::has for the bytes or halves of a word at once, as in test_word.
+// Foreground::has for four 1-byte or two 2-byte pixels at once (SWAR, as in test_word). Sets the
+// top bit of each foreground pixel.
 template <bool kThresholded, class T>
 class WordPredicate {
  public:
@@ -37,7 +39,8 @@ class WordPredicate {
  private:
   static constexpr uint32_t kTop = sizeof(T) == 1 ? 0x80 : 0x8000;
 
-  // What carries into the top bit from the first pattern on, and from that after the last.
+  // Adding `from` to a pixel's low bits carries into its top bit if the pixel is at or past the
+  // start of the range. Adding `beyond` does so if it is past the end.
   struct Range {
     uint32_t from;
     uint32_t beyond;
@@ -55,7 +58,7 @@ class WordPredicate {
   Range top_set_;
 };
 
-// Vectors along contiguous rows or columns, or single elements.
+// How pixels are loaded: as vectors along contiguous rows or columns, or one by one.
 enum class Reading : uint8_t { kRows, kColumns, kElements };
 
 // A thread takes a patch: one band of a few columns.
@@ -68,20 +71,20 @@ struct FindChangesKernel {
                                                                   : 1;
   static constexpr int kLoads = 4;
 
-  // So many neighbouring threads read side by side. The next ones take the next band,
-  // whose words follow theirs.
-  static constexpr int kAbreast = kReading == Reading::kRows      ? 8
-                                  : kReading == Reading::kColumns ? 1
-                                                                  : kWarpThreads;
+  // This many consecutive threads take adjacent patches, so that their loads coalesce. The next
+  // group takes the band below, whose words come next in the bitmask.
+  static constexpr int kGroupThreads = kReading == Reading::kRows      ? 8
+                                       : kReading == Reading::kColumns ? 1
+                                                                       : kWarpThreads;
 
   coco::Pixels pixels;
   coco::Foreground foreground;
   WordPredicate<kThresholded, T> word_test;
   ChangeWords changes;
-  int64_t strips = ceil_div(pixels.width, kAbreast* kColumns);
+  int64_t strips = ceil_div(pixels.width, kGroupThreads* kColumns);
   const T* last = address(pixels.count - 1, pixels.height - 1, pixels.width - 1);
 
-  int64_t threads() const { return pixels.count * strips * changes.bands * kAbreast; }
+  int64_t threads() const { return pixels.count * strips * changes.bands * kGroupThreads; }
 
   struct Patch {
     const T* first;
@@ -90,10 +93,12 @@ struct FindChangesKernel {
   };
 
   RLE_DEVICE void operator()(int64_t index) const {
-    const int64_t strip = index / kAbreast / changes.bands;
-    const int64_t band = index / kAbreast - strip * changes.bands;
+    // A strip is the columns of one group of threads, over all bands.
+    const int64_t strip = index / kGroupThreads / changes.bands;
+    const int64_t band = index / kGroupThreads - strip * changes.bands;
     const int64_t mask = strip / strips;
-    const int64_t column = ((strip - mask * strips) * kAbreast + index % kAbreast) * kColumns;
+    const int64_t column =
+        ((strip - mask * strips) * kGroupThreads + index % kGroupThreads) * kColumns;
     if (column >= pixels.width) return;
     const int64_t row = band * kWordBits;
     const Patch patch{address(mask, row, column),
@@ -104,7 +109,8 @@ struct FindChangesKernel {
     const T* above =
         band > 0 ? patch.first - pixels.row_stride : address(mask, pixels.height - 1, column - 1);
     const int skipped = band == 0 && column == 0 ? 1 : 0;
-    uint32_t before = 0;
+    uint32_t before =
+        0;  // A bit for each column: whether the pixel before the patch is foreground.
     RLE_UNROLL
     for (int own = 0; own < kColumns; ++own) {
       const bool exists = own >= skipped && own < patch.columns;
@@ -121,18 +127,18 @@ struct FindChangesKernel {
       words[0] = read_elements(patch.first, patch.rows);
     }
 
-    const uint32_t inside = patch.rows < kWordBits ? (1U << patch.rows) - 1 : ~0U;
-    const int closing = column + kColumns >= pixels.width ? patch.columns - 1 : -1;
-    int64_t place = (mask * pixels.width + column) * changes.bands + band;
+    const uint32_t valid_rows = patch.rows < kWordBits ? (1U << patch.rows) - 1 : ~0U;
+    const int last_column = column + kColumns >= pixels.width ? patch.columns - 1 : -1;
+    int64_t word_index = (mask * pixels.width + column) * changes.bands + band;
     RLE_UNROLL
-    for (int own = 0; own < kColumns; ++own, place += changes.bands) {
+    for (int own = 0; own < kColumns; ++own, word_index += changes.bands) {
       if (own >= patch.columns) break;
-      const uint32_t word = words[own] & inside;
+      const uint32_t word = words[own] & valid_rows;
       const uint32_t changed =
-          (word ^ (word << 1 | (before >> own & 1))) & (own == closing ? ~0U : inside);
-      changes.words[place] = changed;
+          (word ^ (word << 1 | (before >> own & 1))) & (own == last_column ? ~0U : valid_rows);
+      changes.words[word_index] = changed;
       if (changed == 0) continue;
-      atomic_add(changes.counts + static_cast<uint64_t>(place) / ChangeWords::kTileSize,
+      atomic_add(changes.counts + static_cast<uint64_t>(word_index) / ChangeWords::kTileSize,
                  static_cast<uint32_t>(count_bits(changed)));
     }
   }
@@ -145,7 +151,7 @@ struct FindChangesKernel {
 
   RLE_DEVICE bool has(T pixel) const { return foreground.has<kThresholded>(pixel); }
 
-  // Whether the windows from `low` to `high` stay within the tensor.
+  // Whether each Window that starts from `low` to `high` reads only the tensor's memory.
   RLE_DEVICE bool windows_fit(const T* low, const T* high) const {
     return reinterpret_cast<const char*>(low) - misalignment(low) >= pixels.data &&
            last - high >= 2 * kLanes<T>;
@@ -168,7 +174,7 @@ struct FindChangesKernel {
     return word;
   }
 
-  // The first `count` lanes, an element at a time.
+  // Loads `count` pixels one by one, where a vector load could leave the tensor.
   RLE_DEVICE static Vector gather(const T* first, int count) {
     Vector vector{};
     RLE_UNROLL
@@ -178,7 +184,7 @@ struct FindChangesKernel {
     return vector;
   }
 
-  // Sets the top bit of each lane that is foreground. For 8 bytes, that of its lower half.
+  // Sets the top bit of each lane that is foreground. For 8-byte lanes, it sets bit 31.
   RLE_DEVICE Vector test(const Vector& vector) const {
     Vector tops{};
     if constexpr (sizeof(T) <= 2) {
@@ -193,7 +199,8 @@ struct FindChangesKernel {
     return tops;
   }
 
-  // Rows past the last repeat it.
+  // Fills a word for each column. Rows past the patch's end load its last row again, and the caller
+  // clears their bits.
   RLE_DEVICE void read_rows(const Patch& patch, uint32_t* words) const {
     constexpr int kLaneBits = lesser<int>(8 * sizeof(T), 32);
     if (patch.rows == 0) return;
@@ -202,7 +209,7 @@ struct FindChangesKernel {
       const auto first_of = [&](int load) {
         return patch.first + lesser(row + load, patch.rows - 1) * pixels.row_stride;
       };
-      // Each lane gathers the bits of these rows at its top.
+      // Each row's result is shifted into the top of its column's lane.
       Vector bits{};
       const auto take = [&](const Vector& vector) {
         const Vector tops = test(vector);

@@ -1,4 +1,5 @@
-// Threads walk down the columns of a mask, and their bits are then written row by row.
+// From edges to dense masks. Edges are in column-major order and the output is row-major, so each
+// thread expands part of a column into bits, which are then written row by row.
 #include "cuda/coco/kernels.h"
 #include "cuda/launch.h"
 #include "cuda/pipeline/predicates.h"
@@ -6,7 +7,7 @@
 namespace rle::cuda {
 namespace {
 
-// The pixels of a mask from one on, 32 at a time.
+// Expands a mask's pixels from `first` on into words of 32 bits.
 class PixelWords {
  public:
   RLE_DEVICE PixelWords(const coco::MaskRuns& all, int64_t first)
@@ -17,7 +18,7 @@ class PixelWords {
     load_edge();
   }
 
-  // Takes 0, 32, 64 and so on.
+  // `row` counts from `first`, and must be 0, 32, 64 and so on in successive calls.
   RLE_DEVICE uint32_t word_at(uint32_t row) {
     uint32_t word = filling_;
     RLE_NO_UNROLL
@@ -34,11 +35,12 @@ class PixelWords {
   uint32_t origin_;
   const uint32_t* next_;
   const uint32_t* end_;
-  uint32_t edge_;
-  uint32_t filling_ = 0;
+  uint32_t edge_;         // The next one, counted from origin_, or ~0U after the last.
+  uint32_t filling_ = 0;  // All ones inside a foreground run.
 };
 
-// A thread takes 32 rows of one column. This suits masks that would leave squares mostly empty.
+// A thread takes 32 rows of one column. For masks so small or thin that most threads of
+// DrawSquareKernel would be idle.
 struct DrawBandKernel {
   static constexpr int kResidentThreads = tuning::kResidentThreads;
   coco::MaskList masks;
@@ -62,13 +64,13 @@ struct DrawBandKernel {
   }
 };
 
-// A block takes a square. Each thread leaves a column's bits in shared memory, and then each half
-// of a warp writes a row.
+// A block takes a square of 256 x 256 pixels. Each thread stores one column's bits in shared
+// memory, and then each half warp writes whole rows.
 struct DrawSquareKernel {
   static constexpr int kSide = kBlockThreads;
   static constexpr int kVector = kLanes<uint8_t>;
   static constexpr int kResidentThreads = tuning::kResidentThreads;
-  static_assert(kSide == kVector * kVector, "The threads of a row take a vector and a byte each.");
+  static_assert(kSide == kVector * kVector, "16 threads write a row, with a vector each.");
 
   // A byte holds eight rows of a column, so a shift turns 16 bytes into 16 pixels of a row.
   struct Shared {
@@ -110,9 +112,10 @@ struct DrawSquareKernel {
   RLE_DEVICE void write_rows(const Shared& shared, uint8_t* corner, int rows, int columns) const {
     const int own = thread_index() % kVector;
     const int first_row = thread_index() / kVector;
-    // A thread's rows are 16 apart, so all are aligned alike and have the same bit.
+    // A thread's rows are 16 apart, so they have the same alignment and the same bit in a byte.
     uint8_t* out = corner + first_row * width;
     const int bit = first_row % 8;
+    // Columns from `head` to `tail` are stored as aligned vectors, and the rest as single bytes.
     const int head = lesser((kVector - misalignment(out)) % kVector, columns);
     const int tail = head + (columns - head) / kVector * kVector;
     const int first = head + own * kVector;

@@ -6,7 +6,8 @@
 namespace rle::cuda {
 namespace {
 
-// A warp takes a tile of words. After the last tile, each finds the offset of one mask.
+// The first `tiles` warps each turn a tile of the bitmask into edges. Each later warp writes one
+// entry of `offsets`.
 struct EmitEdgesKernel {
   static constexpr int kChunks = ChangeWords::kTileSize / kWarpThreads;
   static constexpr int kResidentThreads = tuning::kResidentThreads;
@@ -16,7 +17,7 @@ struct EmitEdgesKernel {
   int tiles;
   uint32_t height;
   uint32_t width;
-  const int64_t* running;
+  const int64_t* running;  // The inclusive scan of the tiles' counts.
   uint32_t* edges;
   int64_t* offsets;
 
@@ -34,14 +35,17 @@ struct EmitEdgesKernel {
     uint32_t* next = edges + earlier;
     RLE_NO_UNROLL
     for (int chunk = 0; chunk < kChunks; ++chunk, band += kWarpThreads) {
+      // Shifting the array keeps it in registers, which indexing it by `chunk` would not.
       const uint32_t word = words[0];
       RLE_UNROLL
       for (int later = 1; later < kChunks; ++later) words[later - 1] = words[later];
       if (ballot(word != 0) == 0) continue;
 
-      const uint32_t further = band / bands;
-      const uint32_t left = width - first_column;
-      const uint32_t column = further < left ? first_column + further : (further - left) % width;
+      // A tile may reach into later masks, where the columns start at 0 again.
+      const uint32_t columns_on = band / bands;
+      const uint32_t columns_left = width - first_column;
+      const uint32_t column = columns_on < columns_left ? first_column + columns_on
+                                                        : (columns_on - columns_left) % width;
       next += scatter(positions, word, column * height + band % bands * kWordBits, next);
     }
   }
@@ -75,7 +79,7 @@ struct EmitEdgesKernel {
 
   RLE_DEVICE int64_t edges_before(int64_t tile) const { return tile > 0 ? running[tile - 1] : 0; }
 
-  // A lane's words of the tile from `first` on, and zeros from `end` on.
+  // Loads this lane's words of the tile that starts at word `first`. Words from `end` on read as 0.
   RLE_DEVICE void load(int64_t first, int64_t end, uint32_t* words) const {
     const int size = static_cast<int>(lesser<int64_t>(end - first, ChangeWords::kTileSize));
     const uint32_t* own = hold_global(changes.words + first + lane_index());
@@ -86,7 +90,8 @@ struct EmitEdgesKernel {
   }
 };
 
-struct KeepTotal {
+// The output of the scan. It also reports the last sum to the host.
+struct StoreAndReportTotal {
   int64_t* running;
   int64_t last_tile;
   int64_t* report;
@@ -137,7 +142,7 @@ void CudaCocoKernels::encode(Context& context, const coco::Pixels& pixels,
   fill_bytes(context, changes.counts, 0, tiles * int64_t{sizeof(uint32_t)});
   find_changes(context, pixels, foreground, changes);
   inclusive_scan(context, tiles, ItemAt<uint32_t, int64_t>{changes.counts}, Sum{},
-                 KeepTotal{running, tiles - 1, total.place()});
+                 StoreAndReportTotal{running, tiles - 1, total.place()});
   for_each_warp(context, tiles + pixels.count + 1,
                 EmitEdgesKernel{
                     changes, static_cast<int>(tiles), static_cast<uint32_t>(pixels.height),

@@ -1,4 +1,4 @@
-// Areas, boxes, IoU and suppression.
+// Areas, boxes, IoU and non-maximum suppression.
 #include "cuda/coco/kernels.h"
 #include "cuda/launch.h"
 
@@ -7,12 +7,13 @@ namespace {
 
 constexpr int kTileWarps = kBlockThreads / kWarpThreads;
 
-// Gives each warp of each tile a number.
-RLE_DEVICE int64_t warp_of_thread(int64_t tile) {
+// The index of this thread's warp among the warps of all tiles.
+RLE_DEVICE int64_t global_warp_index(int64_t tile) {
   return tile * kTileWarps + thread_index() / kWarpThreads;
 }
 
-// Needs the whole warp. Each lane walks its share of the mask that has more runs.
+// The area of the intersection. Each lane takes a 32nd of the mask that has more runs, so all lanes
+// must call this together.
 RLE_DEVICE int64_t overlap_by_warp(const coco::MaskRuns& a, const coco::MaskRuns& b) {
   const coco::MaskRuns longer = a.count > b.count ? a : b;
   const coco::MaskRuns shorter = a.count > b.count ? b : a;
@@ -46,7 +47,7 @@ struct IouKernel {
   double* ious;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
-    const int64_t pair = warp_of_thread(tile);
+    const int64_t pair = global_warp_index(tile);
     if (pair >= a.runs.count * b.runs.count) return;
     const int64_t row = pair / b.runs.count;
     const int64_t column = pair % b.runs.count;
@@ -58,24 +59,25 @@ struct IouKernel {
   }
 };
 
-// For each rank, a bit for each later rank that it would suppress.
-struct Clashes {
+// A bit matrix with a row for each rank, which marks the later ranks that it would suppress.
+struct SuppressionMatrix {
   uint32_t* words;
-  int64_t per_rank;
+  int64_t row_words;
 };
 
-// A warp for each word: its lanes test a box each, and then walk the likely pairs together.
-struct FindClashesKernel {
+// A warp for each word of the matrix. Each lane tests one pair by its boxes and areas, and then the
+// whole warp computes the exact IoU of each pair that is left.
+struct FillMatrixKernel {
   using Shared = NoShared;
   coco::RankedMasks ranked;
   double threshold;
-  Clashes clashes;
+  SuppressionMatrix matrix;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
-    const int64_t word = warp_of_thread(tile);
-    const int64_t rank = word / clashes.per_rank;
+    const int64_t word = global_warp_index(tile);
+    const int64_t rank = word / matrix.row_words;
     if (rank >= ranked.count()) return;
-    const int64_t first = word % clashes.per_rank * kWarpThreads;
+    const int64_t first = word % matrix.row_words * kWarpThreads;
     const int64_t mine = first + lane_index();
     const coco::Extent& extent = ranked.extent(rank);
     uint32_t bits = ballot(mine > rank && mine < ranked.count() &&
@@ -87,33 +89,34 @@ struct FindClashesKernel {
         bits &= ~(1U << lowest_bit(left));
       }
     }
-    if (lane_index() == 0) clashes.words[word] = bits;
+    if (lane_index() == 0) matrix.words[word] = bits;
   }
 };
 
-// One block settles 32 ranks at a time, and then lets their winners suppress all later ranks.
-struct PickWinnersKernel {
+// The greedy pass, in one block. It decides which of the next 32 ranks are kept, and then ORs their
+// rows into the bitmask of suppressed ranks.
+struct SuppressKernel {
   using Shared = NoShared;
-  Clashes clashes;
+  SuppressionMatrix matrix;
   int64_t count;
   uint32_t* suppressed;
   uint8_t* kept;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t /*tile*/) const {
-    for (int64_t word = 0; word < clashes.per_rank; ++word) {
+    for (int64_t word = 0; word < matrix.row_words; ++word) {
       const int64_t first = word * kWarpThreads;
       const auto ranks = static_cast<int>(lesser<int64_t>(kWarpThreads, count - first));
-      const uint32_t* rows = clashes.words + first * clashes.per_rank;
-      uint32_t winners = ~suppressed[word] & ~0U >> (kWarpThreads - ranks);
+      const uint32_t* rows = matrix.words + first * matrix.row_words;
+      uint32_t survivors = ~suppressed[word] & ~0U >> (kWarpThreads - ranks);
       for (int rank = 0; rank < ranks; ++rank) {
-        if ((winners >> rank & 1) != 0) winners &= ~rows[rank * clashes.per_rank + word];
+        if ((survivors >> rank & 1) != 0) survivors &= ~rows[rank * matrix.row_words + word];
       }
-      if (thread_index() < ranks) kept[first + thread_index()] = winners >> thread_index() & 1;
-      for (int64_t later = word + 1 + thread_index(); later < clashes.per_rank;
+      if (thread_index() < ranks) kept[first + thread_index()] = survivors >> thread_index() & 1;
+      for (int64_t later = word + 1 + thread_index(); later < matrix.row_words;
            later += kBlockThreads) {
         uint32_t bits = suppressed[later];
-        for (uint32_t left = winners; left != 0; left &= left - 1) {
-          bits |= rows[lowest_bit(left) * clashes.per_rank + later];
+        for (uint32_t left = survivors; left != 0; left &= left - 1) {
+          bits |= rows[lowest_bit(left) * matrix.row_words + later];
         }
         suppressed[later] = bits;
       }
@@ -138,14 +141,13 @@ void CudaCocoKernels::iou(Context& context, const coco::MeasuredMasks& a,
 void CudaCocoKernels::suppress(Context& context, const coco::RankedMasks& ranked, double threshold,
                                uint8_t* kept) const {
   if (ranked.count() == 0) return;
-  const int64_t per_rank = ceil_div(ranked.count(), kWarpThreads);
-  const int64_t words = ranked.count() * per_rank;
-  const Clashes clashes{scratch<uint32_t>(context, words), per_rank};
-  auto* suppressed = scratch<uint32_t>(context, per_rank);
-  fill_bytes(context, suppressed, 0, per_rank * static_cast<int64_t>(sizeof(uint32_t)));
-  for_each_tile(context, ceil_div(words, kTileWarps),
-                FindClashesKernel{ranked, threshold, clashes});
-  for_each_tile(context, 1, PickWinnersKernel{clashes, ranked.count(), suppressed, kept});
+  const int64_t row_words = ceil_div(ranked.count(), kWarpThreads);
+  const int64_t words = ranked.count() * row_words;
+  const SuppressionMatrix matrix{scratch<uint32_t>(context, words), row_words};
+  auto* suppressed = scratch<uint32_t>(context, row_words);
+  fill_bytes(context, suppressed, 0, row_words * static_cast<int64_t>(sizeof(uint32_t)));
+  for_each_tile(context, ceil_div(words, kTileWarps), FillMatrixKernel{ranked, threshold, matrix});
+  for_each_tile(context, 1, SuppressKernel{matrix, ranked.count(), suppressed, kept});
 }
 
 }  // namespace rle::cuda

@@ -46,7 +46,7 @@ Tensor decode_flat(const Tensor& values, Tensor lengths) {
   return out;
 }
 
-// Schemas have no list of lists, so the shapes come end to end.
+// Schemas have no list of lists, so the shapes come concatenated, with the rank of each.
 std::vector<Shape> split_shapes(const Shape& dims, const Shape& ranks) {
   std::vector<Shape> shapes;
   auto next = dims.begin();

@@ -17,7 +17,7 @@ class Encoding {
   // Sums the steps. With `check`, waits and refuses entries that are malformed or do not fit.
   EntryIndex index(const Items& items, bool check) const;
 
-  // The same for value runs of no given size, which is then the validation's total.
+  // The same for value runs without a shape. Their size is then index.validation.total.
   EntryIndex index_any_size() const;
 
   // Refuses a destination of another dtype, or one that shares memory with these tensors.

@@ -1,4 +1,4 @@
-// The transpose of decoding, which gradients need: each entry collects the elements it fills.
+// The transpose of decoding, which gradients need: each entry sums the elements that it fills.
 #include <torch/csrc/stable/ops.h>
 
 #include "core/errors.h"

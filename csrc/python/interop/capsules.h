@@ -16,7 +16,7 @@ void call_deleter(void* pointer) {
 template <class Managed>
 OwnedArray consume(py::capsule& capsule, const char* used_name, const std::string& name) {
   const auto* managed = capsule.get_pointer<Managed>();
-  // Owned before it is read, so that a refusal deletes it too.
+  // Take ownership before reading, so that the deleter also runs if the tensor is refused.
   py::capsule owner(managed, &call_deleter<Managed>);
   capsule.set_name(used_name);
   return {read_dlpack(*managed, name), std::move(owner)};

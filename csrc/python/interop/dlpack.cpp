@@ -17,7 +17,7 @@ void read_device(ForeignArray& array, DLDevice device, const std::string& source
 
 // CuPy divides its byte strides by the element size as unsigned numbers, so a stride of -k comes
 // out as 2^64 / size - k. No real stride is that long.
-int64_t with_lost_sign(int64_t stride, int64_t size) {
+int64_t restore_sign(int64_t stride, int64_t size) {
   if (size == 1 || stride < 0) return stride;
   const auto half = static_cast<int64_t>((uint64_t{1} << 63) / size);  // Of 2^64 / size.
   return stride / half == 1 ? stride - half - half : stride;
@@ -38,7 +38,7 @@ void read_geometry(ForeignArray& array, const DLTensor& tensor, const std::strin
   if (tensor.strides == nullptr) return;
   array.strides.assign(tensor.strides, tensor.strides + tensor.ndim);
   for (int64_t& stride : array.strides) {
-    const int64_t given = array.cuda ? with_lost_sign(stride, array.step()) : stride;
+    const int64_t given = array.cuda ? restore_sign(stride, array.step()) : stride;
     if (__builtin_mul_overflow(given, lanes * array.step(), &stride)) {
       refuse("the strides in ", source, " must span fewer than 2^63 bytes, but one is ", given);
     }
@@ -49,7 +49,7 @@ void read_geometry(ForeignArray& array, const DLTensor& tensor, const std::strin
 ForeignArray read_tensor(const DLTensor& tensor, uint64_t flags, const std::string& name) {
   const std::string source = "the DLPack tensor of " + name;
   ForeignArray array;
-  // Padded numbers each take a byte, so they are no pair.
+  // Padded sub-byte numbers take a whole byte each, so they cannot be a packed pair.
   const bool padded = (flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) != 0;
   array.type =
       type_of_dlpack(tensor.dtype.code, tensor.dtype.bits, padded ? 1 : tensor.dtype.lanes);

@@ -5,7 +5,7 @@
 
 namespace rle::python {
 
-// `name` is the argument to blame. Neither takes ownership.
+// `name` is the argument that an error names. Neither takes ownership.
 ForeignArray read_dlpack(const DLManagedTensor& managed, const std::string& name);
 ForeignArray read_dlpack(const DLManagedTensorVersioned& managed, const std::string& name);
 

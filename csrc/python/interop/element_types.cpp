@@ -79,7 +79,8 @@ const ElementType* type_of_typestr(std::string_view typestr) {
   }
 }
 
-// A letter's size depends on the platform and the prefix, so only its kind is read from it.
+// The size of a format code depends on the platform and the prefix, so the code gives only the kind
+// of number, and `width` gives the size.
 const ElementType* type_of_format(std::string_view format, int64_t width) {
   if (!format.empty() && is_one_of(format[0], "@=<>!^")) format.remove_prefix(1);
   if (format == "Zf" || format == "Zd" || format == "F" || format == "D") {

@@ -26,7 +26,7 @@ const ElementType* type_of_dlpack(int code, int bits, int lanes = 1);
 const ElementType* type_of_typestr(std::string_view typestr);               // As in "<f4".
 const ElementType* type_of_format(std::string_view format, int64_t width);  // As in "<f".
 
-// Whether a typestr or a buffer's format starts with the byte order that this machine lacks.
+// Whether a typestr or a buffer's format starts with the byte order opposite to this machine's.
 bool is_foreign_order(std::string_view text);
 
 }  // namespace rle::python

@@ -24,7 +24,7 @@ std::optional<Reach> reach_of(const ForeignArray& array) {
   return reach;
 }
 
-// Half bytes are rounded outwards.
+// Converts a range of half bytes to the whole bytes that cover it.
 Reach in_bytes(const ForeignArray& array, Reach reach) {
   if (!array.packed) return reach;
   return {reach.begin / 2 + reach.begin % 2, reach.end / 2 + reach.end % 2};
@@ -67,7 +67,7 @@ Reach validate(ForeignArray& array, const std::string& source) {
     refuse("the strides in ", source, " must span fewer than 2^63 bytes, but got ",
            shape_text(array.strides), " for shape ", shape_text(array.shape));
   }
-  // Nothing steps along a dim of size 1, so producers leave anything in its stride.
+  // The stride of a dim of size 1 is never used, so producers may put any value there.
   for (size_t dim = 0; dim < array.shape.size(); ++dim) {
     const bool usable = array.strides[dim] >= 0 && array.strides[dim] % array.step() == 0;
     if (array.shape[dim] == 1 && !usable) array.strides[dim] = row_major[dim];

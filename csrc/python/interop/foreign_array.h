@@ -20,13 +20,13 @@ struct WrongType : std::runtime_error {
 inline constexpr int kMaxDims = 64;
 
 struct ForeignArray {
-  uintptr_t address = 0;  // Of the element whose indices are all 0.
+  uintptr_t address = 0;  // The address of the element whose indices are all 0.
   const ElementType* type = nullptr;
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;  // In bytes, or in half bytes if `packed`.
   bool cuda = false;
-  std::optional<int32_t> device_index;  // The CUDA array interface leaves it to the address.
-  std::optional<uintptr_t> stream;      // Where the producer may still be working on the memory.
+  std::optional<int32_t> device_index;  // Not given by the CUDA array interface.
+  std::optional<uintptr_t> stream;      // The producer may have pending work on this stream.
   bool readonly = false;
   bool copied = false;   // The producer exported a copy, so writes would not reach it.
   bool swapped = false;  // The byte order is foreign.
@@ -43,7 +43,7 @@ struct Reach {
   int64_t end = 0;
 };
 
-// Checks the geometry, and fills in row-major strides if there are none. Errors blame `source`.
+// Checks the geometry, and fills in row-major strides if there are none. Errors name `source`.
 Reach validate(ForeignArray& array, const std::string& source);
 
 // Refuses a null address, and elements past either end of the address space.
@@ -60,7 +60,7 @@ struct ArrayView {
   std::vector<int64_t> strides;  // In elements.
 };
 
-// Needs an array that is not empty and has no obstacle.
+// Needs an array that is not empty and has no layout_obstacle.
 ArrayView view_of(const ForeignArray& array);
 
 // How to copy any array that is not empty with tensor operations, and so on any device: view

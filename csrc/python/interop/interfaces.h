@@ -132,11 +132,11 @@ class InterfaceReader {
     const py::tuple pair(data);
     array.address = integer<uintptr_t>(pair[0], "data");
     array.readonly = py::bool_(py::object(pair[1]));
-    // The dict may be all that holds the memory, as it is for a NumPy scalar.
+    // The dict may be the only owner of the memory, as it is for a NumPy scalar.
     array.owner = py::make_tuple(exporter_, fields_);
   }
 
-  // Only here is the size of the memory known.
+  // When `data` is a buffer its size is known, so the array's bounds can be checked.
   void place_in_buffer(OwnedArray& array, Reach reach, py::handle holder) const {
     const py::memoryview held = hold_buffer(holder, blame("data"));
     const Py_buffer& buffer = buffer_of(held);
