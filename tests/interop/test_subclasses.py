@@ -1,4 +1,4 @@
-"""Tensor subclasses. DTensor needs ranks, so it is in test_distributed.py."""
+"""Tensor subclasses. DTensor needs ranks, so it is in training/test_sharding.py."""
 
 import pytest
 import torch

@@ -12,10 +12,13 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 import torch
 import torch.distributed as dist
 
 TIMEOUT = datetime.timedelta(minutes=5)
+
+on_two_ranks = pytest.mark.parametrize("group", [2], indirect=True, ids=["2 on gloo"])
 
 
 class Rank(NamedTuple):
@@ -54,7 +57,10 @@ class Group:
 
     def _start(self):
         self._folder = tempfile.TemporaryDirectory()
-        context = multiprocessing.get_context("spawn")
+        # Forks share one import of torch, which takes seconds. But CUDA does not survive a fork.
+        method = "spawn" if torch.cuda.is_available() else "forkserver"
+        context = multiprocessing.get_context(method)
+        context.set_forkserver_preload(["pytest", "torch._dynamo"])
         for index in range(self.world_size):
             ours, theirs = context.Pipe()
             arguments = theirs, self.backend, index, self.world_size, Path(self._folder.name, "at")
