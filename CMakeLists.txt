@@ -5,7 +5,7 @@ option(RLE_WERROR "Treat compiler warnings as errors" OFF)
 option(RLE_TESTING "Build what only the tests need" OFF)
 option(RLE_EMULATE_AVX512 "For tests: run the AVX-512 kernels on software intrinsics" OFF)
 option(RLE_GPU_PEERS "Build what the GPU benchmark compares with" OFF)
-option(RLE_UNITY_BUILD "Compile the CUDA sources by folder: less work, but on fewer cores" ON)
+option(RLE_UNITY_BUILD "Compile several sources at once: less work, but on fewer cores" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -17,6 +17,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib")
+
+include(cmake/Unity.cmake)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 include(cmake/Dependencies.cmake)
@@ -47,11 +49,13 @@ if(RLE_EMULATE_AVX512)
 endif()
 
 add_library(rle_ops SHARED ${RLE_OPS_SOURCES})
+rle_compile_in_units(rle_ops ${RLE_OPS_SOURCES})
 target_compile_definitions(rle_ops PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
 target_include_directories(rle_ops SYSTEM PRIVATE ${RLE_TORCH_DIR}/include)
 target_link_libraries(rle_ops PRIVATE rle_cpu ${RLE_TORCH_CPU} ${CMAKE_DL_LIBS})
 
 pybind11_add_module(_native NO_EXTRAS ${RLE_PYTHON_SOURCES})
+rle_compile_in_units(_native ${RLE_PYTHON_SOURCES})
 # After pybind11's own headers, so that the copy bundled with torch is never picked.
 target_compile_options(_native PRIVATE -idirafter${RLE_TORCH_DIR}/include)
 target_link_libraries(_native PRIVATE rle_core rle_ops ${CMAKE_DL_LIBS})

@@ -1,32 +1,5 @@
 # Builds the CUDA library whenever nvcc is there: neither a GPU nor a CUDA build of torch is needed.
 
-# Parsing CUB takes longer than compiling the kernels, so each folder is one translation unit.
-# CMake's own unity builds leave out CUDA before 3.31.
-function(rle_compile_by_folder target)
-  if(NOT RLE_UNITY_BUILD)
-    return()
-  endif()
-  foreach(source ${ARGN})
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
-    list(APPEND groups ${group})
-    string(APPEND includes_${group}
-      "#include \"${source}\"  // NOLINT(bugprone-suspicious-include)\n")
-  endforeach()
-  list(REMOVE_DUPLICATES groups)
-  get_source_file_property(language ${ARGV1} LANGUAGE)
-  set(extension cu)
-  if(language STREQUAL "CXX")
-    set(extension cpp)
-  endif()
-  foreach(group ${groups})
-    set(unit ${CMAKE_CURRENT_BINARY_DIR}/${target}_${group}.${extension})
-    file(CONFIGURE OUTPUT ${unit} CONTENT "${includes_${group}}" @ONLY)
-    target_sources(${target} PRIVATE ${unit})
-  endforeach()
-  set_source_files_properties(${ARGN} PROPERTIES HEADER_FILE_ONLY ON)
-endfunction()
-
 if(DEFINED ENV{RLE_CUDA})
   set(RLE_CUDA $ENV{RLE_CUDA})
 elseif(NOT DEFINED RLE_CUDA)
@@ -102,14 +75,14 @@ function(rle_add_cuda_library target)
   target_compile_options(${target} PRIVATE
     --expt-relaxed-constexpr --threads=0 -Xcompiler=-Wall,-Wextra
     "$<$<BOOL:${RLE_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
-  rle_compile_by_folder(${target} ${RLE_CUDA_SOURCES})
+  rle_compile_in_units(${target} ${RLE_CUDA_SOURCES})
   target_link_libraries(${target} PRIVATE rle_core rle_ops)
   # The static runtime stays private, so that it never meets torch's own.
   target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
 endfunction()
 
 rle_add_cuda_library(rle_cuda)
-install(TARGETS rle_cuda LIBRARY DESTINATION rle)
+install(TARGETS rle_cuda LIBRARY DESTINATION rle COMPONENT cuda) # `make quick` leaves it out.
 
 # For `make gpu-tune`: a further library for each NAME=VALUE of csrc/cuda/tuning.h.
 foreach(setting ${RLE_TUNINGS})

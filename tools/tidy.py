@@ -2,16 +2,28 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
+def _by_source(entry: dict[str, str]) -> list[dict[str, str]]:
+    """Takes a unit of cmake/Unity.cmake apart, so that each .cpp must also compile on its own."""
+    sources = re.findall(r'^#include "(.+\.cpp)"', Path(entry["file"]).read_text(), re.MULTILINE)
+    return [
+        entry | {"file": source, "command": entry["command"].replace(entry["file"], source)}
+        for source in sources or [entry["file"]]
+    ]
+
+
 def main() -> int:
     build = Path(sys.argv[1])
     commands = json.loads((build / "compile_commands.json").read_text())
-    host_commands = [entry for entry in commands if "nvcc" not in entry["command"]]
+    host_commands = [
+        part for entry in commands if "nvcc" not in entry["command"] for part in _by_source(entry)
+    ]
     database = build / "tidy"
     database.mkdir(exist_ok=True)
     (database / "compile_commands.json").write_text(json.dumps(host_commands))

@@ -75,8 +75,12 @@ void guarded(StableIValue* stack, uint64_t arguments, uint64_t results) {
 #define RLE_BOX(function) rle::ops::guarded<&TORCH_BOX(function)>
 
 // Opens a block that registers kernels with `library`, for the CPU and for CUDA alike.
-#define RLE_REGISTER_KERNELS(library)                                          \
-  static void register_kernels(torch::stable::detail::StableLibrary&);         \
-  STABLE_TORCH_LIBRARY_IMPL(rle, CPU, for_cpu) { register_kernels(for_cpu); }  \
-  STABLE_TORCH_LIBRARY_IMPL(rle, CUDA, for_gpu) { register_kernels(for_gpu); } \
-  static void register_kernels(torch::stable::detail::StableLibrary&(library))
+#define RLE_REGISTER_KERNELS(library) \
+  RLE_REGISTER_KERNELS_IN(C10_CONCATENATE(register_kernels_, __COUNTER__), library)
+
+// The function needs a name of its own, as several files are compiled as one.
+#define RLE_REGISTER_KERNELS_IN(function, library)                     \
+  static void function(torch::stable::detail::StableLibrary&);         \
+  STABLE_TORCH_LIBRARY_IMPL(rle, CPU, for_cpu) { function(for_cpu); }  \
+  STABLE_TORCH_LIBRARY_IMPL(rle, CUDA, for_gpu) { function(for_gpu); } \
+  static void function(torch::stable::detail::StableLibrary&(library))

@@ -1,4 +1,4 @@
-// The protocols' readers are headers, since each file that includes pybind11 is slow to compile.
+// Binds the readers of the array protocols.
 #include "python/interop/arrays.h"
 
 #include <pybind11/stl.h>

@@ -7,7 +7,7 @@ target_compile_options(rle_emulator INTERFACE -O1)
 
 add_library(rle_emulated SHARED ${RLE_CUDA_SOURCES})
 set_source_files_properties(${RLE_CUDA_SOURCES} PROPERTIES LANGUAGE CXX)
-rle_compile_by_folder(rle_emulated ${RLE_CUDA_SOURCES})
+rle_compile_in_units(rle_emulated ${RLE_CUDA_SOURCES})
 target_link_libraries(rle_emulated PRIVATE rle_emulator rle_ops)
 
 foreach(program far_tiles faulty_kernels)
