@@ -5,6 +5,7 @@ option(RLE_WERROR "Treat compiler warnings as errors" OFF)
 option(RLE_TESTING "Build what only the tests need" OFF)
 option(RLE_EMULATE_AVX512 "For tests: run the AVX-512 kernels on software intrinsics" OFF)
 option(RLE_GPU_PEERS "Build what the GPU benchmark compares with" OFF)
+option(RLE_CUDA_DRAFT "Compile the CUDA kernels in half the time, without optimization" OFF)
 option(RLE_UNITY_BUILD "Compile several sources at once: less work, but on fewer cores" ON)
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -7,7 +7,9 @@ FUZZ_SECONDS ?= 30
 TORCH ?= torch==2.13.0
 BENCHMARKS ?= runs calls layouts scaling views coco compression saved_tensors
 BIN := $(abspath $(VENV))/bin
+# Stamps: for what building and testing need, and for the packages of all other targets.
 READY := $(VENV)/.ready
+TOOLS := $(VENV)/.tools
 
 CALLER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
@@ -18,16 +20,37 @@ unexport MAKEFLAGS
 
 CMAKE := cmake -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DRLE_WERROR=ON -DRLE_TESTING=ON
 CPP_FILES = $(shell find csrc tests benchmarks examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+FAMILIES = $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/test_*.py))))
 
-.PHONY: demo test fuzz build format lint docs benchmark clean
+# The processes share the cores and the GPU, so idle threads must not spin, nor JAX reserve memory.
+PYTEST := OMP_WAIT_POLICY=passive XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -q
+# Runs the tests natively and emulated at the same time. Each run prints its output as it ends.
+RUN_TESTS := $(MAKE) --no-print-directory --jobs=2 --output-sync tests-native tests-emulated
 
-demo: build
+.PHONY: demo test quick tests-native tests-emulated tests-launches
+.PHONY: fuzz configure build format lint docs benchmark clean
+
+demo: build $(TOOLS)
 	$(BIN)/python examples/demo.py
 
 test: build check-instruction-sets
-	$(BIN)/pytest -q
-	$(BIN)/pytest -q --emulated
-	$(BIN)/pytest -q --emulated --require-kernels tests/common/test_every_kernel.py
+	$(RUN_TESTS) tests-launches
+
+# One folder of tests. nvcc does not run, so a GPU would test stale kernels.
+quick: configure
+	$(if $(filter $(FAMILIES),$(FAMILY)),,$(error FAMILY must be one of: $(FAMILIES)))
+	cmake --build build/dev --parallel $(shell nproc) --target _native tests/native/all
+	cmake --install build/dev --prefix . --component Unspecified > /dev/null
+	$(RUN_TESTS) TESTS="-m 'not gpu_only' $(addprefix tests/,$(FAMILY))"
+
+tests-native:
+	$(PYTEST) --numprocesses=logical --maxprocesses=4 --dist=worksteal $(TESTS)
+
+tests-emulated:
+	$(PYTEST) --emulated $(TESTS)
+
+tests-launches:
+	$(PYTEST) --emulated --require-kernels tests/common/test_every_kernel.py
 
 .PHONY: check-instruction-sets
 check-instruction-sets: build
@@ -43,7 +66,7 @@ fuzz: $(READY)
 	    -print_funcs=0 -print_final_stats=1 || exit 1; \
 	done
 
-benchmark: build
+benchmark: build $(TOOLS)
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit 1; done
 
 # The checks of the CUDA kernels, which docs/gpu.md describes.
@@ -81,40 +104,64 @@ gpu-tune:
 gpu-tune-rehearsal: $(READY)
 	$(BIN)/python -m tools.gpu_tune --rehearse '$(OUT)' $(CONSTANTS)
 
-gpu-check-rehearsal: $(READY)
+gpu-check-rehearsal: $(TOOLS)
 	$(BIN)/python -m $(GPU_CHECK) --rehearse
 
+# Without a GPU the kernels only have to compile, so one architecture will do, unoptimized.
+# check-kernels reads that architecture's optimized code.
+DRAFT := OFF
+ifeq ($(origin TORCH_CUDA_ARCH_LIST)$(shell command -v nvidia-smi),undefined)
+configure: export TORCH_CUDA_ARCH_LIST := 9.0+PTX
+DRAFT := $(if $(filter check-kernels,$(MAKECMDGOALS)),OFF,ON)
+endif
+
+# Runs every time, so that a change of these settings or of RLE_CUDA takes effect.
+configure: $(READY)
+	$(CMAKE) -B build/dev -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DRLE_CUDA_DRAFT=$(DRAFT)
+
 # Puts the libraries into rle/, so that the checkout can be imported.
-build: $(READY)
-	test -f build/dev/build.ninja || $(CMAKE) -B build/dev -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+build: configure
 	cmake --build build/dev --parallel $(shell nproc)
 	cmake --install build/dev --prefix . > /dev/null
+
+# pip compiles bytecode on one core, and for the packages' own tests too, so compileall does it.
+# As with pip, a file that does not compile is no error.
+INSTALL := $(BIN)/pip install --quiet --no-compile
+COMPILE_BYTECODE := cd $(VENV)/lib && \
+  $(BIN)/python -m compileall -qq -j0 -x '/(tests?|testing/_internal)/' . || true
 
 $(READY): pyproject.toml
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'pip>=26.3'
-	$(BIN)/pip install --quiet '$(TORCH)' --group build --group lint --group docs
-	$(BIN)/pip install --quiet --no-build-isolation --only-deps '.[demo,test,interop-test,benchmark]'
+	$(INSTALL) '$(TORCH)' --group build
+	$(INSTALL) --no-build-isolation --only-deps '.[test,interop-test]'
+	$(COMPILE_BYTECODE)
 	touch $@
 
-format: $(READY)
+$(TOOLS): $(READY)
+	$(INSTALL) --group lint --group docs
+	$(INSTALL) --no-build-isolation --only-deps '.[demo,benchmark]'
+	$(COMPILE_BYTECODE)
+	touch $@
+
+format: $(TOOLS)
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
 	$(BIN)/clang-format -i $(CPP_FILES)
 
-lint: $(READY)
+lint: $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 
 # The manual as a site, in build/site. It reads the sources, and so needs no build.
-docs: $(READY)
+docs: $(TOOLS)
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # clang-tidy cannot parse CUDA 13, so it reads the kernels as the emulator builds them.
 .PHONY: tidy libtorch-example install-check wheel aarch64-check
-tidy: build
+tidy: build $(TOOLS)
 	$(BIN)/python tools/tidy.py build/dev
 
 libtorch-example: build

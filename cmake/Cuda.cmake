@@ -75,6 +75,9 @@ function(rle_add_cuda_library target)
   target_compile_options(${target} PRIVATE
     --expt-relaxed-constexpr --threads=0 -Xcompiler=-Wall,-Wextra
     "$<$<BOOL:${RLE_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
+  if(RLE_CUDA_DRAFT AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    target_compile_options(${target} PRIVATE --Ofast-compile=max)
+  endif()
   rle_compile_in_units(${target} ${RLE_CUDA_SOURCES})
   target_link_libraries(${target} PRIVATE rle_core rle_ops)
   # The static runtime stays private, so that it never meets torch's own.

@@ -1,3 +1,5 @@
+import gc
+import os
 import zlib
 
 import emulation
@@ -8,6 +10,11 @@ from hypothesis import HealthCheck, settings
 from rle import _library
 
 INSTRUCTION_SETS = ["portable", "avx2", "avx512"]
+
+# Inductor's own loops are not under test. Probing for vector instructions, compiling ATen's vector
+# headers and starting a pool of compilers take longer than the tests that use it.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
 settings.register_profile(
     "seeded",
@@ -46,6 +53,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "kernels: given to each test that takes a device")
     if config.option.emulated:
         emulation.library()
+    gc.set_threshold(50_000)  # By default, collecting takes a fifth of the time of tracing tests.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The modules and the tests live to the end, so the collector need not scan them.
 
 
 def pytest_generate_tests(metafunc):

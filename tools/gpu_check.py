@@ -94,7 +94,6 @@ def _test_stages(machine: Machine, rehearse: bool) -> list[Stage]:
     shares = {
         "OMP_NUM_THREADS": "2",
         "OMP_WAIT_POLICY": "passive",
-        "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
     return [

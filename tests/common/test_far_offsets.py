@@ -66,15 +66,22 @@ def test_a_sum_of_lengths_does_not_wrap(device):
 
 
 @pytest.mark.large
-def test_more_than_2_to_the_32_elements(device):
-    size = 2**32 + 70
-    x = torch.from_numpy(np.zeros(size, np.uint8)).to(device)  # NumPy asks for huge pages.
-    x[5] = 1
-    x[-3] = 2
-    runs, sparse = rle.encode(x), rle.encode_sparse(x)
-    assert runs.lengths.tolist() == [5, 1, size - 9, 1, 2]
-    assert sparse.gaps.tolist() == [5, size - 9]
-    for encoded in (runs, sparse):
-        rle.decode(encoded, out=x.fill_(9))
-        assert (x[5].item(), x[-3].item()) == (1, 2)
-        assert (x[:5].max().item(), x[6:-3].max().item(), x[-2:].max().item()) == (0, 0, 0)
+def test_more_than_2_to_the_31_and_32_elements(device):
+    # One buffer for both, as its page faults take most of the time. NumPy asks for huge pages.
+    buffer = torch.from_numpy(np.zeros(2**32 + 70, np.uint8)).to(device)
+    for size in (2**31 + 70, 2**32 + 70):
+        x = buffer[:size].zero_()
+        x[5] = 1
+        x[-3] = 2
+        runs, sparse = rle.encode(x), rle.encode_sparse(x)
+        assert (runs.lengths.dtype, runs.lengths.tolist()) == (torch.int64, [5, 1, size - 9, 1, 2])
+        assert (sparse.gaps.dtype, sparse.gaps.tolist()) == (torch.int64, [5, size - 9])
+        with pytest.raises(ValueError, match="wide=True"):
+            torch.ops.rle.encode(x)
+
+        for encoded in (runs, sparse):
+            rle.decode(encoded, out=x.fill_(9))
+            assert (x[5].item(), x[-3].item()) == (1, 2)
+            # On a GPU, count_nonzero would widen every element to int64.
+            assert (x[:5].max().item(), x[6:-3].max().item(), x[-2:].max().item()) == (0, 0, 0)
+        assert rle.add_(x, sparse)[-3].item() == 4

@@ -89,6 +89,27 @@ def test_make_keeps_the_callers_python_path(given, kept):
     assert subprocess.check_output(command, cwd=root, env=variables, text=True) == f"{root}{kept}\n"
 
 
+@pytest.mark.skipif(
+    not shutil.which("make") or shutil.which("nvidia-smi"), reason="no make, or a GPU"
+)
+@pytest.mark.parametrize(
+    ("goal", "variables", "gpu", "draft"),
+    [
+        ("test", {}, False, "ON"),
+        ("test", {}, True, "OFF"),
+        ("test", {"TORCH_CUDA_ARCH_LIST": ""}, False, "OFF"),  # As in .ci/run.
+        ("check-kernels", {}, False, "OFF"),
+    ],
+)
+def test_make_optimizes_kernels_that_may_run_or_be_read(tmp_path, goal, variables, gpu, draft):
+    if gpu:
+        (tmp_path / "nvidia-smi").touch(mode=0o755)
+    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", **variables}
+    root = Path(__file__).parents[2]
+    plan = subprocess.check_output(["make", "--dry-run", goal], cwd=root, env=variables, text=True)
+    assert f"-DRLE_CUDA_DRAFT={draft}\n" in plan
+
+
 NARROW_KERNEL_WITH_A_STACK = """
 .version 8.0
 .target sm_90

@@ -158,25 +158,3 @@ def test_decode_matches_repeat(kernel_device, stretches, dtype, length_dtype, st
 )
 def test_encode_matches_the_oracle(kernel_device, size, dtype, mean_run, seed):
     check_round_trip(with_runs((size,), dtype, mean_run, seed).to(kernel_device))
-
-
-@pytest.mark.large
-def test_more_than_2_to_the_31_elements(device):
-    size = 2**31 + 70
-    x = torch.zeros(size, dtype=torch.uint8, device=device)
-    x[5] = 1
-    x[-3] = 2
-    runs = rle.encode(x)
-    assert runs.lengths.dtype == torch.int64
-    assert runs.lengths.tolist() == [5, 1, size - 9, 1, 2]
-    sparse = rle.encode_sparse(x)
-    assert (sparse.gaps.dtype, sparse.gaps.tolist()) == (torch.int64, [5, size - 9])
-    with pytest.raises(ValueError, match="wide=True"):
-        torch.ops.rle.encode(x)
-
-    for encoded in (runs, sparse):
-        rle.decode(encoded, out=x.fill_(9))
-        assert (x[5].item(), x[-3].item()) == (1, 2)
-        # On a GPU, count_nonzero would widen every element to int64.
-        assert (x[:5].max().item(), x[6:-3].max().item(), x[-2:].max().item()) == (0, 0, 0)
-    assert rle.add_(x, sparse)[-3].item() == 4
