@@ -126,7 +126,9 @@ class StridedTile : public TileAddresses {
   RLE_DEVICE void write(const T* staged, int size) const {
     // A warp does better on one row at a time only if that keeps most of its lanes busy.
     const int long_row = aligned() ? kWarpThreads * kLanes<T> : 4 * kWarpThreads;
-    if (rows_.packed && rows_.length >= long_row) return write_rows(staged, size);
+    // A complex128 tensor may begin 8 bytes past a multiple of 16, and then no element is aligned.
+    const bool has_vectors = kLanes<T> > 1 ? rows_.packed : aligned();
+    if (has_vectors && rows_.length >= long_row) return write_rows(staged, size);
     const int in_vectors = aligned() ? size & -kLanes<T> : 0;
     RLE_NO_UNROLL
     for (int first = lane_index() * kLanes<T>; first < in_vectors;

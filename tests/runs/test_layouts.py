@@ -109,6 +109,27 @@ def test_misaligned_memory():
         rle.decode(runs, out=x)
 
 
+@pytest.mark.parametrize("density", [0.01, 0.5, 1])
+def test_complex128_that_is_aligned_to_only_8_bytes(device, density):
+    x = with_density((3, 500), torch.complex128, density).to(device)
+    # Torch's own kernels need 16 bytes, so the test reaches this memory only as bytes.
+    memory = torch.zeros(8 + x.nbytes, dtype=torch.uint8, device=device)
+    view = x.new_empty(0).set_(memory.untyped_storage()[8:], 0, x.shape, x.stride())
+    assert view.data_ptr() % 16 == 8
+    sparse = rle.encode_sparse(x, exact=True)
+    for write in (
+        lambda: rle.decode(rle.encode(x), out=view),
+        lambda: rle.decode(sparse, out=view),
+        lambda: rle.patch_(view, sparse),
+        lambda: rle.patch_state_dict_({"w": view}, rle.diff_state_dict({"w": x}, {"w": view})),
+    ):
+        memory.zero_()
+        write()
+        assert memory[8:].equal(x.view(torch.uint8).flatten())
+    check_input(x, view)
+    assert rle.compress(view).equal(rle.compress(x))
+
+
 @given(data=st.data(), dtype=st.sampled_from(ONE_PER_WIDTH), density=st.sampled_from([0.02, 0.6]))
 def test_random_views(device, data, dtype, density):
     shape = data.draw(st.lists(st.sampled_from([1, 2, 3, 5, 19]), min_size=1, max_size=4))
