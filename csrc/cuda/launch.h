@@ -173,7 +173,7 @@ T wait_for(Context& context, const T* device) {
   return host;
 }
 
-// A result that kernels write and the host waits for. If nobody waits, there is no place for it.
+// A result that kernels write and the host waits for, once. Without `waits`, place() is null.
 template <class T>
 class Mailbox {
   static_assert(sizeof(T) <= kMailboxBytes);

@@ -332,32 +332,41 @@ inline void wait_and_copy_to_host(Context& context, void* host, const void* devi
 
 inline constexpr int kMailboxBytes = 4096;
 
-// Pinned host memory that kernels write small results to, which spares a copy. It is the call's
-// until that ends. Pinning is slow, and unpinning waits for the device, so mailboxes are reused.
+// Pinning is slow, and unpinning waits for the device, so mailboxes are reused.
+struct MailboxPool {
+  std::mutex mutex;
+  std::vector<void*> idle;
+};
+
+inline MailboxPool& mailbox_pool() {
+  static auto& pool = *new MailboxPool;  // Other threads may still be in a call at exit.
+  return pool;
+}
+
+// Pinned host memory that kernels write small results to, which spares a copy.
 inline void* open_mailbox(Context& context) {
   require_waiting_allowed(context);
-  static auto& mutex = *new std::mutex;  // Other threads may still be in a call at exit.
-  static auto& idle = *new std::vector<void*>;
+  MailboxPool& pool = mailbox_pool();
   void* mailbox = nullptr;
-  if (const std::scoped_lock lock(mutex); !idle.empty()) {
-    mailbox = idle.back();
-    idle.pop_back();
+  if (const std::scoped_lock lock(pool.mutex); !pool.idle.empty()) {
+    mailbox = pool.idle.back();
+    pool.idle.pop_back();
   }
   if (mailbox == nullptr) {
     check(cudaHostAlloc(&mailbox, kMailboxBytes, cudaHostAllocPortable | cudaHostAllocMapped),
           "pin host memory");
   }
-  context.keep({mailbox, [](void* returned) {
-                  const std::scoped_lock lock(mutex);
-                  idle.push_back(returned);
-                }});
   return mailbox;
 }
 
-inline void wait_and_read_mailbox(Context& context, void* host, const void* mailbox,
-                                  int64_t bytes) {
+// This also gives the mailbox back. If a call fails earlier, its mailbox is never used again,
+// because a kernel that is still queued could overwrite the result of a call on another stream.
+inline void wait_and_read_mailbox(Context& context, void* host, void* mailbox, int64_t bytes) {
   check(cudaStreamSynchronize(stream_of(context)), "wait for the device");
   memcpy(host, mailbox, bytes);
+  MailboxPool& pool = mailbox_pool();
+  const std::scoped_lock lock(pool.mutex);
+  pool.idle.push_back(mailbox);
 }
 
 }  // namespace rle::cuda
