@@ -272,6 +272,14 @@ void launch(Context& context, int64_t blocks, const Kernel& kernel) {
   check(cudaGetLastError(), "launch a kernel");
 }
 
+// CUDA loads a kernel at its first launch, which can run out of memory. This loads it now.
+template <class Kernel>
+void load_kernel() {
+  cudaFuncAttributes attributes{};
+  const auto entry = &run_kernel<Kernel>;
+  check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(entry)), "load a kernel");
+}
+
 // CUB's algorithms are called twice: first to ask how much scratch they need.
 template <class Algorithm>
 void run_with_scratch(Context& context, const char* action, const Algorithm& algorithm) {

@@ -96,7 +96,7 @@ blob::Job CudaBlobKernels::copy(Context& context, const blob::Batch& from,
   return with_width(from.width(), [&]<class T>() -> blob::Job {
     const CopyKernel<T> kernel{warp_tiling(context, from.items(), kBytesTileSize<T>),
                                strided_on_device(context, from), strided_on_device(context, to)};
-    return [&context, kernel] { for_each_warp(context, kernel.tiling.tiles, kernel); };
+    return warp_job(context, kernel.tiling.tiles, kernel);
   });
 }
 

@@ -105,6 +105,15 @@ RLE_DEVICE uint64_t checksum_page(const Tensors& tensors, const Memory& elements
   return blob::page_term(warp_reduce(sum, Sum{}), page.begin / kPageSize<T>);
 }
 
+// A for_each_warp to run later. Whatever could fail for lack of memory is done now.
+template <class Kernel>
+blob::Job warp_job(Context& context, int64_t count, const Kernel& kernel) {
+  if (count == 0) return [] {};
+  const WarpTasks<Kernel> tasks = warp_tasks(count, kernel);
+  load_kernel<WarpTasks<Kernel>>();
+  return [&context, tasks] { launch(context, tasks.blocks(), tasks); };
+}
+
 // For a kernel that takes any strides.
 inline Tensors strided_on_device(Context& context, const blob::Batch& batch) {
   return tensors_on_device(context, batch.items(), batch.operand(), batch.width(), false);

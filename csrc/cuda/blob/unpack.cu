@@ -239,15 +239,12 @@ blob::Job expand_codes(Context& context, const CodeIndex& codes, const Entries& 
   const WarpTiling tiling = warp_tiling(context, out.items(), kOutputTileSize<T>);
   const Tensors dense = tensors_on_device(context, out.items(), out.operand(), sizeof(T), true);
   const Indexed<CodeSteps> index = codes.of(entries, 0);
-  return [=, &context] {
-    if (index.entries.coding == Coding::kRuns) {
-      for_each_warp(context, tiling.tiles,
+  if (entries.coding == Coding::kRuns) {
+    return warp_job(context, tiling.tiles,
                     ExpandKernel<Coding::kRuns, T, true, CodeSteps>{index, tiling, dense});
-    } else {
-      for_each_warp(context, tiling.tiles,
-                    ExpandKernel<Coding::kSparse, T, true, CodeSteps>{index, tiling, dense});
-    }
-  };
+  }
+  return warp_job(context, tiling.tiles,
+                  ExpandKernel<Coding::kSparse, T, true, CodeSteps>{index, tiling, dense});
 }
 
 }  // namespace
@@ -288,10 +285,13 @@ blob::Job CudaBlobKernels::unpack(Context& context, std::span<const blob::Payloa
       return expand_codes<T>(context, located.codes, payloads[0].entries, out);
     Tensors dense = strided_on_device(context, out);
     dense.operand.bools = false;  // What a delta leaves unchanged keeps its bytes.
-    return [&context, &located, dense] {
-      for_each_warp(context, located.bits.tiling.tiles, UnpackKernel<T>{located.bits, dense});
-      for_each_warp(context, located.codes.tiling.tiles,
-                    PatchCodesKernel<T>{located.codes, dense.operand});
+    const blob::Job unpack_bits =
+        warp_job(context, located.bits.tiling.tiles, UnpackKernel<T>{located.bits, dense});
+    const blob::Job patch_codes = warp_job(context, located.codes.tiling.tiles,
+                                           PatchCodesKernel<T>{located.codes, dense.operand});
+    return [unpack_bits, patch_codes] {
+      unpack_bits();
+      patch_codes();
     };
   });
 }

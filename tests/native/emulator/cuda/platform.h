@@ -203,6 +203,9 @@ void launch(Context& /*context*/, int64_t blocks, const Kernel& kernel) {
                    [&](void* shared) { kernel(*static_cast<Shared*>(shared)); });
 }
 
+template <class Kernel>
+void load_kernel() {}
+
 // Groups its items at random, as a parallel scan may, so that `combine` has to be associative.
 template <class Source, class Combine, class Sink>
 void inclusive_scan(Context& /*context*/, int64_t count, Source source, Combine combine,
