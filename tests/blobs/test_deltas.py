@@ -8,6 +8,8 @@ import oracle
 import pytest
 import samples
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 
 import rle
@@ -94,6 +96,32 @@ def test_a_chain_of_mixed_states(device):
         delta = rle.diff_state_dict(trainer, before)
         assert rle.patch_state_dict_(worker, {k: blob.cpu() for k, blob in delta.items()}) is worker
         assert_same_state(worker, trainer)
+
+
+# From empty to over two tiles of either back end.
+SHAPES = [(0, 3, 2), (1, 1, 1), (1, 3, 11), (2, 32, 64), (1, 1, 4097), (3, 50, 61), (2, 1, 17_001)]
+LAYOUTS = st.sampled_from(["contiguous"] * 4 + list(samples.LAYOUTS))
+SHARES = st.sampled_from([0, 0.0005, 0.02, 0.1, 0.5, 1])
+
+
+@given(data=st.data(), dtypes=st.lists(st.sampled_from(samples.DTYPES), min_size=1, max_size=3))
+def test_a_random_state_dict_gives_the_blobs_of_its_tensors(device, data, dtypes):
+    new, old = {}, {}
+    for seed in range(data.draw(st.integers(2, 9))):
+        shape, dtype = data.draw(st.sampled_from(SHAPES)), data.draw(st.sampled_from(dtypes))
+        before = samples.with_runs(shape, dtype, 2, seed).to(device)
+        after = changed(before, data.draw(SHARES), seed)
+        old[str(seed)] = samples.laid_out(before, data.draw(LAYOUTS))
+        new[str(seed)] = samples.laid_out(after, data.draw(LAYOUTS))
+
+    delta = rle.diff_state_dict(new, old)
+    for key, blob in delta.items():
+        assert blob.equal(torch.ops.rle._diff(new[key], old[key]))
+        assert np.array_equal(blob_format.read(blob, oracle.bits(old[key])), oracle.bits(new[key]))
+        # In a larger buffer, a blob may be aligned to only 8 bytes, or not at all.
+        offset = data.draw(st.sampled_from([0, 8, 3]))
+        delta[key] = torch.cat((blob[:offset], blob))[offset:]
+    assert_same_state(rle.patch_state_dict_(old, delta), new)
 
 
 def tied_model(seed):
