@@ -1,4 +1,5 @@
-// The three shapes that kernels take, and the small host steps around them.
+// Launches kernels with a block, a thread or a warp for each task, and moves small tables and
+// results between host and device.
 #pragma once
 
 #include <type_traits>
@@ -11,7 +12,7 @@ namespace rle::cuda {
 
 struct NoShared {};
 
-// Without a least number of resident threads, ptxas spills registers to fit more of them.
+// Without a minimum of resident threads, ptxas spills registers to fit more of them.
 template <class Kernel>
 struct WholeBlocks {
   static constexpr int kThreads = kBlockThreads;
@@ -131,7 +132,7 @@ void for_each_warp(Context& context, int64_t count, const Kernel& kernel) {
   if (count > 0) launch(context, tasks.blocks(), tasks);
 }
 
-// last_at_most, with the whole warp probing 32 keys at a time. It never asks for the first.
+// last_at_most, with the whole warp probing 32 keys at a time. It never calls key(low).
 template <class Key>
 RLE_DEVICE int warp_last_at_most(int low, int high, int64_t target, const Key& key) {
   constexpr uint32_t kLaneBits = 5;
@@ -148,10 +149,10 @@ RLE_DEVICE int warp_last_at_most(int low, int high, int64_t target, const Key& k
   return low;
 }
 
-// How many of the lanes in a ballot come before this one.
-RLE_DEVICE int count_earlier_lanes(uint32_t lanes) {
-  return count_bits(lanes & ((1U << lane_index()) - 1));
-}
+// The lanes of a ballot that come before this one.
+RLE_DEVICE uint32_t earlier_lanes(uint32_t lanes) { return lanes & ((1U << lane_index()) - 1); }
+
+RLE_DEVICE int count_earlier_lanes(uint32_t lanes) { return count_bits(earlier_lanes(lanes)); }
 
 // Every lane gets the result.
 template <class T, class Combine>
@@ -164,13 +165,6 @@ T* upload(Context& context, const T* host, int64_t count) {
   T* device = scratch<T>(context, count);
   copy_to_device(context, device, host, count * static_cast<int64_t>(sizeof(T)));
   return device;
-}
-
-template <class T>
-T wait_for(Context& context, const T* device) {
-  T host;
-  wait_and_copy_to_host(context, &host, device, sizeof(T));
-  return host;
 }
 
 // A result that kernels write and the host waits for, once. Without `waits`, place() is null.
@@ -233,13 +227,6 @@ struct Least {
   template <class T>
   RLE_HOST_DEVICE T operator()(T a, T b) const {
     return lesser(a, b);
-  }
-};
-
-struct Greatest {
-  template <class T>
-  RLE_HOST_DEVICE T operator()(T a, T b) const {
-    return greater(a, b);
   }
 };
 

@@ -34,7 +34,7 @@ inline constexpr DeviceKind kDeviceKind = DeviceKind::kCuda;
 inline constexpr int kBlockThreads = 256;
 inline constexpr int kWarpThreads = 32;
 inline constexpr int64_t kMaxGridBlocks = INT32_MAX;
-inline constexpr int64_t kMaxLoopBlocks = int64_t{1} << 20;  // Of a kernel that strides.
+inline constexpr int64_t kMaxLoopBlocks = int64_t{1} << 20;  // For a grid-stride loop.
 
 // Inside kernels. Barriers, ballots, shuffles, scans and reductions need every thread of their
 // block or warp.
@@ -46,16 +46,16 @@ RLE_DEVICE void sync_block() { __syncthreads(); }
 RLE_DEVICE void sync_warp() { __syncwarp(); }
 RLE_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
-// The lane counts modulo 32.
+// `source_lane` is taken modulo 32.
 template <class T>
 RLE_DEVICE T shuffle(T value, int source_lane) {
   return cub::ShuffleIndex<kWarpThreads>(value, source_lane, ~0U);
 }
 
-// Both return their argument, which the compiler then keeps in registers. Otherwise it works an
-// address out again at each use, which takes more instructions than the use itself.
+// The next two return their argument, and make the compiler keep it in registers. Otherwise it
+// recomputes the address at each use, which takes more instructions than the use itself.
 
-// For an address that the whole warp has.
+// All lanes must pass the same address.
 template <class T>
 RLE_DEVICE T* hold_shared(T* address) {
   const auto offset = static_cast<uint32_t>(__cvta_generic_to_shared(address));
@@ -256,7 +256,7 @@ T* scratch(Context& context, int64_t count) {
   return static_cast<T*>(context.allocate(count * static_cast<int64_t>(sizeof(T))));
 }
 
-// `each` for every multiprocessor of the current device. Only speed may depend on this.
+// `each` times the number of multiprocessors of the current device. Only speed may depend on this.
 inline int64_t on_all_multiprocessors(int each) {
   int device = 0;
   int count = 0;

@@ -1,5 +1,5 @@
 // Brings the description of a call's tensors to its kernels. A list's tables are copied to the
-// device. A single tensor needs no copy, so a graph can hold it.
+// device. A single tensor needs no copy, so a CUDA graph can capture its call.
 #pragma once
 
 #include <algorithm>
@@ -25,14 +25,6 @@ inline Operand on_device(Context& context, const Items& items, Operand operand) 
   return operand;
 }
 
-inline Tiling tiling_on_device(Context& context, const Items& items, int tile_size) {
-  std::vector<int64_t> table;
-  Tiling tiling = make_tiling(items, tile_size, table);
-  if (items.starts != nullptr) tiling.first_tiles = upload(context, table.data(), items.count + 1);
-  tiling.items = on_device(context, items);
-  return tiling;
-}
-
 // Divides numbers below 2^31 by multiplying (Granlund and Montgomery). By default it gives 0.
 struct Divider {
   uint32_t factor = 0;
@@ -54,7 +46,8 @@ struct WarpTile : Tile {
   int64_t left;   // How many elements the item has from there on.
 };
 
-// A Tiling in a form that takes few instructions. That counts where a warp spends few on its tile.
+// A Tiling that finds a tile without a 64-bit division, which would dominate the work on a small
+// one.
 struct WarpTiling : Tiling {
   Divider per_item;
 
@@ -85,7 +78,10 @@ struct WarpTiling : Tiling {
 };
 
 inline WarpTiling warp_tiling(Context& context, const Items& items, int tile_size) {
-  const Tiling tiling = tiling_on_device(context, items, tile_size);
+  std::vector<int64_t> table;
+  Tiling tiling = make_tiling(items, tile_size, table);
+  if (items.starts != nullptr) tiling.first_tiles = upload(context, table.data(), items.count + 1);
+  tiling.items = on_device(context, items);
   return {tiling, Divider::by(clamped<int64_t>(tiling.tiles_per_item, 2, INT32_MAX))};
 }
 
@@ -104,9 +100,9 @@ struct Rows {
   Divider per_row;
   Divider per_plane;
   int length = INT32_MAX;
-  bool known = false;    // If not, it has over three dims or 2^31 elements, and only Layout helps.
-  bool packed = false;   // Each row is contiguous, and fills a vector at least.
-  bool aligned = false;  // Also, if the first row begins at a multiple of 16, all begin and end so.
+  bool known = false;    // False for over three dims or 2^31 elements, which need the Layout.
+  bool packed = false;   // Each row is contiguous, and at least one vector long.
+  bool aligned = false;  // Packed, and the rows' lengths and distances are multiples of 16 bytes.
   bool rising = false;   // Each row lies after the one before.
 
   static Rows of(const Layout& layout, int width) {

@@ -8,8 +8,8 @@
 
 namespace rle::cuda {
 
-// A vector may be read if so many elements of the item lie from its first on. The aligned vectors
-// around it then stay within the tensor.
+// A vector may be read only if at least this many elements of the item remain from its start. An
+// unaligned read loads two aligned vectors, and the second must not pass the tensor's end.
 template <class T>
 inline constexpr int kReadMargin = 2 * kLanes<T>;
 
@@ -51,7 +51,7 @@ class TileAddresses {
       rows_ = tensors.listed_rows[listed.layout];
     }
     if (rows_.known && rows_.per_row.factor == 0) {
-      // One row may be of any length, so it counts from the tile.
+      // A single row may have over 2^31 elements, so indices count from the tile's start.
       view_.data += view_.origin * rows_.stride;
       view_.origin = 0;
     }
@@ -97,7 +97,7 @@ class StridedTile : public TileAddresses {
 
   RLE_DEVICE T& operator[](int index) const { return *reinterpret_cast<T*>(address(index)); }
 
-  // Windows reach into the gaps between rows, which only rising rows keep within the tensor.
+  // A Window also reads the gaps between rows. Those lie within the tensor only if the rows rise.
   RLE_DEVICE bool reads_vectors() const { return aligned() || (rows_.packed && rows_.rising); }
 
   RLE_DEVICE Read start_read(int first) const {

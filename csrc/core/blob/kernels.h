@@ -43,7 +43,7 @@ struct Survey {
   uint64_t base_checksum;
 };
 
-// What the bitmask or the codes of a blob amount to.
+// The totals of a blob's bitmask or codes, which the reader compares with its header.
 struct Reach {
   int64_t marks;  // Or -1 if the escapes do not match the long steps.
   int64_t end;    // One past the last marked element.
@@ -94,7 +94,7 @@ struct Snippet {
   int64_t stride = 1;
 };
 
-// Writes that have all their scratch already, and so cannot run out of memory halfway.
+// Writes to carry out later. Their memory is already allocated, so it cannot run out halfway.
 using Job = std::function<void()>;
 
 class Kernels {
@@ -117,7 +117,7 @@ class Kernels {
   virtual void pack(Context&, const Batch&, const void* surveyed,
                     std::span<const Payload>) const = 0;
 
-  // The same for the steps of an encoding, which has been checked and has no padding.
+  // Like survey and pack, for the steps of an encoding that has been checked and has no padding.
   virtual LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const = 0;
   virtual void pack_steps(Context&, const Entries&, const EntryIndex&, const Payload&) const = 0;
 
@@ -125,12 +125,13 @@ class Kernels {
   // result is private to the back end.
   virtual const void* locate(Context&, std::span<const Payload>, Reach* reaches) const = 0;
 
-  // Writes each item from its blob, and leaves out those that are raw. A delta stays in bounds
-  // whatever it holds. Any other blob is alone, has been checked, and has a contiguous item.
+  // Writes each item from its blob, and leaves out those that are raw. Deltas stay in bounds
+  // whatever they hold. Any other blob must be the only one, be checked, and have a contiguous
+  // item.
   virtual Job unpack(Context&, std::span<const Payload>, const void* located,
                      const Batch& out) const = 0;
 
-  // The same for the steps of an encoding, which become int32 or int64.
+  // Writes the steps of a stored encoding as int32 or int64.
   virtual void unpack_steps(Context&, const Payload&, const void* located,
                             const Column& steps) const = 0;
 

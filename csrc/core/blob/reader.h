@@ -7,13 +7,14 @@
 
 namespace rle::blob {
 
-// The ends of a blob, which the host needs before it can launch anything. Zeros fill it up.
+// The first and last bytes of a blob, which the host needs before it can launch anything. Those of
+// a short blob are padded with zeros.
 struct Head {
   char start[256];  // Enough for any header of 23 dims, so that a further wait is rare.
   uint64_t last_word;
 };
 
-// `blobs` tell where all of each blob's bytes are. Waits for the device once.
+// Each snippet covers a whole blob. Waits for the device once.
 std::vector<Head> fetch_heads(const Kernels&, Context&, std::span<const Snippet> blobs);
 
 // Reads the blobs of one device, which may hold any bytes at all. Whatever is wrong with them is
@@ -25,8 +26,8 @@ class Reader {
   // Checks the header. `data` is device memory that is aligned to 8 bytes.
   const Header& add(const char* data, int64_t size, const Head& head);
 
-  // That the marks fit the shapes and the values. With `checksums`, also that no blob is damaged,
-  // and that each delta was made against its item of `bases`. Waits for the device once.
+  // Checks that the marks fit the shapes and the values. With `checksums`, also that no blob is
+  // damaged, and that each delta was made against its item of `bases`. Waits for the device once.
   void check(bool checksums, std::span<const Operand* const> bases = {});
 
   // Writes every element of one checked tensor, which must be contiguous, or the changed elements
@@ -59,7 +60,7 @@ class Reader {
   Context& context_;
   std::deque<Blob> blobs_;
   std::map<Dtype, Group> groups_;
-  std::deque<Batch> batches_;  // That jobs use.
+  std::deque<Batch> batches_;  // Kept alive for the jobs.
   // On the device, side by side so that they cost one wait: a Reach for each blob in the order of
   // the groups, then each blob's checksum, and then that of each base.
   uint64_t* findings_ = nullptr;

@@ -51,8 +51,8 @@ struct Draft {
   Payload payload() const { return payload_of(header, at, data); }
 };
 
-// Allocates the blobs and writes their headers. Clears the last word of each section, which gives
-// the padding and a checksum to add to.
+// Allocates the blobs and writes their headers. Zeroes the last word of each section, which clears
+// the padding and starts the checksum at 0.
 void begin(const Kernels& kernels, Context& context, std::span<Draft> drafts,
            const Output& output) {
   constexpr int64_t kWord = 8;

@@ -59,7 +59,7 @@ struct TileBits {
                                blob::flag_bit_of(dtype), outs);
   }
 
-  // True is the flag bit and no more, so all markings follow from one.
+  // True has only the flag bit set, so all markings follow from kAnyBit.
   void test_bools(const char* elements, const Tile& tile) {
     const uint64_t* any = of[kAnyBit];
     uint64_t* ends = of[kRunEnd];
@@ -76,7 +76,7 @@ struct TileBits {
     ends[last] = ((any[last] ^ any[last] >> 1) & ~last_bit) | (last_ends ? last_bit : 0);
   }
 
-  // Uses up the bits of kAnyBit.
+  // Overwrites the bits of kAnyBit with the flags.
   const uint64_t* flags(const Tile& tile) {
     for (int word = 0, end = words_of(tile); word < end; ++word)
       of[kAnyBit][word] ^= of[kBeyondFlag][word];
@@ -131,7 +131,7 @@ void scan_chosen(const Tiling& tiling, const Surveyed& surveyed,
   scan_tiles(tiling, surveyed.marks);
 }
 
-// All but the first, whose step comes from another tile.
+// Writes all of a tile's codes but the first, whose step begins in an earlier tile.
 template <class Code>
 void write_inner_codes(const uint16_t* __restrict positions, int count, int bias,
                        Code* __restrict codes) {

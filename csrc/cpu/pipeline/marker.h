@@ -73,7 +73,7 @@ class Marker {
     marks.stashed = true;
   }
 
-  // Takes 8 of the tile's bytes for each word.
+  // Uses 8 of the kKeptBytesPerWord bytes that each word of the tile has.
   const char* keep_bits(const Tile& tile, const uint64_t* bits) {
     const size_t bytes = words_of(tile) * sizeof(uint64_t);
     std::memcpy(kept_, bits, bytes);
@@ -132,7 +132,7 @@ TileMarks* mark_tiles(Context& context, const EncodeTask& task, const Tiling& ti
   const Operand* other = task.source != task.tested ? task.source : task.reference;
   const StagingBuffers for_tested(context, task.tested, tested_width, tiling.tile_size + 1, parts);
   const StagingBuffers for_other(context, other, task.width, tiling.tile_size, parts);
-  // Each thread packs what it keeps from the start of its share on, so the rest is not touched.
+  // Each thread fills its share of this from the start, so unused pages are never touched.
   char* kept =
       scratch<char>(context, tiling.words(kWordBits) * kKeptBytesPerWord + 8 * int64_t{parts});
 

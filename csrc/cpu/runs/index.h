@@ -1,4 +1,4 @@
-// Finds one's way among entries. See Note [Entries] in core/runs/entries.h.
+// Finds the entries that cover given elements. See Note [Entries] in core/runs/entries.h.
 #pragma once
 
 #include <span>
@@ -11,7 +11,7 @@ namespace rle::cpu {
 
 inline constexpr int kEntryTileSize = 1024;
 
-// One more follows the last, with the total as its start.
+// An extra one follows the last tile, with the total of all spans as its start.
 struct EntryTile {
   int64_t start;  // On the line of all spans.
   bool all_ones;  // Each entry spans one element, so the values are the elements.

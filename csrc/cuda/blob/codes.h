@@ -6,10 +6,10 @@
 
 namespace rle::cuda {
 
-// As PlainSteps. Each call needs the whole warp.
+// Like PlainSteps, for codes. Each call needs the whole warp.
 struct CodeSteps {
   Entries entries;
-  const int64_t* running_longs;  // Of all tiles up to each.
+  const int64_t* running_longs;  // For each tile, the escapes in it and before it.
 
   struct Cursor {
     LaneNumbers codes;
@@ -86,8 +86,9 @@ struct CodeIndex {
   }
 };
 
-// For each tile of steps, how many of its item's up to there reach the escape of `code_width`, or
-// that of their own width if it is 0. `totals` may be null, and otherwise gets each item's counts.
+// Returns for each tile how many long steps its item has up to the tile's end. A step is long if it
+// reaches the escape of `code_width`, or with a `code_width` of 0 that of the steps' own dtype.
+// `totals` gets each item's counts, unless it is null.
 int64_t* count_long_steps(Context& context, const WarpTiling& tiling, const blob::Payload* payloads,
                           int code_width, blob::LongCounts* totals);
 

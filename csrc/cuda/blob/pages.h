@@ -13,7 +13,7 @@ inline constexpr int kBlobTileSize = 4096;
 template <class T>
 inline constexpr int kPageSize = blob::kPageBytes / sizeof(T);
 
-// Calls visit(page, start) for the page that begins `start` elements into the tile, for each.
+// Calls visit(page, start) for each page, which begins `start` elements into the tile.
 template <class T, class Visit>
 RLE_DEVICE void for_each_page(const WarpTile& tile, const Visit& visit) {
   RLE_NO_UNROLL
@@ -119,7 +119,7 @@ inline Tensors strided_on_device(Context& context, const blob::Batch& batch) {
   return tensors_on_device(context, batch.items(), batch.operand(), batch.width(), false);
 }
 
-// Tiles over as many things of each blob as `size_of(payload)` tells.
+// A tiling in which each blob is an item of size_of(payload) elements or entries.
 template <class SizeOf>
 WarpTiling tiling_of(Context& context, std::span<const blob::Payload> payloads, int tile_size,
                      const SizeOf& size_of) {

@@ -40,7 +40,7 @@ struct CountLongsKernel {
   }
 };
 
-// The source and the sink of their scan.
+// The source and the sink of the scan of those counts.
 struct LongsScan {
   const uint32_t* counts;
   const blob::Payload* payloads;

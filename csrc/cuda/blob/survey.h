@@ -8,9 +8,9 @@ namespace rle::cuda {
 
 inline constexpr int kBlobTileWords = kBlobTileSize / kWordBits;
 
-// Calls visit(position, previous) with the whole warp, for the first mark of a word in each lane
-// and the mark before it. Either is -1 if the word or the tile has none. Other steps are never
-// long.
+// Each lane takes a word, and the whole warp calls visit(position, previous) with the word's first
+// mark and the tile's mark before it, or -1 where there is none. Only these steps can be long,
+// since all others lie within one word.
 template <class Visit>
 RLE_DEVICE void for_each_first_mark(const uint32_t* words, int size, const Visit& visit) {
   int earlier = -1;
@@ -20,7 +20,7 @@ RLE_DEVICE void for_each_first_mark(const uint32_t* words, int size, const Visit
     const uint32_t lanes = ballot(word != 0);
     if (lanes == 0) continue;
     const int last = first * kWordBits + highest_bit(word);
-    const int nearest = highest_bit(lanes & ((1U << lane_index()) - 1));
+    const int nearest = highest_bit(earlier_lanes(lanes));
     const int before = shuffle(last, nearest);
     visit(word != 0 ? first * kWordBits + lowest_bit(word) : -1, nearest >= 0 ? before : earlier);
     earlier = shuffle(last, highest_bit(lanes));
@@ -40,7 +40,8 @@ RLE_DEVICE blob::TileSummary summarize(const uint32_t* words, int size, TileMark
           static_cast<int>(warp_sum(longs))};
 }
 
-// Gives the whole warp the words of a tile with `count` marks, and zeros up to kBlobTileWords.
+// The whole warp rebuilds the bits of a tile with `count` marks from its record, and pads them with
+// zeros to kBlobTileWords.
 RLE_DEVICE void recall_words(const Record& record, int count, int size, uint32_t* words) {
   const int kept = count > 0 && !record.sparse ? words_in(size) : 0;
   RLE_UNROLL
@@ -57,7 +58,8 @@ RLE_DEVICE void recall_words(const Record& record, int count, int size, uint32_t
   sync_warp();
 }
 
-// Writes a tile's part of a bitmask, with word_at(index). The last 64 bits are filled with zeros.
+// Writes a tile's part of a bitmask from word_at(index), padded with zeros to a multiple of 64
+// bits.
 template <class WordAt>
 RLE_DEVICE void write_bitmask(char* bitmask, const Tile& tile, const WordAt& word_at) {
   auto* out = reinterpret_cast<uint32_t*>(bitmask + tile.begin / 8);
@@ -79,8 +81,9 @@ struct Surveyed {
   TileSummaries* summaries;
 };
 
-// A warp tests a tile under every marking. See Note [Kept marks] in core/blob/kernels.h. Given the
-// `payloads`, it only mends the records of other markings than the chosen, and writes the flags.
+// A warp tests a tile under every marking. See Note [Kept marks] in core/blob/kernels.h. A second
+// launch, with `payloads`, writes the flags, and redoes the records that hold another marking than
+// the one that their blob has chosen.
 template <class T, bool kBools, bool kPacked>
 struct SurveyKernel {
   using Memory = TileMemory<T, kPacked>;
@@ -95,7 +98,8 @@ struct SurveyKernel {
   Bits128 flag_bit;
   const blob::Payload* payloads;
 
-  // With no marks to keep, as in any tensor of bools, the record holds the flags.
+  // The marking in the tile's record. If kBeyondFlag wins but has no marks, as with bools, the
+  // record holds kAnyBit instead, whose marks are then the flags.
   RLE_DEVICE static blob::Marking held_in(const TileSummaries& own, int size) {
     const blob::Marking kept = blob::kept_marking(own.of, size, sizeof(T));
     return kept == blob::kBeyondFlag && own.of[blob::kBeyondFlag].count == 0 ? blob::kAnyBit : kept;
@@ -149,7 +153,8 @@ struct SurveyKernel {
     });
   }
 
-  // Gets what words the blob needs from the tile's record, and returns the markings still to test.
+  // Loads the words that the blob needs from the tile's record. Returns a bit for each marking that
+  // the record lacks.
   RLE_DEVICE uint32_t recall(Shared& shared, const WarpTile& tile, const TileSummaries& own) const {
     const blob::Payload& payload = payloads[tile.item];
     if (payload.method == blob::Method::kRaw) return 0;

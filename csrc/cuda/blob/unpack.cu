@@ -26,7 +26,8 @@ struct Located {
   CodeIndex codes;
 };
 
-// Of a tile's bitmask, which may be null. All of its last 64 bits count.
+// A word of a tile's bitmask, or 0 if there is none. Padding bits are read too, so that a mark past
+// the last element is found and refused.
 RLE_DEVICE uint32_t word_at(const char* bitmask, const Tile& tile, int word) {
   const bool exists = bitmask != nullptr && word / 2 * 64 < tile.size;
   return exists ? reinterpret_cast<const uint32_t*>(bitmask + tile.begin / 8)[word] : 0;
@@ -54,7 +55,7 @@ struct CountMarksKernel {
   }
 };
 
-// The source and the sink of their scan.
+// The source and the sink of the scan of those counts.
 struct BitsScan {
   BitIndex bits;
   const TileMarks* tiles;
@@ -118,7 +119,7 @@ struct UnpackKernel {
   RLE_DEVICE void operator()(Shared& shared, int index) const {
     const WarpTile tile = bits.tiling[index];
     const blob::Payload& payload = bits.payloads[tile.item];
-    // Nothing has checked that a delta still has a value for each mark.
+    // An unchecked delta may have more marks than values.
     if (bits.running[index].count > payload.entries.capacity) return;
     uint32_t total = 0;
     RLE_UNROLL
@@ -232,7 +233,7 @@ struct GapsKernel {
   }
 };
 
-// Alone, and of value runs or of sparse runs over zeros.
+// Writes every element of one contiguous tensor from its codes.
 template <class T>
 blob::Job expand_codes(Context& context, const CodeIndex& codes, const Entries& entries,
                        const blob::Batch& out) {

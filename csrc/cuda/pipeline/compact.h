@@ -29,7 +29,7 @@ class Positions {
 
   RLE_DEVICE uint16_t& at(int slot) { return slots_[padded(slot)]; }
 
-  // Every 32nd slot from one on, which may lie before the first. They are evenly apart.
+  // The slots `slot`, `slot + 32`, and so on. `slot` may be negative, if row 0 is not read.
   struct Column {
     const uint16_t* slots;
     int first;

@@ -47,7 +47,7 @@ struct Masker {
     sync_warp();
   }
 
-  // What the next lane holds. The last lane gets what the first holds one load later.
+  // The next lane's `own`. The last lane gets the first lane's `one_load_later`.
   RLE_DEVICE static T next_element(T own, T one_load_later) {
     return shuffle(lane_index() == 0 ? one_load_later : own, lane_index() + 1);
   }

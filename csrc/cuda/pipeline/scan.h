@@ -89,7 +89,8 @@ struct JoinMarks {
 
 using TileMarks = MarkSummary<int32_t>;
 
-// Of all tiles up to one. Places count as if every tile were full, which holds within an item.
+// An inclusive prefix over tiles. Positions count as if every tile were full, so the distance
+// between two is right within an item.
 using RunningMarks = MarkSummary<int64_t>;
 
 struct WidenMarks {

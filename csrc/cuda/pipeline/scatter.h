@@ -1,9 +1,9 @@
 // Step 4: a tile's values and steps, written side by side. Runs and blobs differ only in the sink
 // that takes the steps, which provides:
-//   Step              the integer to work them out in
+//   Step              the integer type in which steps are computed
 //   from(entry)       the sink for the entries from there on
 //   set(entry, step)
-//   place()           a number that is a multiple of 32 where a cache line begins
+//   place()           the address of its first step, counted in steps, for aligning stores
 #pragma once
 
 #include "cuda/pipeline/compact.h"

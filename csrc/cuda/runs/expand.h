@@ -129,7 +129,7 @@ struct StagedTile {
   // The values of so many entries are loaded before the first is used.
   static constexpr int kLoads = lesser<int>(kLaneEntries, 32 / sizeof(T));
 
-  // Such entries need no sum, so neighbouring lanes can take neighbouring ones.
+  // Entries of one element each need no scan, so neighbouring lanes take neighbouring entries.
   template <Coding kCoding, class Values>
   RLE_DEVICE T place_singles(int tile, int start, int size, const Values& all, T earlier) {
     const int begin = greater(start, 0);
@@ -201,10 +201,11 @@ struct StagedTile {
         last = values[load];
       }
     }
-    // A lane's first run still lacks the value before it, which the nearest lane with a run has.
+    // A lane's first change still needs the previous run's value, from the nearest earlier lane
+    // that has a run.
     const bool has_run = places[0] < places[kLaneEntries];
     const uint32_t lanes = ballot(has_run);
-    const int nearest = highest_bit(lanes & ((1U << lane_index()) - 1));
+    const int nearest = highest_bit(earlier_lanes(lanes));
     const T before = shuffle(last, nearest);
     if (has_run) elements[places[0]] = Xor{}(elements[places[0]], nearest >= 0 ? before : earlier);
     return shuffle(last, highest_bit(lanes));

@@ -8,7 +8,7 @@
 namespace rle::cuda {
 namespace {
 
-// The first of each kind among some items, or kNowhere.
+// The first bad offset and the first bad item that one warp found, or kNowhere.
 struct ItemFaults {
   int64_t offset;
   int64_t item;

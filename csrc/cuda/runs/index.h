@@ -1,4 +1,4 @@
-// Finds one's way among entries. See Note [Entries] in core/runs/entries.h.
+// Finds the entries that cover given elements. See Note [Entries] in core/runs/entries.h.
 #pragma once
 
 #include "core/runs/kernels.h"
@@ -49,7 +49,7 @@ struct LaneNumbers {
 
 struct ShortSpans {
   LaneNumbers spans;   // Only right if no step is negative or long. Padding spans nothing.
-  uint32_t step_bits;  // Of all steps together. At least kLongStep if one is negative or long.
+  uint32_t step_bits;  // The OR of all steps. At least kLongStep if one is negative or long.
 
   RLE_DEVICE void take(int64_t step, Coding coding) {
     const auto low = static_cast<uint32_t>(step);
@@ -58,7 +58,7 @@ struct ShortSpans {
   }
 };
 
-// Of the next steps, of which `left` are no padding.
+// The spans of the cursor's next steps. Those after the first `left` are padding.
 template <class Cursor>
 RLE_DEVICE ShortSpans spans_from(Cursor cursor, int64_t left, Coding coding) {
   ShortSpans mine{};
@@ -115,7 +115,7 @@ struct PlainSteps {
   }
 };
 
-// Of this lane's entries before `end`, whatever their steps.
+// Sums the spans of this lane's entries before `end`, in 64 bits.
 template <class Steps>
 RLE_DEVICE StepSum sum_any_steps(const Steps& steps, int tile, int64_t end) {
   const int64_t first = first_entry_of_lane(tile);
@@ -151,7 +151,7 @@ RLE_DEVICE void sum_tile(const Steps& steps, int tile, StepSum* stored_sum, Step
   *stored_kind = kind;
 }
 
-// Where a lane's entries lie, from some place on the line.
+// Where a lane's entries start and end, relative to an origin that the caller chooses.
 struct LaneBorders {
   int start;  // Of the first.
   LaneNumbers ends;
@@ -175,11 +175,6 @@ struct Indexed : Steps {
   int tiles;
 
   RLE_DEVICE int64_t tile_start(int tile) const { return tile > 0 ? running[tile - 1].total : 0; }
-
-  RLE_DEVICE int64_t item_start(int64_t item) const {
-    if (item_starts != nullptr) return item_starts[item];
-    return item == 0 ? 0 : tile_start(tiles);
-  }
 
   // For a tile that is not of StepKind::kAny, and begins at `start`.
   RLE_DEVICE LaneBorders short_borders(int tile, int start) const {
@@ -243,7 +238,7 @@ struct Indexed : Steps {
     return reached;
   }
 
-  // Counted from the first element. Of a border outside the elements, only the side is right.
+  // Relative to the overlap's first element. A border outside its elements may be clamped.
   RLE_DEVICE LaneBorders borders(const Overlap& overlap) const {
     if (overlap.kind != StepKind::kAny) return short_borders(overlap.tile, start_of(overlap));
     const auto near = [&](int64_t place) {
@@ -265,7 +260,7 @@ struct Indexed : Steps {
 
 using IndexedEntries = Indexed<PlainSteps>;
 
-// An index serves entries with other values too, so these come anew.
+// One index serves all entries with the same steps, whatever their values.
 inline IndexedEntries with_index(const Entries& entries, const EntryIndex& index) {
   IndexedEntries indexed = *static_cast<const IndexedEntries*>(index.tiles);
   indexed.entries = entries;

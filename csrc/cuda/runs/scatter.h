@@ -17,8 +17,8 @@ struct StepSink {
   RLE_DEVICE uintptr_t place() const { return reinterpret_cast<uintptr_t>(steps) / sizeof(Step); }
 };
 
-// Zeroes the room that the entries leave. Its warps stride from the count, which only the device
-// knows.
+// Zeroes the output from the count up to the capacity. Only the device knows the count, so a fixed
+// number of warps loop over that range.
 template <class T>
 struct Padding {
   EncodeOutput output;

@@ -40,7 +40,7 @@ class Targets {
     index.visit_any_steps(tile, [&](int step, int64_t start, int64_t end) {
       const int64_t item = last_at_most(0, items.count, first_entry_of_lane(tile) + step,
                                         [&](int64_t i) { return index.entries.first_entry(i); });
-      const int64_t position = end - index.item_start(item) - 1;
+      const int64_t position = end - index.item_starts[item] - 1;
       const bool inside = start < end && position >= 0 && position < items.size(item);
       targets_[lane_index()][step] =
           inside ? element_at<T>(dense.view(items, item), position) : nullptr;

@@ -159,8 +159,8 @@ def diff_state_dict(new: Mapping[str, object], old: Mapping[str, object]) -> dic
         True
     """
     check_keys(new, "new", old, "old")
-    # Another mapping may make its entries on demand, and a wrapper its values. Those are let go
-    # before the next are made.
+    # Other mappings may load entries on demand, and an opaque wrapper computes its values. Those
+    # are diffed one by one, so that they are not all in memory at once.
     are_held = type(new) in (dict, OrderedDict) and type(old) in (dict, OrderedDict)
     batch, pending = _Batch(), {}
     for key in new:

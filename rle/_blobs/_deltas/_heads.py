@@ -1,4 +1,4 @@
-"""The ends of blobs, brought to the host together so that a whole state dict costs one wait."""
+"""The first and last bytes of blobs, fetched together so that a state dict costs one wait."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# A head has so many of a blob's first bytes, and then its last eight.
+# A head is a blob's first _START_BYTES bytes, and then its last eight.
 _START_BYTES = 256
 _HAS_CHECKSUM_AT = 21
 
@@ -25,7 +25,7 @@ class Blob(NamedTuple):
         )
 
     def is_like(self, other: "Blob") -> bool:
-        """Whether both are the same delta, unless one is damaged. Their checksums tell that."""
+        """Whether both are the same delta. It goes by their checksums, so it may miss damage."""
         if self.head[_HAS_CHECKSUM_AT]:
             return self.head == other.head
         return self.tensor.equal(other.tensor.to(self.tensor.device))

@@ -148,7 +148,9 @@ void run_after_launch(Context& context, bool faulty, int64_t* out) {
 
 void read_on_host(Context& context, bool faulty, int64_t* out) {
   run_tiles<UnwrittenScratch>(context, false, out);
-  std::cout << (faulty ? out[1] : wait_for(context, out + 1));
+  int64_t copied = 0;
+  wait_and_copy_to_host(context, &copied, out + 1, sizeof(copied));
+  std::cout << (faulty ? out[1] : copied);
 }
 
 void scan_with_difference(Context& context, bool faulty, int64_t* out) {
