@@ -163,7 +163,8 @@ RLE_DEVICE T warp_reduce(T value, Combine combine) {
 template <class T>
 T* upload(Context& context, const T* host, int64_t count) {
   T* device = scratch<T>(context, count);
-  copy_to_device(context, device, host, count * static_cast<int64_t>(sizeof(T)));
+  copy_to_device(context, static_cast<void*>(device), static_cast<const void*>(host),
+                 count * static_cast<int64_t>(sizeof(T)));
   return device;
 }
 
