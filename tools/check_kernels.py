@@ -32,7 +32,7 @@ BUDGETS = {
     r"ScatterKernel": Budget(64),
     r"SumLoop": Budget(40, 2),
     r"ExpandKernel<.*(128|false|CodeSteps)": Budget(64, 0, 1),
-    r"ExpandKernel<.Coding.0.*(short|int|long),": Budget(48, 0, 1),
+    r"ExpandKernel<(.Coding.0.*(short|int)|.*long),": Budget(48, 0, 1),
     r"ExpandKernel": Budget(40, 0, 1),
     r"UpdateKernel": Budget(64),
     r"CountDigitsKernel<.* long": Budget(48),
@@ -46,7 +46,7 @@ BUDGETS = {
     r"ChecksumKernel": Budget(80, 4),
     r"Survey(Changes)?Kernel<.*true>": Budget(64, 4),
     r"Survey(Changes)?Kernel": Budget(128, 4),
-    r"PackKernel": Budget(80),
+    r"PackKernel": Budget(96),
     r"UnpackKernel": Budget(80, 4, 1),
     r"PatchCodesKernel": Budget(80),
 }

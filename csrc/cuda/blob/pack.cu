@@ -30,7 +30,7 @@ struct CodeSink {
 // A warp takes a tile.
 template <class T, bool kBools>
 struct PackKernel {
-  static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
+  static constexpr int kResidentThreads = tuning::resident_threads(false, 96);
   union Shared {
     uint32_t words[kBlobTileWords];
     Positions<kChunkSize> positions;

@@ -228,7 +228,7 @@ template <Coding kCoding, class T, bool kPacked, class Steps = PlainSteps>
 struct ExpandKernel {
   using Shared = StagedTile<T>;
   static constexpr int kRegisters = sizeof(T) == 16 || !std::is_same_v<Steps, PlainSteps> ? 64
-                                    : sizeof(T) > 1 && kCoding == Coding::kRuns           ? 48
+                                    : sizeof(T) > (kCoding == Coding::kRuns ? 1 : 4)      ? 48
                                                                                           : 40;
   static constexpr int kResidentThreads = tuning::resident_threads(kPacked, kRegisters);
   Indexed<Steps> index;
