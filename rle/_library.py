@@ -42,6 +42,11 @@ def use_instruction_set(name: str | None) -> None:
         raise ValueError(refusal.decode())
 
 
+def use_threads_eagerly(eager: bool) -> None:
+    """For tests: small inputs then use threads too, even on a busy machine."""
+    _controls.rle_use_threads_eagerly(eager)
+
+
 def instruction_set() -> str:
     return str(_controls.rle_instruction_set().decode())
 

@@ -1,5 +1,6 @@
 import gc
 import os
+import platform
 import zlib
 
 import emulation
@@ -9,7 +10,10 @@ from hypothesis import HealthCheck, settings
 
 from rle import _library
 
-INSTRUCTION_SETS = ["portable", "avx2", "avx512"]
+INSTRUCTION_SETS = [
+    "portable",
+    *(["neon"] if platform.machine() == "aarch64" else ["avx2", "avx512"]),
+]
 
 # Inductor's own loops are not under test. Probing for vector instructions, compiling ATen's vector
 # headers and starting a pool of compilers take longer than the tests that use it.
@@ -53,6 +57,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "kernels: given to each test that takes a device")
     if config.option.emulated:
         emulation.library()
+    _library.use_threads_eagerly(True)  # Few inputs here are big enough otherwise.
     gc.set_threshold(50_000)  # By default, collecting takes a fifth of the time of tracing tests.
 
 

@@ -82,6 +82,11 @@ struct Tiling {
     } else if (items.count > 1) {
       item = index / tiles_per_item;
     }
+    return tile_in(item, index);
+  }
+
+  // The same, for a caller that knows the tile's item.
+  RLE_HOST_DEVICE Tile tile_in(int64_t item, int64_t index) const {
     const int64_t begin = (index - first_tile(item)) * tile_size;
     const int64_t left = items.size(item) - begin;
     return {item, begin, static_cast<int>(lesser<int64_t>(left, tile_size)), left <= tile_size};

@@ -27,6 +27,9 @@ void install_backend(DeviceKind kind, const Backend& backend) { installed(kind) 
 namespace ops {
 namespace {
 
+// Scratch up to this size gets no tensor, which costs more to make than a small call costs to run.
+constexpr int64_t kSmallBytes = int64_t{64} << 10;
+
 // Page faults outweigh the work on a big fresh output, unless its pages are huge ones.
 void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
@@ -50,20 +53,22 @@ Tensor empty_on(Device device, std::span<const int64_t> shape, Dtype dtype) {
   if (__builtin_mul_overflow(checked_numel(shape, "shape"), width_of(dtype), &bytes)) {
     refuse("shape ", shape_text(shape), " of ", name_of(dtype), " needs more than 2^63 bytes");
   }
-  Shape strides(shape.size(), 1);
-  for (size_t dim = shape.size(); dim-- > 1;) {
-    strides[dim - 1] = strides[dim] * greater<int64_t>(shape[dim], 1);
+  const int64_t one = 1;
+  Shape many(shape.size() > 1 ? shape.size() : 0, 1);  // Most outputs are 1-D, and need no vector.
+  for (size_t dim = many.size(); dim-- > 1;) {
+    many[dim - 1] = many[dim] * greater<int64_t>(shape[dim], 1);
   }
+  const int64_t* strides = many.empty() ? &one : many.data();
   const bool on_cpu = device.kind == DeviceKind::kCpu;
   AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(
-          std::ssize(shape), shape.data(), strides.data(), torch_code_of(dtype),
+          std::ssize(shape), shape.data(), strides, torch_code_of(dtype),
           on_cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(), device.index,
           &handle) != AOTI_TORCH_SUCCESS) {
     allocation_failed(device.kind, device.index, bytes);
   }
   Tensor tensor(handle);
-  if (on_cpu) advise_huge_pages(tensor.mutable_data_ptr(), bytes);
+  if (on_cpu && bytes > kSmallBytes) advise_huge_pages(tensor.mutable_data_ptr(), bytes);
   return tensor;
 }
 
@@ -103,7 +108,10 @@ const char* Call::read(Tensor& input, std::string_view name) const {
     Tensor aligned = empty(shape_of(input), dtype);
     input = torch::stable::copy_(aligned, input);
   }
-  return static_cast<const char*>(input.const_data_ptr());
+  const auto* data = static_cast<const char*>(input.const_data_ptr());
+  // Autograd's lazy zeros have a storage of full size, at no address.
+  if (data == nullptr && input.numel() > 0) refuse(name, " must have memory, but has none");
+  return data;
 }
 
 char* Call::write(const Tensor& destination, std::string_view name) const {
@@ -119,9 +127,22 @@ char* Call::write(const Tensor& destination, std::string_view name) const {
   return static_cast<char*>(destination.mutable_data_ptr());
 }
 
+Tensor Call::empty(std::span<const int64_t> shape, Dtype dtype) const {
+  Tensor tensor = empty_on(device_, shape, dtype);
+  const int64_t bytes = checked_numel(shape, "shape") * width_of(dtype);
+  if (device_.kind == DeviceKind::kCpu && bytes > kSmallBytes) {
+    const auto* data = static_cast<const char*>(tensor.const_data_ptr());
+    big_allocations_[data + bytes] = data;
+  }
+  return tensor;
+}
+
+bool Call::allocated(const void* data) const {
+  const auto found = big_allocations_.upper_bound(data);
+  return found != big_allocations_.end() && !std::less()(data, found->second);
+}
+
 void* Call::allocate(int64_t bytes) {
-  // A tensor costs more to make than a small call costs to run.
-  constexpr int64_t kSmallBytes = int64_t{64} << 10;
   constexpr size_t kAlignment = 64;
   const auto new_tensor = [this](int64_t size) {
     return static_cast<char*>(scratch_.emplace_back(empty(size, Dtype::kUInt8)).mutable_data_ptr());

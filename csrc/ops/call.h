@@ -2,6 +2,7 @@
 
 #include <torch/csrc/stable/accelerator.h>
 
+#include <map>
 #include <memory>
 
 #include "core/context.h"
@@ -34,12 +35,11 @@ class Call final : public Context {
   // Likewise for a destination, which must be aligned and must not overlap itself.
   char* write(const Tensor& destination, std::string_view name) const;
 
-  Tensor empty(std::span<const int64_t> shape, Dtype dtype) const {
-    return empty_on(device_, shape, dtype);
-  }
+  Tensor empty(std::span<const int64_t> shape, Dtype dtype) const;
   Tensor empty(int64_t size, Dtype dtype) const { return empty({&size, 1}, dtype); }
 
   void* allocate(int64_t bytes) override;
+  bool allocated(const void* data) const override;
   void* stream() override;
   int threads() const override;
   void run_parts(int parts, const std::function<void(int)>& body) const override;
@@ -51,6 +51,7 @@ class Call final : public Context {
   Device device_;
   const Backend* backend_;
   std::optional<torch::stable::accelerator::DeviceGuard> guard_;
+  mutable std::map<const void*, const void*> big_allocations_;  // On the host: each end and start.
   Tensors scratch_;
   std::vector<std::unique_ptr<char[]>> small_scratch_;
   std::span<char> spare_;  // On a GPU, small allocations share a tensor. This is its unused end.

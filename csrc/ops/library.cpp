@@ -2,6 +2,7 @@
 #include <torch/csrc/stable/library.h>
 
 #include "core/errors.h"
+#include "cpu/parallel.h"
 #include "cpu/simd/instruction_set.h"
 #include "ops/call.h"
 
@@ -23,5 +24,7 @@ extern "C" RLE_EXPORT const char* rle_use_instruction_set(const char* name) {
 }
 
 extern "C" RLE_EXPORT const char* rle_instruction_set() { return rle::cpu::instruction_set().name; }
+
+extern "C" RLE_EXPORT void rle_use_threads_eagerly(bool eager) { rle::cpu::eager_threads = eager; }
 
 extern "C" RLE_EXPORT bool rle_cuda_ready() { return rle::ops::cuda_backend_ready(); }

@@ -171,3 +171,22 @@ def test_rows_at_any_alignment(device, dtype, length, left, right, run):
     view = x.new_zeros(len(x), left + length + right)[:, left : left + length]
     check_input(x, view.copy_(x))
     check_destination(x, view)
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH, ids=str)
+@pytest.mark.parametrize("row_bytes", [512, 1024, 1040, 1504, 8208, 40_000, 70_000])
+def test_rows_are_read_where_they_lie(kernel_device, dtype, row_bytes):
+    """Tiles begin anywhere in a row, and runs cross rows and planes."""
+    length = row_bytes // dtype.itemsize + (row_bytes > 1024)
+    shape = (3, max(2, 12_000 // length), length)
+    inputs = [with_runs(shape, dtype, run) for run in (1.2, 9, 700)]
+    for x in (*inputs, with_density(shape, dtype, 0.07), with_density(shape, dtype, 0.003)):
+        view = laid_out(x.to(kernel_device), "crop")
+        check_input(x, view)
+        for item, runs in zip(x, rle.encode_batch(view), strict=True):
+            oracle.assert_entries(runs, oracle.runs(item))
+    values, lengths = oracle.runs(inputs[0])
+    view = laid_out(inputs[0].to(kernel_device), "crop")
+    for capacity in (1, 70, 5001):
+        cut = rle.encode(view, capacity, check=False)
+        oracle.assert_entries(cut, (values[:capacity], lengths[:capacity]))

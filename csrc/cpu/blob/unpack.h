@@ -48,7 +48,7 @@ template <class Simd, blob::Unmarked kUnmarked, bool kMasked, class T>
     Lanes lanes{};
     if constexpr (kMasked) {
       lanes = Simd::template ranked<Lanes>(values, bits);
-      values += Simd::count_bits(bits);
+      values += Simd::count_byte(bits);
       if constexpr (kUnmarked != blob::Unmarked::kNextValue) {
         lanes &= load_lanes<Lanes>(lanes_of[bits]);
       }

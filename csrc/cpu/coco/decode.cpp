@@ -1,22 +1,18 @@
 // From edges to dense masks. Each strip is zeroed, and gets a 1 at every pixel that differs from
 // the one above it. A running XOR down the rows of the bounding box then fills the runs.
-#include <cstring>
-
 #include "cpu/coco/kernels.h"
 #include "cpu/coco/pixel_kernels.h"
 #include "cpu/coco/strips.h"
+#include "cpu/pages.h"
 
 namespace rle::cpu {
 namespace {
 
-void clear_strip(const Strip& strip, int64_t height, int64_t width, uint8_t* mask) {
-  if (strip.columns == width) {
-    std::memset(mask, 0, height * width);
-    return;
-  }
-  for (int64_t row = 0; row < height; ++row) {
-    std::memset(mask + row * width + strip.first_column, 0, strip.columns);
-  }
+void clear_strip(const Strip& strip, int64_t height, int64_t width, const FreshPages& fresh,
+                 uint8_t* mask) {
+  char* first = reinterpret_cast<char*>(mask) + strip.first_column;
+  if (strip.columns == width) return fresh.zero(first, height * width);
+  for (int64_t row = 0; row < height; ++row) fresh.zero(first + row * width, strip.columns);
 }
 
 // Returns the box of the strip's foreground.
@@ -52,11 +48,12 @@ void CpuCocoKernels::decode(Context& context, const coco::MaskList& masks, int64
   const PixelKernels& kernels = pixel_kernels();
   const int parts = parts_for(context, masks.count * height * width, 1);
   const Strips strips(masks.count, width, parts);
-  for_each_share(context, strips.count(), parts, [&](int /*part*/, int64_t begin, int64_t end) {
+  const FreshPages fresh(context, pixels, masks.count * height * width, FreshPages::Need::kZeros);
+  parallel_for(context, strips.count(), parts, [&](int /*part*/, int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
       const Strip strip = strips[index];
       uint8_t* mask = pixels + strip.mask * height * width;
-      clear_strip(strip, height, width, mask);
+      clear_strip(strip, height, width, fresh, mask);
       const coco::Extent box = mark_changes(masks[strip.mask], strip, height, width, mask);
       if (box.area == 0) continue;
       // The row below the box holds the changes that end it.

@@ -215,13 +215,15 @@ void CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
   for (int part = 0; part < parts; ++part)
     encoders.emplace_back(context, pixels, foreground, strips);
 
-  for_each_share(context, strips.count(), parts, [&](int part, int64_t begin, int64_t end) {
-    const StripEncoder& encoder = encoders[part];
-    for (int64_t at = begin; at < end; at += encoder.group_size()) {
-      const int64_t size = lesser(encoder.group_size(), end - at);
-      encoder.search(strips[at], std::span(found).subspan(at, size));
-    }
-  });
+  // A group is smaller than a cache line's worth only where threads would otherwise have none.
+  const int64_t group = lesser(encoders[0].group_size(), ceil_div(strips.count(), parts));
+  parallel_for(context, ceil_div(strips.count(), group), parts,
+               [&](int part, int64_t begin, int64_t end) {
+                 for (int64_t at = begin * group; at < end * group; at += group) {
+                   const int64_t size = lesser(group, strips.count() - at);
+                   encoders[part].search(strips[at], std::span(found).subspan(at, size));
+                 }
+               });
 
   int64_t count = 0;
   for (StripChanges& strip : found) strip.offset = std::exchange(count, count + strip.edges);
@@ -231,7 +233,8 @@ void CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
   offsets[pixels.count] = count;
 
   uint32_t* edges = allocate(count);
-  for_each_share(context, strips.count(), parts, [&](int part, int64_t begin, int64_t end) {
+  const int emitters = lesser(parts, parts_for(context, count, 32));
+  parallel_for(context, strips.count(), emitters, [&](int part, int64_t begin, int64_t end) {
     for (int64_t at = begin; at < end; ++at) {
       encoders[part].emit(strips[at], found[at], edges + found[at].offset);
     }

@@ -1,6 +1,5 @@
 // Areas, boxes, IoU and non-maximum suppression.
 #include <algorithm>
-#include <atomic>
 #include <vector>
 
 #include "cpu/coco/kernels.h"
@@ -9,24 +8,18 @@
 namespace rle::cpu {
 namespace {
 
-// Runs body(index) for each index. Masks differ widely in cost, so each thread takes the next
-// chunk of indices when it is free.
+// Runs body(index) for each index, on threads.
 template <class Body>
-void for_each_dynamic(const Context& context, int64_t count, int parts, const Body& body) {
-  constexpr int64_t kChunksPerPart = 32;
-  const int64_t chunk = ceil_div(count, parts * kChunksPerPart);
-  std::atomic<int64_t> next = 0;
-  for_each_share(context, parts, parts, [&](int /*part*/, int64_t /*begin*/, int64_t /*end*/) {
-    for (int64_t first = next.fetch_add(chunk); first < count; first = next.fetch_add(chunk)) {
-      for (int64_t index = first; index < lesser(first + chunk, count); ++index) body(index);
-    }
+void for_each_index(const Context& context, int64_t count, int parts, const Body& body) {
+  parallel_for(context, count, parts, [&](int /*part*/, int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) body(index);
   });
 }
 
 // How many threads are worth using to read an average mask of the list `walks` times.
 int parts_for_walks(const Context& context, int64_t walks, const coco::MaskList& masks) {
   const int64_t edges = 1 + masks.edge_count / greater<int64_t>(masks.count, 1);
-  return parts_for(context, walks, edges * static_cast<int64_t>(sizeof(uint32_t)));
+  return parts_for(context, walks, edges * 16);  // An edge takes as long as that many bytes.
 }
 
 // Each step of a walk depends on the one before, so two halves are interleaved to hide the latency.
@@ -45,7 +38,7 @@ int64_t overlap_of(coco::MaskRuns a, coco::MaskRuns b) {
 void CpuCocoKernels::measure(Context& context, const coco::MaskList& masks, const int64_t* heights,
                              coco::Extent* extents) const {
   const int parts = parts_for_walks(context, masks.count, masks);
-  for_each_dynamic(context, masks.count, parts, [&](int64_t mask) {
+  for_each_index(context, masks.count, parts, [&](int64_t mask) {
     extents[mask] = coco::extent_of(masks[mask], heights[mask], 0, 1).finished();
   });
 }
@@ -56,7 +49,7 @@ void CpuCocoKernels::iou(Context& context, const coco::MeasuredMasks& a,
   const int64_t columns = b.runs.count;
   const int parts = parts_for_walks(context, a.runs.count * columns, b.runs);
   const int pieces = a.runs.count >= int64_t{4} * parts ? 1 : 4 * parts;
-  for_each_dynamic(context, a.runs.count * pieces, parts, [&](int64_t index) {
+  for_each_index(context, a.runs.count * pieces, parts, [&](int64_t index) {
     const int64_t row = index / pieces;
     const auto piece = static_cast<int>(index % pieces);
     const coco::Extent extent = a.extents[row];
@@ -91,8 +84,8 @@ void CpuCocoKernels::suppress(Context& context, const coco::RankedMasks& ranked,
     const int64_t size = lesser(round, ranked.count() - first);
     const int64_t earlier = std::ssize(survivors);
     const int parts = parts_for_walks(context, size * earlier, ranked.masks.runs);
-    for_each_dynamic(context, size, parts,
-                     [&](int64_t index) { kept[first + index] = survives(first + index, 0); });
+    for_each_index(context, size, parts,
+                   [&](int64_t index) { kept[first + index] = survives(first + index, 0); });
     for (int64_t rank = first; rank < first + size; ++rank) {
       kept[rank] = kept[rank] != 0 && survives(rank, earlier);
       if (kept[rank] != 0) survivors.push_back(rank);

@@ -22,10 +22,15 @@ template <class Simd, int kAlways>
 }
 
 template <class Simd>
+bool is_dense(int size, int count) {
+  return count * kWordBits > Simd::kListAboveBitsPerWord * size;
+}
+
+template <class Simd>
 void compact_tile(const uint64_t* bits, int size, int count, uint16_t* out) {
   const int words = (size + kWordBits - 1) / kWordBits;
   int word = 0;
-  if (count > Simd::kListAboveBitsPerWord * words) {
+  if (is_dense<Simd>(size, count)) {
     for (; word < words; ++word) out = Simd::list_bits(bits[word], word * kWordBits, out);
     return;
   }
@@ -51,9 +56,16 @@ template <class Simd, class Step>
 void write_tile_steps(const uint16_t* __restrict positions, int count, int64_t previous, int bias,
                       Step* __restrict steps) {
   steps[0] = static_cast<Step>(positions[0] - previous - bias);
-  for (int index = 1; index < count; ++index) {
+  const auto write = [&](int index) __attribute__((always_inline)) {
     steps[index] = static_cast<uint16_t>(positions[index] - positions[index - 1] - bias);
+  };
+  constexpr int kBlock = 64;
+  int done = 1;
+  for (; done + kBlock <= count; done += kBlock) {
+    prefetch_ahead<kBlock * sizeof(Step)>(steps + done);
+    for (int index = 0; index < kBlock; ++index) write(done + index);
   }
+  for (; done < count; ++done) write(done);
 }
 
 RLE_SIMD_END

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/runs/kernels.h"
+#include "cpu/pipeline/rows.h"
 #include "cpu/pipeline/scan.h"
 #include "cpu/simd/tile_kernels.h"
 #include "cpu/staging.h"
@@ -29,8 +30,7 @@ class Emitter {
       positions = kEveryPosition.data();
     } else {
       const auto* bits = reinterpret_cast<const uint64_t*>(marks.kept);
-      kernels_.compact(bits, tile.size, marks.count, positions_);
-      kernels_.scatter(read(tile), task_.width, tile.size, bits, positions_, count, values);
+      scatter(tile, {bits, marks.count, count, positions_, values});
     }
     if (task_.source->bools) normalize_bools(values, count);
     sink(positions);
@@ -42,6 +42,16 @@ class Emitter {
   }
 
  private:
+  void scatter(const Tile& tile, const Packing& packing) {
+    const ItemView view = task_.source->view(task_.items, tile.item);
+    if (!has_long_rows(*view.layout, task_.width)) {
+      return kernels_.scatter(read(tile), tile.size, task_.width, packing);
+    }
+    TileRows rows;
+    list_rows(view, task_.width, tile.begin, tile.size, rows);
+    kernels_.scatter(rows, task_.width, packing);
+  }
+
   static constexpr std::array<uint16_t, kMaxTileSize> kEveryPosition = [] {
     std::array<uint16_t, kMaxTileSize> positions{};
     for (int index = 0; index < kMaxTileSize; ++index) {

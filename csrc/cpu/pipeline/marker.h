@@ -3,8 +3,10 @@
 
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "core/runs/kernels.h"
+#include "cpu/pages.h"
 #include "cpu/parallel.h"
 #include "cpu/pipeline/rows.h"
 #include "cpu/pipeline/scan.h"
@@ -20,8 +22,14 @@ inline int words_of(const Tile& tile) { return static_cast<int>(ceil_div(tile.si
 // One thread's share of the mask step.
 class Marker {
  public:
-  Marker(const EncodeTask& task, StagedReader tested, StagedReader other, char* kept)
-      : task_(task), tested_(tested), other_(other), kept_(kept) {}
+  Marker(const EncodeTask& task, StagedReader tested, StagedReader other, const FreshPages& pages)
+      : task_(task), tested_(tested), other_(other), pages_(pages) {}
+
+  // From now on, what it keeps goes here.
+  void keep_at(char* kept) {
+    kept_ = kept_from_ = kept;
+    mapped_ = 0;
+  }
 
   // Tests a tile with the task's selector, fills in bits(), and returns how many are set.
   int mask(const Tile& tile) {
@@ -47,6 +55,7 @@ class Marker {
   // each word. If that is too little, `marks.kept` is null.
   void keep(const Tile& tile, const uint64_t* bits, int count, TileMarks& marks,
             int room = kKeptBytesPerWord) {
+    map_ahead();
     marks.count = count;
     marks.kept = kept_;
     marks.stashed = false;
@@ -60,12 +69,11 @@ class Marker {
       return;
     }
     if (task_.source != task_.tested) elements_ = read(other_, *task_.source, tile, tile.size);
-    kernels_.compact(bits, tile.size, count, positions_);
-    if (elements_ == nullptr && count * 16 < tile.size) {
-      rows_.pick(task_.width, positions_, count, kept_);
+    const Packing packing{bits, count, count, positions_, kept_};
+    if (elements_ == nullptr) {
+      kernels_.scatter(rows_, task_.width, packing);
     } else {
-      if (elements_ == nullptr) elements_ = read(tested_, *task_.tested, tile, tile.size);
-      kernels_.scatter(elements_, task_.width, tile.size, bits, positions_, count, kept_);
+      kernels_.scatter(elements_, tile.size, task_.width, packing);
     }
     std::memcpy(kept_ + int64_t{count} * task_.width, positions_, count * sizeof(uint16_t));
     kept_ += stash_bytes;
@@ -82,6 +90,15 @@ class Marker {
   }
 
  private:
+  // How much a thread will keep is not known, so this maps as much again as it has used.
+  void map_ahead() {
+    const int64_t used = kept_ - kept_from_;
+    if (used < mapped_ || !pages_.any()) return;
+    const int64_t bytes = lesser(used, FreshPages::kBatchBytes / 4);
+    pages_.map(kept_, bytes);
+    mapped_ = used + bytes;
+  }
+
   static int last_mark(const uint64_t* bits, int words) {
     int word = words - 1;
     while (bits[word] == 0) --word;
@@ -96,8 +113,10 @@ class Marker {
   int test(const Tile& tile, int size) {
     const Selector& selector = task_.selector;
     const ItemView view = task_.tested->view(task_.items, tile.item);
-    if (task_.reference == nullptr && RowMasker::suits(*view.layout, width_of(selector.dtype))) {
-      return rows_.mask(selector, constant_, view, tile.begin, size, bits_);
+    const int width = width_of(selector.dtype);
+    if (task_.reference == nullptr && has_long_rows(*view.layout, width)) {
+      list_rows(view, width, tile.begin, size + (ends_runs(selector.predicate) ? 1 : 0), rows_);
+      return kernels_.mask(selector, constant_, rows_, bits_);
     }
     if (ends_runs(selector.predicate)) {
       elements_ = tested_.read(view, tile.begin, size + 1);
@@ -113,8 +132,11 @@ class Marker {
   const Bits128 constant_ = task_.selector.constant();
   StagedReader tested_;
   StagedReader other_;  // The reference, or the source beside a mask.
-  RowMasker rows_;
-  char* kept_;
+  TileRows rows_;
+  const FreshPages& pages_;  // Of all threads' room.
+  char* kept_ = nullptr;
+  char* kept_from_ = nullptr;
+  int64_t mapped_ = 0;  // Bytes from kept_from_ on.
   const char* elements_ = nullptr;
   const char* reference_ = nullptr;
   uint64_t bits_[kMaxTileSize / kWordBits + 2];
@@ -132,17 +154,24 @@ TileMarks* mark_tiles(Context& context, const EncodeTask& task, const Tiling& ti
   const Operand* other = task.source != task.tested ? task.source : task.reference;
   const StagingBuffers for_tested(context, task.tested, tested_width, tiling.tile_size + 1, parts);
   const StagingBuffers for_other(context, other, task.width, tiling.tile_size, parts);
-  // Each thread fills its share of this from the start, so unused pages are never touched.
-  char* kept =
-      scratch<char>(context, tiling.words(kWordBits) * kKeptBytesPerWord + 8 * int64_t{parts});
+  const int64_t kept_bytes = tiling.words(kWordBits) * kKeptBytesPerWord + 8 * tiling.tiles;
+  char* kept = scratch<char>(context, kept_bytes);
+  const FreshPages pages(context, kept, kept_bytes);
 
-  for_each_share(context, tiling.tiles, parts, [&](int part, int64_t begin, int64_t end) {
-    const int64_t share = tiling.first_word(tiling.tile(begin), kWordBits) * kKeptBytesPerWord;
-    Marker marker(task, StagedReader(for_tested, part), StagedReader(for_other, part),
-                  kept + (share / 8 + part) * 8);
-    for (int64_t index = begin; index < end; ++index) {
-      mark(marker, index, tiling.tile(index), tiles[index]);
-    }
+  for_each_piece(context, tiling.tiles, parts, [&](int part) {
+    return [&,
+            marker =
+                Marker(task, StagedReader(for_tested, part), StagedReader(for_other, part), pages),
+            next = int64_t{-1}](int64_t begin, int64_t end) mutable {
+      // Neighbouring pieces fill their room from its start, so unused pages are never touched.
+      if (begin != std::exchange(next, end)) {
+        const int64_t room = tiling.first_word(tiling.tile(begin), kWordBits) * kKeptBytesPerWord;
+        marker.keep_at(kept + (room / 8 + begin) * 8);
+      }
+      visit_tiles(tiling, begin, end, [&](int64_t index, const Tile& tile) {
+        mark(marker, index, tile, tiles[index]);
+      });
+    };
   });
   return tiles;
 }

@@ -1,6 +1,8 @@
 // Expands entries into every element of a destination, on torch's threads.
 #include <cstring>
+#include <vector>
 
+#include "cpu/pages.h"
 #include "cpu/runs/index.h"
 #include "cpu/runs/kernels.h"
 #include "cpu/staging.h"
@@ -15,14 +17,45 @@ constexpr int64_t kBlockBytes = 16 << 10;
 // Shorter rows are cheaper to copy from a buffer than to expand into one by one.
 constexpr int64_t kDirectRowBytes = 2048;
 
+// The fresh pages of a destination. See Note [Fresh pages] in cpu/pages.h.
+class DestinationPages {
+ public:
+  DestinationPages(const Context& context, const Entries& entries, const Items& items,
+                   const Operand& dense) {
+    const int width = width_of(entries.values.dtype);
+    const bool sparse = entries.coding == Coding::kSparse;
+    const auto need = sparse ? FreshPages::Need::kZeros : FreshPages::Need::kAnyContent;
+    if (items.elements < FreshPages::kLeastBytes / width) return;
+    const int64_t count = dense.list != nullptr ? items.count : 1;
+    for (int64_t item = 0; item < count; ++item) {
+      const ItemView view = dense.view(items, item);
+      const int64_t size = dense.list != nullptr ? items.size(item) : items.elements;
+      pages_.emplace_back(context, view.data, view.layout->contiguous() ? size * width : 0, need);
+    }
+    // Pages without a kept element can stay unmapped.
+    mapped_ahead_ = !sparse || entries.live() > items.elements * width / 4096;
+  }
+
+  FreshPages of(int64_t item) const {
+    return pages_.empty() ? FreshPages() : pages_[pages_.size() == 1 ? 0 : item];
+  }
+  bool mapped_ahead() const { return mapped_ahead_; }
+
+ private:
+  std::vector<FreshPages> pages_;  // Of the one tensor, or of each in a list.
+  bool mapped_ahead_ = false;
+};
+
 class Expander {
  public:
   Expander(const Entries& entries, const EntryIndex& index, const Items& items,
-           const Operand& dense, const StagingBuffers& buffers, int part)
+           const Operand& dense, const DestinationPages& pages, const StagingBuffers& buffers,
+           int part)
       : entries_(entries),
         index_(index),
         items_(items),
         dense_(dense),
+        pages_(pages),
         reader_(entries, index),
         buffer_(buffers.of(part)),
         buffer_elements_(buffers.elements()) {}
@@ -33,15 +66,21 @@ class Expander {
     const Layout& layout = *view.layout;
     const bool direct = layout.contiguous() ||
                         (layout.strides[0] == 1 && layout.sizes[0] * width_ >= kDirectRowBytes);
+    const FreshPages fresh = pages_.of(item);
     while (begin < end) {
       int64_t size = 0;
       if (direct) {
         const auto [offset, left_in_row] = layout.locate(view.origin + begin);
         size = lesser(end - begin, left_in_row);
-        write(view.data + offset * width_, size);
+        char* out = view.data + offset * width_;
+        if (fresh.any() && pages_.mapped_ahead()) {
+          size = lesser(size, FreshPages::kBatchBytes / width_);
+          fresh.map(out, size * width_);
+        }
+        write(out, size, fresh);
       } else {
         size = lesser(end - begin, buffer_elements_);
-        write(buffer_, size);
+        write(buffer_, size, {});
         spread(view, width_, view.origin + begin, size, buffer_);
       }
       begin += size;
@@ -50,7 +89,7 @@ class Expander {
 
  private:
   // Writes the next `size` elements of the item.
-  void write(char* out, int64_t size) {
+  void write(char* out, int64_t size, const FreshPages& fresh) {
     const char* const end = out + size * width_;
     char* zeroed = out;
     while (out < end && cursor_.entry < cursor_.end) {
@@ -66,7 +105,7 @@ class Expander {
         if (entries_.coding == Coding::kSparse) {
           if (zeroed <= out) {
             zeroed = out + lesser<int64_t>(kBlockBytes, end - out);
-            std::memset(out, 0, zeroed - out);
+            fresh.zero(out, zeroed - out);
           }
           room = (zeroed - out) / width_;
         }
@@ -79,7 +118,7 @@ class Expander {
       cursor_.spent = progress.spent;
       out += progress.elements * width_;
     }
-    std::memset(out, 0, end - out);
+    fresh.zero(out, end - out);
   }
 
   const TileKernels& kernels_ = tile_kernels();
@@ -87,6 +126,7 @@ class Expander {
   const EntryIndex& index_;
   const Items& items_;
   const Operand& dense_;
+  const DestinationPages& pages_;
   const int width_ = width_of(entries_.values.dtype);
   EntryReader reader_;
   EntryReader::Cursor cursor_{};
@@ -99,10 +139,13 @@ class Expander {
 void CpuRunKernels::expand(Context& context, const Entries& entries, const EntryIndex& index,
                            const Items& items, const Operand& dense) const {
   const int width = width_of(entries.values.dtype);
-  const int parts = parts_for(context, items.elements, width);
+  // An entry takes about as long as eight bytes do.
+  const int parts = parts_for(context, items.elements + entries.live() * 8 / width, width);
   const StagingBuffers buffers(context, &dense, width, kBlockBytes / width, parts);
-  for_each_stretch(context, items, parts,
-                   [&](int part) { return Expander(entries, index, items, dense, buffers, part); });
+  const DestinationPages pages(context, entries, items, dense);
+  for_each_stretch(context, items, parts, [&](int part) {
+    return Expander(entries, index, items, dense, pages, buffers, part);
+  });
 }
 
 }  // namespace rle::cpu

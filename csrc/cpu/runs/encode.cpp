@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/pages.h"
 #include "cpu/pipeline/emitter.h"
 #include "cpu/pipeline/marker.h"
 #include "cpu/runs/kernels.h"
@@ -47,26 +48,38 @@ void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& 
     return std::ranges::lower_bound(tiles, tiles + tiling.tiles, entry, {}, &TileMarks::offset) -
            tiles;
   };
-  for_each_share(context, written, parts, [&](int part, int64_t begin, int64_t end) {
-    Emitter emitter(task, StagedReader(for_source, part));
-    const auto emit_tile = [&](const Tile& tile, const TileMarks& own) {
+  auto* const values = static_cast<char*>(output.values);
+  auto* const steps = static_cast<char*>(output.steps);
+  const FreshPages value_pages(context, values, written * task.width);
+  const FreshPages step_pages(context, steps, written * step_width);
+
+  const auto emit_tiles = [&](Emitter& emitter, int64_t begin, int64_t end) {
+    const int64_t first = tiles[begin].offset;
+    const int64_t entries = lesser(tiles[end].offset, written) - first;
+    value_pages.map(values + first * task.width, entries * task.width);
+    step_pages.map(steps + first * step_width, entries * step_width);
+    visit_tiles(tiling, begin, end, [&](int64_t index, const Tile& tile) {
+      const TileMarks& own = tiles[index];
+      if (own.count == 0) return;
       const auto count = static_cast<int>(lesser<int64_t>(own.count, written - own.offset));
-      char* values = static_cast<char*>(output.values) + own.offset * task.width;
-      char* steps = static_cast<char*>(output.steps) + own.offset * step_width;
-      emitter.emit(tile, own, count, values, [&](const uint16_t* positions) {
-        kernels.write_steps(positions, count, own.previous, span_bias(task.coding), output.wide,
-                            steps);
-      });
-    };
-    // Last group first, while the mask step's last reads are still in the cache.
-    constexpr int64_t kGroupTiles = 64;
-    for (int64_t first = tile_from(begin), stop = tile_from(end); stop > first;
-         stop -= kGroupTiles) {
-      for (int64_t index = greater(first, stop - kGroupTiles); index < stop; ++index) {
-        if (tiles[index].count > 0) emit_tile(tiling.tile(index), tiles[index]);
+      emitter.emit(tile, own, count, values + own.offset * task.width,
+                   [&](const uint16_t* positions) {
+                     kernels.write_steps(positions, count, own.previous, span_bias(task.coding),
+                                         output.wide, steps + own.offset * step_width);
+                   });
+    });
+  };
+  // Last batch first, while the mask step's last reads are still in the cache.
+  const int64_t batch = 2 * FreshPages::kBatchBytes / (task.width + step_width);
+  const auto start_part = [&](int part) {
+    return [&, emitter = Emitter(task, StagedReader(for_source, part))](int64_t begin,
+                                                                        int64_t end) mutable {
+      for (; end > begin; end -= batch) {
+        emit_tiles(emitter, tile_from(greater(begin, end - batch)), tile_from(end));
       }
-    }
-  });
+    };
+  };
+  for_each_piece(context, written, parts, start_part, Order::kBackward);
 
   zero_from(output.values, written, output.capacity, task.width);
   zero_from(output.steps, written, output.capacity, step_width);

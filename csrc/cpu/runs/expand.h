@@ -16,11 +16,18 @@ StepSum sum_tile_steps(const int32_t* steps, int count) {
   uint32_t low = 0;
   uint32_t high = 0;
   int32_t least = INT32_MAX;
-  for (int index = 0; index < count; ++index) {
+  const auto add = [&](int index) __attribute__((always_inline)) {
     low += static_cast<uint32_t>(steps[index]) & 0xFFFFU;
     high += static_cast<uint32_t>(steps[index]) >> 16;
     least = steps[index] < least ? steps[index] : least;
+  };
+  constexpr int kBlock = 256;
+  int done = 0;
+  for (; done + kBlock <= count; done += kBlock) {
+    prefetch_ahead<kBlock * sizeof(int32_t)>(steps + done, 2048);
+    for (int index = 0; index < kBlock; ++index) add(done + index);
   }
+  for (; done < count; ++done) add(done);
   return {(int64_t{high} << 16) + low, least};
 }
 
@@ -66,56 +73,92 @@ void fill(T* out, uint64_t count, T value) {
   repeated.template store<64>(out + count - kLine);
 }
 
-// Stores kBytes for every run and advances by its true length, which spares short runs a branch.
+// Writes runs from `entry` on for as long as one store covers each, with one bounds check for
+// eight.
 template <class Simd, int kBytes, class T, class Step>
+[[gnu::always_inline]] inline void expand_short_runs(const T* values, const Step* lengths,
+                                                     int64_t entries, int64_t& entry, T* out,
+                                                     uint64_t& position, uint64_t end) {
+  constexpr uint64_t kLanes = kBytes / sizeof(T);
+  constexpr int kGroup = 8;
+  for (; entry + kGroup <= entries && position + kGroup * kLanes <= end; entry += kGroup) {
+    prefetch_ahead(lengths + entry);
+    prefetch_ahead(values + entry);
+#pragma GCC unroll 8
+    for (int index = 0; index < kGroup; ++index) {
+      const uint64_t length = static_cast<std::make_unsigned_t<Step>>(lengths[entry + index]);
+      if (length > kLanes) [[unlikely]] {
+        entry += index;
+        return;
+      }
+      if constexpr (sizeof(T) > 2) prefetch_ahead(out + position, 1024);
+      Repeated<Simd, T>(values[entry + index]).template store<kBytes>(out + position);
+      position += length;
+    }
+  }
+}
+
+// Stores kBytes for every run and advances by its true length, which spares short runs a branch.
+// With kMostlyShort, few runs are longer than that.
+template <class Simd, int kBytes, bool kMostlyShort, class T, class Step>
 Progress expand_runs(const T* values, const Step* lengths, int entries, int64_t spent, T* out,
                      int64_t size) {
   constexpr uint64_t kLanes = kBytes / sizeof(T);
-  const auto length_at = [&](int entry) -> uint64_t {
+  const auto length_at = [&](int64_t entry) -> uint64_t {
     return static_cast<std::make_unsigned_t<Step>>(lengths[entry]);
   };
   const uint64_t end = size;
   uint64_t position = 0;
-  int entry = 0;
+  int64_t entry = 0;
   while (entry < entries && position < end) {
     const uint64_t length = length_at(entry) - spent;
     if (length > end - position) {
       fill<Simd>(out + position, end - position, values[entry]);
-      return {entry, spent + static_cast<int64_t>(end - position), size};
+      return {static_cast<int>(entry), spent + static_cast<int64_t>(end - position), size};
     }
     fill<Simd>(out + position, length, values[entry++]);
     position += length;
     spent = 0;
 
     // Until the end is so near that a store could pass it.
-    for (; entry < entries && position + length_at(entry) + kLanes <= end; ++entry) {
+    while (entry < entries && position + length_at(entry) + kLanes <= end) {
       const Repeated<Simd, T> repeated(values[entry]);
-      const uint64_t next = position + length_at(entry);
+      const uint64_t next = position + length_at(entry++);
+      if constexpr (!kMostlyShort) prefetch_ahead<kBytes>(out + position, 2048);
       repeated.template store<kBytes>(out + position);
       if (position + kLanes < next) [[unlikely]] {
         position += kLanes;
         position -= reinterpret_cast<uintptr_t>(out + position) % lesser(kBytes, 32) / sizeof(T);
-        for (; position < next; position += kLanes) repeated.template store<kBytes>(out + position);
+        for (; position < next; position += kLanes) {
+          if constexpr (!kMostlyShort) prefetch_ahead<kBytes>(out + position, 2048);
+          repeated.template store<kBytes>(out + position);
+        }
       }
       position = next;
+      if constexpr (kMostlyShort) {
+        expand_short_runs<Simd, kBytes>(values, lengths, entries, entry, out, position, end);
+      }
     }
   }
-  return {entry, 0, static_cast<int64_t>(position)};
+  return {static_cast<int>(entry), 0, static_cast<int64_t>(position)};
 }
 
 template <class Simd, class T, class Step>
 Progress expand_runs(const T* values, const Step* lengths, int entries, int64_t spent,
                      int64_t mean_length, T* out, int64_t size) {
   if (mean_length <= 4 / static_cast<int64_t>(sizeof(T))) {
-    return expand_runs<Simd, 16>(values, lengths, entries, spent, out, size);
+    return expand_runs<Simd, 16, true>(values, lengths, entries, spent, out, size);
   }
   if (mean_length <= 8 / static_cast<int64_t>(sizeof(T))) {
-    return expand_runs<Simd, 32>(values, lengths, entries, spent, out, size);
+    return expand_runs<Simd, 32, true>(values, lengths, entries, spent, out, size);
   }
   if (mean_length <= 16 / static_cast<int64_t>(sizeof(T))) {
-    return expand_runs<Simd, 64>(values, lengths, entries, spent, out, size);
+    return expand_runs<Simd, 64, true>(values, lengths, entries, spent, out, size);
   }
-  return expand_runs<Simd, 128>(values, lengths, entries, spent, out, size);
+  if (mean_length <= 32 / static_cast<int64_t>(sizeof(T))) {
+    return expand_runs<Simd, 128, true>(values, lengths, entries, spent, out, size);
+  }
+  return expand_runs<Simd, 128, false>(values, lengths, entries, spent, out, size);
 }
 
 template <class Simd, class T, class Step>

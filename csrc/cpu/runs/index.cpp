@@ -66,7 +66,7 @@ const int64_t* locate_items(Context& context, const Entries& entries, const Entr
                             int64_t items) {
   auto* starts = scratch<int64_t>(context, items + 1);
   const int parts = parts_for(context, items + 1, kEntryTileSize);
-  for_each_share(context, items + 1, parts, [&](int /*part*/, int64_t begin, int64_t end) {
+  parallel_for(context, items + 1, parts, [&](int /*part*/, int64_t begin, int64_t end) {
     EntryReader reader(entries, index);
     for (int64_t item = begin; item < end; ++item) {
       starts[item] = reader.start_of(entries.first_entry(item));
@@ -200,13 +200,14 @@ EntryIndex CpuRunKernels::index(Context& context, const Entries& entries, const 
   const int64_t tile_count = ceil_div(live, kEntryTileSize);
   auto* tiles = scratch<EntryTile>(context, tile_count + 1);
   const int parts = parts_for(context, live, width_of(entries.steps.dtype));
-  for_each_share(context, tile_count, parts, [&](int /*part*/, int64_t begin, int64_t end) {
+  const auto sum_tiles = [&](int /*part*/, int64_t begin, int64_t end) {
     for (int64_t tile = begin; tile < end; ++tile) {
       const int64_t first = tile * kEntryTileSize;
       const auto size = static_cast<int>(lesser<int64_t>(kEntryTileSize, live - first));
       tiles[tile] = sum_tile(entries, first, size);
     }
-  });
+  };
+  parallel_for(context, tile_count, parts, sum_tiles, Order::kBackward);
 
   EntryIndex index{tiles, nullptr, {}};
   Validation& validation = index.validation;

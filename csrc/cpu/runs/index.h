@@ -66,14 +66,14 @@ template <class Body>
 void for_each_entry_tile(const Context& context, const Entries& entries, const EntryIndex& index,
                          const Body& body) {
   const int parts = parts_for(context, entries.capacity, sizeof(int32_t));
-  for_each_share(context, ceil_div(entries.capacity, kEntryTileSize), parts,
-                 [&](int /*part*/, int64_t begin, int64_t end) {
-                   EntryReader reader(entries, index);
-                   for (int64_t tile = begin; tile < end; ++tile) {
-                     const EntrySpan span = reader.steps(tile * kEntryTileSize, entries.capacity);
-                     with_steps(span, [&](const auto* steps) { body(tile, steps, span.size); });
-                   }
-                 });
+  parallel_for(context, ceil_div(entries.capacity, kEntryTileSize), parts,
+               [&](int /*part*/, int64_t begin, int64_t end) {
+                 EntryReader reader(entries, index);
+                 for (int64_t tile = begin; tile < end; ++tile) {
+                   const EntrySpan span = reader.steps(tile * kEntryTileSize, entries.capacity);
+                   with_steps(span, [&](const auto* steps) { body(tile, steps, span.size); });
+                 }
+               });
 }
 
 // Calls body(codes) with a pointer of the right type to the code of entry `first`.

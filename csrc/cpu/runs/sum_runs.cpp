@@ -82,12 +82,14 @@ class Summer {
 
 void CpuRunKernels::sum_runs(Context& context, const Entries& entries, const EntryIndex& index,
                              const Items& items, const Operand& dense, Dtype dtype) const {
-  const int threads = parts_for(context, items.elements, sizeof(double));
+  const int threads = parts_for(context, items.elements, 16);
   const StagingBuffers buffers(context, &dense, width_of(dtype), kBlockElements, threads);
   std::vector<Carried> carried(threads);
-  for_each_stretch(context, items, threads, [&](int thread) {
-    return Summer(entries, index, items, dense, dtype, StagedReader(buffers, thread),
-                  carried[thread]);
+  // Fixed shares, so that the sums round alike in every call.
+  for_each_share(context, items.elements, threads, [&](int thread, int64_t begin, int64_t end) {
+    visit_stretches(items, begin, end,
+                    Summer(entries, index, items, dense, dtype, StagedReader(buffers, thread),
+                           carried[thread]));
   });
   const int parts = is_complex(dtype) ? 2 : 1;
   for (const Carried& run : carried) {

@@ -44,7 +44,7 @@ void CpuRunKernels::update(Context& context, const Entries& entries, const Entry
   if (items.elements == 0) return;
   // Each entry is likely to touch a cache line of its own.
   const int parts = parts_for(context, entries.live(), 32);
-  for_each_share(context, entries.live(), parts, [&](int /*part*/, int64_t begin, int64_t end) {
+  parallel_for(context, entries.live(), parts, [&](int /*part*/, int64_t begin, int64_t end) {
     EntryReader reader(entries, index);
     int64_t item =
         last_at_most(0, items.count, begin, [&](int64_t i) { return entries.first_entry(i); });

@@ -18,6 +18,7 @@ struct Avx2 : Portable {
                                                          : 1;
 
   RLE_SIMD int count_bits(uint64_t word) { return __builtin_popcountll(word); }
+  RLE_SIMD int count_byte(uint64_t byte) { return count_bits(byte); }
 
   RLE_SIMD int lowest_bit(uint64_t word) { return static_cast<int>(_tzcnt_u64(word)); }
 
@@ -33,29 +34,36 @@ struct Avx2 : Portable {
   }
 
   RLE_SIMD uint16_t* list_bits(uint64_t word, int base, uint16_t* out) {
-    return Portable::list_bits<true>(word, base, out);
+    __m128i first = _mm_set1_epi16(static_cast<int16_t>(base));
+#pragma GCC unroll 8
+    for (int byte = 0; byte < 8; ++byte, word >>= 8) {
+      list_byte(word & 0xFF, first, out);
+      out += count_bits(word & 0xFF);
+    }
+    return out;
   }
 
   template <class T>
   RLE_SIMD void compress(const T* elements, uint64_t word, T* out) {
-    constexpr int kLanes = kCompressLanes<T>;
-#pragma GCC unroll 16
-    for (int first = 0; first < 64; first += kLanes, word >>= kLanes) {
-      const uint64_t bits = word & ((1U << kLanes) - 1);
-      const T* from = elements + first;
-      if constexpr (sizeof(T) == 1) {
-        _mm_storeu_si64(out, _mm_shuffle_epi8(_mm_loadu_si64(from),
-                                              _mm_loadu_si64(kBitTable<uint8_t, 8>.rows[bits])));
-      } else if constexpr (sizeof(T) == 2) {
-        const __m128i order = load_half(kBitTable<uint8_t, 8, 2>.rows[bits]);
-        _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm_shuffle_epi8(load_half(from), order));
-      } else {
-        const __m256i order = load(kBitTable<uint32_t, kLanes, 8 / kLanes>.rows[bits]);
-        _mm256_storeu_si256(reinterpret_cast<__m256i*>(out),
-                            _mm256_permutevar8x32_epi32(load(from), order));
-      }
-      out += count_bits(bits);
+#pragma GCC unroll 8
+    for (int byte = 0; byte < 8; ++byte, word >>= 8) {
+      compress_eight(elements + 8 * byte, word & 0xFF, out);
+      out += count_bits(word & 0xFF);
     }
+  }
+
+  template <class T>
+  RLE_SIMD int64_t compress_and_list(const T* elements, uint64_t word, T* out, int base,
+                                     uint16_t* positions) {
+    __m128i first = _mm_set1_epi16(static_cast<int16_t>(base));
+    int64_t done = 0;
+#pragma GCC unroll 8
+    for (int byte = 0; byte < 8; ++byte, word >>= 8) {
+      compress_eight(elements + 8 * byte, word & 0xFF, out + done);
+      list_byte(word & 0xFF, first, positions + done);
+      done += _mm_popcnt_u64(word & 0xFF);
+    }
+    return done;
   }
 
   template <bool kBools>
@@ -101,6 +109,35 @@ struct Avx2 : Portable {
   }
   RLE_SIMD __m128i load_half(const void* from) {
     return _mm_loadu_si128(static_cast<const __m128i*>(from));
+  }
+
+  // Lists eight bits, and moves `first` on to the next eight.
+  RLE_SIMD void list_byte(uint64_t bits, __m128i& first, uint16_t* out) {
+    const __m128i indices = _mm_cvtepu8_epi16(_mm_loadu_si64(kBitTable<uint8_t, 8>.rows[bits]));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm_add_epi16(indices, first));
+    // Saturating, since GCC would turn a plain addition into a broadcast for each byte.
+    first = _mm_adds_epu16(first, _mm_set1_epi16(8));
+  }
+
+  template <class T>
+  RLE_SIMD void compress_eight(const T* from, uint64_t bits, T* out) {
+    if constexpr (sizeof(T) == 1) {
+      _mm_storeu_si64(out, _mm_shuffle_epi8(_mm_loadu_si64(from),
+                                            _mm_loadu_si64(kBitTable<uint8_t, 8>.rows[bits])));
+    } else if constexpr (sizeof(T) == 2) {
+      const __m128i order = load_half(kBitTable<uint8_t, 8, 2>.rows[bits]);
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm_shuffle_epi8(load_half(from), order));
+    } else {
+      constexpr int kLanes = kCompressLanes<T>;
+#pragma GCC unroll 2
+      for (int first = 0; first < 8; first += kLanes, bits >>= kLanes) {
+        const uint64_t own = bits & ((1U << kLanes) - 1);
+        const __m256i order = load(kBitTable<uint32_t, kLanes, 8 / kLanes>.rows[own]);
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(out),
+                            _mm256_permutevar8x32_epi32(load(from + first), order));
+        out += count_bits(own);
+      }
+    }
   }
 
   // All ones in each lane that passes kAbove, or that fails another test.

@@ -70,6 +70,13 @@ struct Avx512 : Avx2 {
     }
   }
 
+  template <class T>
+  RLE_SIMD int64_t compress_and_list(const T* elements, uint64_t word, T* out, int base,
+                                     uint16_t* positions) {
+    compress(elements, word, out);
+    return list_bits(word, base, positions) - positions;
+  }
+
  private:
   template <class T>
   RLE_SIMD __m512i repeat(T value) {

@@ -42,4 +42,14 @@ struct RankTable {
 template <class Index, int kLanes, int kParts = 1>
 inline constexpr RankTable<Index, kLanes, kParts> kRankTable{};
 
+struct CountTable {
+  alignas(64) uint8_t counts[256]{};
+
+  constexpr CountTable() {
+    for (unsigned bits = 0; bits < 256; ++bits) counts[bits] = __builtin_popcount(bits);
+  }
+};
+
+inline constexpr CountTable kCountTable{};
+
 }  // namespace rle::cpu

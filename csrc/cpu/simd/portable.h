@@ -25,6 +25,7 @@ struct Portable {
   static constexpr int kListAboveBitsPerWord = 4;
   // Above 1, the instruction set has compress(elements, word, out), which works on this many
   // elements at once. It copies the marked ones among 64 elements, and may write up to 64.
+  // It also has compress_and_list, which does list_bits() too, and returns how many are marked.
   template <class T>
   static constexpr int kCompressLanes = 1;
 
@@ -37,6 +38,12 @@ struct Portable {
 #else
     return __builtin_popcountll(word);
 #endif
+  }
+
+  // The same for a number below 256.
+  RLE_SIMD int count_byte(uint64_t byte) {
+    // The product spreads the bits over nibbles, and the second one adds those up.
+    return static_cast<int>(((byte * 0x08040201 >> 3 & 0x11111111) * 0x11111111 >> 28) & 0xF);
   }
 
   // The index of the lowest set bit. The result for 0 is arbitrary.
@@ -63,7 +70,6 @@ struct Portable {
 
   // Writes `base` plus the index of each set bit, and returns the end of those. It may write up to
   // 64 positions.
-  template <bool kHasPopcount = false>
   RLE_SIMD uint16_t* list_bits(uint64_t word, int base, uint16_t* out) {
     using Eight [[gnu::vector_size(16)]] = uint16_t;
     Eight first = Eight{} + static_cast<uint16_t>(base);
@@ -73,7 +79,7 @@ struct Portable {
       std::memcpy(&positions, kBitTable<uint16_t, 8>.rows[word & 0xFF], 16);
       positions += first;
       std::memcpy(out, &positions, 16);
-      out += kHasPopcount ? __builtin_popcountll(word & 0xFF) : count_byte(word & 0xFF);
+      out += count_byte(word & 0xFF);
     }
     return out;
   }
@@ -94,12 +100,6 @@ struct Portable {
       lanes[lane] = values[kRankTable<uint8_t, kLanes>.rows[bits][lane]];
     }
     return lanes;
-  }
-
- private:
-  RLE_SIMD int count_byte(uint64_t byte) {
-    // The product spreads the bits over nibbles, and the second one adds those up.
-    return static_cast<int>(((byte * 0x08040201 >> 3 & 0x11111111) * 0x11111111 >> 28) & 0xF);
   }
 };
 

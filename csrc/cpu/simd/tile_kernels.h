@@ -1,4 +1,4 @@
-// The steps that work on one contiguous tile, compiled once for each instruction set.
+// The steps that work on one tile, compiled once for each instruction set.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +15,46 @@ inline constexpr int kMaxTileSize = 16384;
 
 // compact() may write this many positions past the last.
 inline constexpr int kPositionSlack = 64;
+
+// A tile that lies in the rows of a strided tensor. Only its first and last row may be partial.
+struct TileRows {
+  static constexpr int kShortest = 64;
+  static constexpr int kLongest = 2 * kMaxTileSize;
+  static constexpr int kMost = kMaxTileSize / kShortest + 16;  // With the rows ahead.
+
+  int size;  // In elements, as the lengths are.
+  int count;
+  int length;  // A longer row counts as kLongest.
+  int first_length;
+  int rows_ahead;         // To prefetch, which skips their padding. 0 if the rows are long.
+  int64_t skipped_bytes;  // Of the first row.
+  uintptr_t starts[kMost];
+
+  int begin(int row) const { return row == 0 ? 0 : end(row - 1); }
+  int end(int row) const { return lesser(first_length + row * length, size); }
+
+  template <class T>
+  const T* elements(int row) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return reinterpret_cast<const T*>(starts[row] + (row == 0 ? skipped_bytes : 0));
+  }
+
+  // How many bytes ahead of a row to prefetch.
+  template <class T>
+  int64_t ahead(int row) const {
+    if (rows_ahead == 0) return prefetch_distance(kWordBits * sizeof(T));
+    return static_cast<int64_t>(starts[row + rows_ahead] - starts[row]);
+  }
+};
+
+// What the scatter step takes of a tile, and where its results go.
+struct Packing {
+  const uint64_t* bits;
+  int marks;            // How many bits are set.
+  int count;            // Exactly the first `count` marked values are copied.
+  uint16_t* positions;  // Of all marks.
+  void* values;
+};
 
 // Consecutive entries, with contiguous steps that are int32 or, if `wide`, int64.
 struct EntrySpan {
@@ -41,15 +81,13 @@ class TileKernels {
  public:
   // Sets bit i where element i passes, clears the rest of the last word, and returns how many
   // are set. `other` holds the next or reference elements; `constant` is Selector::constant().
-  int mask(const Selector& selector, Bits128 constant, const void* elements, const void* other,
-           int size, uint64_t* bits) const {
-    const int64_t ahead = prefetch_distance(kWordBits * width_of(selector.dtype));
-    return mask_row(selector, constant, elements, other, size, bits, ahead);
-  }
+  virtual int mask(const Selector& selector, Bits128 constant, const void* elements,
+                   const void* other, int size, uint64_t* bits) const = 0;
 
-  // The same, for a caller that knows how many bytes ahead its next reads lie.
-  virtual int mask_row(const Selector& selector, Bits128 constant, const void* elements,
-                       const void* other, int size, uint64_t* bits, int64_t ahead) const = 0;
+  // The same for any test without a reference. A test for run ends leaves out the last element.
+  // `bits` needs one word to spare.
+  virtual int mask(const Selector& selector, Bits128 constant, const TileRows& rows,
+                   uint64_t* bits) const = 0;
 
   // Lists the positions of the `count` set bits among `size`.
   virtual void compact(const uint64_t* bits, int size, int count, uint16_t* positions) const = 0;
@@ -59,9 +97,9 @@ class TileKernels {
   virtual void write_steps(const uint16_t* positions, int count, int64_t previous, int bias,
                            bool wide, void* steps) const = 0;
 
-  // Copies exactly the first `count` marked elements.
-  virtual void scatter(const void* elements, int width, int size, const uint64_t* bits,
-                       const uint16_t* positions, int count, void* values) const = 0;
+  // Does compact(), and copies marked elements.
+  virtual void scatter(const void* elements, int size, int width, const Packing&) const = 0;
+  virtual void scatter(const TileRows& rows, int width, const Packing&) const = 0;
 
   virtual StepSum sum_steps(const int32_t* steps, int count) const = 0;
 

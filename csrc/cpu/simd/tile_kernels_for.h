@@ -12,13 +12,24 @@ RLE_SIMD_BEGIN
 template <class Simd>
 class TileKernelsFor final : public TileKernels {
  public:
-  int mask_row(const Selector& selector, Bits128 constant, const void* elements, const void* other,
-               int size, uint64_t* bits, int64_t ahead) const override {
+  int mask(const Selector& selector, Bits128 constant, const void* elements, const void* other,
+           int size, uint64_t* bits) const override {
     int count = 0;
     with_predicate(selector, [&]<Predicate kPredicate, class T>() {
       count =
           mask_tile<Simd, kPredicate>(static_cast<const T*>(elements), static_cast<const T*>(other),
-                                      narrow_bits<T>(constant), size, bits, ahead);
+                                      narrow_bits<T>(constant), size, bits);
+    });
+    return count;
+  }
+
+  int mask(const Selector& selector, Bits128 constant, const TileRows& rows,
+           uint64_t* bits) const override {
+    int count = 0;
+    with_predicate(selector, [&]<Predicate kPredicate, class T>() {
+      if constexpr (!has_reference(kPredicate)) {
+        count = mask_rows<Simd, kPredicate>(rows, narrow_bits<T>(constant), bits);
+      }
     });
     return count;
   }
@@ -36,12 +47,14 @@ class TileKernelsFor final : public TileKernels {
     }
   }
 
-  void scatter(const void* elements, int width, int size, const uint64_t* bits,
-               const uint16_t* positions, int count, void* values) const override {
+  void scatter(const void* elements, int size, int width, const Packing& packing) const override {
     with_width(width, [&]<class T>() {
-      scatter_tile<Simd>(static_cast<const T*>(elements), size, bits, positions, count,
-                         static_cast<T*>(values));
+      scatter_tile<Simd>(static_cast<const T*>(elements), size, packing);
     });
+  }
+
+  void scatter(const TileRows& rows, int width, const Packing& packing) const override {
+    with_width(width, [&]<class T>() { scatter_rows<Simd, T>(rows, packing); });
   }
 
   StepSum sum_steps(const int32_t* steps, int count) const override {

@@ -114,7 +114,7 @@ void select_all(Context& context, const TopkTask& task) {
   static_assert(kMaxSamples <= kMaxTileSize, "the sample must fit in the ranking");
   const int64_t segments = std::ssize(task.segments);
   const auto parts =
-      static_cast<int>(lesser<int64_t>(parts_for(context, elements, sizeof(T)), segments));
+      static_cast<int>(lesser<int64_t>(parts_for(context, elements, 2 * sizeof(T)), segments));
   auto* positions = scratch<int64_t>(context, parts * capacity);
   auto* magnitudes = scratch<T>(context, parts * capacity);
   auto* ranking = scratch<T>(context, parts * capacity);

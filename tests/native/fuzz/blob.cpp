@@ -2,13 +2,14 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <memory>
 #include <stdexcept>
 #include <vector>
 
+#include "../host_context.h"
 #include "core/blob/reader.h"
 #include "core/blob/writer.h"
 #include "cpu/backend.h"
+#include "cpu/parallel.h"
 #include "cpu/simd/instruction_set.h"
 
 namespace {
@@ -17,30 +18,11 @@ using namespace rle;
 using Bytes = std::vector<char>;
 
 constexpr int64_t kMaxBytes = 1 << 20;
+constexpr int kThreads = 3;
 
 void require(bool holds) {
   if (!holds) std::abort();
 }
-
-// Allocates exactly what is asked, so that AddressSanitizer sees any access past it.
-class HostContext final : public Context {
- public:
-  void* allocate(int64_t bytes) override {
-    return held_.emplace_back(::operator new(bytes, kAlignment)).get();
-  }
-  void* stream() override { return nullptr; }
-  int threads() const override { return 3; }
-  void run_parts(int parts, const std::function<void(int)>& body) const override {
-    while (parts > 0) body(--parts);
-  }
-
- private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(void* memory) const { ::operator delete(memory, kAlignment); }
-  };
-  std::vector<std::unique_ptr<void, Free>> held_;
-};
 
 // Deals out the fuzzer's input: numbers from its front, and then the rest.
 class Input {
@@ -67,7 +49,7 @@ Operand flat(Bytes& bytes, int64_t size) {
 
 // Gives the dense bytes, patched over `dense` for a delta, or the values of an encoding.
 Bytes decode(Bytes bytes, Bytes dense = {}) {
-  HostContext context;
+  HostContext context(kThreads);
   const blob::Kernels& kernels = cpu::backend().blobs;
   const blob::Snippet whole{bytes.data(), std::ssize(bytes)};
   blob::Reader reader(kernels, context);
@@ -136,7 +118,7 @@ void round_trip(Input input) {
     std::memcpy(&dense[index * width], &given[index / stretch * width], width);
   }
 
-  HostContext context;
+  HostContext context(kThreads);
   Bytes bytes;
   const blob::Output output{checksum, [&](int64_t needed) {
                               bytes.resize(needed);
@@ -159,10 +141,12 @@ void round_trip(Input input) {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  static const bool has_avx2 = cpu::instruction_set().name != std::string_view("portable");
+  static const char* const kBest = cpu::instruction_set().name;
+  cpu::eager_threads = true;
   Input input(data, size);
   const int64_t mode = input.number(1);
-  cpu::use_instruction_set(has_avx2 && mode % 2 == 0 ? "avx2" : "portable");
+  const char* vectors = kBest == std::string_view("avx512") && mode % 4 == 0 ? "avx2" : kBest;
+  cpu::use_instruction_set(mode % 2 == 0 ? vectors : "portable");
   if (mode < 32) {
     decodes(input.rest());
   } else if (mode < 160) {
