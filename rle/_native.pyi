@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Size, Tensor
 
 from .coco._typing import RleDict
 
@@ -54,3 +54,10 @@ def merge_coco_masks(
     intersect: bool,
     /,
 ) -> RleDict: ...
+def allow_direct_calls(**parts: object) -> None: ...
+def encode_directly(
+    x: object, sparse: bool, exact: bool, /
+) -> tuple[Tensor, Tensor, Size] | None: ...
+def decode_directly(
+    values: Tensor, steps: Tensor, shape: Size, sparse: bool, /
+) -> Tensor | None: ...

@@ -1,6 +1,8 @@
 #include "ops/dense.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cstring>
 
 #include "core/errors.h"
 
@@ -32,6 +34,7 @@ ItemSizes::ItemSizes(std::span<const Tensor> tensors, Grouping grouping, const c
     set_whole(shape_of(tensors[0]), grouping, name);
     return;
   }
+  starts_.reserve(tensors.size() + 1);
   for (const Tensor& tensor : tensors) append(tensor.numel());
 }
 
@@ -73,8 +76,14 @@ Dense::Dense(const Call& call, std::span<Tensor> tensors, Grouping grouping, con
 
   // All contiguous items share the first layout, and the views of a split share another.
   layouts_.push_back({1, {kInt64Max}, {1}});
+  list_.reserve(tensors.size());
+  // Each item's name is written over the last, since a new string would cost as much as the checks.
+  std::string buffer = concat(name, "[", tensors.size(), "]");
+  char* const digits = buffer.data() + std::strlen(name) + 1;
   for (size_t item = 0; item < tensors.size(); ++item) {
-    const std::string blamed = name_of_item(item);
+    char* const bracket = std::to_chars(digits, &buffer.back(), item).ptr;
+    *bracket = ']';
+    const std::string_view blamed(buffer.data(), bracket + 1);
     const Dtype dtype = dtype_of(tensors[item], blamed);
     if (dtype != dtype_) {
       refuse(blamed, " must have the dtype of ", name_of_item(0), ", ", name_of(dtype_),

@@ -78,6 +78,12 @@ bool is_aligned(const Tensor& tensor, Dtype dtype) {
   return reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % lesser(width_of(dtype), 8) == 0;
 }
 
+AtenTensorHandle new_handle(const Tensor& tensor) {
+  AtenTensorHandle handle = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_new_tensor_handle(tensor.get(), &handle));
+  return handle;
+}
+
 int32_t torch_code_of(Dtype dtype) { return torch_codes()[static_cast<int>(dtype)]; }
 
 }  // namespace rle::ops

@@ -41,6 +41,9 @@ Layout layout_of(const Tensor& tensor);
 // torch.frombuffer can place elements at any address, and kernels cannot read those.
 bool is_aligned(const Tensor& tensor, Dtype dtype);
 
+// A new handle of torch's C interface, which the caller owns.
+AtenTensorHandle new_handle(const Tensor& tensor);
+
 // The number that torch's C interface gives the dtype.
 int32_t torch_code_of(Dtype dtype);
 

@@ -1,6 +1,7 @@
 #include <pybind11/pybind11.h>
 
 #include "python/coco.h"
+#include "python/direct.h"
 #include "python/interop/arrays.h"
 #include "python/out_of_memory.h"
 
@@ -9,4 +10,5 @@ PYBIND11_MODULE(_native, module) {
   rle::python::install_out_of_memory_error();
   rle::python::bind_arrays(module);
   rle::python::bind_coco(module);
+  rle::python::bind_direct_calls(module);
 }

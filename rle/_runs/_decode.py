@@ -5,8 +5,10 @@ from typing import Any, overload
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .. import _checks
+from .._direct import decode_directly
 from .._dispatch import in_transform, without_autograd
 from .._subclasses import naming_wrappers
 from .._typing import Array, ArrayLike
@@ -120,6 +122,11 @@ def decode(
         >>> rle.decode(torch.tensor([7, 0]), torch.tensor([3, 1])).tolist()
         [7, 7, 7, 0]
     """
+    simple = lengths is None and out is None and not is_dynamo_compiling()
+    if simple and isinstance(encoded, SingleEncoding) and encoded._count is None:
+        dense = decode_directly(encoded.values, encoded._steps, encoded.shape, encoded._SPARSE)
+        if dense is not None:
+            return dense
     is_encoding = isinstance(encoded, (SingleEncoding, BatchEncoding))
     if is_encoding == (lengths is not None):
         raise TypeError(

@@ -3,15 +3,18 @@
 import math
 import numbers
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .. import _checks
-from .._dispatch import without_autograd, without_autograd_on_list
+from .._direct import encode_directly
+from .._dispatch import in_transform, without_autograd, without_autograd_on_list
 from .._typing import ArrayLike
-from ._batches import BatchEncoding, RunsBatch, SparseRunsBatch
+from ._batches import BatchEncoding, RunsBatch, Shapes, SparseRunsBatch
 from ._single import Runs, SparseRuns
 
 _ops = torch.ops.rle
@@ -25,6 +28,23 @@ def _needs_wide(size: int) -> bool:
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 
     return statically_known_true(size >= 2**31)
+
+
+def _are_plain(items: Sequence[Any]) -> bool:
+    return not torch.compiler.is_compiling() and {*map(type, items)} <= {Tensor, torch.nn.Parameter}
+
+
+def _shapes_and_width(items: list[Tensor], stacked: bool) -> tuple[Shapes, bool]:
+    """The shapes of a batch, and whether an item needs int64 steps."""
+    if stacked:
+        return items[0].shape, _needs_wide(math.prod(items[0].shape[1:]))
+    # Symbolic sizes have no hash, and under a transform even a plain tensor may have them.
+    if in_transform() or not _are_plain(items):
+        return [item.shape for item in items], any(_needs_wide(item.numel()) for item in items)
+    # Equal shapes share an object, or a long list would start the garbage collector many times.
+    distinct: dict[torch.Size, torch.Size] = {}
+    shapes = [distinct.setdefault(shape, shape) for shape in map(attrgetter("shape"), items)]
+    return shapes, _needs_wide(max(map(math.prod, distinct)))
 
 
 def _read_threshold(threshold: object, x: Tensor, x_name: str) -> Tensor | None:
@@ -70,6 +90,8 @@ def encode(x: ArrayLike, capacity: int | None = None, *, check: bool = True) -> 
         >>> values.tolist(), lengths.tolist()
         ([7, 0, 5], [3, 2, 1])
     """
+    if capacity is None and not is_dynamo_compiling() and (got := encode_directly(x, False, False)):
+        return Runs._unchecked(got[0], got[1], got[2], None)
     x = _checks.source(x, "x")
     wide = _needs_wide(x.numel())
     if capacity is None:
@@ -126,6 +148,9 @@ def encode_sparse(
         >>> values.tolist(), gaps.tolist()
         ([2, 1, 6], [1, 0, 3])
     """
+    simple = mask is None and threshold is None and reference is None and capacity is None
+    if simple and not is_dynamo_compiling() and (got := encode_directly(x, True, exact)):
+        return SparseRuns._unchecked(got[0], got[1], got[2], None)
     x = _checks.source(x, "x")
     if mask is not None:
         mask = _checks.source(mask, "mask")
@@ -152,6 +177,14 @@ def encode_sparse(
     return SparseRuns._unchecked(values, gaps, x.shape, count)
 
 
+def _checked_list(objects: Sequence[Any], name: str) -> list[Tensor]:
+    items = [_checks.source(item, f"{name}[{index}]") for index, item in enumerate(objects)]
+    for index, item in enumerate(items):
+        if item.dtype != items[0].dtype:
+            _checks.same_dtype(item, f"{name}[{index}]", items[0], f"{name}[0]")
+    return items
+
+
 def _read_items(obj: Any, name: str, stacked: bool) -> list[Tensor]:
     if obj is None:
         return []
@@ -160,11 +193,16 @@ def _read_items(obj: Any, name: str, stacked: bool) -> list[Tensor]:
         raise TypeError(f"{name} must be {wanted} as xs is, but got {type(obj).__name__}")
     if stacked:
         return [_checks.source(obj, name)]
-    items = [_checks.source(item, f"{name}[{index}]") for index, item in enumerate(obj)]
-    for index, item in enumerate(items):
-        if item.dtype != items[0].dtype:
-            _checks.same_dtype(item, f"{name}[{index}]", items[0], f"{name}[0]")
-    return items
+    if not _are_plain(obj):
+        return _checked_list(obj, name)
+    # Checking each would take longer than encoding it. The operator refuses the same faults.
+    return _checked_list(obj[:1], name) + list(obj[1:])
+
+
+def _name_fault(lists: dict[str, list[Tensor]]) -> None:
+    """Makes the checks that `_read_items` left to the operator, for their errors."""
+    for name, items in lists.items():
+        _checked_list(items, name)
 
 
 def _encode_items(
@@ -174,13 +212,11 @@ def _encode_items(
     items = [_checks.source(xs, "xs")] if stacked else _read_items(xs, "xs", stacked)
     mask_items = _read_items(masks, "masks", stacked)
     reference_items = _read_items(references, "references", stacked)
-    for name, given, found in (
-        ("masks", masks, mask_items),
-        ("references", references, reference_items),
-    ):
-        if given is not None and len(found) != len(items):
+    lists = {"xs": items, "masks": mask_items, "references": reference_items}
+    for name, given in (("masks", masks), ("references", references)):
+        if given is not None and len(lists[name]) != len(items):
             raise ValueError(
-                f"{name} must have as many items as xs, {len(items)}, but has {len(found)}"
+                f"{name} must have as many items as xs, {len(items)}, but has {len(lists[name])}"
             )
     if not items:
         nothing = torch.empty(0, dtype=torch.int32)
@@ -189,21 +225,25 @@ def _encode_items(
     if reference_items:
         _checks.same_dtype(reference_items[0], "references", items[0], "xs")
     limit = _read_threshold(threshold, items[0], "xs")
-    shapes = [item.shape for item in items]
-    sizes = [math.prod(shapes[0][1:])] if stacked else [item.numel() for item in items]
-    wide = any(_needs_wide(size) for size in sizes)
-    values, steps, offsets = without_autograd_on_list(
-        _ops._encode_batch.default,
-        items,
-        kind._SPARSE,
-        mask_items,
-        limit,
-        reference_items,
-        exact,
-        wide,
-        stacked,
-    )
-    return kind._unchecked(values, steps, offsets, shapes[0] if stacked else shapes)
+    try:
+        shapes, wide = _shapes_and_width(items, stacked)
+        values, steps, offsets = without_autograd_on_list(
+            _ops._encode_batch.default,
+            items,
+            kind._SPARSE,
+            mask_items,
+            limit,
+            reference_items,
+            exact,
+            wide,
+            stacked,
+        )
+    except (ValueError, RuntimeError):
+        _name_fault(lists)
+        raise
+    if type(values) is not Tensor or values.is_meta:  # Fake kernels check less.
+        _name_fault(lists)
+    return kind._unchecked(values, steps, offsets, shapes)
 
 
 def encode_batch(xs: ArrayLike | Sequence[ArrayLike]) -> RunsBatch:

@@ -1,5 +1,6 @@
 // The operators that write every element of a tensor.
 #include "core/errors.h"
+#include "ops/runs/direct.h"
 #include "ops/runs/encoding.h"
 
 namespace rle::ops {
@@ -9,10 +10,13 @@ Grouping grouping_with(const OptionalTensor& offsets) {
   return offsets ? Grouping::kStacked : Grouping::kSingle;
 }
 
-void expand_fresh(Call& call, const Encoding& encoding, const EntryIndex& index, const Items& items,
-                  std::span<Tensor> outs, Grouping grouping) {
-  const Dense dense(call, outs, grouping, "out", Dense::Access::kWrite);
-  call.backend().runs.expand(call, encoding.entries(), index, items, dense.operand());
+Tensor expand_into_new(Call& call, const Encoding& encoding, const EntryIndex& index,
+                       const Items& items, std::span<const int64_t> shape) {
+  Tensor out = call.empty(shape, encoding.dtype());
+  const Operand dense{.data = static_cast<char*>(out.mutable_data_ptr()),
+                      .layout = {1, {items.elements}, {1}}};
+  call.backend().runs.expand(call, encoding.entries(), index, items, dense);
+  return out;
 }
 
 Tensor decode_any(const Tensor& values, Tensor steps, const Shape& shape, OptionalTensor count,
@@ -22,9 +26,7 @@ Tensor decode_any(const Tensor& values, Tensor steps, const Shape& shape, Option
                           offsets);
   const ItemSizes sizes(shape, grouping_with(offsets), "shape");
   const EntryIndex index = encoding.index(sizes.items(), check);
-  Tensor out = call.empty(shape, encoding.dtype());
-  expand_fresh(call, encoding, index, sizes.items(), {&out, 1}, grouping_with(offsets));
-  return out;
+  return expand_into_new(call, encoding, index, sizes.items(), shape);
 }
 
 Tensor decode(const Tensor& values, Tensor lengths, const Shape& shape) {
@@ -40,10 +42,8 @@ Tensor decode_flat(const Tensor& values, Tensor lengths) {
   const Encoding encoding(call, Coding::kRuns, values, std::move(lengths), std::nullopt,
                           std::nullopt);
   const EntryIndex index = encoding.index_any_size();
-  Tensor out = call.empty(index.validation.total, encoding.dtype());
-  expand_fresh(call, encoding, index, Items::uniform(1, index.validation.total), {&out, 1},
-               Grouping::kSingle);
-  return out;
+  const int64_t size = index.validation.total;
+  return expand_into_new(call, encoding, index, Items::uniform(1, size), {&size, 1});
 }
 
 // Schemas have no list of lists, so the shapes come concatenated, with the rank of each.
@@ -72,7 +72,9 @@ Tensors decode_list(const Tensor& values, Tensor steps, const Shape& dims, const
   const EntryIndex index = encoding.index(sizes.items(), check);
   Tensors outs;
   for (const Shape& shape : shapes) outs.push_back(call.empty(shape, encoding.dtype()));
-  if (!outs.empty()) expand_fresh(call, encoding, index, sizes.items(), outs, Grouping::kListed);
+  if (outs.empty()) return outs;
+  const Dense dense(call, outs, Grouping::kListed, "out", Dense::Access::kWrite);
+  call.backend().runs.expand(call, encoding.entries(), index, sizes.items(), dense.operand());
   return outs;
 }
 
@@ -89,6 +91,14 @@ void decode_into(Tensor out, const Tensor& values, Tensor steps, OptionalTensor 
 }
 
 }  // namespace
+
+TensorHandle decode_directly(TensorHandle values, TensorHandle steps,
+                             std::span<const int64_t> shape, bool sparse) {
+  const Tensor own_values(static_cast<AtenTensorHandle>(values));
+  Tensor own_steps(static_cast<AtenTensorHandle>(steps));
+  return new_handle(decode_any(own_values, std::move(own_steps), {shape.begin(), shape.end()},
+                               std::nullopt, std::nullopt, sparse, true));
+}
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("decode(Tensor values, Tensor lengths, SymInt[] shape) -> Tensor");

@@ -4,6 +4,7 @@
 #include "core/errors.h"
 #include "core/runs/kernels.h"
 #include "ops/dense.h"
+#include "ops/runs/direct.h"
 
 namespace rle::ops {
 namespace {
@@ -196,6 +197,16 @@ std::tuple<Tensor, Tensor, Tensor> encode_batch(Tensors xs, bool sparse, Tensors
 }
 
 }  // namespace
+
+std::pair<TensorHandle, TensorHandle> encode_directly(TensorHandle x, bool sparse, bool exact) {
+  Tensor owned(static_cast<AtenTensorHandle>(x));
+  const Encoded encoded = encode_any({.coding = Coding{sparse},
+                                      .grouping = Grouping::kSingle,
+                                      .xs = {&owned, 1},
+                                      .wide = owned.numel() > INT32_MAX,
+                                      .exact = exact});
+  return {new_handle(encoded.values), new_handle(encoded.steps)};
+}
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("encode(Tensor x, *, bool wide=False) -> (Tensor values, Tensor lengths)");
