@@ -5,7 +5,7 @@ VENV ?= .venv
 CLANG ?= clang++
 FUZZ_SECONDS ?= 30
 TORCH ?= torch==2.13.0
-BENCHMARKS ?= runs calls layouts scaling views coco compression saved_tensors
+BENCHMARKS ?= runs calls stalls layouts scaling views coco compression saved_tensors
 BIN := $(abspath $(VENV))/bin
 # Stamps: for what building and testing need, and for the packages of all other targets.
 READY := $(VENV)/.ready
@@ -160,7 +160,7 @@ docs: $(TOOLS)
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # clang-tidy cannot parse CUDA 13, so it reads the kernels as the emulator builds them.
-.PHONY: tidy libtorch-example install-check wheel aarch64-check
+.PHONY: tidy libtorch-example install-check wheel aarch64-check aarch64-instructions
 tidy: build $(TOOLS)
 	$(BIN)/python tools/tidy.py build/dev
 
@@ -181,8 +181,14 @@ install-check:
 wheel:
 	PATH='$(CALLER_PATH)' PYTHON=$(PYTHON) TORCH='$(TORCH)' tools/wheel.sh
 
+AARCH64_TESTS := runs sparse layouts batches updates direct_calls bools golden_blobs blobs deltas \
+  coco_codec topk
 aarch64-check: $(READY)
-	tools/aarch64_check.sh $(foreach name,runs sparse layouts updates golden_blobs blobs coco_codec,tests/*/test_$(name).py)
+	tools/aarch64_check.sh $(or $(TESTS),$(foreach name,$(AARCH64_TESTS),tests/*/test_$(name).py))
+
+aarch64-instructions: build
+	tools/aarch64_check.sh --build count_instructions
+	$(BIN)/python -m benchmarks.instructions build/aarch64/build/count_instructions
 
 clean:
 	rm -rf build dist rle/*.so tests/native/built *.egg-info

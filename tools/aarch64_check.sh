@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Cross-compiles rle for aarch64 and runs the kernel tests under qemu-user, with real aarch64
 # builds of Python and torch. Needs Debian with g++-aarch64-linux-gnu and qemu-user.
+# Arguments go to pytest, but `--build TARGET` only builds that target of CMake.
 set -euo pipefail
 work=$PWD/build/aarch64
 root=$work/root
@@ -44,6 +45,9 @@ include=$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 cmake -G Ninja -B "$work/build" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DPython_EXECUTABLE="$(command -v python)" \
   -DPython_INCLUDE_DIR="$include" -DRLE_TORCH_DIR="$packages/torch" -DRLE_CUDA=OFF -DRLE_WERROR=ON
+if [ "${1-}" = --build ]; then
+  exec cmake --build "$work/build" --parallel "$(nproc)" --target "$2"
+fi
 cmake --build "$work/build" --parallel "$(nproc)"
 rm -rf "$site"
 mkdir -p "$site"

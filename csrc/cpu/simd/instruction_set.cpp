@@ -8,13 +8,15 @@
 namespace rle::cpu {
 
 // Each is defined in the file of its name.
-extern const InstructionSet kPortable, kAvx2, kAvx512;
+extern const InstructionSet kPortable, kAvx2, kAvx512, kNeon;
 
 namespace {
 
 // From the slowest to the fastest.
 #ifdef __x86_64__
 constexpr const InstructionSet* kAll[] = {&kPortable, &kAvx2, &kAvx512};
+#elif defined(__aarch64__)
+constexpr const InstructionSet* kAll[] = {&kPortable, &kNeon};
 #else
 constexpr const InstructionSet* kAll[] = {&kPortable};
 #endif
