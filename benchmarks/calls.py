@@ -37,6 +37,7 @@ def main() -> None:
                 "rle ms": times[name] * 1e3,
                 "speed-up over a loop": times["loop"] / times[name],
                 "over one flat tensor": times[name] / times["flat"],
+                "µs more an item": (times[name] - times["flat"]) / len(items) * 1e6,
             }
             for name, given in (("batch", "tensor"), ("list", "list"))
         ]

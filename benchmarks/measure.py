@@ -3,13 +3,16 @@
 import argparse
 import ctypes
 import json
+import multiprocessing
+import os
 import platform
 import re
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +21,15 @@ import rle
 from rle import _library
 
 Call = Callable[[], Any]
+_Result = TypeVar("_Result")
+
+# Left alone, glibc chooses between these by what was freed before, and so decides whole cells.
+PAGES = {
+    # From 128 KiB on, each allocation is mapped anew.
+    "fresh": f"glibc.malloc.mmap_threshold={2**17}:glibc.malloc.top_pad=0",
+    # Nothing is ever given back to the system.
+    "reused": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**40}",
+}
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -51,6 +63,22 @@ def race(calls: Mapping[str, Call], rounds: int = 9) -> dict[str, float]:
             estimate = first[name] if first[name] > 0.05 else _time_once(call, 1)
             times[name].append(_time_once(call, max(1, int(1e-3 / estimate))))
     return {name: statistics.median(found) for name, found in times.items()}
+
+
+def _fill_heap() -> None:
+    """Takes the big gaps that imports left in the heap, which glibc would use before it maps."""
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = libc.sbrk.restype = ctypes.c_void_p
+    end = libc.sbrk(0)
+    while libc.malloc(2**15) < end - 2**16:
+        pass
+
+
+def with_pages(pages: str, function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Calls a function in a new process, in which every contender gets `PAGES` of one kind."""
+    os.environ["GLIBC_TUNABLES"] = PAGES[pages]  # Only read as a process starts.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _fill_heap) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def geometric_mean(ratios: Iterable[float]) -> float:

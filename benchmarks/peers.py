@@ -20,8 +20,11 @@ class Contest(NamedTuple):
     floors: dict[str, Call]
 
     def run(self, rounds: int) -> dict[str, Any]:
-        times = race({"rle": self.ours, **self.peers, **self.floors}, rounds)
-        peer = min(self.peers, key=times.__getitem__)
+        # A peer that takes three times as long as another cannot be the fastest, so it sits out.
+        heat = race(self.peers, 1)
+        peers = {name: c for name, c in self.peers.items() if heat[name] < 3 * min(heat.values())}
+        times = race({"rle": self.ours, **peers, **self.floors}, rounds)
+        peer = min(peers, key=times.__getitem__)
         floor = min(times[name] for name in self.floors)
         return {
             "rle ms": times["rle"] * 1e3,

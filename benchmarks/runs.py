@@ -1,14 +1,17 @@
 """Encoding and decoding on the CPU, beside the fastest of torch and NumPy, and the memory floor."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from . import data
-from .measure import Report, geometric_mean, parser
+from .measure import PAGES, Report, geometric_mean, parser, with_pages
 from .peers import sparse_contests, value_contests
 
+Rows = list[dict[str, Any]]
 FAMILIES = {"value": value_contests, "sparse": sparse_contests}
 
 
@@ -29,40 +32,54 @@ def real_cells(family: str) -> dict[str, Tensor]:
     return {"activations": data.training().activations, "gradient": data.training().gradient}
 
 
-def _summary(name: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
+def _summary(rows: Rows) -> dict[str, float]:
     return {
-        "operation": name,
         "speed-up": geometric_mean(row["speed-up"] for row in rows),
         "lowest": min(row["speed-up"] for row in rows),
         "over floor": geometric_mean(row["over floor"] for row in rows),
+        "most over floor": max(row["over floor"] for row in rows),
     }
+
+
+def _tables(log2_size: int | None, threads: int, rounds: int) -> dict[str, Rows]:
+    """A table for each operation: of synthetic cells, or without a size of real data."""
+    torch.set_num_threads(threads)
+    tables: dict[str, Rows] = {}
+    for family, contests in FAMILIES.items():
+        inputs = real_cells(family).items() if log2_size is None else cells(family, 2**log2_size)
+        for cell, x in inputs:
+            for step, contest in zip(("encode", "decode"), contests(x), strict=True):
+                row = {"cell": cell, **contest.run(rounds)}
+                tables.setdefault(f"{family} {step}", []).append(row)
+    return tables
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--log2-size", type=int, default=24)
+    options.add_argument("--log2-sizes", type=int, nargs="+", default=[24, 20, 16, 12])
+    options.add_argument("--pages", choices=PAGES, nargs="+", default=list(PAGES))
     chosen = options.parse_args()
     report = Report("runs", chosen)
 
-    synthetic, real = {}, []
-    for family, contests in FAMILIES.items():
-        tables: dict[str, list[dict[str, Any]]] = {f"{family} encode": [], f"{family} decode": []}
-        for cell, x in cells(family, 2**chosen.log2_size):
-            for rows, contest in zip(tables.values(), contests(x), strict=True):
-                rows.append({"cell": cell, **contest.run(chosen.rounds)})
+    summary, charted = [], {}
+    for pages, log2_size in itertools.product(chosen.pages, chosen.log2_sizes):
+        tables = with_pages(pages, _tables, log2_size, chosen.threads, chosen.rounds)
+        charted = charted or tables
         for name, rows in tables.items():
-            report.table(name, rows)
-        synthetic |= tables
-        for cell, x in real_cells(family).items():
-            for name, contest in zip(tables, contests(x), strict=True):
-                real.append({"cell": f"{cell}, {name}", **contest.run(chosen.rounds)})
-    report.table("real data", real)
-    summary = [_summary(name, rows) for name, rows in synthetic.items()]
-    report.table("geometric means of the synthetic cells", summary)
+            report.table(f"{name}, 2^{log2_size} elements, {pages} pages", rows)
+            summary.append(
+                {"pages": pages, "size": f"2^{log2_size}", "operation": name, **_summary(rows)}
+            )
+    real = with_pages(chosen.pages[0], _tables, None, chosen.threads, chosen.rounds)
+    report.table(
+        f"real data, {chosen.pages[0]} pages",
+        [row | {"cell": f"{row['cell']}, {name}"} for name, rows in real.items() for row in rows],
+    )
+    report.table("geometric means and extremes of the synthetic cells", summary)
 
     from .chart import draw  # The GPU benchmark shares the cells, and does without Matplotlib.
 
-    draw(synthetic, chosen.out / "runs.png")
+    draw(charted, chosen.out / "runs.png")
 
 
 if __name__ == "__main__":

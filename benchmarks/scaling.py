@@ -47,7 +47,7 @@ def size_rows(rounds: int) -> Iterator[dict[str, Any]]:
 
 def instruction_sets() -> list[str]:
     found = []
-    for name in ("portable", "avx2", "avx512"):
+    for name in ("portable", "avx2", "avx512", "neon"):
         with contextlib.suppress(ValueError):
             _library.use_instruction_set(name)
             found.append(name)
