@@ -123,6 +123,16 @@ def test_sizes_at_borders(kernel_device, dtype, density):
 
 
 @pytest.mark.parametrize("dtype", ONE_PER_WIDTH, ids=str)
+def test_clusters_in_a_sparse_tile(kernel_device, dtype):
+    """Few marks in all, but more than half of a word's where they are."""
+    x = torch.zeros(16384 + 4000, dtype=dtype)
+    for start, size in ((3, 1), (500, 33), (2001, 64), (4090, 97), (16380, 9), (20300, 70)):
+        x[start : start + size] = 1
+    x = x.to(kernel_device)
+    check_keeps(x, oracle.nonzero(x))
+
+
+@pytest.mark.parametrize("dtype", ONE_PER_WIDTH, ids=str)
 def test_threads(kernel_device, threads, dtype):
     size = (1 << 17) // min(dtype.itemsize, 4)
     parts = [with_density((size + 5,), dtype, density) for density in (0.5, 0, 0.001, 0.05)]

@@ -1,6 +1,8 @@
 // Step 3: from a tile's bits to positions, and from those to lengths or gaps.
 #pragma once
 
+#include <cstring>
+
 #include "cpu/simd/target.h"
 #include "cpu/simd/tile_kernels.h"
 
@@ -26,6 +28,28 @@ bool is_dense(int size, int count) {
   return count * kWordBits > Simd::kListAboveBitsPerWord * size;
 }
 
+// Drops the empty bytes of the mask, and so leaves far fewer words to list, with no branch on a
+// bit.
+template <class Simd>
+void list_used_bytes(const uint64_t* bits, int words, uint16_t* out) {
+  uint8_t used[kMaxTileSize / 8 + kPositionSlack];
+  uint16_t origins[kMaxTileSize / 8 + kPositionSlack];
+  int64_t count = 0;
+  int word = 0;
+  for (; word + 8 <= words; word += 8) {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(bits + word);
+    const uint64_t found = Simd::template test<Predicate::kAnyBit, uint8_t>(bytes, nullptr, 0xFF);
+    count += Simd::compress_and_list(bytes, found, used + count, 8 * word, origins + count);
+  }
+  std::memset(used + count, 0, 8);
+  for (int64_t first = 0; first < count; first += 8) {
+    uint64_t eight = 0;
+    std::memcpy(&eight, used + first, 8);
+    out = Simd::list_bytes(eight, origins + first, out);
+  }
+  for (; word < words; ++word) out = Simd::list_bits(bits[word], word * kWordBits, out);
+}
+
 template <class Simd>
 void compact_tile(const uint64_t* bits, int size, int count, uint16_t* out) {
   const int words = (size + kWordBits - 1) / kWordBits;
@@ -33,6 +57,9 @@ void compact_tile(const uint64_t* bits, int size, int count, uint16_t* out) {
   if (is_dense<Simd>(size, count)) {
     for (; word < words; ++word) out = Simd::list_bits(bits[word], word * kWordBits, out);
     return;
+  }
+  if constexpr (Simd::kListsBytes) {
+    if (16 * count > words) return list_used_bytes<Simd>(bits, words, out);
   }
   if (2 * count < words) {
     // Most words are empty, so a mask of the mask finds the others.

@@ -11,15 +11,18 @@
 
 #include <immintrin.h>
 
+#include <array>
+#include <numeric>
+
 #include "cpu/simd/avx2.h"
 #include "cpu/simd/instruction_set_for.h"
 
 RLE_SIMD_BEGIN
 
+// Runs still fill with 32-byte stores: an unaligned 64-byte one always spans two cache lines.
 struct Avx512 : Avx2 {
   static constexpr const char* kName = "avx512";
-  // Runs still fill with 32-byte stores: an unaligned 64-byte one always spans two cache lines.
-  static constexpr int kListAboveBitsPerWord = 1;
+  static constexpr bool kListsBytes = true;
   template <class T>
   static constexpr int kCompressLanes = sizeof(T) <= 8 ? 64 / sizeof(T) : 1;
 
@@ -50,16 +53,20 @@ struct Avx512 : Avx2 {
   }
 
   RLE_SIMD uint16_t* list_bits(uint64_t word, int base, uint16_t* out) {
-    static constexpr uint16_t kLanes[32] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10,
-                                            11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
-                                            22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
-#pragma GCC unroll 2
-    for (int first = 0; first < 64; first += 32) {
-      const __m512i positions =
-          _mm512_add_epi16(_mm512_loadu_si512(kLanes), repeat(static_cast<uint16_t>(base + first)));
-      out = store_marked(positions, word >> first, out);
-    }
-    return out;
+    const __m512i indices = marked_indices(word);
+    const int count = count_bits(word);
+    store_sums(half_of<0>(indices), base, out);
+    if (count > 32) store_sums(half_of<1>(indices), base, out + 32);
+    return out + count;
+  }
+
+  RLE_SIMD uint16_t* list_bytes(uint64_t word, const uint16_t* origins, uint16_t* out) {
+    const __m512i starts = _mm512_slli_epi16(_mm512_loadu_si512(origins), 3);
+    const __m512i indices = marked_indices(word);
+    const int count = count_bits(word);
+    _mm512_storeu_si512(out, in_bytes_from(starts, half_of<0>(indices)));
+    if (count > 32) _mm512_storeu_si512(out + 32, in_bytes_from(starts, half_of<1>(indices)));
+    return out + count;
   }
 
   template <class T>
@@ -74,10 +81,41 @@ struct Avx512 : Avx2 {
   RLE_SIMD int64_t compress_and_list(const T* elements, uint64_t word, T* out, int base,
                                      uint16_t* positions) {
     compress(elements, word, out);
-    return list_bits(word, base, positions) - positions;
+    // Here a branch on the count would mispredict.
+    const __m512i indices = marked_indices(word);
+    store_sums(half_of<0>(indices), base, positions);
+    store_sums(half_of<1>(indices), base, positions + 32);
+    return count_bits(word);
   }
 
  private:
+  // The index of each set bit, as bytes.
+  RLE_SIMD __m512i marked_indices(uint64_t word) {
+    static constexpr auto kIndices = [] {
+      std::array<uint8_t, 64> indices{};
+      std::iota(indices.begin(), indices.end(), 0);
+      return indices;
+    }();
+    const __m512i lanes = _mm512_loadu_si512(kIndices.data());
+    return _mm512_mask_compress_epi8(lanes, word, lanes);
+  }
+
+  // Widens 32 bytes.
+  template <int kHalf>
+  RLE_SIMD __m512i half_of(__m512i bytes) {
+    return _mm512_cvtepu8_epi16(_mm512_extracti32x8_epi32(bytes, kHalf));
+  }
+
+  RLE_SIMD void store_sums(__m512i indices, int base, uint16_t* out) {
+    _mm512_storeu_si512(out, _mm512_add_epi16(indices, repeat(static_cast<uint16_t>(base))));
+  }
+
+  // starts[index / 8] + index % 8
+  RLE_SIMD __m512i in_bytes_from(__m512i starts, __m512i indices) {
+    return _mm512_add_epi16(_mm512_permutexvar_epi16(_mm512_srli_epi16(indices, 3), starts),
+                            _mm512_and_si512(indices, repeat(uint16_t{7})));
+  }
+
   template <class T>
   RLE_SIMD __m512i repeat(T value) {
     if constexpr (sizeof(T) == 1) return _mm512_set1_epi8(static_cast<char>(value));

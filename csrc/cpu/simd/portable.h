@@ -23,6 +23,9 @@ struct Portable {
   static constexpr int kStoreBytes = 16;
   // Above this many set bits in a word, list_bits() is faster than a loop over the bits.
   static constexpr int kListAboveBitsPerWord = 4;
+  // Whether the instruction set has list_bytes(word, origins, out). That is list_bits() for a word
+  // whose byte i was byte origins[i] of the tile. It may read 32 origins.
+  static constexpr bool kListsBytes = false;
   // Above 1, the instruction set has compress(elements, word, out), which works on this many
   // elements at once. It copies the marked ones among 64 elements, and may write up to 64.
   // It also has compress_and_list, which does list_bits() too, and returns how many are marked.

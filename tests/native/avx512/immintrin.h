@@ -64,6 +64,27 @@ Vector add(Vector a, Vector b) {
   return make<T>([&](int i) { return a.get<T>(i) + b.get<T>(i); });
 }
 
+inline Vector shift_words_left(Vector a, int bits) {
+  return make<uint16_t>([&](int i) { return a.get<uint16_t>(i) << bits; });
+}
+
+inline Vector shift_words_right(Vector a, int bits) {
+  return make<uint16_t>([&](int i) { return a.get<uint16_t>(i) >> bits; });
+}
+
+inline Vector permute_words(Vector indices, Vector a) {
+  return make<uint16_t>([&](int i) { return a.get<uint16_t>(indices.get<uint16_t>(i) % 32); });
+}
+
+// Moves one half to the start.
+inline Vector half(Vector a, int which) {
+  return make<uint64_t>([&](int i) { return i < 4 ? a.get<uint64_t>(4 * which + i) : 0; });
+}
+
+inline Vector widen_bytes(Vector a) {
+  return make<uint16_t>([&](int i) { return a.get<uint8_t>(i); });
+}
+
 template <class T>
 uint64_t test(Vector a, Vector b) {
   return mask_of<T>([&](int i) { return (a.get<T>(i) & b.get<T>(i)) != 0; });
@@ -93,6 +114,14 @@ Vector compress(Vector rest, uint64_t mask, Vector a) {
 #define _mm512_and_si512 software_avx512::bit_and
 #define _mm512_xor_si512 software_avx512::bit_xor
 #define _mm512_add_epi16 software_avx512::add<uint16_t>
+#undef _mm512_slli_epi16
+#undef _mm512_srli_epi16
+#undef _mm512_extracti32x8_epi32
+#define _mm512_slli_epi16 software_avx512::shift_words_left
+#define _mm512_srli_epi16 software_avx512::shift_words_right
+#define _mm512_permutexvar_epi16 software_avx512::permute_words
+#define _mm512_extracti32x8_epi32 software_avx512::half
+#define _mm512_cvtepu8_epi16 software_avx512::widen_bytes
 #define _mm512_set1_epi8 software_avx512::repeat<int8_t>
 #define _mm512_set1_epi16 software_avx512::repeat<int16_t>
 #define _mm512_set1_epi32 software_avx512::repeat<int32_t>
