@@ -22,6 +22,8 @@ class FreshPages {
   static constexpr int64_t kLeastBytes = 128 << 10;
   // Mapped at a time, so that the zeroed pages are still in the cache when they are written.
   static constexpr int64_t kBatchBytes = 256 << 10;
+  // What one page table covers. Threads that map pages within it wait for each other's lock.
+  static constexpr int64_t kTableBytes = 2 << 20;
 
   enum class Need : bool { kAnyContent, kZeros };
 
@@ -33,6 +35,7 @@ class FreshPages {
   }
 
   bool any() const { return begin_ != end_; }
+  int64_t bytes() const { return end_ - begin_; }
 
   // Maps the fresh pages of a range that is about to be written. It is only a hint.
   void map(char* data, int64_t bytes) const;

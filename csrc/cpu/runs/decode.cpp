@@ -139,10 +139,12 @@ class Expander {
 void CpuRunKernels::expand(Context& context, const Entries& entries, const EntryIndex& index,
                            const Items& items, const Operand& dense) const {
   const int width = width_of(entries.values.dtype);
-  // An entry takes about as long as eight bytes do.
-  const int parts = parts_for(context, items.elements + entries.live() * 8 / width, width);
-  const StagingBuffers buffers(context, &dense, width, kBlockBytes / width, parts);
   const DestinationPages pages(context, entries, items, dense);
+  const bool one_table = items.elements < FreshPages::kTableBytes / width;
+  const int64_t shared = items.elements - (one_table ? pages.of(0).bytes() / width : 0);
+  // An entry takes about as long as eight bytes do.
+  const int parts = parts_for(context, shared + entries.live() * 8 / width, width);
+  const StagingBuffers buffers(context, &dense, width, kBlockBytes / width, parts);
   for_each_stretch(context, items, parts, [&](int part) {
     return Expander(entries, index, items, dense, pages, buffers, part);
   });
