@@ -65,8 +65,10 @@ def race(calls: Mapping[str, Call], rounds: int = 9) -> dict[str, float]:
     return {name: statistics.median(found) for name, found in times.items()}
 
 
-def _fill_heap() -> None:
-    """Takes the big gaps that imports left in the heap, which glibc would use before it maps."""
+def fill_heap() -> None:
+    """Takes the big gaps in the heap, which glibc would give to some contenders before it maps."""
+    if os.environ.get("GLIBC_TUNABLES") != PAGES["fresh"]:
+        return
     libc = ctypes.CDLL(None)
     libc.malloc.restype = libc.sbrk.restype = ctypes.c_void_p
     end = libc.sbrk(0)
@@ -77,7 +79,7 @@ def _fill_heap() -> None:
 def with_pages(pages: str, function: Callable[..., _Result], *arguments: Any) -> _Result:
     """Calls a function in a new process, in which every contender gets `PAGES` of one kind."""
     os.environ["GLIBC_TUNABLES"] = PAGES[pages]  # Only read as a process starts.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _fill_heap) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 import rle
 
-from .measure import Call, floor_calls, race
+from .measure import Call, fill_heap, floor_calls, race
 
 
 class Contest(NamedTuple):
@@ -20,6 +20,7 @@ class Contest(NamedTuple):
     floors: dict[str, Call]
 
     def run(self, rounds: int) -> dict[str, Any]:
+        fill_heap()
         # A peer that takes three times as long as another cannot be the fastest, so it sits out.
         heat = race(self.peers, 1)
         peers = {name: c for name, c in self.peers.items() if heat[name] < 3 * min(heat.values())}
