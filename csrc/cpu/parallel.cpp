@@ -15,13 +15,15 @@ class Balance {
  public:
   bool in_debt() const { return saved_ < 0; }
 
-  void add(int64_t saved) { saved_ = clamped(saved_ + saved, -kLimit, kLimit); }
+  // After a good run, one late thread makes no debt, however late it is.
+  void add(int64_t saved) {
+    saved_ = clamped(saved_ + saved, saved_ > kLimit / 2 ? 0 : -kLimit, kLimit);
+  }
 
   // Work on the calling thread pays a debt off slowly, so trying again takes little of the time.
   void worked_alone(int64_t time) { saved_ = lesser<int64_t>(saved_ + time / 16, 0); }
 
  private:
-  // Enough that one late thread on a quiet machine changes nothing.
   static constexpr int64_t kLimit = 10'000'000;
 
   int64_t saved_ = kLimit;
