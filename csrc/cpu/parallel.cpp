@@ -56,7 +56,8 @@ std::optional<Pieces::Piece> Pieces::take(int part) {
     const int64_t begin = share_begin(total_, parts, owner);
     const int64_t size = share_begin(total_, parts, owner + 1) - begin;
     const auto count = static_cast<int>(lesser<int64_t>(size, kPerShare));
-    if (share.taken.load(std::memory_order_relaxed) >= count || share.taken++ >= count) continue;
+    if (share.taken.load(std::memory_order_relaxed) >= count) continue;  // Spares a write.
+    if (share.taken++ >= count) continue;
     int index = owner == part ? share.own++ : count - 1 - share.stolen++;
     if (order_ == Order::kBackward) index = count - 1 - index;
     return Piece{begin + share_begin(size, count, index),

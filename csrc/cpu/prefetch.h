@@ -16,9 +16,8 @@ constexpr int64_t prefetch_distance(int step_bytes) {
 // The same for a loop over rows with unit stride: whole rows ahead, so as to skip their padding.
 inline int64_t prefetch_distance(int step_bytes, const Layout& layout, int width) {
   const int64_t distance = prefetch_distance(step_bytes);
-  const int64_t row_bytes = layout.sizes[0] * width;
-  if (layout.rank == 1 || row_bytes > 2 * distance) return distance;
-  return ceil_div(distance, row_bytes) * layout.strides[1] * width;
+  if (layout.rank == 1 || layout.sizes[0] > 2 * distance / width) return distance;
+  return ceil_div(distance, layout.sizes[0] * width) * layout.strides[1] * width;
 }
 
 // Prefetches kBytes, `distance` bytes ahead of `address`.

@@ -174,8 +174,8 @@ PyObject* or_none(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t c
       error.restore();
       return nullptr;
     }
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): the dispatcher's path raises it.
+  } catch (const std::exception&) {
+    Py_RETURN_NONE;  // The dispatcher's path raises it.
   }
   Py_RETURN_NONE;
 }
