@@ -134,11 +134,11 @@ blob::Job CpuBlobKernels::unpack(Context& context, std::span<const blob::Payload
 
 void CpuBlobKernels::unpack_steps(Context& context, const blob::Payload& payload,
                                   const void* location, const Column& steps) const {
-  const auto& [index, before] = *static_cast<const Located*>(location);
+  const auto& located = *static_cast<const Located*>(location);
   const bool wide = steps.dtype == Dtype::kInt64;
   if (payload.has_codes()) {
     return for_each_entry_tile(
-        context, payload.entries, index, [&](int64_t tile, const auto* own, int size) {
+        context, payload.entries, located.index, [&](int64_t tile, const auto* own, int size) {
           if (wide) {
             std::copy_n(own, size, &steps.at<int64_t>(tile * kEntryTileSize));
           } else {
@@ -147,6 +147,7 @@ void CpuBlobKernels::unpack_steps(Context& context, const blob::Payload& payload
         });
   }
   const Tiling tiling = tiling_of(payload);
+  const auto& before = located.marks_before;
   for_each_tile(context, tiling, parts_for(context, tiling, 1), [&](int /*part*/) {
     return [&](int64_t tile_index, const Tile& tile) {
       const auto count = static_cast<int>(before[tile_index + 1] - before[tile_index]);
