@@ -3,6 +3,7 @@
 # builds of Python and torch. Needs Debian with g++-aarch64-linux-gnu and qemu-user.
 # Arguments go to pytest, but `--build TARGET` only builds that target of CMake.
 set -euo pipefail
+unset RLE_CUDA # It would override the option below.
 work=$PWD/build/aarch64
 root=$work/root
 packages=$work/packages
