@@ -3,7 +3,7 @@
 # builds of Python and torch. Needs Debian with g++-aarch64-linux-gnu and qemu-user.
 # Arguments go to pytest, but `--build TARGET` only builds that target of CMake.
 set -euo pipefail
-unset RLE_CUDA # It would override the option below.
+export RLE_CUDA=OFF
 work=$PWD/build/aarch64
 root=$work/root
 packages=$work/packages
@@ -45,7 +45,7 @@ fi
 include=$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 cmake -G Ninja -B "$work/build" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DPython_EXECUTABLE="$(command -v python)" \
-  -DPython_INCLUDE_DIR="$include" -DRLE_TORCH_DIR="$packages/torch" -DRLE_CUDA=OFF -DRLE_WERROR=ON
+  -DPython_INCLUDE_DIR="$include" -DRLE_TORCH_DIR="$packages/torch" -DRLE_WERROR=ON
 if [ "${1-}" = --build ]; then
   exec cmake --build "$work/build" --parallel "$(nproc)" --target "$2"
 fi
