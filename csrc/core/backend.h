@@ -6,6 +6,8 @@ namespace rle {
 
 class TopkKernels;
 class RunKernels;
+class SegmentKernels;
+class MapKernels;
 namespace blob {
 class Kernels;
 }
@@ -19,6 +21,8 @@ struct Backend {
   const blob::Kernels& blobs;
   const TopkKernels& topk;
   const coco::Kernels& coco;
+  const SegmentKernels& segments;
+  const MapKernels& maps;
 };
 
 enum class DeviceKind : bool { kCpu, kCuda };

@@ -18,6 +18,7 @@ RLE_HOST_DEVICE bool operator==(Bits128 a, Bits128 b) {
 }
 
 RLE_HOST_DEVICE Bits128 operator&(Bits128 a, Bits128 b) { return {a.low & b.low, a.high & b.high}; }
+RLE_HOST_DEVICE Bits128 operator|(Bits128 a, Bits128 b) { return {a.low | b.low, a.high | b.high}; }
 RLE_HOST_DEVICE Bits128 operator^(Bits128 a, Bits128 b) { return {a.low ^ b.low, a.high ^ b.high}; }
 
 // std::bit_cast, for device code too.
@@ -44,6 +45,8 @@ RLE_HOST_DEVICE Word as_bools(Word word) {
     return (((word & kLow) + kLow) | word) >> 7 & kOnes;
   }
 }
+
+RLE_HOST_DEVICE Bits128 as_bools(Bits128 bits) { return {as_bools(bits.low), as_bools(bits.high)}; }
 
 // Calls `body.operator()<T>()`, where T is the unsigned type of `width` bytes.
 template <class Body>

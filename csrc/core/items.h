@@ -15,13 +15,19 @@ struct Items {
   int64_t elements = 0;             // In all items together.
   int64_t common_size = 0;          // Of each item, unless there is a table.
   const int64_t* starts = nullptr;  // For a list: count + 1 running totals.
+  // For ragged items, whose two tables are in device memory. Each starts at a multiple of
+  // `common_size`. Only encoding takes them. See Note [Ragged items] in core/runs/ragged.h.
+  const int64_t* used = nullptr;
+  bool padded = false;  // Value runs may stop short of an item's end.
 
   static Items uniform(int64_t count, int64_t size) { return {count, count * size, size, nullptr}; }
 
   RLE_HOST_DEVICE int64_t start(int64_t item) const {
     return starts != nullptr ? starts[item] : item * common_size;
   }
-  RLE_HOST_DEVICE int64_t size(int64_t item) const { return start(item + 1) - start(item); }
+  RLE_HOST_DEVICE int64_t size(int64_t item) const {
+    return used != nullptr ? used[item] : start(item + 1) - start(item);
+  }
 
   // The item that holds an element.
   RLE_HOST_DEVICE int64_t holding(int64_t element) const {
@@ -52,7 +58,7 @@ struct Operand {
   bool bools = false;  // See Note [Bools] in core/bits.h.
 
   RLE_HOST_DEVICE ItemView view(const Items& items, int64_t item) const {
-    if (list == nullptr) return {data, &layout, item * items.common_size};
+    if (list == nullptr) return {data, &layout, items.start(item)};
     return {list[item].data, layouts + list[item].layout, 0};
   }
 };

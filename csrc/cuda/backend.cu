@@ -1,8 +1,10 @@
 #include "core/backend.h"
 #include "cuda/blob/kernels.h"
 #include "cuda/coco/kernels.h"
+#include "cuda/maps.h"
 #include "cuda/platform.h"
 #include "cuda/runs/kernels.h"
+#include "cuda/segments/kernels.h"
 #include "cuda/topk/kernels.h"
 
 namespace rle::cuda {
@@ -13,7 +15,9 @@ namespace {
   static const CudaBlobKernels blobs;
   static const CudaTopkKernels topk;
   static const CudaCocoKernels coco_masks;
-  static const Backend kernels{runs, blobs, topk, coco_masks};
+  static const CudaSegmentKernels segments;
+  static const CudaMapKernels maps;
+  static const Backend kernels{runs, blobs, topk, coco_masks, segments, maps};
   install_backend(kDeviceKind, kernels);
 }
 

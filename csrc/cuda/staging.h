@@ -62,7 +62,8 @@ struct WarpTiling : Tiling {
                                [this](int later) { return first_tiles[later]; });
       skipped -= static_cast<int>(first_tiles[item]);
       start = items.starts[item];
-      size = items.starts[item + 1] - start;
+      size = items.used != nullptr ? greater(items.used[item], int64_t{skipped} * tile_size)
+                                   : items.starts[item + 1] - start;
     } else if (items.count > 1) {
       item = tiles_per_item > 1 ? static_cast<int>(per_item.divide(index)) : index;
       skipped -= item * static_cast<int>(tiles_per_item);
@@ -135,8 +136,9 @@ struct Rows {
 // their own, in which strides cost no registers.
 inline bool is_packed(const Items& items, const Operand& operand, int width) {
   if (operand.list == nullptr) {
+    const bool starts_at_zero = items.count <= 1 && items.used == nullptr;
     return operand.layout.contiguous() && is_vector_aligned(operand.data) &&
-           (items.count <= 1 || items.common_size * width % int64_t{sizeof(Vector)} == 0);
+           (starts_at_zero || items.common_size * width % int64_t{sizeof(Vector)} == 0);
   }
   return std::all_of(operand.list, operand.list + items.count, [&](const Operand::Listed& item) {
     return operand.layouts[item.layout].contiguous() && is_vector_aligned(item.data);

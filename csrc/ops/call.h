@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "core/context.h"
+#include "core/maps.h"
 #include "ops/failures.h"
 #include "ops/tensors.h"
 
@@ -37,6 +38,24 @@ class Call final : public Context {
 
   Tensor empty(std::span<const int64_t> shape, Dtype dtype) const;
   Tensor empty(int64_t size, Dtype dtype) const { return empty({&size, 1}, dtype); }
+
+  template <class T>
+  T* scratch(int64_t count) {
+    int64_t bytes = 0;
+    if (__builtin_mul_overflow(count, sizeof(T), &bytes)) bytes = kInt64Max - 1;
+    return static_cast<T*>(allocate(bytes));
+  }
+
+  // See Note [Maps] in core/maps.h.
+  void map(int64_t count, const maps::Any& step) { backend_->maps.run(*this, count, step); }
+
+  // Waits for the device.
+  template <class T>
+  T fetch(const T* on_device) {
+    T result;
+    backend_->maps.fetch(*this, &result, on_device, sizeof(T));
+    return result;
+  }
 
   void* allocate(int64_t bytes) override;
   bool allocated(const void* data) const override;

@@ -38,6 +38,12 @@ std::span<const int64_t> shape_of(const Tensor& tensor);
 std::span<const int64_t> strides_of(const Tensor& tensor);
 Layout layout_of(const Tensor& tensor);
 
+// Of a tensor that the call made.
+template <class T>
+T* data_of(const Tensor& made) {
+  return static_cast<T*>(made.mutable_data_ptr());
+}
+
 // torch.frombuffer can place elements at any address, and kernels cannot read those.
 bool is_aligned(const Tensor& tensor, Dtype dtype);
 

@@ -1,7 +1,10 @@
-// The operator that picks what the gradient hook sends.
+// The operators that pick the greatest magnitudes.
+#include "ops/topk.h"
+
 #include "core/errors.h"
 #include "core/topk/kernels.h"
-#include "ops/call.h"
+#include "ops/runs/encoder.h"
+#include "ops/runs/encoding.h"
 
 namespace rle::ops {
 namespace {
@@ -30,8 +33,8 @@ std::vector<Segment> read_segments(const Shape& sizes, const Shape& counts, int6
   return segments;
 }
 
-// Splits x into segments of `sizes`, and returns the positions of the counts[i] greatest magnitudes
-// in segment i.
+// For the gradient hook: splits x into segments of `sizes`, and returns the positions of the
+// counts[i] greatest magnitudes in segment i.
 Tensor topk(Tensor x, const Shape& sizes, const Shape& counts) {
   Call call(x, "x");
   const Dtype dtype = dtype_of(x, "x");
@@ -46,16 +49,59 @@ Tensor topk(Tensor x, const Shape& sizes, const Shape& counts) {
   if (segments.empty()) return call.empty(0, Dtype::kInt64);
   Tensor positions = call.empty(segments.back().first_output + segments.back().k, Dtype::kInt64);
   call.backend().topk.select(
-      call, {elements, dtype, segments, static_cast<int64_t*>(positions.mutable_data_ptr())});
+      call, {elements, dtype, Magnitude::of(dtype, false), segments, data_of<int64_t>(positions)});
   return positions;
+}
+
+std::tuple<Tensor, Tensor> encode_topk(Tensor x, int64_t k, bool wide) {
+  Call call(x, "x");
+  const char* elements = call.read(x, "x");
+  const Sizing sizing{wide};
+  sizing.require_room(Coding::kSparse, x.numel());
+  const int64_t* positions = find_top(call, x, k);
+  const Tensor values = call.empty(k, dtype_of(x, "x"));
+  const Tensor gaps = call.empty(k, sizing.step_dtype());
+  call.map(k,
+           maps::EntriesAt{elements, layout_of(x), positions, column_of(values), column_of(gaps)});
+  return {values, gaps};
 }
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
-  library.def("_largest(Tensor x, SymInt[] sizes, SymInt[] counts) -> Tensor");
+const int64_t* find_top(Call& call, const Tensor& x, int64_t k) {
+  Dtype dtype = dtype_of(x, "x");
+  if (dtype == Dtype::kFloat4E2M1FNX2) {
+    refuse("topk needs x whose elements are single numbers, but got ", name_of(dtype));
+  }
+  const int64_t size = x.numel();
+  if (k < 0 || k > size) refuse("topk must be from 0 to the ", size, " elements of x, but got ", k);
+  auto* positions = call.scratch<int64_t>(k);
+  if (k == 0) return positions;
+  const void* elements = x.const_data_ptr();
+  const Layout layout = layout_of(x);
+  if (!is_real_floating(dtype) || is_float8(dtype) || !layout.contiguous()) {
+    const Dtype key = maps::MagnitudeKeys::key_dtype(dtype);
+    void* keys = width_of(key) == 4 ? static_cast<void*>(call.scratch<float>(size))
+                                    : call.scratch<double>(size);
+    call.map(size, maps::MagnitudeKeys{static_cast<const char*>(elements), layout, dtype, keys});
+    elements = keys;
+    dtype = key;
+  }
+  const Segment all{0, size, k, 0};
+  call.backend().topk.select(call,
+                             {elements, dtype, Magnitude::of(dtype, true), {&all, 1}, positions});
+  return positions;
 }
 
-RLE_REGISTER_KERNELS(library) { library.impl("_largest", RLE_BOX(&topk)); }
+STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
+  library.def("_largest(Tensor x, SymInt[] sizes, SymInt[] counts) -> Tensor");
+  library.def(
+      "encode_topk(Tensor x, SymInt k, *, bool wide=False) -> (Tensor values, Tensor gaps)");
+}
+
+RLE_REGISTER_KERNELS(library) {
+  library.impl("_largest", RLE_BOX(&topk));
+  library.impl("encode_topk", RLE_BOX(&encode_topk));
+}
 
 }  // namespace rle::ops

@@ -52,7 +52,7 @@ struct Column {
 // the next one in a list of long steps. Kernels widen codes a tile at a time, as they read them.
 RLE_HOST_DEVICE constexpr int64_t escape_of(int width) { return (int64_t{1} << 8 * width) - 1; }
 
-constexpr Dtype unsigned_of(int width) {
+RLE_HOST_DEVICE constexpr Dtype unsigned_of(int width) {
   return width == 1   ? Dtype::kUInt8
          : width == 2 ? Dtype::kUInt16
          : width == 4 ? Dtype::kUInt32
@@ -96,6 +96,11 @@ struct Entries {
 
 inline constexpr int64_t kNowhere = kInt64Max;
 
+// Keeps the first bad place. If threads meet here, it may keep a later one.
+RLE_HOST_DEVICE void note_fault(int64_t* fault, int64_t place) {
+  if (place < *fault) *fault = place;
+}
+
 // What is wrong with an encoding. Each place is the first of its kind, or kNowhere.
 struct Validation {
   int64_t count = 0;  // As given, or the capacity.
@@ -116,6 +121,10 @@ RLE_HOST_DEVICE bool offset_fits(const Entries& entries, int64_t items, int64_t 
 
 RLE_HOST_DEVICE bool span_fits(Coding coding, int64_t span, int64_t item_size) {
   return coding == Coding::kRuns ? span == item_size : span <= item_size;
+}
+
+RLE_HOST_DEVICE bool span_fits(Coding coding, int64_t span, const Items& items, int64_t item) {
+  return span_fits(items.padded ? Coding::kSparse : coding, span, items.size(item));
 }
 
 }  // namespace rle

@@ -84,7 +84,7 @@ void validate_items(const Entries& entries, const Items& items, EntryIndex& inde
     if (item == items.count) continue;
     const int64_t span =
         batched ? index.item_starts[item + 1] - index.item_starts[item] : validation.total;
-    if (!span_fits(entries.coding, span, items.size(item))) {
+    if (!span_fits(entries.coding, span, items, item)) {
       validation.bad_item = item;
       validation.bad_item_span = span;
     }

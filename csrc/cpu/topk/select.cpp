@@ -1,5 +1,5 @@
 // Top-k by magnitude in about one read of the input. A sample gives a cutoff that slightly more
-// than k elements exceed. The SIMD mask step lists those, and only that shortlist is nth_greatest.
+// than k elements exceed. The SIMD mask step lists those, and only that shortlist is ranked.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -12,7 +12,6 @@
 namespace rle::cpu {
 namespace {
 
-constexpr int64_t kNoCutoff = -1;
 constexpr int64_t kMaxSamples = 16384;
 constexpr int64_t kElementsPerSample = 64;
 
@@ -51,44 +50,57 @@ struct Shortlist {
   }
 };
 
-// A magnitude that the top k very likely exceed: the sample's own cutoff, lowered by three standard
+// A magnitude that the top k very likely reach: the sample's own cutoff, lowered by three standard
 // deviations.
 template <class T>
-int64_t guess_cutoff(const T* elements, const Segment& segment, Shortlist<T>& list) {
+T guess_cutoff(const TopkTask& task, const T* elements, const Segment& segment,
+               Shortlist<T>& list) {
   const int64_t samples = lesser(segment.size / kElementsPerSample, kMaxSamples);
   const double expected = static_cast<double>(segment.k) / static_cast<double>(segment.size) *
                           static_cast<double>(samples);
   const auto n = static_cast<int64_t>(expected + 3 * std::sqrt(expected)) + 3;
-  if (n > samples) return kNoCutoff;
+  if (n > samples) return 0;
   const int64_t stride = segment.size / samples;
   for (int64_t sample = 0; sample < samples; ++sample) {
     // Without jitter, a fixed stride could sample only a few columns of a matrix.
     const uint64_t jitter = (static_cast<uint64_t>(sample) * 0x9E3779B97F4A7C15U >> 32) % stride;
-    list.ranking[sample] = magnitude_bits(elements[sample * stride + jitter]);
+    list.ranking[sample] = task.magnitude(elements[sample * stride + jitter]);
   }
-  return static_cast<int64_t>(list.nth_greatest(n, samples)) - 1;
+  return list.nth_greatest(n, samples);
 }
 
-// Lists what exceeds the cutoff, and raises the cutoff whenever the list grows long.
+// Lists the positions of a tile's magnitudes that reach the cutoff, and returns how many there are.
 template <class T>
-void list_above(int64_t cutoff, const T* elements, Dtype dtype, const Segment& segment,
-                Shortlist<T>& list) {
-  const TileKernels& kernels = tile_kernels();
-  const Selector selector = Selector::above(dtype, {});
+int find_reaching(const TopkTask& task, const T* tile, int size, T cutoff, uint16_t* found) {
+  int count = 0;
+  if (task.dtype == Dtype::kUInt64) {  // The mask step would drop their top bit.
+    for (int index = 0; index < size; ++index) {
+      found[count] = static_cast<uint16_t>(index);
+      count += tile[index] >= cutoff ? 1 : 0;
+    }
+    return count;
+  }
   uint64_t bitmask[kMaxTileSize / kWordBits];
+  const Bits128 limit{uint64_t{cutoff} - 1, 0};
+  count = tile_kernels().mask(Selector::above(task.dtype, {}), limit, tile, nullptr, size, bitmask);
+  if (count > 0) tile_kernels().compact(bitmask, size, count, found);
+  return count;
+}
+
+// Lists what reaches the cutoff, and raises the cutoff whenever the list grows long.
+template <class T>
+void list_from(T cutoff, const TopkTask& task, const T* elements, const Segment& segment,
+               Shortlist<T>& list) {
   uint16_t found[kMaxTileSize + kPositionSlack];
   list.size = 0;
   for (int64_t first = 0; first < segment.size; first += kMaxTileSize) {
-    if (list.size > 2 * segment.k) cutoff = static_cast<int64_t>(list.cut_to(segment.k));
+    if (list.size > 2 * segment.k) cutoff = static_cast<T>(list.cut_to(segment.k) + 1);
     const T* tile = elements + first;
     const auto size = static_cast<int>(lesser<int64_t>(segment.size - first, kMaxTileSize));
-    const Bits128 limit{static_cast<uint64_t>(cutoff), 0};
-    const int count = kernels.mask(selector, limit, tile, nullptr, size, bitmask);
-    if (count == 0) continue;
-    kernels.compact(bitmask, size, count, found);
+    const int count = find_reaching(task, tile, size, cutoff, found);
     for (int index = 0; index < count; ++index) {
       list.positions[list.size + index] = segment.begin + first + found[index];
-      list.magnitudes[list.size + index] = magnitude_bits(tile[found[index]]);
+      list.magnitudes[list.size + index] = task.magnitude(tile[found[index]]);
     }
     list.size += count;
   }
@@ -97,8 +109,8 @@ void list_above(int64_t cutoff, const T* elements, Dtype dtype, const Segment& s
 template <class T>
 void select_segment(const TopkTask& task, const Segment& segment, Shortlist<T> list) {
   const T* elements = static_cast<const T*>(task.elements) + segment.begin;
-  list_above(guess_cutoff(elements, segment, list), elements, task.dtype, segment, list);
-  if (list.size < segment.k) list_above(kNoCutoff, elements, task.dtype, segment, list);
+  list_from(guess_cutoff(task, elements, segment, list), task, elements, segment, list);
+  if (list.size < segment.k) list_from(T{0}, task, elements, segment, list);
   list.cut_to(segment.k);
   std::copy_n(list.positions, segment.k, task.positions + segment.first_output);
 }
@@ -132,8 +144,7 @@ void select_all(Context& context, const TopkTask& task) {
 }  // namespace
 
 void CpuTopkKernels::select(Context& context, const TopkTask& task) const {
-  if (task.dtype == Dtype::kFloat32) return select_all<uint32_t>(context, task);
-  select_all<uint64_t>(context, task);
+  with_topk_width(task, [&]<class T>() { select_all<T>(context, task); });
 }
 
 }  // namespace rle::cpu

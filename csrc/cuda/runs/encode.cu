@@ -26,10 +26,29 @@ int tile_size_for(int64_t elements) {
       std::bit_floor(static_cast<uint64_t>(clamped<int64_t>(even, kChunkSize, kMaxTileSize<T>))));
 }
 
+// Gives each ragged item enough tiles for its slot, without a scan. Those past its end are empty.
+struct RaggedTilesKernel {
+  const int64_t* starts;
+  int tile_size;
+  int64_t* first_tiles;
+
+  RLE_DEVICE void operator()(int64_t item) const {
+    first_tiles[item] = item > 0 ? starts[item] / tile_size + item : 0;
+  }
+};
+
+WarpTiling ragged_tiling(Context& context, const Items& items, int tile_size) {
+  auto* first_tiles = scratch<int64_t>(context, items.count + 1);
+  for_each_index(context, items.count + 1, RaggedTilesKernel{items.starts, tile_size, first_tiles});
+  return {{items, tile_size, items.elements / tile_size + items.count, 0, first_tiles}, {}};
+}
+
 template <Predicate kPredicate, class T>
 Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* report) {
   const Items& items = task.items;
-  const WarpTiling tiling = warp_tiling(context, items, tile_size_for<T>(items.elements));
+  const int tile_size = tile_size_for<T>(items.elements);
+  const WarpTiling tiling = items.used != nullptr ? ragged_tiling(context, items, tile_size)
+                                                  : warp_tiling(context, items, tile_size);
   const bool packed = is_packed(items, *task.tested, sizeof(T)) &&
                       (task.reference == nullptr || is_packed(items, *task.reference, sizeof(T)));
   const auto stage = [&](const Operand& operand) {

@@ -92,7 +92,7 @@ struct CheckItemsKernel {
     for (int64_t item = warp * kWarpThreads + lane_index(); item <= items.count;
          item += warps * kWarpThreads) {
       if (!offset_fits(index.entries, items.count, item)) bad_offset = lesser(bad_offset, item);
-      if (item < items.count && !span_fits(index.entries.coding, span(item), items.size(item))) {
+      if (item < items.count && !span_fits(index.entries.coding, span(item), items, item)) {
         bad_item = lesser(bad_item, item);
       }
     }
@@ -151,8 +151,7 @@ Validation validation_of(const IndexReport& report, const Entries& entries, cons
                          int64_t warps) {
   const StepSum sum = entries.capacity > 0 ? report.sum : StepSum{0, kNowhere};
   Validation validation{report.count, sum.total, sum.first_negative};
-  if (warps == 0 && items.count > 0 &&
-      !span_fits(entries.coding, validation.total, items.size(0))) {
+  if (warps == 0 && items.count > 0 && !span_fits(entries.coding, validation.total, items, 0)) {
     validation.bad_item = 0;
     validation.bad_item_span = validation.total;
   }

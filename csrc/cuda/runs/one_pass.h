@@ -34,9 +34,8 @@ struct PadKernel {
 inline bool suits_one_pass(const EncodeTask& task, const EncodeOutput& output) {
   const int64_t size = task.items.elements;
   return task.coding == Coding::kRuns && (task.width == 4 || task.width == 8) &&
-         task.items.count == 1 && task.source->list == nullptr &&
-         task.source->layout.contiguous() && !output.wide && size <= INT32_MAX &&
-         size > tuning::kOneBlockTiles * int64_t{kChunkSize} &&
+         output.offsets == nullptr && task.source->layout.contiguous() && !output.wide &&
+         size <= INT32_MAX && size > tuning::kOneBlockTiles * int64_t{kChunkSize} &&
          output.capacity >= size / tuning::kOnePassOneIn;
 }
 

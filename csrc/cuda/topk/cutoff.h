@@ -77,34 +77,35 @@ struct CountDigitsKernel {
 
   RLE_DEVICE void count(Shared& shared, const SegmentTile& tile) const {
     if constexpr (kPass == Pass::kFirst) {
-      workspace.all_of(tile).for_each([&](int /*index*/, bool exists, T magnitude) {
+      workspace.all_of(tile).for_each([&](int /*index*/, bool exists, Key<T> magnitude) {
         if (exists) tally(shared, magnitude);
       });
     } else if constexpr (kPass == Pass::kSecond) {
       count_and_shortlist(shared, tile);
     } else {
-      const auto cutoff = static_cast<T>(tile.state->cutoff);
-      workspace.shortlist_of(tile).for_each([&](int /*index*/, bool exists, T magnitude) {
-        if (exists && magnitude - cutoff < T{1} << digit.end) tally(shared, magnitude - cutoff);
+      const auto cutoff = static_cast<Key<T>>(tile.state->cutoff);
+      workspace.shortlist_of(tile).for_each([&](int /*index*/, bool exists, Key<T> magnitude) {
+        if (exists && magnitude - cutoff < Key<T>{1} << digit.end)
+          tally(shared, magnitude - cutoff);
       });
     }
   }
 
   // `low_bits` is a magnitude without the digits that it shares with the cutoff.
-  RLE_DEVICE void tally(Shared& shared, T low_bits) const {
+  RLE_DEVICE void tally(Shared& shared, Key<T> low_bits) const {
     atomic_add(&shared.counts[static_cast<uint32_t>(low_bits >> digit.shift)], 1U);
   }
 
   RLE_DEVICE void count_and_shortlist(Shared& shared, const SegmentTile& tile) const {
-    const auto cutoff = static_cast<T>(tile.state->cutoff);
-    const T range = T{1} << digit.end;
+    const auto cutoff = static_cast<Key<T>>(tile.state->cutoff);
+    const Key<T> range = Key<T>{1} << digit.end;
     uint32_t* words = hold_shared(shared.accepted_words[warp_index()]);
     T* shortlisted = hold_global(workspace.shortlisted + tile.shortlist());
     uint16_t* positions = hold_global(workspace.positions + tile.shortlist());
     const int capacity = tile.capacity();
     int listed = 0;
-    workspace.all_of(tile).for_each([&](int index, bool exists, T magnitude) {
-      const uint32_t word = ballot(magnitude >= cutoff + range);
+    workspace.all_of(tile).for_each([&](int index, bool exists, Key<T> magnitude) {
+      const uint32_t word = ballot(magnitude > cutoff + (range - 1));
       if (lane_index() == 0) *words = word;
       ++words;
       const bool is_candidate = exists && magnitude - cutoff < range;
@@ -114,7 +115,7 @@ struct CountDigitsKernel {
       listed += count_bits(lanes);
       if (is_candidate) tally(shared, magnitude - cutoff);
       if (!is_candidate || slot >= capacity) return;
-      shortlisted[slot] = magnitude;
+      shortlisted[slot] = static_cast<T>(magnitude);
       positions[slot] = static_cast<uint16_t>(index);
     });
     sync_warp();

@@ -25,11 +25,11 @@ struct CountSelectedKernel {
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
     const SegmentTile tile = workspace.tile(index);
-    const auto cutoff = static_cast<T>(tile.state->cutoff);
+    const auto cutoff = static_cast<Key<T>>(tile.state->cutoff);
     uint32_t above = 0;
     uint32_t tied = 0;
     const Candidates<T> candidates = workspace.shortlist_of(tile);
-    candidates.for_each([&](int /*index*/, bool exists, T magnitude) {
+    candidates.for_each([&](int /*index*/, bool exists, Key<T> magnitude) {
       above += magnitude > cutoff ? 1 : 0;
       tied += exists && magnitude == cutoff ? 1 : 0;
     });
@@ -96,8 +96,8 @@ struct ListSelectedKernel {
       words[word] = word < accepted_words ? workspace.accepted_words[tile.first_word() + word] : 0;
     }
     sync_warp();
-    const auto cutoff = static_cast<T>(tile.state->cutoff);
-    candidates.for_each([&](int index, bool exists, T magnitude) {
+    const auto cutoff = static_cast<Key<T>>(tile.state->cutoff);
+    candidates.for_each([&](int index, bool exists, Key<T> magnitude) {
       bool selected = magnitude > cutoff;
       if (ties > 0) {
         const bool tied = exists && magnitude == cutoff;

@@ -5,6 +5,7 @@
 // above the cutoff's, and copies those whose first digit equals it to a shortlist for each tile.
 // Later passes read only the shortlists.
 #include <algorithm>
+#include <bit>
 #include <vector>
 
 #include "cuda/topk/cutoff.h"
@@ -14,6 +15,21 @@
 namespace rle::cuda {
 namespace topk {
 namespace {
+
+// A single segment's state travels as a kernel's argument, which a CUDA graph can hold.
+struct StartSelectKernel {
+  RadixState initial;
+  RadixState* state;
+
+  RLE_DEVICE void operator()(int64_t /*index*/) const { *state = initial; }
+};
+
+RadixState* states_on_device(Context& context, const std::vector<RadixState>& initial) {
+  if (initial.size() > 1) return upload(context, initial.data(), std::ssize(initial));
+  auto* state = scratch<RadixState>(context, 1);
+  for_each_index(context, 1, StartSelectKernel{initial[0], state});
+  return state;
+}
 
 template <class T>
 void select_all(Context& context, const TopkTask& task) {
@@ -33,7 +49,8 @@ void select_all(Context& context, const TopkTask& task) {
   const int64_t tiles = chunks * kChunkTiles;
   const int64_t end = task.segments.back().begin + task.segments.back().size;
   const Workspace<T> workspace{static_cast<const T*>(task.elements),
-                               upload(context, initial.data(), std::ssize(initial)),
+                               task.magnitude,
+                               states_on_device(context, initial),
                                static_cast<int>(initial.size()),
                                scratch<T>(context, end / kShortlistOneIn),
                                scratch<uint16_t>(context, end / kShortlistOneIn),
@@ -44,7 +61,7 @@ void select_all(Context& context, const TopkTask& task) {
   // Made here, so that too many tiles are refused before the first launch.
   const auto count_selected = warp_tasks(tiles, CountSelectedKernel<T>{workspace, counts});
 
-  Digit digit{8 * int{sizeof(T)} - 1, 0};
+  Digit digit{static_cast<int>(std::bit_width(task.magnitude.mask)), 0};
   const auto run_pass = [&]<Pass kPass>() {
     digit = digit.next();
     for_each_tile(context, chunks, CountDigitsKernel<T, kPass>{workspace, digit});
@@ -53,7 +70,9 @@ void select_all(Context& context, const TopkTask& task) {
   };
   run_pass.template operator()<Pass::kFirst>();
   run_pass.template operator()<Pass::kSecond>();
-  while (digit.shift > 0) run_pass.template operator()<Pass::kLater>();
+  if constexpr (8 * sizeof(T) > 2 * kDigitBits) {
+    while (digit.shift > 0) run_pass.template operator()<Pass::kLater>();
+  }
 
   launch(context, count_selected.blocks(), count_selected);
   inclusive_scan(context, tiles, ItemAt<Counts>{counts}, Sum{}, running);
@@ -64,8 +83,7 @@ void select_all(Context& context, const TopkTask& task) {
 }  // namespace topk
 
 void CudaTopkKernels::select(Context& context, const TopkTask& task) const {
-  if (task.dtype == Dtype::kFloat32) return topk::select_all<uint32_t>(context, task);
-  topk::select_all<uint64_t>(context, task);
+  with_topk_width(task, [&]<class T>() { topk::select_all<T>(context, task); });
 }
 
 }  // namespace rle::cuda

@@ -49,6 +49,10 @@ struct alignas(8) TileCounts {
   int32_t candidates;
 };
 
+// Magnitudes are compared in whole registers.
+template <class T>
+using Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+
 // The elements of a tile that a pass must look at, in order: its shortlist, or all of them.
 template <class T>
 struct Candidates {
@@ -56,37 +60,39 @@ struct Candidates {
   const uint16_t* positions;  // Null if they are the whole tile.
   int count;
   int accepted;  // How many elements outside this list are known to be in the top k.
+  const Magnitude& magnitude;
 
   // Calls visit(index, exists, magnitude) on every lane, so that `visit` may use ballots. Lanes
   // past the last element get false and 0.
   template <class Visit>
   RLE_DEVICE void for_each(const Visit& visit) const {
-    constexpr int kLoads = 32 / sizeof(T);
+    constexpr int kLoads = 32 / sizeof(Key<T>);
     int start = 0;
     RLE_NO_UNROLL
     for (; start + kLoads * kWarpThreads <= count; start += kLoads * kWarpThreads) {
       const int first = start + lane_index();
       const T* own = hold_global(elements + first);
-      T loaded[kLoads];
+      Key<T> loaded[kLoads];
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) loaded[load] = own[load * kWarpThreads];
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
-        visit(first + load * kWarpThreads, true, magnitude_bits(loaded[load]));
+        visit(first + load * kWarpThreads, true, magnitude(loaded[load]));
       }
     }
     RLE_NO_UNROLL
     for (; start < count; start += kWarpThreads) {
       const int index = start + lane_index();
-      visit(index, index < count, index < count ? magnitude_bits(elements[index]) : T{});
+      visit(index, index < count, index < count ? magnitude(Key<T>{elements[index]}) : Key<T>{});
     }
   }
 };
 
-// T is the unsigned integer of the float's width.
+// T is the unsigned integer of the elements' width.
 template <class T>
 struct Workspace {
   const T* elements;
+  Magnitude magnitude;
   RadixState* states;
   int segments;
   T* shortlisted;
@@ -106,14 +112,14 @@ struct Workspace {
   }
 
   RLE_DEVICE Candidates<T> all_of(const SegmentTile& tile) const {
-    return {elements + tile.begin, nullptr, tile.size, 0};
+    return {elements + tile.begin, nullptr, tile.size, 0, magnitude};
   }
 
   RLE_DEVICE Candidates<T> shortlist_of(const SegmentTile& tile) const {
     const TileCounts own = tile_counts[tile.index];
     if (own.candidates > tile.capacity()) return all_of(tile);
     return {shortlisted + tile.shortlist(), positions + tile.shortlist(), own.candidates,
-            own.accepted};
+            own.accepted, magnitude};
   }
 };
 

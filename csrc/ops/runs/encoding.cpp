@@ -17,6 +17,14 @@ Column read_column(const Call& call, Tensor& tensor, const char* name, int64_t r
 
 }  // namespace
 
+Column read_integers(const Call& call, Tensor& tensor, const char* name, int64_t rank) {
+  const Column column = read_column(call, tensor, name, rank);
+  if (!is_integer(column.dtype)) {
+    refuse(name, " must have an integer dtype, but got ", name_of(column.dtype));
+  }
+  return column;
+}
+
 Encoding::Encoding(Call& call, Coding coding, Tensor values, Tensor steps, OptionalTensor count,
                    OptionalTensor offsets)
     : call_(call),
@@ -26,21 +34,13 @@ Encoding::Encoding(Call& call, Coding coding, Tensor values, Tensor steps, Optio
       offsets_(std::move(offsets)),
       entries_{coding, values_.numel(), {}, {}, {}, {}} {
   entries_.values = read_column(call, values_, "values", 1);
-  entries_.steps = read_integers(steps_, steps_name(), 1);
+  entries_.steps = read_integers(call, steps_, steps_name(), 1);
   if (steps_.numel() != values_.numel()) {
     refuse("values and ", steps_name(), " must be equally long, but got ", values_.numel(), " and ",
            steps_.numel());
   }
-  if (count_) entries_.count = read_integers(*count_, "count", 0);
-  if (offsets_) entries_.offsets = read_integers(*offsets_, "offsets", 1);
-}
-
-Column Encoding::read_integers(Tensor& tensor, const char* name, int64_t rank) const {
-  const Column column = read_column(call_, tensor, name, rank);
-  if (!is_integer(column.dtype)) {
-    refuse(name, " must have an integer dtype, but got ", name_of(column.dtype));
-  }
-  return column;
+  if (count_) entries_.count = read_integers(call, *count_, "count", 0);
+  if (offsets_) entries_.offsets = read_integers(call, *offsets_, "offsets", 1);
 }
 
 EntryIndex Encoding::index(const Items& items, bool check) const {
@@ -84,6 +84,10 @@ void Encoding::check_fit(const Validation& validation, const Items& items) const
   if (validation.bad_item == kNowhere) return;
   const std::string whose = offsets_ ? concat(" of item ", validation.bad_item) : "";
   const int64_t size = items.size(validation.bad_item);
+  if (entries_.coding == Coding::kRuns && items.padded) {
+    refuse("lengths", whose, " must sum to at most the padded size, ", size, ", but sum to ",
+           validation.bad_item_span);
+  }
   if (entries_.coding == Coding::kRuns) {
     refuse("lengths", whose, " must sum to the number of elements, ", size, ", but sum to ",
            validation.bad_item_span);

@@ -5,6 +5,14 @@
 
 namespace rle::ops {
 
+// Checks that an argument holds integers, and is 0-dim or 1-D as `rank` says.
+Column read_integers(const Call& call, Tensor& tensor, const char* name, int64_t rank);
+
+// Of a 1-D tensor that the call made.
+inline Column column_of(const Tensor& made) {
+  return {data_of<char>(made), 1, dtype_of(made, "the result")};
+}
+
 // The tensors of an encoding, checked and described for kernels.
 class Encoding {
  public:
@@ -25,7 +33,6 @@ class Encoding {
 
  private:
   const char* steps_name() const { return entries_.coding == Coding::kRuns ? "lengths" : "gaps"; }
-  Column read_integers(Tensor& tensor, const char* name, int64_t rank) const;
   void check_entries(const Validation& validation) const;
   void check_fit(const Validation& validation, const Items& items) const;
 

@@ -1,0 +1,107 @@
+// Note [Bounds]
+// Decoding single elements follows the steps in order. Work on slices, and on the runs themselves,
+// needs any entry at any time. So it first lists where each entry begins and ends. A sparse entry
+// then covers only its kept place.
+//   lengths [2, 1, 3]  ->  begins [0, 2, 3], ends [2, 3, 6]
+//   gaps    [1, 0, 3]  ->  begins [1, 2, 6], ends [2, 3, 7]
+// Both bounds of padding are kNowhere, so the ends never fall.
+//
+// An entry or a slice is named by its number, which counts from 1. Any other number names none.
+#pragma once
+
+#include "core/runs/entries.h"
+
+namespace rle {
+
+struct Bounds {
+  int64_t* begins;
+  int64_t* ends;
+  int64_t count;
+
+  // The first entry from `low` on that ends after `place`, or `high`.
+  RLE_HOST_DEVICE int64_t ending_after(int64_t place, int64_t low, int64_t high) const {
+    return last_at_most(low, high + 1, place, [this](int64_t next) { return ends[next - 1]; });
+  }
+
+  // The number of the entry that covers a place, or 0.
+  RLE_HOST_DEVICE int64_t covering(int64_t place, int64_t low, int64_t high) const {
+    const int64_t entry = ending_after(place, low, high);
+    return entry < count && begins[entry] <= place ? entry + 1 : 0;
+  }
+};
+
+// Where each item's first place is.
+enum class Origin : uint8_t {
+  kZero,
+  kAfterRuns,   // After the entries of all earlier items.
+  kAfterItems,  // After the places of all earlier items.
+  kGiven,
+};
+
+// Lists the bounds of entries, once their places on the line of all spans are known.
+struct Bounder {
+  Entries entries;
+  Items items;
+  const int64_t* item_starts;  // Only with offsets.
+  Origin origin;
+  Column origins;  // For Origin::kGiven.
+  Bounds bounds;
+  int64_t* ranks;  // Each entry's index within its item. May be null.
+
+  struct Item {
+    int64_t first_entry;
+    int64_t start;  // On the line of all spans.
+    int64_t size;
+    int64_t origin;
+  };
+
+  // The entries from here on are padding.
+  RLE_HOST_DEVICE int64_t owned() const {
+    return items.count > 0 ? entries.first_entry(items.count) : 0;
+  }
+
+  RLE_HOST_DEVICE int64_t owner(int64_t entry) const {
+    return last_at_most(0, items.count, entry,
+                        [this](int64_t index) { return entries.first_entry(index); });
+  }
+
+  RLE_HOST_DEVICE Item item(int64_t index) const {
+    const int64_t start = item_starts != nullptr ? item_starts[index] : 0;
+    const int64_t size = items.size(index);
+    const int64_t first = origin == Origin::kAfterRuns    ? start
+                          : origin == Origin::kAfterItems ? items.start(index)
+                          : origin == Origin::kGiven      ? origins.integer(index)
+                                                          : 0;
+    return {entries.first_entry(index), start, size, clamped<int64_t>(first, 0, kNowhere - size)};
+  }
+
+  RLE_HOST_DEVICE void set(const Item& own, int64_t entry, int64_t start, int64_t end) const {
+    if (entries.coding == Coding::kSparse) start = end - 1;
+    bounds.begins[entry] = own.origin + clamped<int64_t>(start - own.start, 0, own.size);
+    bounds.ends[entry] = own.origin + clamped<int64_t>(end - own.start, 0, own.size);
+    if (ranks != nullptr) ranks[entry] = entry - own.first_entry;
+  }
+
+  RLE_HOST_DEVICE void set_padding(int64_t entry) const {
+    bounds.begins[entry] = bounds.ends[entry] = kNowhere;
+  }
+};
+
+// Gives each of `count` places from `first` on a label, or 0 if no entry covers it.
+struct Labelling {
+  enum class Kind : uint8_t { kNumber, kRank, kPosition };
+
+  Kind kind;
+  Bounds bounds;
+  const int64_t* ranks;  // For Kind::kRank.
+  int64_t first;
+  int64_t count;
+  int64_t* labels;
+
+  RLE_HOST_DEVICE int64_t label(int64_t entry, int64_t place) const {
+    if (kind == Kind::kNumber) return entry + 1;
+    return kind == Kind::kRank ? ranks[entry] : place - bounds.begins[entry];
+  }
+};
+
+}  // namespace rle

@@ -1,0 +1,29 @@
+#include "cpu/maps.h"
+
+#include <algorithm>
+
+#include "cpu/parallel.h"
+
+namespace rle::cpu {
+
+void CpuMapKernels::run(Context& context, int64_t count, const maps::Any& map) const {
+  const auto run_all = [&](const auto& shared) {
+    parallel_for(context, count, parts_for(context, count, 32),
+                 [&](int /*part*/, int64_t begin, int64_t end) {
+                   const auto own = shared;  // A copy, which its own stores cannot alias.
+                   for (int64_t index = begin; index < end; ++index) own(index);
+                 });
+  };
+  std::visit(run_all, map);
+}
+
+void CpuMapKernels::fill(Context& /*context*/, void* device, uint8_t byte, int64_t bytes) const {
+  std::fill_n(static_cast<uint8_t*>(device), bytes, byte);
+}
+
+void CpuMapKernels::fetch(Context& /*context*/, void* host, const void* device,
+                          int64_t bytes) const {
+  std::copy_n(static_cast<const char*>(device), bytes, static_cast<char*>(host));
+}
+
+}  // namespace rle::cpu

@@ -1,0 +1,171 @@
+// The operators that turn runs into runs. Each flags what it keeps, picks that with the shared
+// pipeline, and writes the new entries. Results come with the numbers of the old entries behind
+// them, which derivatives need.
+#include "core/errors.h"
+#include "ops/runs/ragged.h"
+#include "ops/segments/sliced.h"
+#include "ops/segments/structure.h"
+
+namespace rle::ops {
+namespace {
+
+using Triple = std::tuple<Tensor, Tensor, Tensor>;
+
+Tensor pick_numbers(Call& call, uint8_t* flags, int64_t count) {
+  return pick(call, flags, count, Coding::kRuns, {count > INT32_MAX}).values;
+}
+
+// The places that a result covers.
+class Line {
+ public:
+  Line(Coding coding, int64_t begin, int64_t end, bool wide)
+      : coding_(coding), begin_(begin), end_(end), sizing_{wide} {
+    sizing_.require_room(coding, end - begin);
+  }
+
+  // Of entries that end where the numbered ones do.
+  Tensor steps(Call& call, const int64_t* ends, const Tensor& numbers) const {
+    Tensor made = call.empty(numbers.numel(), sizing_.step_dtype());
+    call.map(numbers.numel(), maps::StepsBetween{ends, data_of<int64_t>(numbers), begin_, end_,
+                                                 coding_, column_of(made)});
+    return made;
+  }
+
+ private:
+  Coding coding_;
+  int64_t begin_;
+  int64_t end_;
+  Sizing sizing_;
+};
+
+// The entries from `begin` to `end` of all items end to end, without empty runs.
+Triple window(const Tensor& values, Tensor steps, OptionalTensor count, OptionalTensor offsets,
+              Shape sizes, int64_t dim, bool sparse, int64_t begin, int64_t end, bool wide) {
+  Call call(values, "values");
+  const Sliced sliced(call, values, dim, "values");
+  const Coding coding{sparse};
+  const Structure structure(
+      call, {coding, std::move(steps), std::move(count), std::move(offsets), std::move(sizes)},
+      true);
+  sliced.require_count(structure.entries().capacity, sparse ? "gaps" : "lengths");
+  if (begin < 0 || end < begin || end > structure.items().elements) {
+    refuse("the range from ", begin, " to ", end, " must lie within the size, ",
+           structure.items().elements);
+  }
+  const Line line(coding, begin, end, wide);
+  const Bounds bounds = structure.live_bounds();
+  auto* flags = call.scratch<uint8_t>(bounds.count);
+  call.map(bounds.count, maps::FlagWindow{bounds, begin, end, flags});
+  const Tensor numbers = pick_numbers(call, flags, bounds.count);
+  return {gather(call, sliced, data_of<int64_t>(numbers), numbers.numel()),
+          line.steps(call, bounds.ends, numbers), numbers};
+}
+
+// Cuts two encodings of one size at each other's borders. Gives the steps of the pieces, and the
+// numbers of the entries that cover them.
+Triple cut(const Tensor& a, OptionalTensor a_count, Tensor b, OptionalTensor b_count, int64_t size,
+           bool sparse, bool wide) {
+  Call call(a, "the first encoding");
+  const Coding coding{sparse};
+  const Structure first(call, {coding, a, std::move(a_count), {}, {size}}, true);
+  const Structure second(call, {coding, std::move(b), std::move(b_count), {}, {size}}, true);
+  const Line line(coding, 0, size, wide);
+  const int64_t count = first.index().validation.count + second.index().validation.count;
+  const maps::MergeEnds merged{first.live_bounds(), second.live_bounds(),
+                               call.scratch<int64_t>(count), call.scratch<int64_t>(count),
+                               call.scratch<uint8_t>(count)};
+  call.map(merged.tasks(), merged);
+  const Tensor numbers = pick_numbers(call, merged.flags, count);
+  const Tensor of_a = call.empty(numbers.numel(), Dtype::kInt64);
+  const Tensor of_b = call.empty(numbers.numel(), Dtype::kInt64);
+  call.map(numbers.numel(), maps::NumberPieces{merged, data_of<int64_t>(numbers),
+                                               data_of<int64_t>(of_a), data_of<int64_t>(of_b)});
+  return {line.steps(call, merged.ends, numbers), of_a, of_b};
+}
+
+// Joins neighbours with equal values, among runs that `window` or `cut` gave. The last result tells
+// how many runs each new one joins.
+Triple merge_runs(const Tensor& values, const Tensor& lengths, int64_t dim, int64_t size,
+                  bool wide) {
+  Call call(values, "values");
+  const Sliced sliced(call, values, dim, "values");
+  const Structure structure(call, {Coding::kRuns, lengths, {}, {}, {size}}, false);
+  sliced.require_count(lengths.numel(), "lengths");
+  const Line line(Coding::kRuns, 0, size, wide);
+  const Encoded groups =
+      pick(call, flag_run_ends(call, sliced), sliced.count(), Coding::kRuns, {/*wide=*/true});
+  return {gather(call, sliced, data_of<int64_t>(groups.values), groups.steps.numel(), true),
+          line.steps(call, structure.bounds().ends, groups.values), groups.steps};
+}
+
+// The runs whose flag is set. Gives values, lengths, numbers, offsets, the count, and the size of
+// each item.
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> select_runs(
+    const Tensor& values, const Tensor& lengths, OptionalTensor count, OptionalTensor offsets,
+    Shape sizes, int64_t dim, Tensor keep, std::optional<int64_t> capacity, bool check) {
+  Call call(values, "values");
+  const Sliced sliced(call, values, dim, "values");
+  const Dense flags(call, {&keep, 1}, Grouping::kSingle, "keep", Dense::Access::kRead);
+  const int64_t runs = lengths.numel();
+  sliced.require_count(runs, "lengths");
+  if (flags.dtype() != Dtype::kBool || keep.dim() != 1 || keep.numel() != runs) {
+    refuse("keep must have a bool for each of the ", runs, " entries, but got ",
+           name_of(flags.dtype()), " of shape ", shape_text(shape_of(keep)));
+  }
+  const Sizing sizing{runs > INT32_MAX, capacity, check, /*batched=*/true};
+  sizing.require_room(Coding::kRuns, runs);
+  const bool batched = offsets.has_value();
+  const Structure structure(
+      call, {Coding::kRuns, lengths, std::move(count), std::move(offsets), std::move(sizes)},
+      check);
+
+  // The entries are themselves ragged items, which leaves out the padding.
+  const int64_t items = structure.items().count;
+  const Entries& entries = structure.entries();
+  const Tensor item_sizes = call.empty(items, Dtype::kInt64);
+  const RaggedItems ragged(call,
+                           {items, runs, entries.offsets, runs, batched ? Column{} : entries.count},
+                           1, data_of<int64_t>(item_sizes));
+  const Encoded picked = pick(call, flags.operand(), ragged.items(), Coding::kRuns, sizing);
+  const int64_t* numbers = data_of<int64_t>(picked.values);
+  const int64_t kept = picked.values.numel();
+  const Tensor kept_lengths = gather(call, Sliced(call, lengths, 0, "lengths"), numbers, kept);
+
+  const Structure result(call, {Coding::kRuns, kept_lengths, picked.count, picked.offsets}, false);
+  call.map(items, maps::StepsBetween{result.index().item_starts + 1, nullptr, 0, kInt64Max,
+                                     Coding::kRuns, column_of(item_sizes)});
+  return {gather(call, sliced, numbers, kept),
+          kept_lengths,
+          picked.values,
+          given(picked.offsets),
+          count_of(call, picked),
+          item_sizes};
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
+  library.def(
+      "_window(Tensor values, Tensor steps, Tensor? count, Tensor? offsets, SymInt[] sizes, "
+      "int dim, bool sparse, SymInt begin, SymInt end, bool wide) "
+      "-> (Tensor values, Tensor steps, Tensor numbers)");
+  library.def(
+      "_cut(Tensor a, Tensor? a_count, Tensor b, Tensor? b_count, SymInt size, bool sparse, "
+      "bool wide) -> (Tensor steps, Tensor of_a, Tensor of_b)");
+  library.def(
+      "_merge(Tensor values, Tensor lengths, int dim, SymInt size, bool wide) "
+      "-> (Tensor values, Tensor lengths, Tensor groups)");
+  library.def(
+      "_select(Tensor values, Tensor lengths, Tensor? count, Tensor? offsets, SymInt[] sizes, "
+      "int dim, Tensor keep, SymInt? capacity, bool check) -> (Tensor values, Tensor lengths, "
+      "Tensor numbers, Tensor offsets, Tensor count, Tensor sizes)");
+}
+
+RLE_REGISTER_KERNELS(library) {
+  library.impl("_window", RLE_BOX(&window));
+  library.impl("_cut", RLE_BOX(&cut));
+  library.impl("_merge", RLE_BOX(&merge_runs));
+  library.impl("_select", RLE_BOX(&select_runs));
+}
+
+}  // namespace rle::ops

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ops/call.h"
+
+namespace rle::ops {
+
+// The ascending flat positions of the `k` greatest magnitudes, as scratch. NaN comes first, and
+// ties go to the earlier element. `x` has been through Call::read. Never waits.
+const int64_t* find_top(Call& call, const Tensor& x, int64_t k);
+
+}  // namespace rle::ops
