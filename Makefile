@@ -5,7 +5,7 @@ VENV ?= .venv
 CLANG ?= clang++
 FUZZ_SECONDS ?= 30
 TORCH ?= torch==2.13.0
-BENCHMARKS ?= runs calls stalls layouts scaling views coco compression saved_tensors
+BENCHMARKS ?= runs calls stalls layouts scaling views model_code coco compression saved_tensors
 BIN := $(abspath $(VENV))/bin
 # Stamps: for what building and testing need, and for the packages of all other targets.
 READY := $(VENV)/.ready

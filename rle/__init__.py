@@ -14,9 +14,13 @@ from ._interop._int4 import pack_int4, unpack_int4
 from ._interop._views import center_crop, zero_copy_split
 from ._runs._batches import RunsBatch, SparseRunsBatch
 from ._runs._compat import RLE
-from ._runs._decode import add_, decode, patch_
-from ._runs._encode import encode, encode_batch, encode_sparse, encode_sparse_batch
+from ._runs._compute import apply, cat, narrow, take
+from ._runs._decode import decode
+from ._runs._encode import encode, encode_sparse
+from ._runs._encode_batch import encode_batch, encode_sparse_batch
+from ._runs._reduce import reduce
 from ._runs._single import Runs, SparseRuns
+from ._runs._update import add_, patch_
 from ._version import __version__
 
 __all__ = [
@@ -27,7 +31,9 @@ __all__ = [
     "SparseRunsBatch",
     "__version__",
     "add_",
+    "apply",
     "as_tensor",
+    "cat",
     "center_crop",
     "coco",
     "compress",
@@ -41,9 +47,12 @@ __all__ = [
     "encode_sparse",
     "encode_sparse_batch",
     "library_paths",
+    "narrow",
     "pack_int4",
     "patch_",
     "patch_state_dict_",
+    "reduce",
+    "take",
     "to_numpy",
     "unpack_int4",
     "zero_copy_split",

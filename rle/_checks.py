@@ -1,7 +1,8 @@
 """Checks of types and dtypes. Values and shapes are checked by the operators."""
 
+import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -100,17 +101,82 @@ def device(value: object) -> None:
         raise TypeError(f"device must be a torch.device, str or int, but got {value!r}")
 
 
-def whole_number(value: Any, name: str) -> int:
-    """`value` as an int from 0 to 2**63 - 1. Symbolic ints pass as they are."""
+def integer(value: Any, name: str) -> int:
+    """`value` as an int. Symbolic ints pass as they are."""
     if not isinstance(value, (int, torch.SymInt)):
         if not hasattr(value, "__index__"):
             raise TypeError(f"{name} must be an integer, but got {type(value).__name__}")
         value = operator.index(value)
     if isinstance(value, bool):
         raise TypeError(f"{name} must be an integer, but got bool")
+    return value  # type: ignore[no-any-return]
+
+
+def whole_number(given: Any, name: str) -> int:
+    """`given` as an int from 0 to 2**63 - 1. Symbolic ints pass as they are."""
+    value = integer(given, name)
     if not torch.compiler.is_compiling() and not 0 <= value < 2**63:
         raise ValueError(f"{name} must be from 0 to 2**63 - 1, but got {value}")
-    return value  # type: ignore[no-any-return]
+    return value
+
+
+def dim(value: Any, shape: Sequence[int], name: str) -> int:
+    """`value` as a dim of `name`, counted from the front."""
+    index = integer(value, "dim")
+    if not -len(shape) <= index < len(shape):
+        raise ValueError(
+            f"dim must be a dim of {name}, whose shape is {tuple(shape)}, but got {index}"
+        )
+    return index + len(shape) if index < 0 else index
+
+
+def surely(condition: Any) -> bool:
+    """`condition`, or False in a traced program if it depends on the data."""
+    if not torch.compiler.is_compiling():
+        return bool(condition)
+    # Imported here because it brings in SymPy.
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    return guard_or_false(condition)
+
+
+def same_sizes(sizes: Sequence[int], wanted: Sequence[int], but: int | None = None) -> bool:
+    """Whether two shapes agree, but for one dim. A traced program may check that at run time."""
+    if len(sizes) != len(wanted):
+        return False
+    for dim, (size, its) in enumerate(zip(sizes, wanted, strict=True)):
+        if dim != but and surely(size != its):
+            return False
+        if dim != but and torch.compiler.is_compiling():
+            torch._check(size == its)
+    return True
+
+
+def require(holds: Tensor, message: str) -> None:
+    """Checks a bool on the device, for which it waits."""
+    if torch.compiler.is_compiling():
+        torch._assert_async(holds, message)
+    elif not holds:
+        raise ValueError(message)
+
+
+def promotable(dtypes: Sequence[torch.dtype], name: str) -> None:
+    if torch.compiler.is_compiling():
+        return
+    try:
+        functools.reduce(torch.promote_types, dtypes)
+    except RuntimeError as error:
+        raise TypeError(f"the dtypes of {name} must have a common one: {error}") from None
+
+
+def jagged(nested: Any, name: str) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The values, offsets and lengths of a nested tensor that is jagged along dim 1."""
+    if nested.layout != torch.jagged or nested._ragged_idx != 1:
+        raise TypeError(
+            f"{name} must be a dense tensor, or a nested one of layout torch.jagged that is ragged "
+            "in dim 1: pass its .unbind() instead"
+        )
+    return source(nested.values(), name), nested.offsets(), nested.lengths()
 
 
 def scalar(number: complex) -> Tensor:

@@ -14,7 +14,10 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 _Arguments = Mapping[str, Any]
 
-_ALWAYS = ("zero_copy_split", "_coco_decode", "_coco_measure", "_coco_iou", "_coco_suppress")
+_ALWAYS = (
+    *("zero_copy_split", "_coco_decode", "_coco_measure", "_coco_iou", "_coco_suppress"),
+    *("encode_topk", "_spread", "_spread_into", "_gather", "_reduce"),
+)
 
 
 def _unchecked(given: _Arguments) -> bool:
@@ -31,6 +34,15 @@ def _no_list(given: _Arguments) -> bool:
     return bool(given["stacked"])
 
 
+def _no_table(given: _Arguments) -> bool:
+    """Whether the call is unchecked and its items have one size, so that it copies no table."""
+    return _unchecked(given) and len(given["sizes"]) <= 1
+
+
+def _has_capacity(given: _Arguments) -> bool:
+    return given["capacity"] is not None
+
+
 _SOMETIMES: dict[str, Callable[[_Arguments], bool]] = {
     "_encode_fixed": _unchecked,
     "_decode": _unchecked,
@@ -38,6 +50,13 @@ _SOMETIMES: dict[str, Callable[[_Arguments], bool]] = {
     "_patch": _unchecked,
     "_add": _unchecked,
     "_collect": _no_list,
+    "_encode_slices_fixed": _unchecked,
+    "_encode_batch_fixed": lambda given: _unchecked(given) and _no_list(given),
+    "_encode_ragged": lambda given: _unchecked(given) and _has_capacity(given),
+    "_select": lambda given: _no_table(given) and _has_capacity(given),
+    "_bounds": _no_table,
+    "_label": _no_table,
+    "_find": _unchecked,
 }
 
 _twins = torch.library.Library("rle_capturable", "DEF")

@@ -12,6 +12,11 @@ _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 _SCALARS = ("threshold", "alpha", "heads", "applied")
 
 
+def unknown_size() -> Any:
+    """A size that depends on the data."""
+    return torch.library.get_ctx().new_dynamic_size()
+
+
 def _check_devices(arguments: dict[str, Any]) -> None:
     tensors = [
         (name, tensor)

@@ -1,11 +1,18 @@
 """The types that several public signatures share. They serve type checkers, and check nothing."""
 
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NewType, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from typing_extensions import Buffer, CapsuleType
+
+if TYPE_CHECKING:
+    from pyarrow import ChunkedArray as ChunkedArray
+    from pyarrow import RunEndEncodedArray as RunEndEncodedArray
+else:  # pyarrow is optional, and slow to import.
+    ChunkedArray = NewType("ChunkedArray", object)
+    RunEndEncodedArray = NewType("RunEndEncodedArray", object)
 
 
 class _DLPack(Protocol):

@@ -135,8 +135,12 @@ def _register(name: str, rule: Callable[[_Call], Any]) -> None:
 for _rule, _names in (
     (_decode, "decode decode_sparse _decode _decode_flat"),
     (_collect, "_collect"),
-    (_write, "_decode_into _patch _add"),
+    (_write, "_decode_into _spread_into _patch _add"),
     (_one_by_one, "encode encode_sparse _encode_fixed _encode_batch _decode_list _live_steps"),
+    (_one_by_one, "encode_topk _encode_batch_fixed _encode_ragged _encode_slices_fixed"),
+    (_one_by_one, "encode_slices encode_sparse_slices decode_slices decode_sparse_slices"),
+    (_one_by_one, "_bounds _borders _boundaries _label _find _spread _gather _reduce"),
+    (_one_by_one, "_window _cut _merge _select"),
     (_one_by_one, "_coco_encode _coco_decode _coco_measure _coco_iou _compress _compress_entries"),
 ):
     for _name in _names.split():

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from .. import _checks
 from .._dispatch import without_gradient
-from .._fake import register_fake
+from .._fake import register_fake, unknown_size
 from .._runs._single import Runs, SingleEncoding, SparseRuns
 from .._typing import ArrayLike
+from . import _slices
 
 _ops = torch.ops.rle
 
@@ -61,6 +62,8 @@ def compress(x: ArrayLike | Runs | SparseRuns, *, checksum: bool = True) -> Tens
     """
     if not isinstance(checksum, bool):
         raise TypeError(f"checksum must be a bool, but got {type(checksum).__name__}")
+    if isinstance(x, SingleEncoding) and x.dim is not None:
+        return _slices.pack(x, x.dim, checksum)
     if isinstance(x, SingleEncoding):
         values, steps = x._unpadded()
         blob = without_gradient(
@@ -99,7 +102,14 @@ def decompress(blob: ArrayLike, *, max_bytes: int = 2**34) -> Tensor | Runs | Sp
 
 
 def _read(blob: Tensor, max_bytes: int) -> Any:
-    values, *rest = _ops._read_blob.default(blob, max_bytes)
+    try:
+        values, *rest = _ops._read_blob.default(blob, max_bytes)
+    except ValueError:  # Looking at the magic first would cost every other blob a wait.
+        if not _slices.holds_slices(blob):
+            raise
+        rest = None
+    if rest is None:
+        return _slices.unpack(blob, max_bytes, [dtype.itemsize for dtype in _DTYPES])
     if not rest:
         return values
     kind, _, *shape = rest[1].tolist()
@@ -110,7 +120,7 @@ def _read(blob: Tensor, max_bytes: int) -> Any:
 @register_fake("rle::_compress_entries")
 @register_fake("rle::_diff")
 def _fake_blob(x: Tensor, *_: Any) -> Tensor:
-    return x.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.uint8)
+    return x.new_empty(unknown_size(), dtype=torch.uint8)
 
 
 @register_fake("rle::_diff_all")
@@ -126,7 +136,7 @@ def _needs_values(*_: Any) -> Any:
 
 @register_fake("rle::_describe_blob")
 def _fake_description(blob: Tensor, max_bytes: int) -> Tensor:
-    size = torch.library.get_ctx().new_dynamic_size()
+    size = unknown_size()
     return blob.new_empty(size, dtype=torch.int64, device="cpu")
 
 
@@ -139,7 +149,7 @@ def _fake_tensor(blob: Tensor, shape: Sequence[int], dtype: int) -> Tensor:
 def _fake_entries(
     blob: Tensor, shape: Sequence[int], dtype: int, wide: bool
 ) -> tuple[Tensor, Tensor]:
-    count = torch.library.get_ctx().new_dynamic_size()
+    count = unknown_size()
     step_dtype = torch.int64 if wide else torch.int32
     return blob.new_empty(count, dtype=_DTYPES[dtype]), blob.new_empty(count, dtype=step_dtype)
 

@@ -72,19 +72,24 @@ class _Structure(NamedTuple):
 # overflow although its mean does not. So a gradient that goes straight from decoding to encoding
 # carries its float64 sums as an attribute. If a hook changed the gradient, or autograd accumulated
 # another into it, it is a new tensor or has a new version. The sums are then ignored.
-def _rounded(sums: Tensor, dtype: torch.dtype, carry: bool) -> Tensor:
+def rounded(sums: Tensor, dtype: torch.dtype, carry: bool) -> Tensor:
     grad = sums.to(dtype)
     if carry and sums.dtype != dtype and not grad.is_inference():
         grad._rle_sums = sums, grad._version  # type: ignore[attr-defined]
     return grad
 
 
-def _unrounded(grad: Tensor) -> Tensor:
+def unrounded(grad: Tensor) -> Tensor:
     sums, version = getattr(grad, "_rle_sums", (None, None))
     return sums if sums is not None and version == grad._version else grad
 
 
-class _Derivative(torch.autograd.function._SingleLevelFunction):
+def just_averaged(values: Tensor) -> bool:
+    """Whether the gradient of `values` goes straight to an operator that can use such sums."""
+    return getattr(values.grad_fn, "average", False) is True
+
+
+class Derivative(torch.autograd.function._SingleLevelFunction):
     """Attaches a derivative to results that exist already.
 
     The results come in a list, since autograd would turn a tensor that is both input and output
@@ -103,18 +108,18 @@ class _Derivative(torch.autograd.function._SingleLevelFunction):
             return apply(*args)
 
 
-class _FromValues(_Derivative):
+class _FromValues(Derivative):
     @staticmethod
     def forward(ctx: Any, results: list[Tensor], structure: _Structure, values: Tensor) -> Any:
         structure.save(ctx, results)
-        ctx.just_encoded = isinstance(values.grad_fn, _FromElements._backward_cls)
+        ctx.just_encoded = just_averaged(values)
         return tuple(results)
 
     @staticmethod
     @uncompiled
     def backward(ctx: Any, *grads: Tensor) -> Any:
         sums = _Structure.load(ctx).sum_per_entry(grads)
-        return None, None, _rounded(sums, grads[0].dtype, ctx.just_encoded)
+        return None, None, rounded(sums, grads[0].dtype, ctx.just_encoded)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
@@ -122,7 +127,7 @@ class _FromValues(_Derivative):
             return tuple(_Structure.load(ctx).spread(tangents[-1], ctx.shapes))
 
 
-class _FromElements(_Derivative):
+class _FromElements(Derivative):
     @staticmethod
     def forward(
         ctx: Any, results: list[Tensor], structure: _Structure, average: bool, *xs: Tensor
@@ -137,7 +142,7 @@ class _FromElements(_Derivative):
     def backward(ctx: Any, grad: Tensor) -> Any:
         structure = _Structure.load(ctx)
         if ctx.average:
-            grad = structure.per_element(_unrounded(grad))
+            grad = structure.per_element(unrounded(grad))
         # A second derivative sums these elements again, so with create_graph they are rounded last.
         if not torch.is_grad_enabled():
             return None, None, None, *structure.spread(grad.to(ctx.dtype), ctx.shapes)
@@ -151,7 +156,7 @@ class _FromElements(_Derivative):
             return structure.per_element(sums).to(ctx.dtype) if ctx.average else sums
 
 
-class _Overwritten(_Derivative):
+class _Overwritten(Derivative):
     """Marks an in-place write in grad mode, which a saved program may make. Backward raises."""
 
     @staticmethod
@@ -164,7 +169,7 @@ class _Overwritten(_Derivative):
         raise RuntimeError("rle's in-place operators give no gradient: use rle.decode without out=")
 
 
-class _TangentFinder(_Derivative):
+class _TangentFinder(Derivative):
     """Detects tangents: autograd calls `jvp` only if an input has one.
 
     `_unpack_dual` would tell too, but it makes a view that a tracer would record in its graph.
@@ -206,7 +211,7 @@ def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
     return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
 
 
-def _register(name: str, attach: Callable[[Any, dict[str, Any]], Any]) -> None:
+def register(name: str, attach: Callable[[Any, dict[str, Any]], Any]) -> None:
     """`attach(result, arguments)` gives the result its derivative. Only argument 0 has one."""
     op = getattr(_ops, name).default
     names = [argument.name for argument in op._schema.arguments]
@@ -223,7 +228,7 @@ def _register(name: str, attach: Callable[[Any, dict[str, Any]], Any]) -> None:
     _library.impl(name, kernel, "Autograd")
 
 
-def _register_refusal(name: str, reason: str, writes: bool = False) -> None:
+def register_refusal(name: str, reason: str, writes: bool = False) -> None:
     """Registers the Autograd kernel of an operator that is not differentiable."""
     op = getattr(_ops, name).default
 
@@ -241,7 +246,7 @@ def _register_refusal(name: str, reason: str, writes: bool = False) -> None:
     _library.impl(name, kernel, "Autograd")
 
 
-def _encoded(result: Any, xs: list[Tensor], **structure: Any) -> Any:
+def encoded(result: Any, xs: list[Tensor], **structure: Any) -> Any:
     values, steps = result[:2]
     return _FromElements.attach([values], _Structure(steps, **structure), True, *xs), *result[1:]
 
@@ -262,26 +267,38 @@ def _collected(result: Tensor, given: dict[str, Any]) -> Any:
     return _FromElements.attach([result], structure, False, *given["xs"])
 
 
-_register("encode", lambda out, given: _encoded(out, [given["x"]]))
-_register("encode_sparse", lambda out, given: _encoded(out, [given["x"]], sparse=True))
-_register(
+register("encode", lambda out, given: encoded(out, [given["x"]]))
+register("encode_sparse", lambda out, given: encoded(out, [given["x"]], sparse=True))
+register(
     "_encode_fixed",
-    lambda out, given: _encoded(out, [given["x"]], live=out[2], sparse=given["sparse"]),
+    lambda out, given: encoded(out, [given["x"]], live=out[2], sparse=given["sparse"]),
 )
-_register(
+register(
     "_encode_batch",
-    lambda out, given: _encoded(
+    lambda out, given: encoded(
         out, given["xs"], offsets=out[2], sparse=given["sparse"], listed=not given["stacked"]
     ),
 )
-_register("decode", lambda out, given: _decoded(out, given, "lengths", False))
-_register("_decode_flat", lambda out, given: _decoded(out, given, "lengths", False))
-_register("decode_sparse", lambda out, given: _decoded(out, given, "gaps", True))
-_register("_decode", lambda out, given: _decoded(out, given, "steps", given["sparse"]))
-_register("_decode_list", _decoded_list)
-_register("_collect", _collected)
+register(
+    "_encode_batch_fixed",
+    lambda out, given: encoded(
+        out,
+        given["xs"],
+        live=out[3],
+        offsets=out[2],
+        sparse=given["sparse"],
+        listed=not given["stacked"],
+    ),
+)
+register("encode_topk", lambda out, given: encoded(out, [given["x"]], sparse=True))
+register("decode", lambda out, given: _decoded(out, given, "lengths", False))
+register("_decode_flat", lambda out, given: _decoded(out, given, "lengths", False))
+register("decode_sparse", lambda out, given: _decoded(out, given, "gaps", True))
+register("_decode", lambda out, given: _decoded(out, given, "steps", given["sparse"]))
+register("_decode_list", _decoded_list)
+register("_collect", _collected)
 
 for _name in ("_decode_into", "_patch", "_add"):
-    _register_refusal(_name, "writing in place gives no derivative", writes=True)
+    register_refusal(_name, "writing in place gives no derivative", writes=True)
 for _name in ("_compress", "_compress_entries"):
-    _register_refusal(_name, "a blob holds no derivative")
+    register_refusal(_name, "a blob holds no derivative")

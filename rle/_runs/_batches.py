@@ -1,9 +1,10 @@
 """The encodings of many tensors, stored end to end."""
 
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any, ClassVar, Generic, SupportsIndex, TypeVar
+from typing import Any, ClassVar, Generic, SupportsIndex, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -11,7 +12,8 @@ from typing_extensions import Self
 
 from .. import _checks
 from .._typing import ArrayLike
-from ._encoding import Encoding, bytes_of
+from ._encoding import Encoding, Structure, bytes_of, resized
+from ._locate import Located
 from ._single import Runs, SingleEncoding, SparseRuns
 
 Shapes = torch.Size | list[torch.Size]
@@ -31,20 +33,34 @@ def _read_shapes(shapes: Any) -> Shapes:
 
 
 class BatchEncoding(Encoding, Generic[_Item]):
-    _TENSORS = ("values", "_steps", "offsets")
-    _OTHERS = ("shapes",)
+    _TENSORS = ("values", "_steps", "offsets", "_count", "_sizes")
+    _OTHERS = ("_shapes", "dim")
     _ITEM: ClassVar[type[SingleEncoding]]
 
     offsets: Tensor
     """The int64 bounds of the items: item `i` has the entries `offsets[i]:offsets[i + 1]`."""
-    shapes: torch.Size | list[torch.Size]
-    """The shape of the whole tensor, or a list of the items' shapes. `decode` returns that form."""
+    _shapes: Shapes
+    # A ragged batch keeps each item's size along `_axis` on the device, so that making it needs no
+    # wait. `_shapes` then has the number of items, and their other sizes.
+    _sizes: Tensor | None = None
+    _host_shapes: list[torch.Size] | None = None
     _host_offsets: list[int] | None = None
 
-    def _set_parts(self, values: object, steps: object, offsets: object, shapes: object) -> None:
-        self._set_entries(values, steps)
+    def _set_parts(
+        self,
+        values: object,
+        steps: object,
+        offsets: object,
+        shapes: object,
+        count: object,
+        dim: object,
+    ) -> None:
+        self._set_entries(values, steps, count, dim)
         self.offsets = self._companion(offsets, "offsets", rank=1).long()
-        self.shapes = _read_shapes(shapes)
+        self._shapes = _read_shapes(shapes)
+        if dim is not None:
+            for shape in self._shapes if isinstance(self._shapes, list) else [self._shapes[1:]]:
+                self._require_slices_of(shape, "the shape of each item")
         if not torch.compiler.is_compiling() and len(self.offsets) != len(self) + 1:
             raise ValueError(
                 f"offsets must have {len(self) + 1} entries for {len(self)} items, "
@@ -52,21 +68,99 @@ class BatchEncoding(Encoding, Generic[_Item]):
             )
 
     @classmethod
-    def _unchecked(cls, values: Tensor, steps: Tensor, offsets: Tensor, shapes: Shapes) -> Self:
+    def _unchecked(
+        cls,
+        values: Tensor,
+        steps: Tensor,
+        offsets: Tensor,
+        shapes: Shapes,
+        count: Tensor | None = None,
+        sizes: Tensor | None = None,
+        dim: int | None = None,
+    ) -> Self:
         self = object.__new__(cls)
         self.values = values
         self._steps = steps
         self.offsets = offsets
-        self.shapes = shapes
+        self._shapes = shapes
+        self._count = count
+        self._sizes = sizes
+        self.dim = dim
         return self
 
-    def _bounds(self) -> list[int]:
+    @property
+    def shapes(self) -> torch.Size | list[torch.Size]:
+        """The whole tensor's shape, or a list of the items' shapes. `decode` returns that form.
+
+        A batch from `lengths`, a jagged tensor or `select` has a list. Its first use waits for the
+        device.
+        """
+        if self._sizes is None:
+            return self._shapes
+        if self._host_shapes is not None:
+            return self._host_shapes
+        shapes = [self._ragged_shape(size) for size in self._sizes.tolist()]
+        if not torch.compiler.is_compiling():
+            self._host_shapes = shapes
+        return shapes
+
+    @shapes.setter
+    def shapes(self, shapes: torch.Size | list[torch.Size]) -> None:
+        self._shapes, self._sizes, self._host_shapes = shapes, None, None
+
+    def _ragged_shape(self, size: Any) -> torch.Size:
+        if torch.compiler.is_compiling():
+            torch._check(size >= 0)
+        return resized(cast(torch.Size, self._shapes)[1:], self._axis, size)
+
+    @property
+    def _stacked(self) -> bool:
+        """Whether it decodes to one tensor."""
+        return self._sizes is None and not isinstance(self._shapes, list)
+
+    def _encoded_shape(self, shape: Sequence[int] | None = None) -> Sequence[int]:
+        """The dims of an item's shape that the entries cover. By default, of a stacked one's."""
+        shape = cast(torch.Size, self._shapes)[1:] if shape is None else shape
+        return shape if self.dim is None else (shape[self.dim],)
+
+    def _encoded_shapes(self) -> list[Sequence[int]]:
+        shapes = self.shapes
+        if isinstance(shapes, list):
+            return [self._encoded_shape(shape) for shape in shapes]
+        return [self._encoded_shape()] * shapes[0]
+
+    def _row_shape(self) -> Sequence[int]:
+        """The encoded dims after the one along which items are padded. All must share them."""
+        if not isinstance(self._shapes, list):
+            shapes = [self._encoded_shape()]
+        else:
+            shapes = self._encoded_shapes() or [(0,)]
+        if any(len(shape) == 0 or shape[1:] != shapes[0][1:] for shape in shapes):
+            raise ValueError("only items that differ in their first dim alone can be padded")
+        return shapes[0][1:]
+
+    def _item_rows(self) -> Tensor:
+        """Each item's size in the dim along which it is padded."""
+        if self._sizes is not None:
+            return self._sizes
+        return self.offsets.new_tensor([shape[0] for shape in self._encoded_shapes()])
+
+    def _structure(self) -> Structure:
+        if self._stacked:
+            sizes = [math.prod(self._encoded_shape())]
+        elif self._sizes is None:
+            sizes = [math.prod(shape) for shape in self._encoded_shapes()]
+        else:
+            sizes = []
+        return self._steps, self._count, self.offsets, sizes
+
+    def _checked_offsets(self) -> list[int]:
         if self._host_offsets is None:
-            offsets = self.offsets.tolist()
+            offsets, entries = self.offsets.tolist(), len(self._unpadded()[1])
             rising = all(low <= high for low, high in pairwise(offsets))
-            if offsets[0] != 0 or offsets[-1] != len(self.values) or not rising:
+            if offsets[0] != 0 or offsets[-1] != entries or not rising:
                 raise ValueError(
-                    f"offsets must rise from 0 to the number of entries, {len(self.values)}, "
+                    f"offsets must rise from 0 to the number of entries, {entries}, "
                     f"but got {self.offsets}"
                 )
             self._host_offsets = offsets
@@ -74,17 +168,22 @@ class BatchEncoding(Encoding, Generic[_Item]):
 
     def _items(self) -> int:
         """The number of items. Unlike `len`, this keeps a symbolic size symbolic."""
-        return len(self.shapes) if isinstance(self.shapes, list) else self.shapes[0]
+        return len(self._shapes) if isinstance(self._shapes, list) else self._shapes[0]
 
     def _entries_of(self, item: int) -> tuple[Tensor, Tensor]:
         if not torch.compiler.is_compiling():
-            begin, end = self._bounds()[item : item + 2]
-            return self.values[begin:end], self._steps[begin:end]
-        offsets = self.offsets
-        whole = (offsets[0] == 0) & (offsets[-1] == self.values.shape[0])
+            return self._entries(*self._checked_offsets()[item : item + 2])
+        offsets, room = self.offsets, self._steps.shape[0]
+        whole = (offsets[0] == 0) & (offsets[-1] == self.count) & (offsets[-1] <= room)
         rising = (offsets[:-1] <= offsets[1:]).all()
         torch._assert_async(whole & rising, "offsets must rise from 0 to the number of entries")
-        return self._traced_entries(offsets[item].item(), offsets[item + 1].item())
+        return self._entries(offsets[item].item(), offsets[item + 1].item())
+
+    def _shape_of(self, item: int) -> torch.Size:
+        if self._sizes is not None and torch.compiler.is_compiling():
+            return self._ragged_shape(self._sizes[item].item())
+        shapes = self.shapes
+        return shapes[item] if isinstance(shapes, list) else shapes[1:]
 
     @property
     def nbytes(self) -> int:
@@ -116,34 +215,42 @@ class BatchEncoding(Encoding, Generic[_Item]):
         if not -items <= item < items:
             raise IndexError(f"index {item} is out of range for a batch of {items} items")
         values, steps = self._entries_of(item + items if item < 0 else item)
-        shape = self.shapes[item] if isinstance(self.shapes, list) else self.shapes[1:]
-        return self._ITEM._unchecked(values, steps, shape, None)  # type: ignore[return-value]
+        shape = self._shape_of(item)
+        return cast(_Item, self._ITEM._unchecked(values, steps, shape, None, self.dim))
 
     def __iter__(self) -> Iterator[_Item]:
         """Yields each item, as indexing gives it."""
         return (self[item] for item in range(len(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        shapes = self.shapes
+        shapes = self._shapes
         plain = [tuple(shape) for shape in shapes] if isinstance(shapes, list) else tuple(shapes)
-        return type(self), (self.values, self._steps, self.offsets, plain)
+        parts: tuple[Any, ...] = self.values, self._steps, self.offsets, plain
+        if self._count is not None or self.dim is not None:
+            parts += self._count, self.dim
+        return type(self), parts, None if self._sizes is None else {"sizes": self._sizes}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._sizes = self._companion(state["sizes"], "sizes", rank=1)
 
     def __repr__(self) -> str:
-        if isinstance(self.shapes, list):
+        if not self._stacked:
             return self._describe(items=len(self))
-        stacked = isinstance(self.shapes, torch.Size)
-        return self._describe(shape=tuple(self.shapes) if stacked else self.shapes)
+        whole = self._shapes
+        return self._describe(shape=tuple(whole) if isinstance(whole, torch.Size) else whole)
 
 
-class RunsBatch(BatchEncoding[Runs]):
+class RunsBatch(BatchEncoding[Runs], Located):
     """The value runs of many items, end to end, as `encode_batch` returns them.
 
     Args:
-        values: A 1-D array with the values of all items.
-        lengths: A 1-D array of any integer dtype, as long as `values` and on its device.
+        values: The values of all items: a 1-D array, or with `dim` the slices along that dim.
+        lengths: A 1-D array of any integer dtype, with one for each value and on their device.
         offsets: A 1-D array of integers on that device: where each item's entries start, and then
             their total.
         shapes: The shape of a tensor whose items lie along dim 0, or a list of the items' shapes.
+        count: The `count` of a batch that was made with a `capacity`.
+        dim: The dim of each item whose slices are counted, instead of elements.
 
     Raises:
         TypeError: If a part is not an array of a fitting dtype, or `shapes` holds no shapes.
@@ -160,24 +267,96 @@ class RunsBatch(BatchEncoding[Runs]):
         lengths: ArrayLike,
         offsets: ArrayLike,
         shapes: Sequence[int] | Sequence[Sequence[int]],
+        count: int | Tensor | None = None,
+        dim: int | None = None,
     ) -> None:
-        self._set_parts(values, lengths, offsets, shapes)
+        self._set_parts(values, lengths, offsets, shapes, count, dim)
 
-    @property
-    def lengths(self) -> Tensor:
-        """The length of each run, as a 1-D tensor."""
-        return self._steps
+    def _item_labels(self, positions: bool, check: bool) -> Tensor | list[Tensor]:
+        if self._stacked:
+            shape = self._encoded_shape()
+            return self._labels([math.prod(shape)], positions, check).view(self._items(), *shape)
+        shapes = self._encoded_shapes()
+        sizes = [math.prod(shape) for shape in shapes]
+        parts = self._labels(sizes or [0], positions, check).split(sizes)
+        return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def run_index(self, *, check: bool = True) -> Tensor | list[Tensor]:
+        """Does `Runs.run_index` on each item, so the numbers start anew in each.
+
+        Args:
+            check: If False, nothing is validated, and only `shapes` may wait for the device.
+
+        Returns:
+            One int64 tensor with the items along dim 0, or a list if `shapes` is one.
+
+        Raises:
+            ValueError: If the batch is malformed or cut off, as in `decode`.
+
+        Examples:
+            >>> rle.encode_batch(torch.tensor([[5, 5, 7], [7, 8, 8]])).run_index().tolist()
+            [[0, 0, 1], [0, 1, 1]]
+        """
+        return self._item_labels(False, check)
+
+    def positions(self, *, check: bool = True) -> Tensor | list[Tensor]:
+        """Does `Runs.positions` on each item.
+
+        Args:
+            check: As in `run_index`.
+
+        Returns:
+            The positions, in the form that `run_index` gives.
+
+        Raises:
+            ValueError: If the batch is malformed or cut off, as in `decode`.
+
+        Examples:
+            >>> rle.encode_batch(torch.tensor([[5, 5, 7], [7, 8, 8]])).positions().tolist()
+            [[0, 1, 0], [0, 0, 1]]
+        """
+        return self._item_labels(True, check)
+
+    def select(self, keep: ArrayLike, *, capacity: int | None = None, check: bool = True) -> Self:
+        """Does `Runs.select` on each item.
+
+        Args:
+            keep: A bool for each of `lengths`. Padding is dropped whatever its flag.
+            capacity: As in `encode_batch`.
+            check: If False, nothing is validated, and a call with a `capacity` never waits for the
+                device.
+
+        Returns:
+            A batch with as many items, whose `shapes` is a list.
+
+        Raises:
+            TypeError: If `keep` is not bool, or `capacity` is not an integer.
+            ValueError: If `keep` has another length or device, `capacity` is too small, or the
+                batch is malformed or cut off, as in `decode`.
+
+        Examples:
+            >>> batch = rle.encode_batch(torch.tensor([[3, 3, 0, 3], [0, 0, 4, 4]]))
+            >>> labels = batch.select(batch.values != 0)
+            >>> labels.values.tolist(), labels.offsets.tolist()
+            ([3, 3, 4], [0, 2, 3])
+        """
+        values, lengths, _, offsets, count, sizes = self._select(keep, capacity, check)
+        whole = torch.Size([self._items(), *resized(values.shape, self._axis, 0)])
+        count = None if capacity is None else count
+        return self._unchecked(values, lengths, offsets, whole, count, sizes, self.dim)
 
 
 class SparseRunsBatch(BatchEncoding[SparseRuns]):
     """The sparse runs of many items, end to end, as `encode_sparse_batch` returns them.
 
     Args:
-        values: A 1-D array with the values of all items.
-        gaps: A 1-D array of any integer dtype, as long as `values` and on its device.
+        values: The values of all items: a 1-D array, or with `dim` the slices along that dim.
+        gaps: A 1-D array of any integer dtype, with one for each value and on their device.
         offsets: A 1-D array of integers on that device: where each item's entries start, and then
             their total.
         shapes: The shape of a tensor whose items lie along dim 0, or a list of the items' shapes.
+        count: The `count` of a batch that was made with a `capacity`.
+        dim: The dim of each item whose slices are counted, instead of elements.
 
     Raises:
         TypeError: If a part is not an array of a fitting dtype, or `shapes` holds no shapes.
@@ -194,8 +373,10 @@ class SparseRunsBatch(BatchEncoding[SparseRuns]):
         gaps: ArrayLike,
         offsets: ArrayLike,
         shapes: Sequence[int] | Sequence[Sequence[int]],
+        count: int | Tensor | None = None,
+        dim: int | None = None,
     ) -> None:
-        self._set_parts(values, gaps, offsets, shapes)
+        self._set_parts(values, gaps, offsets, shapes, count, dim)
 
     @property
     def gaps(self) -> Tensor:

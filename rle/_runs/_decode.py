@@ -1,6 +1,6 @@
 """From encodings to tensors."""
 
-import numbers
+import math
 from typing import Any, overload
 
 import torch
@@ -9,17 +9,17 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import _checks
 from .._direct import decode_directly
-from .._dispatch import in_transform, without_autograd
-from .._subclasses import naming_wrappers
+from .._dispatch import without_autograd
 from .._typing import Array, ArrayLike
 from ._autograd import join_shapes
 from ._batches import BatchEncoding, RunsBatch, SparseRunsBatch
+from ._encoding import Encoding, resized
 from ._single import Runs, SingleEncoding, SparseRuns
 
 _ops = torch.ops.rle
 
 
-def _destination(obj: object, name: str, values: Tensor, shape: torch.Size) -> Tensor:
+def shaped_destination(obj: object, name: str, values: Tensor, shape: torch.Size) -> Tensor:
     tensor = _checks.destination(obj, name, values)
     if tensor.shape != shape:
         raise ValueError(
@@ -28,10 +28,37 @@ def _destination(obj: object, name: str, values: Tensor, shape: torch.Size) -> T
     return tensor
 
 
+def _spread(encoded: Encoding, bounds: Tensor, size: int) -> Tensor:
+    op = _ops._spread.default
+    dense: Tensor = without_autograd(op, encoded.values, bounds, encoded._axis, size)
+    return dense
+
+
+def _decode_slices(runs: SingleEncoding, out: ArrayLike | None, check: bool) -> Any:
+    if out is None:
+        return _spread(runs, runs._bounds(check), runs._size())
+    tensor = shaped_destination(out, "out", runs.values, runs.shape)
+    _checks.write(_ops._spread_into.default, tensor, runs.values, runs._bounds(check), runs.dim)
+    return out
+
+
+def _decode_slice_batch(batch: BatchEncoding[Any], check: bool) -> Any:
+    dim = batch._axis
+    if batch._stacked:
+        items, (size,) = batch._items(), batch._encoded_shape()
+        joined = _spread(batch, batch._bounds(check), items * size)
+        return joined.unflatten(dim, (items, size)).movedim(dim, 0).contiguous()
+    sizes = [size for (size,) in batch._encoded_shapes()]
+    joined = _spread(batch, batch._bounds(check, sizes), sum(sizes))
+    return [part.contiguous() for part in joined.split(sizes, dim)]
+
+
 def _decode_single(runs: SingleEncoding, out: ArrayLike | None, check: bool) -> Any:
+    if runs._sliced:
+        return _decode_slices(runs, out, check)
     values, steps, count = runs.values, runs._steps, runs._count
     if out is not None:
-        tensor = _destination(out, "out", values, runs.shape)
+        tensor = shaped_destination(out, "out", values, runs.shape)
         _checks.write(
             _ops._decode_into.default, tensor, values, steps, count, None, runs._SPARSE, check
         )
@@ -45,28 +72,49 @@ def _decode_single(runs: SingleEncoding, out: ArrayLike | None, check: bool) -> 
     )
 
 
-def _decode_batch(batch: BatchEncoding[Any], out: ArrayLike | None, check: bool) -> Any:
-    values, steps, offsets, shapes = batch.values, batch._steps, batch.offsets, batch.shapes
+def _decode_batch(batch: BatchEncoding[Any], check: bool) -> Any:
+    if batch._sliced:
+        return _decode_slice_batch(batch, check)
+    offsets, shapes, sparse = batch.offsets, batch.shapes, batch._SPARSE
     if isinstance(shapes, list):
-        if out is not None:
-            raise ValueError("out needs a batch of one tensor: decode a list's items one by one")
-        parts = values, steps, *join_shapes(shapes), offsets
-        return list(without_autograd(_ops._decode_list.default, *parts, batch._SPARSE, check))
-    if out is None:
-        return without_autograd(
-            _ops._decode.default, values, steps, shapes, None, offsets, batch._SPARSE, check
-        )
-    tensor = _destination(out, "out", values, shapes)
-    _checks.write(
-        _ops._decode_into.default, tensor, values, steps, None, offsets, batch._SPARSE, check
-    )
-    return out
+        # Padding belongs to no item, so only the check minds it.
+        entries = batch._unpadded() if check else (batch.values, batch._steps)
+        listed = *entries, *join_shapes(shapes), offsets
+        return list(without_autograd(_ops._decode_list.default, *listed, sparse, check))
+    parts = batch.values, batch._steps, shapes, batch._count, offsets
+    return without_autograd(_ops._decode.default, *parts, sparse, check)
 
 
-def _decode_parts(values: Tensor, lengths: Tensor, out: ArrayLike | None, check: bool) -> Any:
+def _decode_batch_into(batch: BatchEncoding[Any], out: ArrayLike, check: bool) -> None:
+    values, shape = batch.values, batch._shapes
+    if isinstance(shape, list) or (batch._sliced and not batch._stacked):
+        raise ValueError("out needs a batch of one tensor: decode a list's items one by one")
+    if not batch._stacked:  # It may be padded to any length that holds all entries.
+        tensor = _checks.destination(out, "out", values)
+        shape = resized(shape, 1, tensor.shape[1]) if tensor.dim() > 1 else shape
+    tensor = shaped_destination(out, "out", values, shape)
+    if batch._sliced:
+        with torch.no_grad():
+            tensor.copy_(_decode_slice_batch(batch, check))
+        return
+    if check and not batch._stacked:
+        batch._bounds(True, [math.prod(shape[1:])], padded=True)
+    parts = values, batch._steps, batch._count, batch.offsets, batch._SPARSE
+    _checks.write(_ops._decode_into.default, tensor, *parts, check and batch._stacked)
+
+
+def _decode_parts(
+    values: Tensor, lengths: Tensor, dim: int | None, out: ArrayLike | None, check: bool
+) -> Any:
+    dim = None if dim is None else _checks.dim(dim, values.shape, "values")
+    sliced = dim is not None and values.dim() > 1
+    if out is None and sliced:
+        return without_autograd(_ops.decode_slices.default, values, lengths, dim)
     if out is None:
         return without_autograd(_ops._decode_flat.default, values, lengths)
     tensor = _checks.destination(out, "out", values)
+    if sliced:
+        return _decode_slices(Runs(values, lengths, tensor.shape, None, dim), out, check)
     _checks.write(_ops._decode_into.default, tensor, values, lengths, None, None, False, check)
     return out
 
@@ -83,15 +131,28 @@ def decode(
 ) -> Array: ...
 @overload
 def decode(
-    encoded: ArrayLike, lengths: ArrayLike, out: None = None, *, check: bool = True
+    encoded: ArrayLike,
+    lengths: ArrayLike,
+    out: None = None,
+    *,
+    dim: int | None = None,
+    check: bool = True,
 ) -> Tensor: ...
 @overload
-def decode(encoded: ArrayLike, lengths: ArrayLike, out: Array, *, check: bool = True) -> Array: ...
+def decode(
+    encoded: ArrayLike,
+    lengths: ArrayLike,
+    out: Array,
+    *,
+    dim: int | None = None,
+    check: bool = True,
+) -> Array: ...
 def decode(
     encoded: Runs | SparseRuns | RunsBatch | SparseRunsBatch | ArrayLike,
     lengths: ArrayLike | None = None,
     out: ArrayLike | None = None,
     *,
+    dim: int | None = None,
     check: bool = True,
 ) -> ArrayLike | list[Tensor]:
     """Decodes value runs, sparse runs, a batch, or values and lengths given apart.
@@ -99,20 +160,24 @@ def decode(
     Sparse runs decode to zeros wherever nothing was kept.
 
     Args:
-        encoded: The encoding, or with `lengths` a 1-D array of values.
+        encoded: The encoding, or with `lengths` an array of values: 1-D, unless there is a `dim`.
         lengths: How often each value repeats, in any integer dtype. Zeros are allowed.
         out: An array to fill, with the dtype of the values. It needs the encoding's shape, or with
-            `lengths` any shape of `sum(lengths)` elements. After an encoding, pass it by name.
+            `lengths` any shape of `sum(lengths)` elements. After an encoding, pass it by name. A
+            batch from `lengths`, a jagged tensor or `select` fills a padded array, of any size in
+            dim 1 that holds its entries, with zeros after each item.
+        dim: With `lengths`, repeats the slices along this dim, as `repeat_interleave` does. An
+            encoding knows its own.
         check: If False, the lengths or gaps are not validated, and the call does not wait for the
             device, unless it has `lengths` and no `out` and so must find the size.
 
     Returns:
-        `out`, if it is given. Otherwise a contiguous tensor of the encoding's shape, a 1-D tensor
-        for values and `lengths`, or a list of tensors for a batch whose `shapes` is a list.
+        `out`, if it is given. Otherwise a contiguous tensor of the encoding's shape, the repeated
+        values for values and `lengths`, or a list of tensors for a batch whose `shapes` is a list.
 
     Raises:
-        TypeError: If `encoded` is an array without `lengths` or an encoding with them, `lengths`
-            are not integers, or `out` has another dtype.
+        TypeError: If `encoded` is an array without `lengths` or an encoding with them or a `dim`,
+            `lengths` are not integers, or `out` has another dtype.
         ValueError: If the encoding is malformed or was cut off by its capacity, or if `out` has the
             wrong shape, cannot be written to, or is given for a batch of a list. Malformed are
             negative lengths or gaps, lengths that do not sum to the number of elements, and gaps
@@ -121,9 +186,16 @@ def decode(
     Examples:
         >>> rle.decode(torch.tensor([7, 0]), torch.tensor([3, 1])).tolist()
         [7, 7, 7, 0]
+        >>> rle.decode(torch.tensor([[4, 9], [4, 1]]), torch.tensor([2, 1]), dim=0).tolist()
+        [[4, 9], [4, 9], [4, 1]]
     """
-    simple = lengths is None and out is None and not is_dynamo_compiling()
-    if simple and isinstance(encoded, SingleEncoding) and encoded._count is None:
+    simple = lengths is None and out is None and dim is None and not is_dynamo_compiling()
+    if (
+        simple
+        and isinstance(encoded, SingleEncoding)
+        and encoded._count is None
+        and encoded.dim is None
+    ):
         dense = decode_directly(encoded.values, encoded._steps, encoded.shape, encoded._SPARSE)
         if dense is not None:
             return dense
@@ -133,100 +205,17 @@ def decode(
             "decode takes an encoding with out= by name, or values and lengths, but got "
             f"{type(encoded).__name__} {'and a second argument' if is_encoding else 'alone'}"
         )
+    if is_encoding and dim is not None:
+        raise TypeError("dim goes with values and lengths: an encoding knows its own")
     result: ArrayLike | list[Tensor]
     if isinstance(encoded, SingleEncoding):
         result = _decode_single(encoded, out, check)
+    elif isinstance(encoded, BatchEncoding) and out is not None:
+        _decode_batch_into(encoded, out, check)
+        result = out
     elif isinstance(encoded, BatchEncoding):
-        result = _decode_batch(encoded, out, check)
+        result = _decode_batch(encoded, check)
     else:
         values = _checks.source(encoded, "values")
-        result = _decode_parts(values, _checks.integers(lengths, "lengths"), out, check)
-    return result  # type: ignore[no-any-return]
-
-
-def _sparse_destination(dst: object, sparse: SparseRuns) -> Tensor:
-    if not isinstance(sparse, SparseRuns):
-        raise TypeError(f"sparse must be a SparseRuns, but got {type(sparse).__name__}")
-    return _destination(dst, "dst", sparse.values, sparse.shape)
-
-
-def patch_(dst: Array, sparse: SparseRuns, *, check: bool = True) -> Array:
-    """Overwrites the kept positions of `dst` with the kept values, and touches no others.
-
-    Args:
-        dst: The array to write to, with the shape, dtype and device of `sparse`.
-        sparse: The positions and their new values.
-        check: If False, the gaps are not validated, and the call does not wait for the device.
-
-    Returns:
-        `dst`.
-
-    Raises:
-        TypeError: If `sparse` is not a `SparseRuns`, or `dst` has another dtype.
-        ValueError: If `sparse` is malformed, or `dst` has another shape or device or cannot be
-            written to.
-
-    Examples:
-        >>> old, new = torch.tensor([1, 2, 3]), torch.tensor([1, 0, 3])
-        >>> rle.patch_(old, rle.encode_sparse(new, reference=old)).tolist()
-        [1, 0, 3]
-    """
-    tensor = _sparse_destination(dst, sparse)
-    _checks.write(_ops._patch.default, tensor, sparse.values, sparse.gaps, sparse._count, check)
-    return dst
-
-
-def _read_alpha(alpha: Any, dtype: torch.dtype) -> Tensor | None:
-    if isinstance(alpha, Tensor) and alpha.dim() == 0:
-        if alpha.requires_grad and torch.is_grad_enabled():
-            raise _checks._AutogradRefusal(
-                "add_ gives no gradient, but alpha requires grad: use torch.no_grad()"
-            )
-        if in_transform():
-            return alpha.cpu()  # A number would lose its tangent, which the operator refuses.
-        alpha = alpha.item()
-    if isinstance(alpha, (int, numbers.Integral)):
-        if not -(2**63) <= int(alpha) < 2**63:
-            raise ValueError(f"alpha must fit in int64, but got {alpha}")
-        return None if alpha == 1 else _checks.scalar(int(alpha))
-    if isinstance(alpha, (float, numbers.Real)) and (dtype.is_floating_point or dtype.is_complex):
-        return _checks.scalar(float(alpha))
-    if isinstance(alpha, (complex, numbers.Complex)) and dtype.is_complex:
-        return _checks.scalar(complex(alpha))
-    raise TypeError(f"alpha must be a number that needs no promotion of {dtype}, but got {alpha!r}")
-
-
-@naming_wrappers
-def add_(
-    dst: Array, sparse: SparseRuns, alpha: complex | Tensor = 1, *, check: bool = True
-) -> Array:
-    """Does `dst += alpha * sparse` at the kept positions, and touches no others.
-
-    Args:
-        dst: The array to add to, with the shape, dtype and device of `sparse`. It cannot be float8
-            or float4.
-        sparse: The positions and the values to add.
-        alpha: A number or 0-dim tensor. It cannot promote the dtype, so integers need an integer.
-        check: If False, the gaps are not validated, and the call does not wait for the device.
-
-    Returns:
-        `dst`.
-
-    Raises:
-        TypeError: As `patch_` does, or if the dtype is float8 or float4, or `alpha` would promote
-            it.
-        ValueError: As `patch_` does, or if an integer `alpha` does not fit in int64.
-
-    Examples:
-        >>> sparse = rle.encode_sparse(torch.tensor([0.0, 4.0, 0.0]))
-        >>> rle.add_(torch.ones(3), sparse, alpha=0.5).tolist()
-        [1.0, 3.0, 1.0]
-    """
-    tensor = _sparse_destination(dst, sparse)
-    if tensor.dtype in _checks.FLOAT8_DTYPES or tensor.dtype in _checks.MICROSCALING_DTYPES:
-        raise TypeError(f"dst must have a dtype that torch.add takes, but got {tensor.dtype}")
-    factor = _read_alpha(alpha, tensor.dtype)
-    _checks.write(
-        _ops._add.default, tensor, sparse.values, sparse.gaps, sparse._count, check, factor
-    )
-    return dst
+        result = _decode_parts(values, _checks.integers(lengths, "lengths"), dim, out, check)
+    return result

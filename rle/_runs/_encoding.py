@@ -1,6 +1,7 @@
 """What all four result types share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any, ClassVar
 
 import torch
@@ -8,7 +9,60 @@ from torch import Tensor
 from typing_extensions import Self
 
 from .. import _checks
+from .._dispatch import without_autograd, without_gradient
 from .._typing import Device
+
+_ops = torch.ops.rle
+
+REDUCTIONS = ("sum", "mean", "amax", "amin")  # By their numbers in `_reduce`.
+
+# An encoding without its values, as operators take it: the steps, the count, the offsets, and the
+# size of each item or of all. No size stands for any.
+Structure = tuple[Tensor, Tensor | None, Tensor | None, list[int]]
+
+
+def needs_wide(size: int) -> bool:
+    """Whether steps must be int64."""
+    if not torch.compiler.is_compiling():
+        return size >= 2**31
+    # Imported here because it brings in SymPy. Comparing a symbolic size would constrain it.
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(size >= 2**31)
+
+
+def resized(shape: Sequence[int], dim: int, size: int) -> torch.Size:
+    sizes = list(shape)
+    sizes[dim] = size
+    return torch.Size(sizes)
+
+
+def end_to_end(entries: Sequence[tuple[Tensor, Tensor]], dim: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The values, steps and offsets of a batch with these items."""
+    steps = [own for _, own in entries]
+    if len({own.dtype for own in steps}) > 1:
+        steps = [own.long() for own in steps]
+    offsets = [0, *accumulate([own.shape[0] for own in steps])]
+    values = torch.cat([own for own, _ in entries], dim)
+    return values, torch.cat(steps), torch.tensor(offsets, device=values.device)
+
+
+def join_items(
+    entries: Sequence[tuple[Tensor, Tensor]], sizes: list[int], dim: int, sparse: bool
+) -> tuple[Tensor, Tensor]:
+    """The values and steps of one encoding that holds these items, checked, one after another."""
+    values, steps, offsets = end_to_end(entries, dim)
+    size = sum(sizes)
+    parts = values, steps, None, offsets, sizes, dim, sparse, 0, size, needs_wide(size)
+    values, steps, _ = without_autograd(_ops._window.default, *parts)
+    return values, steps
+
+
+def merge_neighbours(values: Tensor, lengths: Tensor, dim: int, size: int) -> tuple[Tensor, Tensor]:
+    """For runs that have been checked, and of which none is empty."""
+    parts = values, lengths, dim, size, needs_wide(size)
+    values, lengths, _ = without_autograd(_ops._merge.default, *parts)
+    return values, lengths
 
 
 def bytes_of(*tensors: Tensor) -> int:
@@ -25,20 +79,84 @@ class Encoding:
     _OTHERS: ClassVar[tuple[str, ...]]
 
     values: Tensor
-    """The value of each entry, as a 1-D tensor."""
+    """The value of each entry: a 1-D tensor, or with a `dim` the slices along that dim."""
+    dim: int | None = None
+    """The dim of each item along which it was sliced, from 0. None for single elements."""
     _steps: Tensor
+    _count: Tensor | None = None
 
-    def _set_entries(self, values: object, steps: object) -> None:
+    def _set_entries(self, values: object, steps: object, count: object, dim: object) -> None:
         self.values = _checks.source(values, "values")
-        if self.values.dim() != 1:
+        self.dim = None if dim is None else _checks.dim(dim, self.values.shape, "values")
+        if dim is None and self.values.dim() != 1:
             raise ValueError(f"values must be 1-D, but got shape {tuple(self.values.shape)}")
         name = self._steps_name()
         self._steps = self._companion(steps, name, rank=1)
-        if not torch.compiler.is_compiling() and self.values.shape != self._steps.shape:
+        entries = self.values.shape[self._axis]
+        if not torch.compiler.is_compiling() and entries != len(self._steps):
             raise ValueError(
-                f"values and {name} must be equally long, "
-                f"but got {len(self.values)} and {len(self._steps)}"
+                f"values and {name} must be equally long, but got {entries} and {len(self._steps)}"
             )
+        if count is None:
+            self._count = None
+        elif isinstance(count, Tensor):
+            self._count = self._companion(count, "count", rank=0)
+        else:
+            self._count = self._scalar(_checks.whole_number(count, "count"))
+
+    def _require_slices_of(self, shape: Sequence[int], name: str) -> None:
+        if self.dim is None:
+            return
+        own = self.values.shape
+        if not _checks.same_sizes(shape, own, but=self.dim):
+            raise ValueError(
+                f"{name} must be the shape of values, {tuple(own)}, except in dim {self.dim}, "
+                f"but got {tuple(shape)}"
+            )
+
+    @property
+    def _axis(self) -> int:
+        """The dim of `values` along which the entries lie."""
+        return 0 if self.dim is None else self.dim
+
+    @property
+    def _sliced(self) -> bool:
+        """Whether entries are more than elements, which those of a 1-D tensor never are."""
+        return self.dim is not None and self.values.dim() > 1
+
+    def _structure(self) -> Structure:
+        raise NotImplementedError
+
+    def _bounds(self, check: bool, sizes: list[int] | None = None, padded: bool = False) -> Tensor:
+        """Where each entry begins and ends, with the items end to end in `sizes` or their own."""
+        steps, count, offsets, own = self._structure()
+        parts = steps, count, offsets, own if sizes is None else sizes, padded, self._SPARSE
+        bounds: Tensor = without_gradient(_ops._bounds.default, *parts, None, check)
+        return bounds
+
+    def _window(self, begin: int, end: int, values: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The values and steps of a range, checked and without empty runs. Waits."""
+        parts = self.values if values is None else values, *self._structure(), self._axis
+        wide = needs_wide(end - begin)
+        found = without_autograd(_ops._window.default, *parts, self._SPARSE, begin, end, wide)
+        return found[0], found[1]
+
+    def _scalar(self, number: int) -> Tensor:
+        return torch.full((), number, dtype=torch.int64, device=self.device)
+
+    def _unpadded(self) -> tuple[Tensor, Tensor]:
+        """Values and steps without the padding. Waits for the device if there is a count."""
+        if self._count is None:
+            return self.values, self._steps
+        if torch.compiler.is_compiling():
+            return self._entries(0, self._count.item())
+        count = int(self._count)
+        if not 0 <= count <= len(self._steps):
+            raise ValueError(
+                f"the encoding is cut off or malformed: its count is {count}, "
+                f"but it has room for {len(self._steps)} entries"
+            )
+        return self._entries(0, count)
 
     def _companion(self, obj: object, name: str, rank: int) -> Tensor:
         tensor = _checks.integers(obj, name)
@@ -54,12 +172,14 @@ class Encoding:
     def _steps_name(self) -> str:
         return "gaps" if self._SPARSE else "lengths"
 
-    def _traced_entries(self, begin: Any, end: Any) -> tuple[Tensor, Tensor]:
+    def _entries(self, begin: Any, end: Any) -> tuple[Tensor, Tensor]:
         """A slice of the values and steps, whose bounds a traced program checks at run time."""
-        torch._check(begin >= 0)
-        torch._check(end >= begin)
-        torch._check(end <= self.values.shape[0])
-        return self.values.narrow(0, begin, end - begin), self._steps.narrow(0, begin, end - begin)
+        if torch.compiler.is_compiling():
+            torch._check(begin >= 0)
+            torch._check(end >= begin)
+            torch._check(end <= self._steps.shape[0])
+        count = end - begin
+        return self.values.narrow(self._axis, begin, count), self._steps.narrow(0, begin, count)
 
     def _map(self, convert: Callable[[Tensor], Tensor]) -> Self:
         result = object.__new__(type(self))
@@ -70,6 +190,11 @@ class Encoding:
                 held = convert(held)
             setattr(result, name, list(held) if isinstance(held, list) else held)
         return result
+
+    @property
+    def count(self) -> Tensor:
+        """How many entries are needed, as a 0-dim tensor. Any further entries are padding."""
+        return self._scalar(self._steps.shape[0]) if self._count is None else self._count
 
     @property
     def dtype(self) -> torch.dtype:
@@ -106,7 +231,10 @@ class Encoding:
         return self._map(lambda tensor: tensor.pin_memory())
 
     def _describe(self, **fields: Any) -> str:
+        if self.dim is not None:
+            fields.update(dim=self.dim)
         if isinstance(self.values, Tensor):
-            fields.update(entries=self.values.shape[0], dtype=self.dtype, device=self.device)
+            entries = self.values.shape[self._axis]
+            fields.update(entries=entries, dtype=self.dtype, device=self.device)
         listed = ", ".join(f"{name}={value}" for name, value in fields.items())
         return f"{type(self).__name__}({listed})"

@@ -7,21 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._fake import register_fake
+from .._fake import register_fake, unknown_size
 
 
-def _unknown_size() -> Any:
-    return torch.library.get_ctx().new_dynamic_size()
+def new_steps(like: Tensor, size: int, wide: bool) -> Tensor:
+    return like.new_empty(size, dtype=torch.int64 if wide else torch.int32)
 
 
 def _entries(x: Tensor, size: int, wide: bool) -> tuple[Tensor, Tensor]:
-    return x.new_empty(size), x.new_empty(size, dtype=torch.int64 if wide else torch.int32)
+    return x.new_empty(size), new_steps(x, size, wide)
 
 
 @register_fake("rle::encode")
 @register_fake("rle::encode_sparse")
 def _encode(x: Tensor, *_: Any, wide: bool = False, **__: Any) -> tuple[Tensor, Tensor]:
-    return _entries(x, _unknown_size(), wide)
+    return _entries(x, unknown_size(), wide)
 
 
 @register_fake("rle::_encode_fixed")
@@ -34,7 +34,28 @@ def _encode_fixed(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
 def _encode_batch(xs: list[Tensor], *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
     *_, wide, stacked = rest
     items = xs[0].shape[0] if stacked else len(xs)
-    return *_entries(xs[0], _unknown_size(), wide), xs[0].new_empty(items + 1, dtype=torch.int64)
+    return *_entries(xs[0], unknown_size(), wide), xs[0].new_empty(items + 1, dtype=torch.int64)
+
+
+@register_fake("rle::_encode_batch_fixed")
+def _encode_batch_fixed(xs: list[Tensor], *rest: Any) -> tuple[Tensor, ...]:
+    *_, wide, stacked, capacity, _check = rest
+    items = xs[0].shape[0] if stacked else len(xs)
+    numbers = (xs[0].new_empty(shape, dtype=torch.int64) for shape in ([items + 1], []))
+    return *_entries(xs[0], capacity, wide), *numbers
+
+
+@register_fake("rle::_encode_ragged")
+def _encode_ragged(x: Tensor, starts: Tensor | None, *rest: Any) -> tuple[Tensor, ...]:
+    *_, wide, capacity, _check = rest
+    items = x.shape[0] if starts is None else starts.shape[0] - 1
+    numbers = (x.new_empty(shape, dtype=torch.int64) for shape in ([items + 1], [], [items]))
+    return *_entries(x, unknown_size() if capacity is None else capacity, wide), *numbers
+
+
+@register_fake("rle::encode_topk")
+def _encode_topk(x: Tensor, k: int, *, wide: bool = False) -> tuple[Tensor, Tensor]:
+    return _entries(x, k, wide)
 
 
 @register_fake("rle::decode")
@@ -46,7 +67,7 @@ def _decode(values: Tensor, steps: Tensor, shape: Sequence[int], *_: Any) -> Ten
 
 @register_fake("rle::_decode_flat")
 def _decode_flat(values: Tensor, lengths: Tensor) -> Tensor:
-    return values.new_empty(_unknown_size())
+    return values.new_empty(unknown_size())
 
 
 @register_fake("rle::_decode_list")
@@ -66,7 +87,7 @@ def _collect(xs: list[Tensor], steps: Tensor, *rest: Any) -> Tensor:
 
 @register_fake("rle::_live_steps")
 def _live_steps(steps: Tensor, shape: Sequence[int], count: Tensor | None, sparse: bool) -> Tensor:
-    return steps.new_empty(steps.shape[0] if count is None else _unknown_size(), dtype=torch.int64)
+    return steps.new_empty(steps.shape[0] if count is None else unknown_size(), dtype=torch.int64)
 
 
 @register_fake("rle::_decode_into")

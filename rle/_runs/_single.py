@@ -10,66 +10,58 @@ from typing_extensions import Self
 
 from .. import _checks
 from .._dispatch import without_gradient
-from .._typing import ArrayLike
-from ._encoding import Encoding, bytes_of
+from .._typing import ArrayLike, ChunkedArray, RunEndEncodedArray
+from . import _arrow, _coo
+from ._encoding import Encoding, Structure, bytes_of, resized
+from ._locate import Located
 
 
 class SingleEncoding(Encoding):
     _TENSORS = ("values", "_steps", "_count")
-    _OTHERS = ("shape",)
+    _OTHERS = ("shape", "dim")
 
     shape: torch.Size
     """The shape of the decoded tensor."""
-    _count: Tensor | None
 
-    def _set_parts(self, values: object, steps: object, shape: object, count: object) -> None:
-        self._set_entries(values, steps)
+    def _set_parts(
+        self, values: object, steps: object, shape: object, count: object, dim: object
+    ) -> None:
+        self._set_entries(values, steps, count, dim)
         self.shape = _checks.shape(shape, "shape")
-        if count is None:
-            self._count = None
-        elif isinstance(count, Tensor):
-            self._count = self._companion(count, "count", rank=0)
-        else:
-            self._count = self._scalar(_checks.whole_number(count, "count"))
+        self._require_slices_of(self.shape, "shape")
 
     @classmethod
     def _unchecked(
-        cls, values: Tensor, steps: Tensor, shape: torch.Size, count: Tensor | None
+        cls,
+        values: Tensor,
+        steps: Tensor,
+        shape: torch.Size,
+        count: Tensor | None,
+        dim: int | None = None,
     ) -> Self:
         self = object.__new__(cls)
         self.values = values
         self._steps = steps
         self.shape = shape
         self._count = count
+        self.dim = dim
         return self
 
-    def _scalar(self, number: int) -> Tensor:
-        return torch.full((), number, dtype=torch.int64, device=self.device)
+    def _encoded_shape(self) -> Sequence[int]:
+        return self.shape if self.dim is None else (self.shape[self.dim],)
 
-    def _unpadded(self) -> tuple[Tensor, Tensor]:
-        """Values and steps without the padding. Waits for the device if there is a count."""
-        if self._count is None:
-            return self.values, self._steps
-        if torch.compiler.is_compiling():
-            return self._traced_entries(0, self._count.item())
-        count = int(self._count)
-        if not 0 <= count <= len(self.values):
-            raise ValueError(
-                f"the encoding is cut off or malformed: its count is {count}, "
-                f"but it has room for {len(self.values)} entries"
-            )
-        return self.values[:count], self._steps[:count]
+    def _size(self) -> int:
+        """How many elements or slices it encodes."""
+        return math.prod(self._encoded_shape())
+
+    def _structure(self) -> Structure:
+        return self._steps, self._count, None, [self._size()]
 
     def _live_steps(self) -> Tensor:
         """The steps as int64 and without the padding, checked as decoding does. Waits."""
-        op = torch.ops.rle._live_steps.default
-        steps: Tensor = without_gradient(op, self._steps, self.shape, self._count, self._SPARSE)
+        op, shape = torch.ops.rle._live_steps.default, self._encoded_shape()
+        steps: Tensor = without_gradient(op, self._steps, shape, self._count, self._SPARSE)
         return steps
-
-    @property
-    def count(self) -> Tensor:
-        """How many entries the tensor needs, as a 0-dim tensor. Any further entries are padding."""
-        return self._scalar(self.values.shape[0]) if self._count is None else self._count
 
     @property
     def nbytes(self) -> int:
@@ -81,28 +73,30 @@ class SingleEncoding(Encoding):
         return iter((self.values, self._steps))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.values, self._steps, tuple(self.shape), self._count)
+        parts = self.values, self._steps, tuple(self.shape), self._count
+        return type(self), parts if self.dim is None else (*parts, self.dim)
 
     def __repr__(self) -> str:
         shape = tuple(self.shape) if isinstance(self.shape, torch.Size) else self.shape
         return self._describe(shape=shape)
 
 
-class Runs(SingleEncoding):
+class Runs(SingleEncoding, Located):
     """Value runs: `values[i]` repeated `lengths[i]` times, in row-major order.
 
     `encode` returns one. It unpacks as `values, lengths`.
 
     Args:
-        values: A 1-D array.
-        lengths: A 1-D array of any integer dtype, as long as `values` and on its device. Its
-            contents are validated when they are used.
+        values: A 1-D array, or with `dim` an array whose slices along that dim are the values.
+        lengths: A 1-D array of any integer dtype, with one for each value and on their device.
+            Its contents are validated when they are used.
         shape: The shape of the decoded tensor.
         count: The `count` of an encoding that was made with a `capacity`.
+        dim: The dim whose slices are counted, instead of elements.
 
     Raises:
         TypeError: If a part is not an array of a fitting dtype, or `shape` does not hold integers.
-        ValueError: If the parts have the wrong rank, or differ in length or device.
+        ValueError: If the parts have the wrong rank, or differ in length, shape or device.
 
     Examples:
         >>> runs = rle.Runs(torch.tensor([7, 0]), torch.tensor([3, 1]), (2, 2))
@@ -119,25 +113,106 @@ class Runs(SingleEncoding):
         lengths: ArrayLike,
         shape: Sequence[int],
         count: int | Tensor | None = None,
+        dim: int | None = None,
     ) -> None:
-        self._set_parts(values, lengths, shape, count)
+        self._set_parts(values, lengths, shape, count, dim)
 
-    @property
-    def lengths(self) -> Tensor:
-        """The length of each run, as a 1-D tensor."""
-        return self._steps
+    def run_index(self, *, check: bool = True) -> Tensor:
+        """Numbers the runs from 0, and gives each element the number of its run.
 
-    @property
-    def starts(self) -> Tensor:
-        """The flat int64 index at which each run starts, without the padding.
+        Args:
+            check: If False, the lengths are not validated, and the call does not wait for the
+                device.
 
-        It waits for the device.
+        Returns:
+            An int64 tensor of `shape`. With a `dim` it is 1-D, and has a number for each slice.
 
         Raises:
             ValueError: If the encoding is malformed or cut off, as in `decode`.
+
+        Examples:
+            >>> rle.encode(torch.tensor([5, 5, 7, 5, 5, 5])).run_index().tolist()
+            [0, 0, 1, 2, 2, 2]
         """
-        lengths = self._live_steps()
-        return lengths.cumsum(0).sub_(lengths)
+        return self._labels([self._size()], False, check).view(self._encoded_shape())
+
+    def positions(self, *, check: bool = True) -> Tensor:
+        """Gives each element its position within its run.
+
+        Args:
+            check: As in `run_index`.
+
+        Returns:
+            An int64 tensor, shaped as that of `run_index`.
+
+        Raises:
+            ValueError: If the encoding is malformed or cut off, as in `decode`.
+
+        Examples:
+            >>> rle.encode(torch.tensor([5, 5, 7, 5, 5, 5])).positions().tolist()
+            [0, 1, 0, 0, 1, 2]
+        """
+        return self._labels([self._size()], True, check).view(self._encoded_shape())
+
+    def select(self, keep: ArrayLike) -> Self:
+        """Keeps some of the runs, and merges none. It waits for the device.
+
+        Args:
+            keep: A bool for each of `lengths`. Padding is dropped whatever its flag.
+
+        Returns:
+            The kept runs, end to end. Their shape is 1-D, or with a `dim` shorter along that dim.
+
+        Raises:
+            TypeError: If `keep` is not bool.
+            ValueError: If it has another length or device, or the encoding is malformed or cut off,
+                as in `decode`.
+
+        Examples:
+            >>> runs = rle.encode(torch.tensor([5, 5, 0, 5]))
+            >>> runs.select(runs.values != 0).lengths.tolist()
+            [2, 1]
+        """
+        values, lengths, _, _, _, sizes = self._select(keep, None, True)
+        size = sizes.item()
+        if torch.compiler.is_compiling():
+            torch._check(size >= 0)
+        shape = resized(values.shape, self._axis, size)
+        return self._unchecked(values, lengths, shape, None, self.dim)
+
+    def to_arrow(self) -> RunEndEncodedArray:
+        """Converts to Arrow's run-end encoding. It needs pyarrow, and waits for the device.
+
+        Returns:
+            A `pyarrow.RunEndEncodedArray` in host memory, with a copy of the elements in row-major
+            order. Its run ends are int32, or int64 from 2³¹ elements on.
+
+        Raises:
+            TypeError: If Arrow lacks the dtype: bfloat16, float8, float4 or a complex one.
+            ValueError: If the runs are of slices, or malformed or cut off, as in `decode`.
+        """
+        return _arrow.to_arrow(self, self.shape)
+
+    @classmethod
+    def from_arrow(
+        cls, array: RunEndEncodedArray | ChunkedArray, *, fill_value: float | None = None
+    ) -> Self:
+        """Converts from Arrow's run-end encoding. It needs pyarrow.
+
+        Args:
+            array: A run-end encoded `pyarrow.Array` or `ChunkedArray` of bools, integers or floats.
+                It may be a slice.
+            fill_value: What nulls become.
+
+        Returns:
+            1-D runs on the CPU, which share no memory with `array`. Equal neighbours are merged.
+
+        Raises:
+            TypeError: If `array` is not such an array, or `fill_value` is not a real number.
+            ValueError: If it has nulls and there is no `fill_value`, or its type cannot hold that.
+        """
+        values, lengths, size = _arrow.from_arrow(array, fill_value)
+        return cls._unchecked(values, lengths, torch.Size([size]), None)
 
 
 class SparseRuns(SingleEncoding):
@@ -146,15 +221,16 @@ class SparseRuns(SingleEncoding):
     `encode_sparse` returns one. It unpacks as `values, gaps`.
 
     Args:
-        values: A 1-D array.
-        gaps: A 1-D array of any integer dtype, as long as `values` and on its device. Its contents
-            are validated when they are used.
+        values: A 1-D array, or with `dim` an array whose slices along that dim are the values.
+        gaps: A 1-D array of any integer dtype, with one for each value and on their device. Its
+            contents are validated when they are used.
         shape: The shape of the decoded tensor.
         count: The `count` of an encoding that was made with a `capacity`.
+        dim: The dim whose slices are counted, instead of elements.
 
     Raises:
         TypeError: If a part is not an array of a fitting dtype, or `shape` does not hold integers.
-        ValueError: If the parts have the wrong rank, or differ in length or device.
+        ValueError: If the parts have the wrong rank, or differ in length, shape or device.
 
     Examples:
         >>> sparse = rle.SparseRuns(torch.tensor([7, 5]), torch.tensor([1, 1]), (5,))
@@ -171,8 +247,9 @@ class SparseRuns(SingleEncoding):
         gaps: ArrayLike,
         shape: Sequence[int],
         count: int | Tensor | None = None,
+        dim: int | None = None,
     ) -> None:
-        self._set_parts(values, gaps, shape, count)
+        self._set_parts(values, gaps, shape, count, dim)
 
     @property
     def gaps(self) -> Tensor:
@@ -181,7 +258,7 @@ class SparseRuns(SingleEncoding):
 
     @property
     def indices(self) -> Tensor:
-        """The flat int64 index of each kept element, without the padding.
+        """The int64 index of each kept element in row-major order, or slice, without the padding.
 
         It waits for the device.
 
@@ -195,45 +272,27 @@ class SparseRuns(SingleEncoding):
 
         Returns:
             A coalesced tensor of the kept elements, with the kept zeros and without the padding.
+            With a `dim` it is hybrid: the later dims are dense.
 
         Raises:
             ValueError: If the encoding is malformed or cut off, as in `decode`.
         """
-        flat = self.indices
-        values = self.values[: len(flat)]
-        if values.dtype == torch.bool:
-            values = values.view(torch.uint8).bool()  # Torch would take a byte of 2 for False.
-        indices = flat.new_empty((len(self.shape), len(flat)))
-        for dim in reversed(range(len(self.shape))):
-            indices[dim] = flat % self.shape[dim]
-            flat = flat // self.shape[dim]
-        # In torch 2.11, sparse_coo_tensor warns of unchecked invariants whatever it is told.
-        coo: Tensor = torch.ops.aten._sparse_coo_tensor_unsafe(
-            indices, values, self.shape, is_coalesced=True
-        )
-        return coo
+        return _coo.to_coo(self.values, self.indices, self.shape, self.dim)
 
     @classmethod
-    def from_sparse_coo(cls, t: Tensor) -> Self:
+    def from_sparse_coo(cls, t: Tensor, *, dim: int | None = None) -> Self:
         """Converts from torch's sparse COO layout.
 
         Args:
             t: A sparse COO tensor, which may be uncoalesced or have dense dims.
+            dim: A sparse dim of `t`, whose slices are kept whole. With `dim=0`, a hybrid tensor
+                such as an embedding's gradient takes one gap for each row.
 
         Returns:
-            The elements that `t` stores, zeros included. Duplicates are summed.
+            The elements or slices that `t` stores, zeros included. Duplicates are summed.
 
         Raises:
             TypeError: If `t` is not a sparse COO tensor.
+            ValueError: If `dim` is not one of its sparse dims.
         """
-        if not isinstance(t, Tensor) or t.layout != torch.sparse_coo:
-            found = t.layout if isinstance(t, Tensor) else type(t).__name__
-            raise TypeError(f"t must be a sparse COO tensor, but got {found}")
-        t = t.coalesce()
-        flat = t.indices().new_zeros(t.indices().shape[1])
-        for size, index in zip(t.shape, t.indices(), strict=False):
-            flat = flat * size + index
-        block = math.prod(t.shape[t.sparse_dim() :])
-        flat = (flat[:, None] * block + torch.arange(block, device=t.device)).flatten()
-        gaps = torch.diff(flat, prepend=flat.new_full((1,), -1)) - 1
-        return cls(t.values().flatten(), gaps if t.numel() >= 2**31 else gaps.int(), t.shape)
+        return cls(*_coo.from_coo(t, dim), t.shape, None, dim)

@@ -6,8 +6,8 @@ The size depends only on the bucket and the density, so ranks need not exchange 
 import torch
 from torch import Tensor
 
-from .._runs._decode import add_
 from .._runs._single import SparseRuns
+from .._runs._update import add_
 
 _SCALE_BYTES = 8
 _GAP_BITS = 16

@@ -1,5 +1,6 @@
 """Which calls torch.compile(mode="reduce-overhead") puts into CUDA graphs."""
 
+import model_code
 import pytest
 import torch
 from torch.utils import _pytree as pytree
@@ -119,6 +120,9 @@ def test_what_may_be_captured_neither_waits_nor_uploads(device_work):
             step(x.detach(), torch.empty(4, 6), check)
             rle.decode(rle.encode_batch(x), check=check).sum().backward()
         (round_trip(x) + list_round_trip(x)).sum().backward()
+        for function in model_code.FUNCTIONS.values():
+            function(x).sum().backward()
+        rle.decode(rle.encode(x.detach(), dim=0), out=torch.empty(4, 6))
         masks = rle.coco.encode(x.detach().view(2, 3, 4))
         rle.coco.decode(masks)
         rle.coco.iou(masks, masks)

@@ -6,7 +6,16 @@ This is the list that compute-sanitizer runs in `make gpu-check`.
 import oracle
 import pytest
 import torch
-from samples import DTYPES, FLOAT8S, FLOATS, ONE_PER_WIDTH, laid_out, with_density, with_runs
+from samples import (
+    DTYPES,
+    FLOAT8S,
+    FLOATS,
+    ONE_PER_WIDTH,
+    laid_out,
+    with_density,
+    with_runs,
+    with_slice_runs,
+)
 
 import rle
 
@@ -119,3 +128,40 @@ def test_geometry(device):
 def test_greatest_magnitudes(device, dtype):
     x = torch.arange(20_000, dtype=dtype, device=device)
     assert torch.ops.rle._largest(x, [19_000, 1000], [2, 1]).tolist() == [18_998, 18_999, 19_999]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int8], ids=str)
+def test_encoding_the_greatest_magnitudes(device, dtype):
+    x = (torch.arange(20_000, device=device) // 200).to(dtype)
+    assert rle.encode_sparse(x, topk=2).indices.tolist() == [19_800, 19_801]
+
+
+@pytest.mark.parametrize("width", [1, 2, 4, 8, 16])
+def test_slices(device, width):
+    x = with_slice_runs((700, 3 * width), 0, torch.uint8, 3).to(device)
+    assert torch.equal(rle.decode(rle.encode(x, dim=0)), x)
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.int32], ids=str)
+@pytest.mark.parametrize("op", ["sum", "amax"])
+def test_reductions(device, dtype, op):
+    y = torch.ones(2100, 3, dtype=dtype, device=device)
+    runs = rle.encode(torch.arange(2100, device=device) // 2048)
+    assert rle.reduce(y, runs, op)[:, 0].tolist() == ([2048, 52] if op == "sum" else [1, 1])
+
+
+def test_computing_on_runs(device):
+    x = with_runs((4, 3000), torch.uint8, 3).to(device)
+    runs, index = rle.encode(x), torch.arange(0, 12_000, 7, device=device)
+    assert torch.equal(rle.decode(rle.apply(torch.add, runs, rle.encode(x // 9))), x + x // 9)
+    assert torch.equal(rle.decode(rle.narrow(runs, 1, 2)), x[1:3])
+    assert torch.equal(rle.take(runs, index), x.take(index))
+    assert torch.equal(runs.boundaries.diff(), runs.lengths)
+    batch = rle.encode_batch(x, lengths=[3000, 0, 1, 2000])
+    assert batch.select(batch.lengths > 0).shapes == batch.shapes
+
+
+def test_selecting_slices(device):
+    x = torch.eye(5, device=device) * torch.arange(5, device=device)
+    for selector in ({"topk": 2}, {"threshold": 2}):
+        assert rle.encode_sparse(x, dim=1, **selector).indices.tolist() == [3, 4]

@@ -1,5 +1,7 @@
 """The right answers, from a few lines of NumPy on raw bits."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -13,7 +15,10 @@ def bits(tensor):
 
 
 def runs(x):
-    rows = bits(x)
+    return _equal_rows(bits(x))
+
+
+def _equal_rows(rows):
     is_start = np.ones(len(rows), bool)
     is_start[1:] = (rows[1:] != rows[:-1]).any(axis=1)
     starts = np.flatnonzero(is_start)
@@ -44,3 +49,26 @@ def assert_entries(encoded, wanted):
     values, steps = encoded
     assert np.array_equal(steps.cpu().numpy(), wanted[1])
     assert np.array_equal(bits(values), wanted[0])
+
+
+def slice_bits(x, dim):
+    """One row of bytes for each slice along `dim`."""
+    moved = x.movedim(dim, 0)
+    return bits(moved).reshape(len(moved), math.prod(moved.shape[1:]) * x.element_size())
+
+
+def slice_runs(x, dim):
+    return _equal_rows(slice_bits(x, dim))
+
+
+def kept_slices(x, dim, keep):
+    """`keep` has a flag for each element."""
+    flags = np.moveaxis(np.reshape(keep, x.shape), dim, 0)
+    positions = np.flatnonzero(flags.any(tuple(range(1, x.dim()))))
+    return slice_bits(x, dim)[positions], np.diff(positions, prepend=-1) - 1
+
+
+def assert_slices(encoded, wanted):
+    values, steps = encoded
+    assert np.array_equal(steps.cpu().numpy(), wanted[1])
+    assert np.array_equal(slice_bits(values, encoded.dim), wanted[0])

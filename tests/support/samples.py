@@ -88,3 +88,15 @@ def run_python(*arguments, **variables):
         text=True,
         check=False,
     )
+
+
+def with_slice_runs(shape, dim, dtype, mean_run, seed=0):
+    """Where a run of slices ends, a single element changes."""
+    rng = np.random.default_rng(seed)
+    sizes = list(shape)
+    count = sizes.pop(dim)
+    size = math.prod(sizes)
+    rows = np.repeat(random_rows(rng, size, dtype)[None], count, 0)
+    for first in np.flatnonzero(rng.random(count) < 1 / mean_run) if size else ():
+        rows[first:, rng.integers(size), rng.integers(dtype.itemsize)] ^= 1
+    return from_bits(rows, dtype, (count, *sizes)).movedim(0, dim).contiguous()

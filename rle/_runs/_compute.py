@@ -1,0 +1,236 @@
+"""Computing on encodings without decoding them. Time and memory follow the number of entries."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from .. import _checks
+from .._dispatch import without_autograd, without_gradient
+from .._typing import ArrayLike
+from ._encoding import join_items, merge_neighbours, needs_wide, resized
+from ._single import Runs, SingleEncoding, SparseRuns
+
+_ops = torch.ops.rle
+_Single = TypeVar("_Single", Runs, SparseRuns)
+
+
+def _require_single(obj: object, name: str) -> None:
+    if not isinstance(obj, SingleEncoding):
+        raise TypeError(f"{name} must be a Runs or a SparseRuns, but got {type(obj).__name__}")
+
+
+def _require_alike(encodings: Sequence[SingleEncoding], name: str, free_dim: int | None) -> None:
+    """Checks that all have the type, dim, device and shape of the first, but for `free_dim`."""
+    first = encodings[0]
+    for index, other in enumerate(encodings):
+        own, model = f"{name}[{index}]", f"{name}[0]"
+        if not isinstance(other, SingleEncoding) or other._SPARSE != first._SPARSE:
+            raise TypeError(
+                f"{own} must be a {type(first).__name__}, but got {type(other).__name__}"
+            )
+        if other.dim != first.dim:
+            raise ValueError(
+                f"{own} must have the dim of {model}, {first.dim}, but has {other.dim}"
+            )
+        if other.device != first.device:
+            raise ValueError(
+                f"{own} must be on the device of {model}, {first.device}, but is on {other.device}"
+            )
+        if not _checks.same_sizes(other.shape, first.shape, but=free_dim):
+            apart = "" if free_dim is None else f" except in dim {free_dim}"
+            raise ValueError(
+                f"{own} must have the shape of {model}, {tuple(first.shape)}{apart}, "
+                f"but has {tuple(other.shape)}"
+            )
+
+
+def _read_dim(dim: int, encoded: SingleEncoding) -> int:
+    dim = _checks.dim(dim, encoded.shape, "the encoding")
+    if dim != 0 and encoded.dim is None:
+        raise ValueError(
+            f"dim must be 0 for runs in row-major order, but got {dim}: encode with dim="
+        )
+    return dim
+
+
+def _cut_alike(encodings: Sequence[SingleEncoding]) -> tuple[list[Tensor], Tensor]:
+    """Cuts all at every border of any. Gives the values of each, and the steps that they share."""
+    first = encodings[0]
+    size, axis = first._size(), first._axis
+    if len(encodings) == 1:
+        only, steps = first._window(0, size)
+        return [only], steps
+    values, steps, count = [first.values], first._steps, first._count
+    for other in encodings[1:]:
+        parts = steps, count, other._steps, other._count, size, first._SPARSE, needs_wide(size)
+        steps, earlier, own = without_gradient(_ops._cut.default, *parts)
+        count = None
+        values = [without_autograd(_ops._gather.default, part, earlier, axis) for part in values]
+        values.append(without_autograd(_ops._gather.default, other.values, own, axis))
+    return values, steps
+
+
+def narrow(encoded: _Single, start: int, length: int, *, dim: int = 0) -> _Single:
+    """Gives the encoding of `decode(encoded).narrow(dim, start, length)`. It waits for the device.
+
+    Args:
+        encoded: A `Runs` or a `SparseRuns`.
+        start: The first index to keep. A negative one counts from the end.
+        length: How many to keep.
+        dim: The dim to narrow. Only an encoding with a `dim` takes another than 0.
+
+    Returns:
+        An encoding of the same type and `dim`, without padding or empty runs.
+
+    Raises:
+        TypeError: If `encoded` is neither of those, or another argument is not an integer.
+        ValueError: If the range or `dim` lies outside the shape, or the encoding is malformed or
+            cut off, as in `decode`.
+
+    Examples:
+        >>> values, lengths = rle.narrow(rle.encode(torch.tensor([5, 5, 5, 5, 8, 8, 8, 2])), 2, 3)
+        >>> values.tolist(), lengths.tolist()
+        ([5, 8], [2, 1])
+    """
+    _require_single(encoded, "encoded")
+    dim = _read_dim(dim, encoded)
+    size = encoded.shape[dim]
+    given, length = _checks.integer(start, "start"), _checks.whole_number(length, "length")
+    start = given + size if _checks.surely(given < 0) else given
+    if _checks.surely(start < 0) or _checks.surely(start + length > size):
+        raise ValueError(
+            f"start and length must lie within the size of dim {dim}, {size}, "
+            f"but got {given} and {length}"
+        )
+    if dim == encoded._axis:
+        row = math.prod(encoded.shape[1:]) if encoded.dim is None else 1
+        values, steps = encoded._window(start * row, (start + length) * row)
+    else:
+        size = encoded._size()
+        values = encoded.values.narrow(dim, start, length)
+        values, steps = encoded._window(0, size, values)
+        if not encoded._SPARSE:
+            values, steps = merge_neighbours(values, steps, encoded._axis, size)
+    return encoded._unchecked(values, steps, resized(encoded.shape, dim, length), None, encoded.dim)
+
+
+def cat(encodings: Sequence[_Single], *, dim: int = 0) -> _Single:
+    """Gives the encoding of `torch.cat` of the decoded tensors. It waits for the device.
+
+    Args:
+        encodings: One or more `Runs`, or one or more `SparseRuns`, with one `dim` and device. Their
+            dtypes are promoted as in `torch.cat`.
+        dim: The dim to join along. Only encodings with a `dim` take another than 0.
+
+    Returns:
+        An encoding of the same type and `dim`, without padding. Equal runs that meet are merged.
+
+    Raises:
+        TypeError: If `encodings` is not a list or tuple of one of those types, or torch cannot
+            promote their dtypes.
+        ValueError: If it is empty, the encodings differ in `dim`, device or another size than that
+            of `dim`, or one is malformed or cut off, as in `decode`.
+
+    Examples:
+        >>> a, b = rle.encode(torch.tensor([1, 2])), rle.encode(torch.tensor([2, 2]))
+        >>> rle.cat([a, b]).lengths.tolist()
+        [1, 3]
+    """
+    if not isinstance(encodings, (list, tuple)):
+        raise TypeError(f"encodings must be a list or tuple, but got {type(encodings).__name__}")
+    if len(encodings) == 0:
+        raise ValueError("encodings must hold an encoding or more, but is empty")
+    first: _Single = encodings[0]
+    _require_single(first, "encodings[0]")
+    dim = _read_dim(dim, first)
+    _require_alike(encodings, "encodings", dim)
+    _checks.promotable([part.dtype for part in encodings], "encodings")
+    if dim == first._axis:
+        sizes = [part._size() for part in encodings]
+        entries = [part._unpadded() for part in encodings]
+        values, steps = join_items(entries, sizes, dim, first._SPARSE)
+        size = sum(sizes)
+    else:
+        pieces, steps = _cut_alike(encodings)
+        values, size = torch.cat(pieces, dim), first._size()
+    if not first._SPARSE:
+        values, steps = merge_neighbours(values, steps, first._axis, size)
+    shape = resized(first.shape, dim, sum([part.shape[dim] for part in encodings]))
+    return first._unchecked(values, steps, shape, None, first.dim)
+
+
+def take(encoded: Runs | SparseRuns, index: ArrayLike, *, check: bool = True) -> Tensor:
+    """Gives `torch.take(decode(encoded), index)`.
+
+    Args:
+        encoded: A `Runs` or a `SparseRuns`.
+        index: Flat indices in row-major order, of any integer dtype and shape. Negative ones count
+            from the end.
+        check: If False, nothing is validated, the call does not wait for the device, and an index
+            that is out of range gives zero.
+
+    Returns:
+        A tensor of the shape of `index`.
+
+    Raises:
+        TypeError: If `encoded` is neither of those, or `index` does not hold integers.
+        ValueError: If an index is out of range, or the encoding is malformed or cut off, as in
+            `decode`.
+
+    Examples:
+        >>> rle.take(rle.encode(torch.tensor([5, 5, 8, 2])), torch.tensor([1, 2, -1])).tolist()
+        [5, 8, 2]
+    """
+    _require_single(encoded, "encoded")
+    indices = _checks.integers(index, "index")
+    shape = [encoded._size()] if encoded.dim is None else encoded.shape
+    parts = encoded._steps, encoded._count, shape, encoded._axis, encoded._SPARSE
+    numbers = without_gradient(_ops._find.default, *parts, indices.flatten(), check)
+    taken: Tensor = without_autograd(_ops._gather.default, encoded.values.flatten(), numbers, 0)
+    return taken.view(indices.shape)
+
+
+def apply(fn: Callable[..., Tensor], *runs: Runs) -> Runs:
+    """Gives the encoding of `fn` of the decoded tensors. It waits for the device.
+
+    Args:
+        fn: An elementwise function, which may change the dtype. It is called once, with the values
+            of each of `runs`, cut at the borders of all.
+        runs: One or more `Runs` with one shape, `dim` and device.
+
+    Returns:
+        The runs of the result, in which equal neighbours are merged.
+
+    Raises:
+        TypeError: If `fn` is not callable or returns no tensor, or another argument is no `Runs`.
+        ValueError: If the runs differ in shape, `dim` or device, one is malformed or cut off as in
+            `decode`, or the result of `fn` has another shape or device than its arguments.
+
+    Examples:
+        >>> a, b = rle.encode(torch.tensor([1, 1, 2, 2])), rle.encode(torch.tensor([3, 2, 1, 0]))
+        >>> values, lengths = rle.apply(torch.add, a, b)
+        >>> values.tolist(), lengths.tolist()
+        ([4, 3, 2], [1, 2, 1])
+    """
+    if not callable(fn):
+        raise TypeError(f"fn must be callable, but got {type(fn).__name__}")
+    if len(runs) == 0 or not isinstance(runs[0], Runs):
+        found = type(runs[0]).__name__ if len(runs) > 0 else "none"
+        raise TypeError(f"apply takes one Runs or more after fn, but got {found}")
+    _require_alike(runs, "runs", None)
+    first = runs[0]
+    pieces, steps = _cut_alike(runs)
+    result = fn(*pieces)
+    if not isinstance(result, Tensor):
+        raise TypeError(f"fn must return a tensor, but returned {type(result).__name__}")
+    wanted = pieces[0].shape
+    if not _checks.same_sizes(result.shape, wanted):
+        raise ValueError(
+            f"fn must be elementwise, but turned shape {tuple(wanted)} into {tuple(result.shape)}"
+        )
+    result = _checks.source(result, "the result of fn")
+    values, lengths = merge_neighbours(result, steps, first._axis, first._size())
+    return Runs._unchecked(values, lengths, first.shape, None, first.dim)

@@ -1,0 +1,69 @@
+"""Where value runs are, for one tensor and for a batch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _checks
+from .._dispatch import without_autograd, without_gradient
+from .._typing import ArrayLike
+from ._encoding import Encoding
+
+_ops = torch.ops.rle
+
+
+class Located(Encoding):
+    @property
+    def lengths(self) -> Tensor:
+        """The length of each run, as a 1-D tensor."""
+        return self._steps
+
+    @property
+    def starts(self) -> Tensor:
+        """The int64 index at which each run starts within its item, without the padding.
+
+        It counts elements in row-major order, or with a `dim` slices. It waits for the device.
+
+        Raises:
+            ValueError: If the encoding is malformed or cut off, as in `decode`.
+        """
+        starts: Tensor = without_gradient(_ops._borders.default, *self._structure(), False)
+        return starts
+
+    @property
+    def ends(self) -> Tensor:
+        """`starts + lengths`: the index just past each run. It waits for the device.
+
+        Raises:
+            ValueError: If the encoding is malformed or cut off, as in `decode`.
+        """
+        ends: Tensor = without_gradient(_ops._borders.default, *self._structure(), True)
+        return ends
+
+    @property
+    def boundaries(self) -> Tensor:
+        """0 and then the running sum of `lengths`, in their dtype and across all items.
+
+        These are the `cu_seqlens` of attention kernels. It waits for the device.
+
+        Raises:
+            ValueError: If the encoding is malformed or cut off, as in `decode`, or the dtype of
+                `lengths` cannot hold their sum.
+        """
+        boundaries: Tensor = without_gradient(_ops._boundaries.default, *self._structure())
+        return boundaries
+
+    def _labels(self, sizes: list[int], positions: bool, check: bool) -> Tensor:
+        parts = self._structure()[:3]
+        labels: Tensor = without_gradient(_ops._label.default, *parts, sizes, positions, check)
+        return labels
+
+    def _select(self, keep: ArrayLike, capacity: int | None, check: bool) -> Any:
+        flags = _checks.source(keep, "keep")
+        if flags.dtype != torch.bool:
+            raise TypeError(f"keep must be bool, but got {flags.dtype}")
+        if capacity is not None:
+            capacity = _checks.whole_number(capacity, "capacity")
+        parts = self.values, *self._structure(), self._axis
+        return without_autograd(_ops._select.default, *parts, flags, capacity, check)

@@ -1,0 +1,119 @@
+"""Writing sparse runs into a tensor, at their kept positions only."""
+
+import math
+import numbers
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _checks
+from .._dispatch import in_transform
+from .._subclasses import naming_wrappers
+from .._typing import Array
+from ._decode import shaped_destination
+from ._single import SparseRuns
+
+_ops = torch.ops.rle
+
+
+def _sparse_destination(dst: object, sparse: SparseRuns) -> Tensor:
+    if not isinstance(sparse, SparseRuns):
+        raise TypeError(f"sparse must be a SparseRuns, but got {type(sparse).__name__}")
+    return shaped_destination(dst, "dst", sparse.values, sparse.shape)
+
+
+def _as_elements(dst: Tensor, sparse: SparseRuns, check: bool) -> tuple[Any, ...]:
+    """The operators' first arguments. Kept slices become kept elements, with their dim first."""
+    values, gaps, count = sparse.values, sparse.gaps, sparse._count
+    if not sparse._sliced:
+        return dst, values, gaps, count, check
+    begins, ends = sparse._bounds(check)
+    dst, values = dst.movedim(sparse._axis, 0), values.movedim(sparse._axis, 0)
+    size = math.prod(dst.shape[1:])
+    # Padding, and slices past the end, are pushed past the last element.
+    begins = begins.where(begins < ends, dst.shape[0])
+    skipped = torch.diff(begins, prepend=begins.new_full((1,), -1)) - 1
+    gaps = skipped.new_zeros(skipped.shape[0], size)
+    gaps[:, :1] = skipped[:, None] * size
+    return dst, values.flatten(), gaps.flatten(), None, False
+
+
+def patch_(dst: Array, sparse: SparseRuns, *, check: bool = True) -> Array:
+    """Overwrites the kept positions of `dst` with the kept values, and touches no others.
+
+    Args:
+        dst: The array to write to, with the shape, dtype and device of `sparse`.
+        sparse: The positions and their new values.
+        check: If False, the gaps are not validated, and the call does not wait for the device.
+
+    Returns:
+        `dst`.
+
+    Raises:
+        TypeError: If `sparse` is not a `SparseRuns`, or `dst` has another dtype.
+        ValueError: If `sparse` is malformed, or `dst` has another shape or device or cannot be
+            written to.
+
+    Examples:
+        >>> old, new = torch.tensor([1, 2, 3]), torch.tensor([1, 0, 3])
+        >>> rle.patch_(old, rle.encode_sparse(new, reference=old)).tolist()
+        [1, 0, 3]
+    """
+    tensor = _sparse_destination(dst, sparse)
+    _checks.write(_ops._patch.default, *_as_elements(tensor, sparse, check))
+    return dst
+
+
+def _read_alpha(alpha: Any, dtype: torch.dtype) -> Tensor | None:
+    if isinstance(alpha, Tensor) and alpha.dim() == 0:
+        if alpha.requires_grad and torch.is_grad_enabled():
+            raise _checks._AutogradRefusal(
+                "add_ gives no gradient, but alpha requires grad: use torch.no_grad()"
+            )
+        if in_transform():
+            return alpha.cpu()  # A number would lose its tangent, which the operator refuses.
+        alpha = alpha.item()
+    if isinstance(alpha, (int, numbers.Integral)):
+        if not -(2**63) <= int(alpha) < 2**63:
+            raise ValueError(f"alpha must fit in int64, but got {alpha}")
+        return None if alpha == 1 else _checks.scalar(int(alpha))
+    if isinstance(alpha, (float, numbers.Real)) and (dtype.is_floating_point or dtype.is_complex):
+        return _checks.scalar(float(alpha))
+    if isinstance(alpha, (complex, numbers.Complex)) and dtype.is_complex:
+        return _checks.scalar(complex(alpha))
+    raise TypeError(f"alpha must be a number that needs no promotion of {dtype}, but got {alpha!r}")
+
+
+@naming_wrappers
+def add_(
+    dst: Array, sparse: SparseRuns, alpha: complex | Tensor = 1, *, check: bool = True
+) -> Array:
+    """Does `dst += alpha * sparse` at the kept positions, and touches no others.
+
+    Args:
+        dst: The array to add to, with the shape, dtype and device of `sparse`. It cannot be float8
+            or float4.
+        sparse: The positions and the values to add.
+        alpha: A number or 0-dim tensor. It cannot promote the dtype, so integers need an integer.
+        check: If False, the gaps are not validated, and the call does not wait for the device.
+
+    Returns:
+        `dst`.
+
+    Raises:
+        TypeError: As `patch_` does, or if the dtype is float8 or float4, or `alpha` would promote
+            it.
+        ValueError: As `patch_` does, or if an integer `alpha` does not fit in int64.
+
+    Examples:
+        >>> sparse = rle.encode_sparse(torch.tensor([0.0, 4.0, 0.0]))
+        >>> rle.add_(torch.ones(3), sparse, alpha=0.5).tolist()
+        [1.0, 3.0, 1.0]
+    """
+    tensor = _sparse_destination(dst, sparse)
+    if tensor.dtype in _checks.FLOAT8_DTYPES or tensor.dtype in _checks.MICROSCALING_DTYPES:
+        raise TypeError(f"dst must have a dtype that torch.add takes, but got {tensor.dtype}")
+    factor = _read_alpha(alpha, tensor.dtype)
+    _checks.write(_ops._add.default, *_as_elements(tensor, sparse, check), factor)
+    return dst
