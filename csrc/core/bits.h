@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "core/macros.h"
 
@@ -28,6 +29,19 @@ RLE_HOST_DEVICE To same_bits(From from) {
   To to;
   memcpy(&to, &from, sizeof(To));
   return to;
+}
+
+// `first ? a : b`, for numbers of 4 or 8 bytes. Compilers vectorize this where they would branch.
+template <class T>
+RLE_HOST_DEVICE T chosen(bool first, T a, T b) {
+#ifdef __CUDA_ARCH__
+  return first ? a : b;
+#else
+  using Word = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  const Word mask = Word{0} - first;
+  return __builtin_bit_cast(
+      T, (__builtin_bit_cast(Word, a) & mask) | (__builtin_bit_cast(Word, b) & ~mask));
+#endif
 }
 
 // Note [Bools]

@@ -26,9 +26,9 @@ RLE_HOST_DEVICE float minifloat_magnitude(uint32_t code, int fraction_bits, int 
 
 RLE_HOST_DEVICE float float16_to_float(uint16_t bits) {
   const uint32_t code = bits & 0x7FFFU;
-  const uint32_t magnitude = code >= 0x7C00U
-                                 ? 0x7F800000U | (code << 13)
-                                 : same_bits<uint32_t>(minifloat_magnitude(code, 10, 15));
+  const uint32_t normal = (code << 13) + ((code >= 0x7C00U ? 255U - 31U : 127U - 15U) << 23);
+  const float subnormal = static_cast<float>(static_cast<int>(code)) * 0x1p-24F;
+  const uint32_t magnitude = chosen(code < 0x400U, same_bits<uint32_t>(subnormal), normal);
   return same_bits<float>(magnitude | ((bits & 0x8000U) << 16));
 }
 

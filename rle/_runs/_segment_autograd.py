@@ -81,7 +81,7 @@ def _spread(values: Tensor, bounds: Tensor, dim: int, size: int) -> Tensor:
 def _reduce(x: Tensor, bounds: Tensor, dim: int, op: int) -> Tensor:
     summable = x.float() if x.itemsize == 1 else x
     reduced: Tensor = without_autograd(_ops._reduce.default, summable, bounds, dim, op)
-    return reduced.to(x.dtype)
+    return reduced if summable is x else reduced.to(x.dtype)
 
 
 def _bounds(steps: Tensor, count: Tensor | None, size: int, sparse: bool) -> Tensor:
@@ -115,8 +115,9 @@ def _spreading(
     carries = just_averaged(values)
 
     def pull(grad: Tensor, *held: Any) -> Tensor:
-        sums = _reduce(_widened(grad) if carries else grad, bounds_of(*held), dim, _SUM)
-        return rounded(sums, grad.dtype, carries)
+        if not carries:
+            return _reduce(grad, bounds_of(*held), dim, _SUM)
+        return rounded(_reduce(_widened(grad), bounds_of(*held), dim, _SUM), grad.dtype, True)
 
     return _Rule(lambda t, *held: _spread(t, bounds_of(*held), dim, size), pull, saved)
 

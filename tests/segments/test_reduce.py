@@ -34,9 +34,9 @@ def check(y, lengths, op):
 @each_op
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("rest", [(), (3,), (2, 9)])
-def test_floats(device, op, dtype, rest):
+def test_floats(kernel_device, op, dtype, rest):
     lengths = [1, 2, 31, 32, 33, 7, 64, 2100, 1, 300]
-    check(numbers(sum(lengths), *rest).to(device, dtype), lengths, op)
+    check(numbers(sum(lengths), *rest).to(kernel_device, dtype), lengths, op)
 
 
 @pytest.mark.parametrize("op", ["sum", "mean"])
@@ -49,7 +49,7 @@ def test_complex_numbers(device, op, dtype):
 
 @pytest.mark.parametrize("op", ["sum", "amax", "amin"])
 @pytest.mark.parametrize("dtype", [torch.bool, *INTEGERS], ids=str)
-def test_integers(device, op, dtype):
+def test_integers(kernel_device, op, dtype):
     lengths = [1, 2, 3, 2100, 4]
     y = with_runs((sum(lengths), 5), dtype, 1)
     parts = np.split(
@@ -57,7 +57,9 @@ def test_integers(device, op, dtype):
     )
     wanted = torch.from_numpy(np.stack([getattr(np, op)(part, 0) for part in parts]))
     for columns in (slice(None), 0):
-        found = rle.reduce(y[:, columns].to(device), runs_of(lengths, device), op).cpu()
+        found = rle.reduce(
+            y[:, columns].to(kernel_device), runs_of(lengths, kernel_device), op
+        ).cpu()
         assert (found.dtype, found.tolist()) == (wanted.dtype, wanted[:, columns].tolist())
 
 
@@ -90,19 +92,21 @@ def test_threads_change_no_bit(threads, rest, lengths):
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
-def test_long_runs_lose_nothing(device, dtype):
-    y = torch.full((70_000, 4), 0.1, dtype=dtype, device=device)
+def test_long_runs_lose_nothing(kernel_device, dtype):
+    y = torch.full((70_000, 4), 0.1, dtype=dtype, device=kernel_device)
     for view in (y, y[:, 0]):
-        torch.testing.assert_close(rle.reduce(view, runs_of([70_000], device), "mean"), view[:1])
+        torch.testing.assert_close(
+            rle.reduce(view, runs_of([70_000], kernel_device), "mean"), view[:1]
+        )
 
 
 @each_op
-def test_nan_spreads_within_its_run(device, op):
+def test_nan_spreads_within_its_run(kernel_device, op):
     for place in (0, 5, 2500, 2999):
-        y = torch.ones(3002, 4, device=device)
+        y = torch.ones(3002, 4, device=kernel_device)
         y[place, 0] = torch.nan
         for view in (y, y[:, :1]):
-            found = rle.reduce(view, runs_of([3000, 2], device), op)
+            found = rle.reduce(view, runs_of([3000, 2], kernel_device), op)
             assert found.isnan().nonzero().tolist() == [[0, 0]]
 
 
@@ -110,9 +114,9 @@ def test_nan_spreads_within_its_run(device, op):
     ("op", "empty"), [("sum", 0), ("mean", torch.nan), ("amax", -torch.inf), ("amin", torch.inf)]
 )
 @pytest.mark.parametrize("columns", [1, 4])
-def test_empty_runs_and_padding(device, op, empty, columns):
-    runs = rle.Runs(torch.zeros(4), torch.tensor([0, 1, 0, 0]), [1], 3).to(device)
-    found = rle.reduce(torch.full((1, columns), -3.0, device=device), runs, op).cpu()
+def test_empty_runs_and_padding(kernel_device, op, empty, columns):
+    runs = rle.Runs(torch.zeros(4), torch.tensor([0, 1, 0, 0]), [1], 3).to(kernel_device)
+    found = rle.reduce(torch.full((1, columns), -3.0, device=kernel_device), runs, op).cpu()
     wanted = torch.tensor([empty, -3.0, empty, 0])[:, None].expand(4, columns)
     torch.testing.assert_close(found, wanted, equal_nan=True)
 
@@ -178,3 +182,9 @@ RUNS, BATCH = runs_of([2, 1], "cpu"), rle.encode_batch(torch.ones(2, 3), lengths
 def test_refusals(y, runs, op, error, message):
     with pytest.raises(error, match=message):
         rle.reduce(y, runs, op)
+
+
+def test_every_float16_is_read_exactly(kernel_device):
+    y = torch.arange(2**16).to(torch.uint16).view(torch.float16).to(kernel_device)[None]
+    found = rle.reduce(y, runs_of([1], kernel_device), "amin")
+    torch.testing.assert_close(found, y, rtol=0, atol=0, equal_nan=True)

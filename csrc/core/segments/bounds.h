@@ -20,7 +20,11 @@ struct Bounds {
 
   // The first entry from `low` on that ends after `place`, or `high`.
   RLE_HOST_DEVICE int64_t ending_after(int64_t place, int64_t low, int64_t high) const {
-    return last_at_most(low, high + 1, place, [this](int64_t next) { return ends[next - 1]; });
+    // The number of turns does not depend on the ends, so no branch is mispredicted.
+    for (int64_t left = high - low + 1; left > 1; left -= left / 2) {
+      low += ends[low + left / 2 - 1] <= place ? left / 2 : 0;
+    }
+    return low;
   }
 
   // The number of the entry that covers a place, or 0.
@@ -45,7 +49,7 @@ struct Bounder {
   const int64_t* item_starts;  // Only with offsets.
   Origin origin;
   Column origins;  // For Origin::kGiven.
-  Bounds bounds;
+  Bounds bounds;   // Its begins may be null.
   int64_t* ranks;  // Each entry's index within its item. May be null.
 
   struct Item {
@@ -77,13 +81,15 @@ struct Bounder {
 
   RLE_HOST_DEVICE void set(const Item& own, int64_t entry, int64_t start, int64_t end) const {
     if (entries.coding == Coding::kSparse) start = end - 1;
-    bounds.begins[entry] = own.origin + clamped<int64_t>(start - own.start, 0, own.size);
+    if (bounds.begins != nullptr)
+      bounds.begins[entry] = own.origin + clamped<int64_t>(start - own.start, 0, own.size);
     bounds.ends[entry] = own.origin + clamped<int64_t>(end - own.start, 0, own.size);
     if (ranks != nullptr) ranks[entry] = entry - own.first_entry;
   }
 
   RLE_HOST_DEVICE void set_padding(int64_t entry) const {
-    bounds.begins[entry] = bounds.ends[entry] = kNowhere;
+    if (bounds.begins != nullptr) bounds.begins[entry] = kNowhere;
+    bounds.ends[entry] = kNowhere;
   }
 };
 

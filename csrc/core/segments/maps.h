@@ -49,23 +49,22 @@ struct FlagWindow {
 // Merges the ends of two encodings. Each task finds its start by merge path (Odeh et al., 2012).
 // An end that lies after the one before is flagged, and closes a piece within one entry of each.
 struct MergeEnds {
-  static constexpr int kPerTask = 8;
-
+  int per_task;
   Bounds a;
   Bounds b;
   int64_t* ends;
   int64_t* from_a;  // How many of the ends before each are from `a`.
   uint8_t* flags;
 
-  int64_t tasks() const { return ceil_div(a.count + b.count, kPerTask); }
+  int64_t tasks() const { return ceil_div(a.count + b.count, per_task); }
 
   RLE_HOST_DEVICE void operator()(int64_t task) const {
-    const int64_t first = task * kPerTask;
+    const int64_t first = task * per_task;
     int64_t i = last_at_most(
         greater<int64_t>(first - b.count, 0), lesser(first, a.count) + 1, 0,
         [&](int64_t taken) { return a.ends[taken - 1] <= b.ends[first - taken] ? 0 : 1; });
     int64_t previous = greater(i > 0 ? a.ends[i - 1] : 0, i < first ? b.ends[first - i - 1] : 0);
-    for (int64_t slot = first; slot < lesser(first + kPerTask, a.count + b.count); ++slot) {
+    for (int64_t slot = first; slot < lesser(first + per_task, a.count + b.count); ++slot) {
       const int64_t own = i < a.count ? a.ends[i] : kNowhere;
       const int64_t other = slot - i < b.count ? b.ends[slot - i] : kNowhere;
       const int64_t end = lesser(own, other);

@@ -54,12 +54,12 @@ struct RealReducer {
   template <class T>
   RLE_HOST_DEVICE static T combine(T a, T b) {
     if constexpr (kSum) return a + b;
-    return b > a || b != b ? b : a;  // NOLINT(misc-redundant-expression): NaN wins.
+    return chosen((b > a) | (b != b), b, a);  // NOLINT(misc-redundant-expression): NaN wins.
   }
 
   template <class T>
   RLE_HOST_DEVICE void store(char* data, int64_t index, T result, int64_t slices) const {
-    if (kSum && op == ReduceOp::kMean) result /= static_cast<T>(slices);
+    if constexpr (kSum) result /= static_cast<T>(op == ReduceOp::kMean ? slices : 1);
     const Number number = flipped(static_cast<Number>(result));
     Stored& stored = reinterpret_cast<Stored*>(data)[index];
     if constexpr (kDtype == Dtype::kFloat16) {
@@ -76,7 +76,7 @@ struct RealReducer {
   }
 
   RLE_HOST_DEVICE Number flipped(Number number) const {
-    return !kSum && op == ReduceOp::kMin ? -number : number;
+    return kSum ? number : number * (op == ReduceOp::kMin ? Number{-1} : Number{1});
   }
 };
 
@@ -118,9 +118,9 @@ struct IntegerReducer {
 
 // Calls body(reducer).
 template <class Body>
-void with_reducer(const Reduction& reduction, const Body& body) {
+[[gnu::always_inline]] inline void with_reducer(const Reduction& reduction, const Body& body) {
   const ReduceOp op = reduction.op;
-  const auto choose = [&]<bool kSum>() {
+  const auto choose = [&]<bool kSum>() __attribute__((always_inline)) {
     switch (reduction.dtype) {
       case Dtype::kFloat16:
         return body(RealReducer<Dtype::kFloat16, kSum>{op});
@@ -140,6 +140,8 @@ void with_reducer(const Reduction& reduction, const Body& body) {
 // One level's tasks: its chunks, or after the last level the entries. A chunk has 2^kBits slices.
 template <int kBits>
 struct ReductionPass {
+  static constexpr int kChunk = 1 << kBits;
+
   Reduction reduction;
   int level;  // From 1 on. The levels below it are complete.
   bool last;
@@ -156,7 +158,7 @@ struct ReductionPass {
   // The chunks of all levels lie end to end, with a partial result for each unit of a slice.
   static int64_t partials(const Reduction& reduction) {
     const int64_t chunks = reduction.from.count >> kBits;
-    return chunks > 1 ? (chunks + chunks / ((1 << kBits) - 1)) * reduction.from.size : 0;
+    return chunks > 1 ? (chunks + chunks / (kChunk - 1)) * reduction.from.size : 0;
   }
 
   RLE_HOST_DEVICE int64_t chunks(int of_level) const {
@@ -197,7 +199,7 @@ struct ReductionPass {
     int64_t begin = range.begin;
     int64_t end = range.end;
     for (int below = 0; begin < end; ++below) {
-      const int64_t low = (begin + (1 << kBits) - 1) >> kBits;
+      const int64_t low = (begin + kChunk - 1) >> kBits;
       const int64_t high = end >> kBits;
       const bool climbs = low < high && below + 1 < level;
       const int64_t first = first_chunk(below);

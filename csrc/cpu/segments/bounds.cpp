@@ -9,6 +9,19 @@
 namespace rle::cpu {
 namespace {
 
+// Returns the last end.
+template <class Step>
+int64_t list_bounds(const Step* steps, int size, int bias, int64_t end, const Bounds bounds,
+                    int64_t first) {
+  for (int step = 0; step < size; ++step) {
+    const int64_t start = end;
+    end += int64_t{steps[step]} + bias;
+    if (bounds.begins != nullptr) bounds.begins[first + step] = bias > 0 ? end - 1 : start;
+    bounds.ends[first + step] = end;
+  }
+  return end;
+}
+
 // By value, so that its own stores cannot alias it.
 void bound_entries(const Bounder bounder, const EntryIndex& index, int64_t entry, int64_t end) {
   EntryReader reader(bounder.entries, index);
@@ -18,9 +31,17 @@ void bound_entries(const Bounder bounder, const EntryIndex& index, int64_t entry
     const Bounder::Item own = bounder.item(item);
     const int64_t stop =
         item + 1 < bounder.items.count ? lesser(bounder.entries.first_entry(item + 1), end) : end;
+    const int64_t reach =
+        bounder.item_starts != nullptr ? bounder.item_starts[item + 1] : index.validation.total;
+    const bool fits = start >= own.start && reach < kInt64Max && reach - own.start <= own.size;
     while (entry < stop) {
       const EntrySpan span = reader.steps(entry, stop);
       with_steps(span, [&](const auto* steps) {
+        if (fits && bounder.ranks == nullptr) {  // Nothing needs clamping.
+          const int64_t shift = own.origin - own.start;
+          start = list_bounds(steps, span.size, bias, start + shift, bounder.bounds, entry) - shift;
+          return;
+        }
         for (int step = 0; step < span.size; ++step) {
           const int64_t next = saturating_add(start, saturating_add(steps[step], bias));
           bounder.set(own, entry + step, start, next);

@@ -50,17 +50,24 @@ void test_block(const SliceTest& test, const Block& block) {
 }
 
 template <class T>
-void copy_block(const SliceCopy& copy, const Block block, const FreshPages& pages) {
+void copy_block(const SliceCopy& copy, const Block block) {
   const Lines<T> to(copy.to, block);
   const Lines<const T> from(copy.from, block);
   const int64_t bytes = block.units * int64_t{sizeof(T)};
   const bool packed = to.stride == 1 && from.stride == 1 && bytes >= 128 && !copy.bools;
   const bool bools = copy.bools;
   const Numbering sources = copy.sources();
+  if (block.units == 1 && !bools) {
+    for (int64_t slice = block.begin; slice < block.end; ++slice) {
+      const int64_t source = sources[slice];
+      *to[slice] = source >= 0 ? *from[source] : T{};
+    }
+    return;
+  }
   for (int64_t slice = block.begin; slice < block.end; ++slice) {
     const int64_t source = sources[slice];
     if (packed && source < 0) {
-      pages.zero(reinterpret_cast<char*>(to[slice]), bytes);
+      std::memset(to[slice], 0, bytes);
     } else if (packed) {
       std::memcpy(to[slice], from[source], bytes);
     } else {
@@ -90,8 +97,11 @@ void CpuSegmentKernels::copy(Context& context, const SliceCopy& copy) const {
   const bool contiguous = to.layout.contiguous() && to.stride == to.size;
   const FreshPages pages(context, to.data, contiguous ? to.count * slice_bytes : 0);
   with_width(to.width, [&]<class T>() {
-    for_each_block(context, to.count, 1, to, copy.from,
-                   [&](const Block& block) { copy_block<T>(copy, block, pages); });
+    for_each_block(context, to.count, 1, to, copy.from, [&](const Block& block) {
+      if (block.unit == 0)
+        pages.map(to.data + block.begin * slice_bytes, (block.end - block.begin) * slice_bytes);
+      copy_block<T>(copy, block);
+    });
   });
 }
 

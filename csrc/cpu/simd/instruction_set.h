@@ -8,6 +8,7 @@ namespace rle::cpu {
 class TileKernels;
 class BlobTileKernels;
 class PixelKernels;
+class BlockKernels;
 
 struct InstructionSet {
   const char* name;
@@ -15,6 +16,7 @@ struct InstructionSet {
   const TileKernels& tiles;
   const BlobTileKernels& blobs;
   const PixelKernels& pixels;
+  const BlockKernels& blocks;
 };
 
 // The best one that this processor supports, unless RLE_INSTRUCTION_SET or the call below forces

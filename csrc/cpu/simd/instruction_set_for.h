@@ -3,6 +3,7 @@
 
 #include "cpu/blob/tiles_for.h"
 #include "cpu/coco/pixel_kernels_for.h"
+#include "cpu/segments/reducer_for.h"
 #include "cpu/simd/instruction_set.h"
 #include "cpu/simd/tile_kernels_for.h"
 
@@ -14,9 +15,10 @@ struct InstructionSetFor {
   static constexpr TileKernelsFor<Simd> kTiles{};
   static constexpr BlobTileKernelsFor<Simd> kBlobs{};
   static constexpr PixelKernelsFor<Simd> kPixels{};
+  static constexpr BlockKernelsFor kBlocks{};
 
   static constexpr InstructionSet table(bool (*supported)()) {
-    return {Simd::kName, supported, kTiles, kBlobs, kPixels};
+    return {Simd::kName, supported, kTiles, kBlobs, kPixels, kBlocks};
   }
 };
 

@@ -36,7 +36,7 @@ Tensor borders(const Tensor& lengths, OptionalTensor count, OptionalTensor offse
   const Structure structure(
       call, {Coding::kRuns, lengths, std::move(count), std::move(offsets), std::move(sizes)}, true);
   Tensor all = call.empty(lengths.numel(), Dtype::kInt64);
-  Structure::Placement placement{Origin::kZero};
+  Structure::Placement placement{.origin = Origin::kZero, .only_ends = ends};
   (ends ? placement.ends : placement.begins) = data_of<int64_t>(all);
   structure.bounds(placement);
   const int64_t live = structure.index().validation.count;
@@ -58,8 +58,10 @@ Tensor boundaries(const Tensor& lengths, OptionalTensor count, OptionalTensor of
            found.total, ": convert the lengths to int64");
   }
   Tensor result = call.empty(found.count + 1, dtype);
-  call.map(found.count + 1,
-           maps::ListBoundaries{structure.bounds({Origin::kAfterRuns}).ends, column_of(result)});
+  call.map(
+      found.count + 1,
+      maps::ListBoundaries{structure.bounds({.origin = Origin::kAfterRuns, .only_ends = true}).ends,
+                           column_of(result)});
   return result;
 }
 

@@ -71,8 +71,11 @@ Triple cut(const Tensor& a, OptionalTensor a_count, Tensor b, OptionalTensor b_c
   const Structure second(call, {coding, std::move(b), std::move(b_count), {}, {size}}, true);
   const Line line(coding, 0, size, wide);
   const int64_t count = first.index().validation.count + second.index().validation.count;
-  const maps::MergeEnds merged{first.live_bounds(), second.live_bounds(),
-                               call.scratch<int64_t>(count), call.scratch<int64_t>(count),
+  const maps::MergeEnds merged{call.device().kind == DeviceKind::kCpu ? 64 : 8,
+                               first.live_bounds(),
+                               second.live_bounds(),
+                               call.scratch<int64_t>(count),
+                               call.scratch<int64_t>(count),
                                call.scratch<uint8_t>(count)};
   call.map(merged.tasks(), merged);
   const Tensor numbers = pick_numbers(call, merged.flags, count);
@@ -95,7 +98,8 @@ Triple merge_runs(const Tensor& values, const Tensor& lengths, int64_t dim, int6
   const Encoded groups =
       pick(call, flag_run_ends(call, sliced), sliced.count(), Coding::kRuns, {/*wide=*/true});
   return {gather(call, sliced, data_of<int64_t>(groups.values), groups.steps.numel(), true),
-          line.steps(call, structure.bounds().ends, groups.values), groups.steps};
+          line.steps(call, structure.bounds({.only_ends = true}).ends, groups.values),
+          groups.steps};
 }
 
 // The runs whose flag is set. Gives values, lengths, numbers, offsets, the count, and the size of

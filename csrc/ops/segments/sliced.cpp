@@ -93,7 +93,8 @@ Encoded pick(Call& call, const Operand& flags, const Items& items, Coding coding
   const Structure structure(call, {coding, picked.steps, picked.count, picked.offsets}, false);
   structure.bounds({.origin = items.starts != nullptr ? Origin::kGiven : Origin::kZero,
                     .origins = {reinterpret_cast<char*>(const_cast<int64_t*>(items.starts))},
-                    .ends = data_of<int64_t>(picked.values)});
+                    .ends = data_of<int64_t>(picked.values),
+                    .only_ends = true});
   return picked;
 }
 

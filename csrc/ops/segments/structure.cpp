@@ -43,7 +43,8 @@ Bounds Structure::bounds(const Placement& placement) const {
   const auto or_scratch = [&](int64_t* given) {
     return given != nullptr ? given : call_.scratch<int64_t>(count);
   };
-  const Bounds listed{or_scratch(placement.begins), or_scratch(placement.ends), count};
+  const Bounds listed{placement.only_ends ? nullptr : or_scratch(placement.begins),
+                      or_scratch(placement.ends), count};
   call_.backend().segments.bound(call_, index_,
                                  {entries(), items_, index_.item_starts, placement.origin,
                                   placement.origins, listed, placement.ranks});

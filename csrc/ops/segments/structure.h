@@ -35,6 +35,7 @@ class Structure {
     int64_t* begins = nullptr;
     int64_t* ends = nullptr;
     int64_t* ranks = nullptr;
+    bool only_ends = false;
   };
   Bounds bounds(const Placement& placement) const;
   Bounds bounds() const { return bounds(Placement{}); }
