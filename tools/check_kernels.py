@@ -49,6 +49,9 @@ BUDGETS = {
     r"PackKernel": Budget(96),
     r"UnpackKernel": Budget(80, 4, 1),
     r"PatchCodesKernel": Budget(80),
+    r"(Test|Copy)SlicesKernel<Bits128": Budget(64, 1),
+    r"ReduceKernel": Budget(64),
+    r"BoundKernel|LabelKernel": Budget(40),
 }
 
 

@@ -17,7 +17,7 @@ struct Items {
   const int64_t* starts = nullptr;  // For a list: count + 1 running totals.
   // For ragged items, whose two tables are in device memory. Each starts at a multiple of
   // `common_size`. Only encoding takes them. See Note [Ragged items] in core/runs/ragged.h.
-  const int64_t* used = nullptr;
+  const int64_t* ends = nullptr;
   bool padded = false;  // Value runs may stop short of an item's end.
 
   static Items uniform(int64_t count, int64_t size) { return {count, count * size, size, nullptr}; }
@@ -26,7 +26,7 @@ struct Items {
     return starts != nullptr ? starts[item] : item * common_size;
   }
   RLE_HOST_DEVICE int64_t size(int64_t item) const {
-    return used != nullptr ? used[item] : start(item + 1) - start(item);
+    return (ends != nullptr ? ends[item] : start(item + 1)) - start(item);
   }
 
   // The item that holds an element.

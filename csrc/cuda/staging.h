@@ -43,13 +43,14 @@ struct Divider {
 
 struct WarpTile : Tile {
   int64_t first;  // Its first element, counted over all items.
-  int64_t left;   // How many elements the item has from there on.
+  int64_t left;   // How many elements the item has from there on. See ragged_tiling if none.
 };
 
 // A Tiling that finds a tile without a 64-bit division, which would dominate the work on a small
 // one.
 struct WarpTiling : Tiling {
   Divider per_item;
+  const int64_t* ends = nullptr;  // Of each item, if there are tables.
 
   // Needs the whole warp.
   RLE_DEVICE WarpTile operator[](int index) const {
@@ -62,8 +63,7 @@ struct WarpTiling : Tiling {
                                [this](int later) { return first_tiles[later]; });
       skipped -= static_cast<int>(first_tiles[item]);
       start = items.starts[item];
-      size = items.used != nullptr ? greater(items.used[item], int64_t{skipped} * tile_size)
-                                   : items.starts[item + 1] - start;
+      size = ends[item] - start;
     } else if (items.count > 1) {
       item = tiles_per_item > 1 ? static_cast<int>(per_item.divide(index)) : index;
       skipped -= item * static_cast<int>(tiles_per_item);
@@ -83,7 +83,8 @@ inline WarpTiling warp_tiling(Context& context, const Items& items, int tile_siz
   Tiling tiling = make_tiling(items, tile_size, table);
   if (items.starts != nullptr) tiling.first_tiles = upload(context, table.data(), items.count + 1);
   tiling.items = on_device(context, items);
-  return {tiling, Divider::by(clamped<int64_t>(tiling.tiles_per_item, 2, INT32_MAX))};
+  return {tiling, Divider::by(clamped<int64_t>(tiling.tiles_per_item, 2, INT32_MAX)),
+          items.starts != nullptr ? tiling.items.starts + 1 : nullptr};
 }
 
 // Element `index` of the view's item.
@@ -136,7 +137,7 @@ struct Rows {
 // their own, in which strides cost no registers.
 inline bool is_packed(const Items& items, const Operand& operand, int width) {
   if (operand.list == nullptr) {
-    const bool starts_at_zero = items.count <= 1 && items.used == nullptr;
+    const bool starts_at_zero = items.count <= 1 && items.ends == nullptr;
     return operand.layout.contiguous() && is_vector_aligned(operand.data) &&
            (starts_at_zero || items.common_size * width % int64_t{sizeof(Vector)} == 0);
   }

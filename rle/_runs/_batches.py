@@ -43,6 +43,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
     # A ragged batch keeps each item's size along `_axis` on the device, so that making it needs no
     # wait. `_shapes` then has the number of items, and their other sizes.
     _sizes: Tensor | None = None
+    # Not kept with a count: a CUDA graph may hold that call, and rewrite its tensors at each replay.
     _host_shapes: list[torch.Size] | None = None
     _host_offsets: list[int] | None = None
 
@@ -92,15 +93,15 @@ class BatchEncoding(Encoding, Generic[_Item]):
     def shapes(self) -> torch.Size | list[torch.Size]:
         """The whole tensor's shape, or a list of the items' shapes. `decode` returns that form.
 
-        A batch from `lengths`, a jagged tensor or `select` has a list. Its first use waits for the
-        device.
+        A batch from `lengths`, a jagged tensor or `select` has a list. Reading it waits for the
+        device: the first time, or with a capacity each time.
         """
         if self._sizes is None:
             return self._shapes
         if self._host_shapes is not None:
             return self._host_shapes
         shapes = [self._ragged_shape(size) for size in self._sizes.tolist()]
-        if not torch.compiler.is_compiling():
+        if not torch.compiler.is_compiling() and self._count is None:
             self._host_shapes = shapes
         return shapes
 
@@ -154,17 +155,21 @@ class BatchEncoding(Encoding, Generic[_Item]):
             sizes = []
         return self._steps, self._count, self.offsets, sizes
 
-    def _checked_offsets(self) -> list[int]:
+    def _offsets_of(self, item: int) -> list[int]:
+        if self._count is not None:
+            return self._rising(self.offsets[item : item + 2].tolist(), len(self._unpadded()[1]))
         if self._host_offsets is None:
-            offsets, entries = self.offsets.tolist(), len(self._unpadded()[1])
-            rising = all(low <= high for low, high in pairwise(offsets))
-            if offsets[0] != 0 or offsets[-1] != entries or not rising:
-                raise ValueError(
-                    f"offsets must rise from 0 to the number of entries, {entries}, "
-                    f"but got {self.offsets}"
-                )
-            self._host_offsets = offsets
-        return self._host_offsets
+            self._host_offsets = self._rising(self.offsets.tolist(), len(self._steps), whole=True)
+        return self._host_offsets[item : item + 2]
+
+    def _rising(self, offsets: list[int], entries: int, whole: bool = False) -> list[int]:
+        rising = all(low <= high for low, high in pairwise([0, *offsets, entries]))
+        if not rising or (whole and (offsets[0], offsets[-1]) != (0, entries)):
+            raise ValueError(
+                f"offsets must rise from 0 to the number of entries, {entries}, "
+                f"but got {self.offsets}"
+            )
+        return offsets
 
     def _items(self) -> int:
         """The number of items. Unlike `len`, this keeps a symbolic size symbolic."""
@@ -172,7 +177,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
 
     def _entries_of(self, item: int) -> tuple[Tensor, Tensor]:
         if not torch.compiler.is_compiling():
-            return self._entries(*self._checked_offsets()[item : item + 2])
+            return self._entries(*self._offsets_of(item))
         offsets, room = self.offsets, self._steps.shape[0]
         whole = (offsets[0] == 0) & (offsets[-1] == self.count) & (offsets[-1] <= room)
         rising = (offsets[:-1] <= offsets[1:]).all()
@@ -180,7 +185,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
         return self._entries(offsets[item].item(), offsets[item + 1].item())
 
     def _shape_of(self, item: int) -> torch.Size:
-        if self._sizes is not None and torch.compiler.is_compiling():
+        if self._sizes is not None and (self._count is not None or torch.compiler.is_compiling()):
             return self._ragged_shape(self._sizes[item].item())
         shapes = self.shapes
         return shapes[item] if isinstance(shapes, list) else shapes[1:]
@@ -195,7 +200,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
         return self._items()
 
     def __getitem__(self, index: SupportsIndex) -> _Item:
-        """Gives one item. The first indexing of a batch waits for the device.
+        """Gives one item. That waits for the device: the first time, or with a capacity each time.
 
         Args:
             index: The item's position. A negative one counts from the end.
@@ -324,7 +329,7 @@ class RunsBatch(BatchEncoding[Runs], Located):
             keep: A bool for each of `lengths`. Padding is dropped whatever its flag.
             capacity: As in `encode_batch`.
             check: If False, nothing is validated, and a call with a `capacity` never waits for the
-                device.
+                device. The result's `count` then does not show if this batch was cut off.
 
         Returns:
             A batch with as many items, whose `shapes` is a list.

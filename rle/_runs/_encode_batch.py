@@ -118,7 +118,7 @@ def _read_lengths(lengths: Any, x: Tensor) -> Tensor:
     return tensor.to(x.device) if tensor.device.type == "cpu" else tensor
 
 
-def _read_like(obj: Any, name: str, xs: Any) -> Tensor | None:
+def _read_like(obj: Any, name: str, xs: Any, check: bool) -> Tensor | None:
     """The masks or references of a padded or jagged batch, as one dense tensor."""
     if obj is None:
         return None
@@ -126,12 +126,14 @@ def _read_like(obj: Any, name: str, xs: Any) -> Tensor | None:
         return _read_items(obj, name, stacked=True)[0]
     if not _is_nested(obj):
         raise TypeError(f"{name} must be a jagged tensor as xs is, but got {type(obj).__name__}")
-    values = _checks.jagged(obj, name)[0]
+    values, starts, lengths = _checks.jagged(obj, name)
     if obj.shape != xs.shape:
         raise ValueError(
             f"{name} must have the shape of xs, {tuple(xs.shape)}, and so share its offsets, "
             f"but got {tuple(obj.shape)}"
         )
+    if check and lengths is not None:  # The shapes then tell only that the lengths are shared.
+        _checks.require((starts == xs.offsets()).all(), f"{name} must have the offsets of xs")
     return values
 
 
@@ -155,8 +157,8 @@ def _encode_ragged(
     else:
         x, starts = _checks.source(xs, "xs"), None
         whole, largest, lengths = x.shape, math.prod(x.shape[1:]), _read_lengths(lengths, x)
-    mask = _read_like(selectors.masks, "masks", xs)
-    reference = _read_like(selectors.references, "references", xs)
+    mask = _read_like(selectors.masks, "masks", xs, check)
+    reference = _read_like(selectors.references, "references", xs, check)
     if reference is not None:
         _checks.same_dtype(reference, "references", x, "xs")
     chosen = mask, read_threshold(selectors.threshold, x, "xs"), reference, selectors.exact
@@ -190,7 +192,7 @@ def encode_batch(
         xs: An array whose items lie along dim 0, a jagged nested tensor, or a list or tuple of
             arrays of any shapes with one dtype and device.
         lengths: For a padded array, makes item `i` `xs[i, :lengths[i]]`. The padding is not read.
-            They may be on the CPU.
+            They may be a list or on the CPU, but copying them to a GPU waits for it.
         capacity: Gives `values` and `lengths` exactly this many entries for the whole batch, padded
             with zeros. The result's `count` tells how many it needs.
         check: If False, `lengths` are clamped instead of validated. A call with a `capacity` then

@@ -58,8 +58,12 @@ def _jagged(y: Any, batch: RunsBatch, check: bool) -> tuple[Tensor, Tensor]:
     if y.shape[0] != batch._items():
         raise ValueError(f"y must have the batch's {len(batch)} items, but has {y.shape[0]}")
     if check:
-        fits = (starts.diff() if lengths is None else lengths) == batch._item_rows()
-        _checks.require(fits.all(), "each item of y must be as long as that of the batch")
+        slots = starts.diff()
+        used = slots if lengths is None else lengths
+        inside = (used <= slots).all() & (starts[0] >= 0) & (starts[-1] <= values.shape[0])
+        _checks.require(inside, "the items of y must lie in order within its values")
+        fits = (used == batch._item_rows()).all()
+        _checks.require(fits, "each item of y must be as long as that of the batch")
     origins = starts.long() * math.prod(row_shape)
     parts = *batch._structure(), False, False, origins, check
     return rows, without_gradient(_ops._bounds.default, *parts)
@@ -91,7 +95,8 @@ def reduce(
             `y` is padded along dim 1, a jagged nested tensor, or a list.
         runs: A `Runs` or a `RunsBatch`. Its values are not used.
         op: `"sum"`, `"mean"`, `"amax"` or `"amin"`.
-        check: If False, the lengths are not validated, and the call does not wait for the device.
+        check: If False, the lengths are not validated, and the call does not wait for the device,
+            unless `y` is a list and needs the batch's `shapes`.
 
     Returns:
         A row for each of `runs.lengths`, with the remaining dims and the dtype of `y`. Integers and

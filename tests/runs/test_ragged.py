@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import INTEGERS, LAYOUTS, ONE_PER_WIDTH, laid_out, run_python, with_runs
+from torch.utils._pytree import tree_leaves
 
 import rle
 
@@ -223,3 +224,35 @@ def jagged(x):
 def test_refusals(device, call, error, message):
     with pytest.raises(error, match=message):
         call(X.to(device))
+
+
+def test_a_batch_with_a_capacity_follows_its_tensors(device):
+    """As when a CUDA graph is replayed."""
+    batch, later = (
+        rle.encode_sparse_batch(X.to(device), lengths=lengths, capacity=12)
+        for lengths in ([1, 4, 0], [3, 1, 2])
+    )
+    assert (batch.shapes[0], batch[0].shape) == ((1,), (1,))
+    for tensor, its in zip(*map(tree_leaves, (batch, later)), strict=True):
+        tensor.copy_(its)
+    assert_same(batch, rle.encode_sparse_batch(items_of(X.to(device), [3, 1, 2])))
+
+
+def test_a_jagged_mask_at_other_offsets_is_refused(device):
+    values, lengths = X.flatten().to(device), torch.tensor([2, 2], device=device)
+    xs, masks = (
+        torch.nested.nested_tensor_from_jagged(
+            values, torch.tensor(offsets, device=device), lengths
+        )
+        for offsets in ([0, 3, 6], [1, 4, 6])
+    )
+    with pytest.raises(ValueError, match="masks must have the offsets of xs"):
+        rle.encode_sparse_batch(xs, masks)
+
+
+@each_kind
+def test_the_gradient_of_one_jagged_item_lands_at_its_offset(device, encode):
+    values = torch.arange(1.0, 9, device=device).requires_grad_()
+    xs = torch.nested.nested_tensor_from_jagged(values, torch.tensor([5, 7], device=device))
+    encode(xs).values.sum().backward()
+    assert values.grad.tolist() == [0, 0, 0, 0, 0, 1, 1, 0]

@@ -188,3 +188,17 @@ def test_every_float16_is_read_exactly(kernel_device):
     y = torch.arange(2**16).to(torch.uint16).view(torch.float16).to(kernel_device)[None]
     found = rle.reduce(y, runs_of([1], kernel_device), "amin")
     torch.testing.assert_close(found, y, rtol=0, atol=0, equal_nan=True)
+
+
+def test_one_jagged_item_is_read_at_its_offset(device):
+    offsets = torch.tensor([5, 8], device=device)
+    y = torch.nested.nested_tensor_from_jagged(torch.arange(9, device=device), offsets)
+    batch = rle.encode_batch(torch.tensor([[1, 1, 2, 2]], device=device), lengths=[3])
+    assert rle.reduce(y, batch, "sum").tolist() == [11, 7]
+
+
+@pytest.mark.parametrize("offsets", [[3, 0, 6], [0, 2, 6], [0, 6, 9], [-1, 3, 6]])
+def test_jagged_items_out_of_place_are_refused(offsets):
+    parts = torch.ones(6), torch.tensor(offsets), torch.tensor([3, 1])
+    with pytest.raises(ValueError, match="in order within its values"):
+        rle.reduce(torch.nested.nested_tensor_from_jagged(*parts), BATCH, "sum")

@@ -1,7 +1,7 @@
 // Note [Ragged items]
 // The sizes of padded or jagged items lie on the device, and the host must not wait for them. So
 // two maps write the tables of Items there. Item i gets a slot of the tensor, from starts[i] to
-// starts[i + 1], and uses its first used[i] elements. Whatever is given, the slots do not overlap.
+// starts[i + 1], and uses it up to ends[i]. Whatever is given, the slots do not overlap.
 #pragma once
 
 #include "core/runs/entries.h"
@@ -54,7 +54,7 @@ struct PlaceRagged {
   const RaggedFaults* faults;
   int64_t row_size;
   int64_t* starts;
-  int64_t* used;
+  int64_t* ends;
   int64_t* used_rows;
 
   RLE_HOST_DEVICE void operator()(int64_t item) const {
@@ -66,7 +66,7 @@ struct PlaceRagged {
       rows = clamped<int64_t>(given.lengths.integer(item), 0, rows);
     }
     used_rows[item] = rows;
-    used[item] = rows * row_size;
+    ends[item] = starts[item] + rows * row_size;
   }
 };
 

@@ -71,12 +71,13 @@ struct Bounder {
 
   RLE_HOST_DEVICE Item item(int64_t index) const {
     const int64_t start = item_starts != nullptr ? item_starts[index] : 0;
-    const int64_t size = items.size(index);
     const int64_t first = origin == Origin::kAfterRuns    ? start
                           : origin == Origin::kAfterItems ? items.start(index)
                           : origin == Origin::kGiven      ? origins.integer(index)
                                                           : 0;
-    return {entries.first_entry(index), start, size, clamped<int64_t>(first, 0, kNowhere - size)};
+    const auto placed = clamped<int64_t>(first, 0, kNowhere - 1);
+    return {entries.first_entry(index), start, lesser(items.size(index), kNowhere - 1 - placed),
+            placed};
   }
 
   RLE_HOST_DEVICE void set(const Item& own, int64_t entry, int64_t start, int64_t end) const {

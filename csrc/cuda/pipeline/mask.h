@@ -186,6 +186,10 @@ struct MaskKernel {
 
   RLE_DEVICE void operator()(Shared& shared, int index) const {
     const WarpTile tile = tiling[index];
+    if (tile.left <= 0) {  // In the padding of a ragged item.
+      if (lane_index() == 0) tiles[index] = {0, -1};
+      return;
+    }
     const Memory elements(tested, tile);
     const Memory others(has_reference(kPredicate) ? reference : tested, tile);
     const T constant = narrow_bits<T>(kIsThresholded ? selector.constant() : selector.bits);

@@ -40,14 +40,15 @@ struct RaggedTilesKernel {
 WarpTiling ragged_tiling(Context& context, const Items& items, int tile_size) {
   auto* first_tiles = scratch<int64_t>(context, items.count + 1);
   for_each_index(context, items.count + 1, RaggedTilesKernel{items.starts, tile_size, first_tiles});
-  return {{items, tile_size, items.elements / tile_size + items.count, 0, first_tiles}, {}};
+  return {
+      {items, tile_size, items.elements / tile_size + items.count, 0, first_tiles}, {}, items.ends};
 }
 
 template <Predicate kPredicate, class T>
 Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* report) {
   const Items& items = task.items;
   const int tile_size = tile_size_for<T>(items.elements);
-  const WarpTiling tiling = items.used != nullptr ? ragged_tiling(context, items, tile_size)
+  const WarpTiling tiling = items.ends != nullptr ? ragged_tiling(context, items, tile_size)
                                                   : warp_tiling(context, items, tile_size);
   const bool packed = is_packed(items, *task.tested, sizeof(T)) &&
                       (task.reference == nullptr || is_packed(items, *task.reference, sizeof(T)));

@@ -60,7 +60,7 @@ struct Candidates {
   const uint16_t* positions;  // Null if they are the whole tile.
   int count;
   int accepted;  // How many elements outside this list are known to be in the top k.
-  const Magnitude& magnitude;
+  Magnitude magnitude;
 
   // Calls visit(index, exists, magnitude) on every lane, so that `visit` may use ballots. Lanes
   // past the last element get false and 0.

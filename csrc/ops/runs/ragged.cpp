@@ -14,10 +14,10 @@ RaggedItems::RaggedItems(Call& call, const maps::RaggedRows& given, int64_t row_
   faults_ = reinterpret_cast<maps::RaggedFaults*>(faults);
   call.map(given.items, maps::CheckRagged{given, faults_});
   auto* starts = call.scratch<int64_t>(given.items + 1);
-  auto* used = call.scratch<int64_t>(given.items);
-  call.map(given.items + 1, maps::PlaceRagged{given, faults_, row_size, starts, used, used_rows});
+  auto* ends = call.scratch<int64_t>(given.items);
+  call.map(given.items + 1, maps::PlaceRagged{given, faults_, row_size, starts, ends, used_rows});
   const int64_t granule = given.offsets.data != nullptr ? row_size : given.even * row_size;
-  items_ = {given.items, given.rows * row_size, granule, starts, used};
+  items_ = {given.items, given.rows * row_size, granule, starts, ends};
 }
 
 void RaggedItems::check() const {
