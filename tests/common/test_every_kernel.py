@@ -139,13 +139,16 @@ def test_encoding_the_greatest_magnitudes(device, dtype):
 @pytest.mark.parametrize("width", [1, 2, 4, 8, 16])
 def test_slices(device, width):
     x = with_slice_runs((700, 3 * width), 0, torch.uint8, 3).to(device)
-    assert torch.equal(rle.decode(rle.encode(x, dim=0)), x)
+    scattered = x[:32].repeat(1, 4).view(2, 4, 4, 4, 3 * width).permute(0, 3, 2, 1, 4)
+    for own in (x, scattered):
+        assert torch.equal(rle.decode(rle.encode(own, dim=0)), own)
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.int32], ids=str)
 @pytest.mark.parametrize("op", ["sum", "amax"])
-def test_reductions(device, dtype, op):
-    y = torch.ones(2100, 3, dtype=dtype, device=device)
+@pytest.mark.parametrize("columns", [3, 4])
+def test_reductions(device, dtype, op, columns):
+    y = torch.ones(2100, columns, dtype=dtype, device=device)
     runs = rle.encode(torch.arange(2100, device=device) // 2048)
     assert rle.reduce(y, runs, op)[:, 0].tolist() == ([2048, 52] if op == "sum" else [1, 1])
 

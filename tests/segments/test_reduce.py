@@ -33,7 +33,7 @@ def check(y, lengths, op):
 
 @each_op
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("rest", [(), (3,), (2, 9)])
+@pytest.mark.parametrize("rest", [(), (3,), (2, 9), (2, 12)])
 def test_floats(kernel_device, op, dtype, rest):
     lengths = [1, 2, 31, 32, 33, 7, 64, 2100, 1, 300]
     check(numbers(sum(lengths), *rest).to(kernel_device, dtype), lengths, op)
@@ -68,6 +68,7 @@ def test_integers(kernel_device, op, dtype):
 def test_layouts(device, op, layout):
     y = laid_out(numbers(80, 5, 6).to(device), layout)
     check(y, [3, 70, 7], op)
+    check(laid_out(numbers(80, 3, 8).to(device).half(), layout), [3, 70, 7], op)
     runs = rle.Runs(torch.zeros(3), torch.tensor([3, 390, 7]), (80, 5)).to(device)
     torch.testing.assert_close(rle.reduce(y, runs, op), expected(y.flatten(0, 1), [3, 390, 7], op))
 

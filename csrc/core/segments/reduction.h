@@ -41,7 +41,10 @@ struct RealReducer {
   }
 
   RLE_HOST_DEVICE Number load(const char* data, int64_t index) const {
-    const Stored stored = reinterpret_cast<const Stored*>(data)[index];
+    return number_of(reinterpret_cast<const Stored*>(data)[index]);
+  }
+
+  RLE_HOST_DEVICE Number number_of(Stored stored) const {
     if constexpr (kDtype == Dtype::kFloat16) {
       return flipped(float16_to_float(stored));
     } else if constexpr (kDtype == Dtype::kBFloat16) {

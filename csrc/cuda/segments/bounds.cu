@@ -57,9 +57,9 @@ struct BoundKernel {
   }
 };
 
-constexpr int kLabelTileSize = 512;
+constexpr int kLabelTileSize = 256;
 
-// The first entry of each tile of places, which leaves each place a short search.
+// The first entry of each tile of places.
 struct PartitionKernel {
   Labelling labelling;
   int64_t* first_entries;
@@ -71,32 +71,46 @@ struct PartitionKernel {
   }
 };
 
+// A warp takes a tile. Each entry notes its number where it begins, and each place then takes the
+// last number up to it.
 struct LabelKernel {
-  using Shared = NoShared;
   static constexpr int kResidentThreads = tuning::kResidentThreads;
+  struct Shared {
+    int64_t numbers[kLabelTileSize];
+  };
   Labelling labelling;
   const int64_t* first_entries;
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int tile) const {
+  RLE_DEVICE void operator()(Shared& shared, int tile) const {
     const Bounds& bounds = labelling.bounds;
-    const int64_t last = first_entries[tile + 1];
-    int64_t entry = first_entries[tile];
-    int64_t begin = 0;  // The lane keeps its entry for as long as that lasts.
-    int64_t end = 0;
-    int64_t label = 0;
-    const int64_t increment = labelling.kind == Labelling::Kind::kPosition ? 1 : 0;
-    const int64_t stop = lesser(int64_t{tile + 1} * kLabelTileSize, labelling.count);
+    const int lane = lane_index();
+    const int64_t skipped = int64_t{tile} * kLabelTileSize;
+    const int64_t first = labelling.first + skipped;
+    const int64_t end_entry = lesser(first_entries[tile + 1] + 1, bounds.count);
+    RLE_UNROLL
+    for (int start = 0; start < kLabelTileSize; start += kWarpThreads)
+      shared.numbers[start + lane] = 0;
+    sync_warp();
     RLE_NO_UNROLL
-    for (int64_t own = int64_t{tile} * kLabelTileSize + lane_index(); own < stop;
-         own += kWarpThreads) {
-      const int64_t place = labelling.first + own;
-      if (place >= end) {
-        entry = bounds.ending_after(place, entry, last);
-        begin = entry < bounds.count ? bounds.begins[entry] : kNowhere;
-        end = entry < bounds.count ? bounds.ends[entry] : kNowhere;
-        label = begin != kNowhere ? labelling.label(entry, begin) : 0;
-      }
-      labelling.labels[own] = place >= begin ? label + (place - begin) * increment : 0;
+    for (int64_t entry = first_entries[tile] + lane; entry < end_entry; entry += kWarpThreads) {
+      const int64_t begin = greater(bounds.begins[entry], first);
+      if (begin < bounds.ends[entry] && begin - first < kLabelTileSize)
+        shared.numbers[begin - first] = entry + 1;
+    }
+    sync_warp();
+
+    const auto size = static_cast<int>(lesser<int64_t>(labelling.count - skipped, kLabelTileSize));
+    int64_t* labels = labelling.labels + skipped;
+    int last = 0;  // The latest place with a number, or the tile's first.
+    RLE_UNROLL
+    for (int start = 0; start < kLabelTileSize; start += kWarpThreads) {
+      const int own = start + lane;
+      const uint32_t noted = ballot(shared.numbers[own] != 0);
+      const uint32_t through = noted & ~0U >> (kWarpThreads - 1 - lane);
+      const int64_t entry = shared.numbers[through != 0 ? start + highest_bit(through) : last] - 1;
+      last = noted != 0 ? start + highest_bit(noted) : last;
+      const bool covered = entry >= 0 && first + own < bounds.ends[entry];
+      if (own < size) labels[own] = covered ? labelling.label(entry, first + own) : 0;
     }
   }
 };

@@ -1,55 +1,112 @@
-// Tests and copies whole slices, with a thread for each unit.
+// Tests and copies whole slices. A thread takes a few units, a block's width apart.
 #include "cuda/segments/kernels.h"
 #include "cuda/segments/units.h"
 
 namespace rle::cuda {
 namespace {
 
-template <class T>
-struct TestSlicesKernel {
+template <bool kPlain>
+struct UnitLoop {
+  using Index = typename UnitOrder<kPlain>::Index;
+  static constexpr int kLoads = kPlain ? 4 : 1;
+  static constexpr int kResidentThreads = tuning::resident_threads(false, 64);
+
+  UnitOrder<kPlain> order;
+  UnitPlaces<kPlain> major;
+  UnitPlaces<kPlain> other;
+
+  static UnitLoop of(const Slices& major, const Slices& other) {
+    return {UnitOrder<kPlain>::of(major.count, major.size, line_length(major, other)),
+            UnitPlaces<kPlain>::of(major), UnitPlaces<kPlain>::of(other)};
+  }
+
+  int64_t threads() const { return ceil_div(order.total, kLoads * kBlockThreads) * kBlockThreads; }
+
+  // Past the end, the last unit is taken again, which does no harm.
+  RLE_DEVICE typename UnitOrder<kPlain>::Unit unit(int64_t thread, int load) const {
+    const auto own = static_cast<Index>(thread);
+    const Index index = (own / kBlockThreads * kLoads + load) * kBlockThreads + own % kBlockThreads;
+    return order[lesser<Index>(index, order.total - 1)];
+  }
+};
+
+template <class T, bool kPlain>
+struct TestSlicesKernel : UnitLoop<kPlain> {
+  using UnitLoop<kPlain>::kLoads;
   SliceTest test;
-  UnitOrder order;
 
-  RLE_DEVICE void operator()(int64_t index) const {
-    const auto [slice, unit] = order[index];
-    const T own = load_unit<T>(test.tested, slice, unit);
-    const T other = has_reference(test.predicate) ? load_unit<T>(test.reference, slice, unit)
-                                                  : test.constant<T>();
-    bool passed = false;
+  RLE_DEVICE void operator()(int64_t thread) const {
+    const T constant = test.constant<T>();
+    typename UnitLoop<kPlain>::Index slices[kLoads];
+    T units[kLoads];
+    T others[kLoads];
+    RLE_UNROLL
+    for (int load = 0; load < kLoads; ++load) {
+      const auto [slice, unit] = this->unit(thread, load);
+      slices[load] = slice;
+      units[load] = load_unit(test.tested.at<T>(slice, this->major.offset(test.tested, unit)));
+      others[load] = constant;
+      if (!has_reference(test.predicate)) continue;
+      others[load] =
+          load_unit(test.reference.at<T>(slice, this->other.offset(test.reference, unit)));
+    }
     with_unit_predicate<T>(test.predicate, [&](auto predicate) {
-      passed = !(passing_bits<decltype(predicate)::value>(own, other) == T{});
+      RLE_UNROLL
+      for (int load = 0; load < kLoads; ++load) {
+        const T passing = passing_bits<decltype(predicate)::value>(units[load], others[load]);
+        if (!(passing == T{})) test.flags[slices[load]] = 1;  // As does any other that writes here.
+      }
     });
-    if (passed) test.flags[slice] = 1;  // All threads that write here write the same.
   }
 };
 
-template <class T>
-struct CopySlicesKernel {
+template <class T, bool kPlain>
+struct CopySlicesKernel : UnitLoop<kPlain> {
+  using UnitLoop<kPlain>::kLoads;
   SliceCopy copy;
-  UnitOrder order;
 
-  RLE_DEVICE void operator()(int64_t index) const {
-    const auto [slice, unit] = order[index];
-    const int64_t source = copy.sources()[slice];
-    const T value = source >= 0 ? load_unit<T>(copy.from, source, unit) : T{};
-    store_unit(copy.to, slice, unit, copy.bools ? as_bools(value) : value);
+  RLE_DEVICE void operator()(int64_t thread) const {
+    typename UnitOrder<kPlain>::Unit own[kLoads];
+    int64_t sources[kLoads];
+    T values[kLoads] = {};
+    RLE_UNROLL
+    for (int load = 0; load < kLoads; ++load) {
+      own[load] = this->unit(thread, load);
+      sources[load] = copy.sources()[own[load].slice];
+    }
+    RLE_UNROLL
+    for (int load = 0; load < kLoads; ++load) {
+      if (sources[load] < 0) continue;
+      values[load] =
+          load_unit(copy.from.at<T>(sources[load], this->other.offset(copy.from, own[load].unit)));
+    }
+    RLE_UNROLL
+    for (int load = 0; load < kLoads; ++load) {
+      store_unit(copy.to.at<T>(own[load].slice, this->major.offset(copy.to, own[load].unit)),
+                 copy.bools ? as_bools(values[load]) : values[load]);
+    }
   }
 };
+
+template <template <class, bool> class Kernel, class Task>
+void for_each_unit(Context& context, const Slices& major, const Slices& other, const Task& task) {
+  if (major.count == 0) return;
+  with_width(major.width, [&]<class T>() {
+    with_packing(is_plain(major.count, major, other), [&]<bool kPlain>() {
+      const auto loop = UnitLoop<kPlain>::of(major, other);
+      for_each_index(context, loop.threads(), Kernel<T, kPlain>{loop, task});
+    });
+  });
+}
 
 }  // namespace
 
 void CudaSegmentKernels::test(Context& context, const SliceTest& test) const {
-  const UnitOrder order = UnitOrder::of(test.tested.count, test.tested, test.reference);
-  with_width(test.tested.width, [&]<class T>() {
-    for_each_index(context, order.total, TestSlicesKernel<T>{test, order});
-  });
+  for_each_unit<TestSlicesKernel>(context, test.tested, test.reference, test);
 }
 
 void CudaSegmentKernels::copy(Context& context, const SliceCopy& copy) const {
-  const UnitOrder order = UnitOrder::of(copy.to.count, copy.to, copy.from);
-  with_width(copy.to.width, [&]<class T>() {
-    for_each_index(context, order.total, CopySlicesKernel<T>{copy, order});
-  });
+  for_each_unit<CopySlicesKernel>(context, copy.to, copy.from, copy);
 }
 
 }  // namespace rle::cuda
