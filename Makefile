@@ -182,7 +182,7 @@ wheel:
 	PATH='$(CALLER_PATH)' PYTHON=$(PYTHON) TORCH='$(TORCH)' tools/wheel.sh
 
 AARCH64_TESTS := runs sparse layouts batches updates direct_calls bools golden_blobs blobs deltas \
-  coco_codec topk
+  coco_codec topk encode_topk ragged slices reduce
 aarch64-check: $(READY)
 	tools/aarch64_check.sh $(or $(TESTS),$(foreach name,$(AARCH64_TESTS),tests/*/test_$(name).py))
 

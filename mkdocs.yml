@@ -8,6 +8,7 @@ nav:
   - Home: index.md # The README.
   - Guides:
       - api.md
+      - recipes.md
       - formats.md
       - masks.md
       - training.md

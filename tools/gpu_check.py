@@ -18,7 +18,7 @@ from .stages import PYTEST, ROOT, Outcome, Stage, Workspace, table
 # Seconds from the start. Time that a step leaves over goes to the next.
 DEADLINES = {"build": 240, "tests": 470, "benchmark": 570}
 STREAMS = ROOT / "tests/common/test_streams.py"
-FAR_OFFSETS = ROOT / "tests/common/test_far_offsets.py"
+LARGE = [ROOT / "tests/common/test_far_offsets.py", ROOT / "tests/segments/test_large.py"]
 EVERY_KERNEL = ROOT / "tests/common/test_every_kernel.py"
 
 # GPU memory for all that runs beside the suite, and for each of the suite's processes.
@@ -88,7 +88,7 @@ def _test_stages(machine: Machine, rehearse: bool) -> list[Stage]:
         variables = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         return Stage(tool, [*sanitizer, *kernels, EVERY_KERNEL], variables)
 
-    suite = [*kernels, ROOT / "tests", f"--ignore={STREAMS}", f"--ignore={FAR_OFFSETS}"]
+    suite = [*kernels, ROOT / "tests", *(f"--ignore={path}" for path in (STREAMS, *LARGE))]
     suite += ["--continue-on-collection-errors", f"--numprocesses={machine.suite_workers}"]
     # Left alone, each process would take every core, and JAX most of the GPU's memory.
     shares = {
@@ -99,7 +99,7 @@ def _test_stages(machine: Machine, rehearse: bool) -> list[Stage]:
     return [
         Stage("suite", suite, shares),
         Stage("streams", [*edges, STREAMS]),
-        Stage("past 2^32", [*edges, FAR_OFFSETS]),
+        Stage("past 2^32", [*edges, *LARGE]),
         sanitized("memcheck"),
         sanitized("racecheck"),
     ]

@@ -28,6 +28,9 @@ class Located(Encoding):
         Raises:
             ValueError: If the encoding is malformed or cut off, as in `decode`.
         """
+        if torch.jit.is_tracing() and self._structure()[2] is None:  # See `_live_steps`.
+            lengths = self._unpadded()[1].long()
+            return lengths.cumsum(0) - lengths
         starts: Tensor = without_gradient(_ops._borders.default, *self._structure(), False)
         return starts
 

@@ -59,6 +59,8 @@ class SingleEncoding(Encoding):
 
     def _live_steps(self) -> Tensor:
         """The steps as int64 and without the padding, checked as decoding does. Waits."""
+        if torch.jit.is_tracing():  # It cannot record an operator that takes a shape.
+            return self._unpadded()[1].to(torch.int64, copy=True)
         op, shape = torch.ops.rle._live_steps.default, self._encoded_shape()
         steps: Tensor = without_gradient(op, self._steps, shape, self._count, self._SPARSE)
         return steps

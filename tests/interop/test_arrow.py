@@ -2,8 +2,6 @@
 
 import numpy as np
 import oracle
-import pyarrow as pa
-import pyarrow.compute as pc
 import pytest
 import torch
 from hypothesis import given
@@ -11,6 +9,9 @@ from hypothesis import strategies as st
 from samples import INTEGERS, run_python, with_runs
 
 import rle
+
+pa = pytest.importorskip("pyarrow")
+pc = pytest.importorskip("pyarrow.compute")
 
 
 def encoded(items, kind="int32", ends="int32"):

@@ -85,3 +85,12 @@ def test_eight_python_threads_agree_with_one(device):
     with ThreadPoolExecutor(8) as pool:
         for seed, found in enumerate(pool.map(work, range(24))):
             assert all(map(torch.equal, found, work(seed)))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_jit_trace_follows_starts_and_indices():
+    def function(x):
+        return rle.encode(x).starts, rle.encode_sparse(x).indices
+
+    starts, indices = torch.jit.trace(function, torch.ones(3))(torch.tensor([0.0, 2, 2, 0]))
+    assert (starts.tolist(), indices.tolist()) == ([0, 1, 3], [1, 2])

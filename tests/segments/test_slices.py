@@ -211,6 +211,7 @@ def test_a_refused_update_writes_nothing(device):
         (lambda x: rle.encode_sparse(x, x, exact=True, dim=0), ValueError, "at most one selector"),
         (lambda x: rle.encode_sparse(x / 1, threshold=-x[0, 0], dim=0), ValueError, "at least 0"),
         (lambda x: rle.decode(x, x[0], dim=0), ValueError, "as long along dim 0 as lengths, 2"),
+        (lambda x: rle.decode(x, x, dim=0), ValueError, "lengths must be 1-D"),
         (lambda x: rle.decode(x, -x[0], dim=1), ValueError, "must not be negative"),
         (lambda x: rle.decode(x, x[0], dim=-3), ValueError, "dim must be a dim of values"),
         (lambda x: rle.decode(x, x[0], x + 0, dim=1), ValueError, "must sum to"),

@@ -12,7 +12,9 @@ Structure::Structure(Call& call, StructureParts parts, bool check)
                 std::move(parts.offsets)),
       index_(encoding_.index(items_, check)) {}
 
-Items Structure::read_items(const StructureParts& parts) {
+Items Structure::read_items(StructureParts& parts) {
+  // Here, as Encoding would blame the values.
+  read_integers(call_, parts.steps, parts.coding == Coding::kRuns ? "lengths" : "gaps", 1);
   const int64_t count = parts.offsets ? greater<int64_t>(parts.offsets->numel() - 1, 0) : 1;
   check_item_count(count, "offsets");
   const Shape& sizes = parts.sizes;

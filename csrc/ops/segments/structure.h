@@ -44,7 +44,7 @@ class Structure {
   Bounds live_bounds() const;
 
  private:
-  Items read_items(const StructureParts& parts);
+  Items read_items(StructureParts& parts);
 
   Call& call_;
   std::vector<int64_t> starts_;
