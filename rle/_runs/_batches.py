@@ -43,7 +43,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
     # A ragged batch keeps each item's size along `_axis` on the device, so that making it needs no
     # wait. `_shapes` then has the number of items, and their other sizes.
     _sizes: Tensor | None = None
-    # Not kept with a count: a CUDA graph may hold that call, and rewrite its tensors at each replay.
+    # Not kept with a count: a CUDA graph may hold that call, and rewrite its tensors.
     _host_shapes: list[torch.Size] | None = None
     _host_offsets: list[int] | None = None
 
