@@ -12,6 +12,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 below_autograd = torch._C._AutoDispatchBelowAutograd
 in_torch_func = torch._C._are_functorch_transforms_active
+in_jit_trace = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 def uncompiled(function: _Function) -> _Function:

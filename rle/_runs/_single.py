@@ -9,7 +9,7 @@ from torch import Tensor
 from typing_extensions import Self
 
 from .. import _checks
-from .._dispatch import without_gradient
+from .._dispatch import in_jit_trace, without_gradient
 from .._typing import ArrayLike, ChunkedArray, RunEndEncodedArray
 from . import _arrow, _coo
 from ._encoding import Encoding, Structure, bytes_of, resized
@@ -59,7 +59,7 @@ class SingleEncoding(Encoding):
 
     def _live_steps(self) -> Tensor:
         """The steps as int64 and without the padding, checked as decoding does. Waits."""
-        if torch.jit.is_tracing():  # It cannot record an operator that takes a shape.
+        if in_jit_trace():  # It cannot record an operator that takes a shape.
             return self._unpadded()[1].to(torch.int64, copy=True)
         op, shape = torch.ops.rle._live_steps.default, self._encoded_shape()
         steps: Tensor = without_gradient(op, self._steps, shape, self._count, self._SPARSE)
