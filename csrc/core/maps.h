@@ -5,6 +5,7 @@
 
 #include <variant>
 
+#include "core/coco/paint.h"
 #include "core/context.h"
 #include "core/runs/ragged.h"
 #include "core/segments/maps.h"
@@ -34,7 +35,7 @@ struct ReadThreshold {
 
 using Any = std::variant<Fill, ReadThreshold, CheckRagged, PlaceRagged, StepsBetween,
                          ListBoundaries, FlagWindow, MergeEnds, NumberPieces, FindElements,
-                         MagnitudeKeys, EntriesAt, FlagSlicesAt>;
+                         MagnitudeKeys, EntriesAt, FlagSlicesAt, PaintLabels>;
 
 }  // namespace maps
 

@@ -205,6 +205,18 @@ struct StoreAt {
   RLE_HOST_DEVICE void operator()(int64_t index, const T& item) const { items[index] = item; }
 };
 
+// The output of a scan that also reports the last sum to the host.
+struct StoreAndReportTotal {
+  int64_t* running;
+  int64_t last_tile;
+  int64_t* report;
+
+  RLE_HOST_DEVICE void operator()(int64_t tile, int64_t total) const {
+    running[tile] = total;
+    if (tile == last_tile) *report = total;
+  }
+};
+
 template <class T, class Source, class Combine>
 void inclusive_scan(Context& context, int64_t count, Source source, Combine combine, T* out) {
   static_assert(std::is_same_v<decltype(source(0)), T>, "CUB accumulates in the source's type.");

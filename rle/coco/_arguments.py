@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import _checks
@@ -55,7 +56,7 @@ def number(value: object, name: str) -> Tensor:
 def numbers_of(obj: Any, name: str) -> Tensor:
     """An array or a list of numbers as a tensor. Python's floats keep all their digits."""
     if isinstance(obj, (list, tuple, range)) and torch.compiler.is_compiling():
-        floats = any(isinstance(item, (float, torch.SymFloat)) for item in obj)
+        floats = any(isinstance(item, (float, torch.SymFloat, list, tuple)) for item in obj)
         obj = torch.tensor(obj, dtype=torch.float64 if floats else None, device="cpu")
     elif isinstance(obj, (list, tuple, range)):
         array = np.asarray([item.tolist() if isinstance(item, Tensor) else item for item in obj])
@@ -73,3 +74,70 @@ def one_per_mask(obj: object, name: str, count: int, owner: str) -> Tensor:
             f"but got {tuple(tensor.shape)}"
         )
     return tensor
+
+
+def integers_per_mask(obj: object, name: str, count: int, bools: bool = False) -> Tensor:
+    tensor = one_per_mask(obj, name, count, "the batch")
+    if isinstance(obj, (list, tuple, range)) and len(obj) == 0:
+        return tensor.long()
+    return tensor if bools and tensor.dtype == torch.bool else _checks.integers(tensor, name)
+
+
+def boxes(obj: object, count: int | None = None) -> Tensor:
+    """As contiguous float64 of shape (N, 4)."""
+    try:
+        tensor = numbers_of(obj, "boxes")
+    except ValueError:  # NumPy refuses rows of different lengths.
+        raise ValueError("boxes must have four numbers for each mask") from None
+    if tensor.dim() == 1 and tensor.shape[0] in (0, 4):
+        tensor = tensor.view(-1, 4)
+    if (
+        tensor.dim() != 2
+        or tensor.shape[1] != 4
+        or (count is not None and fails(tensor.shape[0] == count))
+    ):
+        wanted = "N" if count is None else count
+        raise ValueError(f"boxes must have shape ({wanted}, 4), but got {tuple(tensor.shape)}")
+    return tensor.double().contiguous()
+
+
+def _plain(obj: Any) -> Any:
+    return obj.tolist() if isinstance(obj, (Tensor, np.ndarray)) else obj
+
+
+def size(obj: Any, name: str = "size") -> torch.Size:
+    """A height and a width. JSON often has whole floats for them."""
+    sides = _plain(obj)
+    if not isinstance(sides, (list, tuple)):
+        raise TypeError(f"{name} must be a height and a width, but got {type(obj).__name__}")
+    if len(sides) != 2:
+        raise ValueError(f"{name} must be a height and a width, but got {obj!r}")
+    height, width = (
+        _checks.integer(int(side) if isinstance(side, float) and side.is_integer() else side, name)
+        for side in sides
+    )
+    if not torch.compiler.is_compiling() and not (
+        min(height, width) >= 0 and max(height, width, height * width) < 2**32
+    ):
+        raise ValueError(
+            f"{name} must not be negative, and must have fewer than 2^32 pixels, "
+            f"but got [{height}, {width}]"
+        )
+    return torch.Size([height, width])
+
+
+def is_one_size(obj: Any) -> bool:
+    sides = _plain(obj)
+    return not isinstance(sides, (list, tuple)) or (len(sides) > 0 and np.ndim(sides[0]) == 0)
+
+
+def sizes(obj: Any, count: int) -> NDArray[np.int64]:
+    """One size or one for each mask, as an array of shape (count, 2)."""
+    if is_one_size(obj):
+        return np.array([size(obj)], np.int64).repeat(count, 0)
+    each = [size(own, f"the size of mask {index}") for index, own in enumerate(_plain(obj))]
+    if len(each) != count:
+        raise ValueError(
+            f"size must have a pair for each of the {count} masks, but has {len(each)}"
+        )
+    return np.array(each, np.int64).reshape(count, 2)

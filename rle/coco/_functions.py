@@ -1,15 +1,18 @@
 """The functions of `pycocotools.mask`, for tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .. import _checks, _native
+from .._dispatch import without_gradient
 from .._typing import ArrayLike, Device
 from . import _arguments
-from ._masks import MAX_BYTES, Encoded, Masks
-from ._typing import Numbers, RleDict
+from ._masks import Encoded, Masks
+from ._store import MAX_BYTES
+from ._typing import Boxes, Numbers, RleDict
 
 _ops = torch.ops.rle
 
@@ -18,7 +21,13 @@ def _like_input(result: Tensor, encoded: Encoded) -> Tensor:
     return result[0] if isinstance(encoded, Mapping) else result
 
 
-def encode(masks: ArrayLike, *, threshold: float | Tensor | None = None) -> list[RleDict] | RleDict:
+def encode(
+    masks: ArrayLike,
+    *,
+    threshold: float | Tensor | None = None,
+    size: Sequence[int] | None = None,
+    boxes: Boxes | None = None,
+) -> list[RleDict] | RleDict:
     """Encodes dense masks as COCO's dicts.
 
     Args:
@@ -27,6 +36,11 @@ def encode(masks: ArrayLike, *, threshold: float | Tensor | None = None) -> list
         threshold: A number or 0-dim tensor. Foreground is then `> threshold`, which excludes NaN.
             As in torch, it is rounded to a floating dtype, or for float8 to float32. Integers
             compare exactly.
+        size: First resizes to this height and width, without making the resized logits. That equals
+            `interpolate(mode="bilinear", align_corners=False)` in float32, to rounding. It needs a
+            `threshold`, which is then compared in float32.
+        boxes: x1, y1, x2 and y2 for each mask, in pixels of the result. Only pixels with
+            `x1 <= column < x2` and `y1 <= row < y2` are kept.
 
     Returns:
         A list with a dict for each mask, or one dict for (H, W).
@@ -34,15 +48,15 @@ def encode(masks: ArrayLike, *, threshold: float | Tensor | None = None) -> list
 
     Raises:
         TypeError: If `masks` is not a dense array of a real dtype, or `threshold` is not real.
-        ValueError: If `masks` has another shape, a mask has 2³² pixels or more, or `threshold` is
-            NaN.
+        ValueError: If `masks` or `boxes` has another shape, a mask has 2³² pixels or more,
+            `threshold` is NaN, or `size` has no `threshold` or no pixels to take from.
 
     Examples:
         >>> rle.coco.encode(torch.tensor([[-1.5, 0.2], [0.7, 3.0]]), threshold=0.5)
         {'size': [2, 2], 'counts': '1110'}
     """
     dense = _checks.source(masks, "masks")
-    rles = Masks.from_dense(dense, threshold).to_dicts()
+    rles = Masks.from_dense(dense, threshold, size=size, boxes=boxes).to_dicts()
     return rles[0] if dense.dim() == 2 else rles
 
 
@@ -91,8 +105,11 @@ def area(m: Encoded) -> Tensor:
         >>> rle.coco.area([{"size": [2, 2], "counts": "13"}]).tolist()
         [3]
     """
-    areas = Masks._read(m, "m")._extents()[:, 0]
-    return _like_input(areas.clone(memory_format=torch.contiguous_format), m)
+    found = Masks._masks_or_dicts(m, "m")
+    if not isinstance(found, Masks):
+        return _like_input(torch.from_numpy(_native.measure_coco_dicts(found, "m", False)), m)
+    areas = found._extents()[:, 0]
+    return areas.clone(memory_format=torch.contiguous_format)
 
 
 def bbox(m: Encoded) -> Tensor:
@@ -113,40 +130,31 @@ def bbox(m: Encoded) -> Tensor:
         >>> rle.coco.bbox([{"size": [2, 3], "counts": [3, 1, 1, 1]}]).tolist()
         [[1.0, 1.0, 2.0, 1.0]]
     """
-    boxes = Masks._read(m, "m")._extents()[:, 1:].double()
-    boxes[:, 2:] -= boxes[:, :2]
-    return _like_input(boxes, m)
+    found = Masks._masks_or_dicts(m, "m")
+    if isinstance(found, Masks):
+        boxes = found._extents()[:, 1:].double()
+        boxes[:, 2:] -= boxes[:, :2]
+        return boxes
+    array = _native.measure_coco_dicts(found, "m", True)[:, 1:].astype(np.float64)
+    array[:, 2:] -= array[:, :2]
+    return _like_input(torch.from_numpy(array), m)
 
 
-def iou(a: Encoded, b: Encoded, iscrowd: Numbers | None = None) -> Tensor:
-    """Computes the intersection over union of each pair of masks. Two empty masks have IoU 0.
-
-    Args:
-        a: N masks of one size.
-        b: M masks of that size. If one argument is dicts, it goes to the device of the other.
-        iscrowd: A flag for each mask of `b`. Where it is set, the intersection is divided by the
-            area of the mask of `a`, and not by the union.
-
-    Returns:
-        A float64 tensor of shape (N, M).
-
-    Raises:
-        TypeError: If `a` or `b` is not dicts or `Masks`.
-        ValueError: If a dict is malformed, the masks differ in size or device, or `iscrowd` does
-            not have M entries.
-
-    Examples:
-        >>> a, b = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[0, 1, 1, 1]]]))
-        >>> rle.coco.iou([a], [b, b], iscrowd=[False, True]).tolist()
-        [[0.25, 0.5]]
-    """
+def _compare(
+    a: Encoded, b: Encoded, iscrowd: Numbers | None, paired: bool, empty: float | None
+) -> Tensor:
+    """The IoUs, or without `empty` the shared pixels."""
     rows, columns = Masks._read(a, "a"), Masks._read(b, "b")
-    a_size, b_size = rows._common_size("a"), columns._common_size("b")
-    if a_size != b_size and len(rows) > 0 and len(columns) > 0:
-        raise ValueError(
-            f"a and b must have one size, but mask 0 of a has {list(a_size)} "
-            f"and mask 0 of b has {list(b_size)}"
-        )
+    if paired:
+        if (reason := rows._size_mismatch(columns)) is not None:
+            raise ValueError(reason)
+    else:
+        a_size, b_size = rows._common_size("a"), columns._common_size("b")
+        if a_size != b_size and len(rows) > 0 and len(columns) > 0:
+            raise ValueError(
+                f"a and b must have one size, but mask 0 of a has {list(a_size)} "
+                f"and mask 0 of b has {list(b_size)}"
+            )
     if rows.device != columns.device:
         if not isinstance(a, Masks) and rows.device.type == "cpu":
             rows = rows.to(columns.device)
@@ -160,12 +168,73 @@ def iou(a: Encoded, b: Encoded, iscrowd: Numbers | None = None) -> Tensor:
     if iscrowd is not None:
         crowds = _arguments.one_per_mask(iscrowd, "iscrowd", columns._count(), "b")
         crowds = crowds.to(rows.device, torch.bool).contiguous()
-    ious: Tensor = _ops._coco_iou.default(*rows._measured(), *columns._measured(), crowds)
-    return ious
+    parts = *rows._measured(), *columns._measured(), crowds, bool(paired), empty
+    results: Tensor = without_gradient(_ops._coco_compare.default, *parts)
+    return results
+
+
+def iou(
+    a: Encoded,
+    b: Encoded,
+    iscrowd: Numbers | None = None,
+    *,
+    paired: bool = False,
+    empty: float = 0.0,
+) -> Tensor:
+    """Computes the intersection over union of each pair of masks.
+
+    Args:
+        a: N masks of one size.
+        b: M masks of that size. If one argument is dicts, it goes to the device of the other.
+        iscrowd: A flag for each mask of `b`. Where it is set, the intersection is divided by the
+            area of the mask of `a`, and not by the union.
+        paired: Compares only mask `i` of `a` with mask `i` of `b`. A batch of one serves for all, and
+            only the two of a pair need one size.
+        empty: The IoU of two empty masks. Video benchmarks want 1.
+
+    Returns:
+        A float64 tensor of shape (N, M), or (N,) if `paired`.
+
+    Raises:
+        TypeError: If `a` or `b` is not dicts or `Masks`.
+        ValueError: If a dict is malformed, the masks differ in size or device, `iscrowd` does
+            not have M entries, or `paired` masks differ in number.
+
+    Examples:
+        >>> a, b = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[0, 1, 1, 1]]]))
+        >>> rle.coco.iou([a], [b, b], iscrowd=[False, True]).tolist()
+        [[0.25, 0.5]]
+    """
+    if not isinstance(empty, float):
+        empty = float(_arguments.number(empty, "empty"))
+    return _compare(a, b, iscrowd, paired, empty)
+
+
+def intersection(a: Encoded, b: Encoded, *, paired: bool = False) -> Tensor:
+    """Counts the pixels that each pair of masks shares.
+
+    Args:
+        a: As in `iou`.
+        b: As in `iou`.
+        paired: As in `iou`.
+
+    Returns:
+        An int64 tensor of shape (N, M), or (N,) if `paired`.
+
+    Raises:
+        TypeError: As `iou` does.
+        ValueError: As `iou` does.
+
+    Examples:
+        >>> rles = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[0, 1, 1, 1]]]))
+        >>> rle.coco.intersection(rles, rles).tolist()
+        [[2, 1], [1, 3]]
+    """
+    return _compare(a, b, None, paired, None)
 
 
 def merge(m: Encoded, intersect: bool = False) -> RleDict:
-    """Merges masks into one, on the host.
+    """Merges masks into one. `Masks` are merged on their device, as by `Masks.merge`.
 
     Args:
         m: One or more masks of one size.
@@ -184,10 +253,15 @@ def merge(m: Encoded, intersect: bool = False) -> RleDict:
         ('031', '112')
     """
     masks = Masks._read(m, "m")
+    if not masks._edges.is_cpu and len(masks) > 0:
+        masks._common_size("m")
+        return masks.merge(intersect).to_dicts()[0]
     return _native.merge_coco_masks(*masks._on_host(), *masks._common_size("m"), bool(intersect))
 
 
-def nms(m: Encoded, scores: Numbers, iou_threshold: float | Tensor) -> Tensor:
+def nms(
+    m: Encoded, scores: Numbers, iou_threshold: float | Tensor, *, groups: Numbers | None = None
+) -> Tensor:
     """Does non-maximum suppression on masks.
 
     Args:
@@ -195,14 +269,17 @@ def nms(m: Encoded, scores: Numbers, iou_threshold: float | Tensor) -> Tensor:
         scores: A number for each mask. Higher is better, and of equal scores the earlier is.
         iou_threshold: A number or 0-dim tensor. A mask is dropped if its IoU with a better one that
             is kept is above this.
+        groups: An integer for each mask, such as its class. Only masks of one group suppress each
+            other.
 
     Returns:
         The int64 indices of the masks that are kept, best first.
 
     Raises:
-        TypeError: If `m` is not dicts or `Masks`, or `scores` or `iou_threshold` is not real.
-        ValueError: If a dict is malformed, the masks differ in size, there is not one score for
-            each, or a score or `iou_threshold` is NaN.
+        TypeError: If `m` is not dicts or `Masks`, `scores` or `iou_threshold` is not real, or
+            `groups` are not integers.
+        ValueError: If a dict is malformed, the masks differ in size, there is not one score or
+            group for each, or a score or `iou_threshold` is NaN.
 
     Examples:
         >>> rles = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[1, 1, 1, 0]], [[0, 0, 0, 1]]]))
@@ -222,4 +299,8 @@ def nms(m: Encoded, scores: Numbers, iou_threshold: float | Tensor) -> Tensor:
         first = int(ranking.isnan().nonzero()[0])
         raise ValueError(f"scores must not be NaN, but that of mask {first} is")
     order = ranking.to(masks.device).argsort(descending=True, stable=True)
-    return order[_ops._coco_suppress.default(*masks._measured(), order, iou_threshold)]
+    ids = None
+    if groups is not None:
+        ids = _arguments.integers_per_mask(groups, "groups", masks._count(), bools=True)
+        ids = ids.to(masks.device, torch.int64).contiguous()
+    return order[_ops._coco_suppress_groups.default(*masks._measured(), order, iou_threshold, ids)]

@@ -1,20 +1,20 @@
 """A batch of masks, held as runs on a device."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import _checks, _native
-from .._runs._encoding import bytes_of
+from .._dispatch import without_gradient
 from .._typing import ArrayLike, Device
 from . import _arguments, _indexing
-from ._typing import Rle, RleDict
-
-MAX_BYTES = 2**34
+from ._formats import Formats
+from ._geometry import Geometry
+from ._store import MAX_BYTES
+from ._typing import Boxes, CountsDict, Rle, RleDict
 
 _ops = torch.ops.rle
 
@@ -26,10 +26,12 @@ def _is_dense(obj: Any) -> bool:
     return getattr(obj, "ndim", 0) >= 2 and len(obj) > 0 and getattr(obj, "dtype", None) != "object"
 
 
-class Masks:
+class Masks(Formats, Geometry):
     """A batch of binary masks as runs on a device, which the functions take in place of dicts.
 
-    `from_dense` and `from_dicts` make one. It takes 8 bytes for each mask and each foreground run.
+    The `from_` methods make one. It takes 8 bytes for each mask and each foreground run. No method
+    changes it, and none but `to_dense` makes a dense mask. `a & b`, `a | b`, `a ^ b`, `a - b` and `~a`
+    go mask by mask, and a batch of one serves for all.
 
     Examples:
         >>> packed = rle.coco.Masks.from_dense(torch.tensor([[[0, 1], [1, 1]], [[1, 0], [0, 0]]]))
@@ -41,38 +43,27 @@ class Masks:
 
     __module__ = "rle.coco"  # Pickles name the class by this.
 
-    # See Note [Edges] in csrc/core/coco/edges.h.
-    _edges: Tensor
-    _offsets: Tensor
-    # The height and width that all masks share, which an empty batch may keep or lack.
-    _size: torch.Size | None
-    # The height and width of each mask if they differ, and otherwise None.
-    _mixed: NDArray[np.int64] | None
-
     def __init__(self, *_: Any, **__: Any) -> None:
-        raise TypeError("Masks are made by Masks.from_dense or Masks.from_dicts")
+        raise TypeError(
+            "Masks are made by Masks.from_dense, Masks.from_dicts or another from_ method"
+        )
 
     @classmethod
-    def _of_one_size(cls, edges: Tensor, offsets: Tensor, size: torch.Size | None) -> "Masks":
-        self = object.__new__(cls)
-        self._edges, self._offsets, self._size, self._mixed = edges, offsets, size, None
-        return self
-
-    @classmethod
-    def _of_sizes(cls, edges: Tensor, offsets: Tensor, sizes: NDArray[np.int64]) -> "Masks":
-        if len(sizes) > 0 and (sizes == sizes[0]).all():
-            return cls._of_one_size(edges, offsets, torch.Size(sizes[0].tolist()))
-        self = cls._of_one_size(edges, offsets, None)
-        self._mixed = sizes if len(sizes) > 0 else None
-        return self
-
-    @classmethod
-    def from_dense(cls, masks: ArrayLike, threshold: float | Tensor | None = None) -> "Masks":
+    def from_dense(
+        cls,
+        masks: ArrayLike,
+        threshold: float | Tensor | None = None,
+        *,
+        size: Sequence[int] | None = None,
+        boxes: Boxes | None = None,
+    ) -> "Masks":
         """Encodes dense masks on their device.
 
         Args:
             masks: As in `encode`. A mask of shape (H, W) gives a batch of one.
             threshold: As in `encode`.
+            size: As in `encode`.
+            boxes: As in `encode`.
 
         Returns:
             The masks as runs.
@@ -92,8 +83,42 @@ class Masks:
                 f"but got {tuple(dense.shape)}"
             )
         limit = None if threshold is None else _arguments.number(threshold, "threshold")
-        edges, offsets = _ops._coco_encode.default(dense, limit)
-        return cls._of_one_size(edges, offsets, dense.shape[1:])
+        corners = None
+        if boxes is not None:
+            corners = _arguments.boxes(boxes, dense.shape[0]).to(dense.device)
+        if size is None:
+            edges, offsets = without_gradient(_ops._coco_encode.default, dense, limit)
+            whole = cls._of_one_size(edges, offsets, dense.shape[1:])
+            return whole if corners is None else whole._shifted(None, 0, 0, corners, whole)
+        if limit is None:
+            raise ValueError(
+                "size interpolates logits, and so needs a threshold. Masks.resize takes masks"
+            )
+        new = _arguments.size(size)
+        edges, offsets = without_gradient(_ops._coco_upsample.default, dense, limit, new, corners)
+        return cls._of_one_size(edges, offsets, new)
+
+    @classmethod
+    def cat(cls, masks: Iterable["Masks"]) -> "Masks":
+        """Joins batches, which may differ in size.
+
+        Args:
+            masks: Any number of `Masks` on one device.
+
+        Returns:
+            All their masks, in order.
+
+        Raises:
+            TypeError: If an item is not `Masks`.
+            ValueError: If they are on different devices.
+        """
+        if isinstance(masks, Masks) or not isinstance(masks, Iterable):
+            raise TypeError(f"masks must be a list of Masks, but got {type(masks).__name__}")
+        items = list(masks)
+        for index, item in enumerate(items):
+            if not isinstance(item, Masks):
+                raise TypeError(f"masks[{index}] must be Masks, but got {type(item).__name__}")
+        return cls._join(items, "masks") if items else cls._read_dicts((), "masks")
 
     @classmethod
     def from_dicts(cls, rles: "Encoded", device: Device | None = None) -> "Masks":
@@ -116,10 +141,15 @@ class Masks:
 
     @classmethod
     def _read(cls, rles: object, name: str) -> "Masks":
+        found = cls._masks_or_dicts(rles, name)
+        return found if isinstance(found, Masks) else cls._read_dicts(found, name)
+
+    @classmethod
+    def _masks_or_dicts(cls, rles: object, name: str) -> "Masks | tuple[object, ...]":
         if isinstance(rles, cls):
             return rles
         if isinstance(rles, Mapping):
-            return cls._read_dicts((rles,), name)
+            return (rles,)
         if _is_dense(rles) or isinstance(rles, (str, bytes)) or not isinstance(rles, Iterable):
             raise TypeError(
                 f"{name} must be RLE dicts or Masks, but got {type(rles).__name__}. "
@@ -128,7 +158,7 @@ class Masks:
         items = tuple(rles)
         if any(issubclass(kind, Masks) for kind in set(map(type, items))):
             return cls._join(items, name)
-        return cls._read_dicts(items, name)
+        return items
 
     @classmethod
     def _read_dicts(cls, dicts: tuple[object, ...], name: str) -> "Masks":
@@ -155,57 +185,27 @@ class Masks:
             return cls._of_one_size(edges, offsets, size)
         return cls._of_sizes(edges, offsets, np.concatenate([part._sizes() for part in parts]))
 
-    @property
-    def device(self) -> torch.device:
-        """The device that holds the runs."""
-        return self._edges.device
-
-    @property
-    def sizes(self) -> list[tuple[int, int]]:
-        """The height and width of each mask."""
-        return [(height, width) for height, width in self._sizes().tolist()]
-
-    @property
-    def nbytes(self) -> int:
-        """The bytes held on the device."""
-        return bytes_of(self._edges, self._offsets)
-
-    def _map(self, convert: Callable[[Tensor], Tensor]) -> "Masks":
-        result = self._of_one_size(convert(self._edges), convert(self._offsets), self._size)
-        result._mixed = self._mixed
-        return result
-
-    def to(self, device: Device, non_blocking: bool = False) -> "Masks":
-        """Moves the masks to a device.
+    @overload
+    def to_dicts(self, compressed: Literal[True] = True) -> list[RleDict]: ...
+    @overload
+    def to_dicts(self, compressed: Literal[False]) -> list[CountsDict]: ...
+    @overload
+    def to_dicts(self, compressed: bool) -> list[RleDict] | list[CountsDict]: ...
+    def to_dicts(self, compressed: bool = True) -> list[RleDict] | list[CountsDict]:
+        """Writes the masks in COCO's format, on the host.
 
         Args:
-            device: The device to move to.
-            non_blocking: As in `Tensor.to`.
-
-        Returns:
-            A new object, which shares its tensors with this one if they are on `device` already.
-
-        Raises:
-            TypeError: If `device` is not a device. Unlike `Tensor.to`, this takes no dtype.
-        """
-        _checks.device(device)
-        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
-
-    def pin_memory(self) -> "Masks":
-        """Copies the masks to page-locked memory. `DataLoader(pin_memory=True)` calls this.
-
-        Returns:
-            The copy.
-        """
-        return self._map(lambda tensor: tensor.pin_memory())
-
-    def to_dicts(self) -> list[RleDict]:
-        """Writes the masks in COCO's format, on the host.
+            compressed: If False, `counts` is a list of integers, as in COCO's crowd annotations.
 
         Returns:
             A dict for each mask.
+
+        Raises:
+            TypeError: If `compressed` is not a bool.
         """
-        return _native.write_coco_dicts(*self._on_host(), self._sizes())
+        if not isinstance(compressed, bool):
+            raise TypeError(f"compressed must be a bool, but got {type(compressed).__name__}")
+        return _native.write_coco_dicts(*self._on_host(), self._sizes(), compressed)
 
     def to_dense(self, *, max_bytes: int = MAX_BYTES) -> Tensor:
         """Decodes the masks on their device.
@@ -220,29 +220,10 @@ class Masks:
             ValueError: If the masks differ in size, or the result would exceed `max_bytes`.
         """
         size = self._decoded_size("masks", max_bytes)
-        dense: Tensor = _ops._coco_decode.default(self._edges, self._offsets, *size)
-        return dense
-
-    def _on_host(self) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-        return self._edges.cpu().numpy(), self._offsets.cpu().numpy()
-
-    def _count(self) -> int:
-        """The number of masks. Unlike `len`, this keeps a symbolic size symbolic."""
-        return self._offsets.shape[0] - 1
-
-    def _sizes(self) -> NDArray[np.int64]:
-        if self._mixed is not None:
-            return self._mixed
-        return np.array([self._common_size("masks")], np.int64).repeat(len(self), 0)
-
-    def _common_size(self, name: str) -> tuple[int, int]:
-        if self._mixed is None:
-            return (0, 0) if self._size is None else (self._size[0], self._size[1])
-        other = int((self._mixed != self._mixed[0]).any(1).argmax())
-        raise ValueError(
-            f"all of {name} must have one size, but mask 0 has {self._mixed[0].tolist()} "
-            f"and mask {other} has {self._mixed[other].tolist()}"
+        dense: Tensor = without_gradient(
+            _ops._coco_decode.default, self._edges, self._offsets, *size
         )
+        return dense
 
     def _decoded_size(self, name: str, max_bytes: int) -> tuple[int, int]:
         max_bytes = _checks.whole_number(max_bytes, "max_bytes")
@@ -261,15 +242,13 @@ class Masks:
             heights = self._offsets.new_full((self._count(),), self._common_size("masks")[0])
         else:
             heights = torch.from_numpy(self._mixed[:, 0].copy()).to(self.device)
-        extents: Tensor = _ops._coco_measure.default(self._edges, self._offsets, heights)
+        extents: Tensor = without_gradient(
+            _ops._coco_measure.default, self._edges, self._offsets, heights
+        )
         return extents
 
     def _measured(self) -> tuple[Tensor, Tensor, Tensor]:
         return self._edges, self._offsets, self._extents()
-
-    def __len__(self) -> int:
-        """The number of masks."""
-        return self._count()
 
     def __iter__(self) -> Iterator["Masks"]:
         """Yields each mask as a batch of one."""

@@ -15,8 +15,26 @@ class RleDict(TypedDict):
     """The run lengths, as the string that pycocotools writes."""
 
 
+class CountsDict(TypedDict):
+    """One mask in COCO's uncompressed format."""
+
+    size: list[int]
+    """The height and width."""
+    counts: list[int]
+    """The run lengths, background first."""
+
+
 Rle: TypeAlias = Mapping[str, Any]
 """One mask in COCO's format, as rle reads it: with `"size"`, `"counts"` and any other keys."""
 
 Numbers: TypeAlias = ArrayLike | Sequence[float | ArrayLike]
 """A 1-D array of real numbers, or a list or tuple of numbers or 0-dim tensors."""
+
+Segmentation: TypeAlias = Rle | Sequence[Sequence[float] | ArrayLike] | None
+"""The `segmentation` of a COCO annotation: an RLE dict, a list of polygon rings, or None."""
+
+Boxes: TypeAlias = ArrayLike | Sequence[Sequence[float]]
+"""Four numbers for each mask, as an array or a list of shape (N, 4)."""
+
+Sizes: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | ArrayLike
+"""A height and a width, or one such pair for each mask."""

@@ -14,6 +14,18 @@ def measured(device):
     return edges, offsets, ops._coco_measure(edges, offsets, offsets.new_full((3,), 9))
 
 
+def transforms(edges, offsets, sizes, size):
+    masks = edges, offsets, sizes, size
+    return [
+        (ops._coco_combine, (edges, offsets[-2:], *masks, 6)),
+        (ops._coco_merge, (edges, offsets, size, False)),
+        (ops._coco_crop, (*masks, None, 1, -2, None, None, [5, 30])),
+        *((ops._coco_flip, (*masks, horizontal)) for horizontal in (False, True)),
+        (ops._coco_resize, (*masks, [20, 7], True)),
+        (ops._coco_paint, (edges, offsets, size, offsets)),
+    ]
+
+
 def test_fake_kernels_match():
     edges, offsets, extents = parts = measured("cpu")
     crowds = torch.tensor([True, False, True])
@@ -23,6 +35,10 @@ def test_fake_kernels_match():
         (ops._coco_measure, (edges, offsets, offsets.new_full((3,), 9))),
         (ops._coco_iou, (edges, offsets[:3], extents[:2], *parts, crowds)),
         (ops._coco_suppress, (*parts, torch.arange(3), 0.5)),
+        (ops._coco_suppress_groups, (*parts, torch.arange(3), 0.5, offsets[:3])),
+        (ops._coco_compare, (edges, offsets[:2], extents[:1], *parts, None, True, None)),
+        (ops._coco_upsample, (rings((3, 9, 16)), torch.tensor(0.5), [20, 20], None)),
+        *transforms(edges, offsets, None, [9, 16]),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
 
@@ -41,6 +57,9 @@ def test_wrong_contents_stay_in_bounds(device, reach, width):
     parts = edges, offsets, random(2**62, 12, 5)
     assert ops._coco_iou(*parts, *parts, None).shape == (12, 12)
     assert ops._coco_suppress(*parts, random(2**62, 12), 0.5)[0]
+    for operator, arguments in transforms(edges, offsets, None, [9, width]):
+        made = operator(*arguments)
+        assert isinstance(made, torch.Tensor) or made[1][-1] == len(made[0])
 
 
 def test_wrong_shapes_are_refused(device):

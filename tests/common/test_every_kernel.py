@@ -168,3 +168,20 @@ def test_selecting_slices(device):
     x = torch.eye(5, device=device) * torch.arange(5, device=device)
     for selector in ({"topk": 2}, {"threshold": 2}):
         assert rle.encode_sparse(x, dim=1, **selector).indices.tolist() == [3, 4]
+
+
+def test_making_masks(device):
+    dense = with_runs((3, 40, 50), torch.bool, 9).to(device)
+    masks, numbers = rle.coco.Masks.from_dense(dense), dense[:, None].float()
+    assert torch.equal(
+        (~masks).hflip().crop(1, 2, 30, 30).to_dense(), ~dense.flip(2)[:, 1:31, 2:32]
+    )
+    assert torch.equal(masks.to_labels() > 0, dense.any(0))
+    for size, mode in (
+        ((50, 60), "nearest"),
+        ((50, 60), "nearest-exact"),
+        ((80, 100), "nearest-exact"),
+    ):
+        wanted = torch.nn.functional.interpolate(numbers.cpu(), size, mode=mode)[:, 0] > 0
+        assert torch.equal(masks.resize(size, mode).to_dense().cpu(), wanted)
+    assert rle.coco.Masks.from_dense(numbers, 0.5, size=(40, 50)).equal(masks)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from hypothesis import strategies as st
 
 
 def counts_of(mask):
@@ -77,3 +78,19 @@ def assorted(height, width, seed=0):
     plain[1] = plain[2, :1, :1] = plain[3, -1:, :1] = plain[4, :1, -1:] = plain[5, -1:, -1:] = True
     noisy = [noise((1, height, width), density, seed) for density in (0.02, 0.5, 0.98)]
     return torch.cat([plain, rings((2, height, width), seed), *noisy])
+
+
+@st.composite
+def small_masks(draw, count=3, most=9):
+    """Noise that is often stretched, so that it has full and empty columns too."""
+    height, width = draw(st.integers(1, most)), draw(st.integers(1, most))
+    density, seed = draw(st.sampled_from([0.1, 0.5, 0.9])), draw(st.integers(0, 999))
+    masks = noise((count, height, width), density, seed)
+    columns = torch.from_numpy(np.random.default_rng(seed).integers(0, 6, (count, 1, width)))
+    masks = (masks | (columns == 0)) & (columns != 1) if draw(st.booleans()) else masks
+    return masks.repeat_interleave(draw(st.sampled_from([1, 1, 3])), 2)
+
+
+def assert_masks(found, dense):
+    """Also that each has its one form: no run is empty, or touches the next."""
+    assert found.to_dicts() == dicts_of(dense)

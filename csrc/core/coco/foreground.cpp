@@ -31,22 +31,12 @@ uint64_t count_leading(Foreground::Range range, const Passes& passes) {
   return low;
 }
 
-}  // namespace
-
-long double exact_value(const void* element, Dtype dtype) {
-  if (dtype == Dtype::kUInt64) return *static_cast<const uint64_t*>(element);
-  if (dtype == Dtype::kInt64) return *static_cast<const int64_t*>(element);
-  return load_real(element, 0, dtype);
-}
-
-Foreground Foreground::nonzero(Dtype dtype) {
-  return {width_of(dtype), false, nonzero_bits(dtype).low, {}, {}};
-}
-
-Foreground Foreground::above(Dtype dtype, long double threshold) {
-  const long double limit = rounded(threshold, dtype);
+// `passes` holds for all values from some one on.
+template <class Passes>
+Foreground where(Dtype dtype, const Passes& passes) {
+  using Range = Foreground::Range;
   const auto is_number = [&](uint64_t bits) { return !std::isnan(exact_value(&bits, dtype)); };
-  const auto is_above = [&](uint64_t bits) { return exact_value(&bits, dtype) > limit; };
+  const auto is_above = [&](uint64_t bits) { return passes(exact_value(&bits, dtype)); };
   const auto part_above = [&](Range range) -> Range {
     const uint64_t below = count_leading(range, [&](uint64_t bits) { return !is_above(bits); });
     return {range.first + below, range.count - below};
@@ -62,6 +52,28 @@ Foreground Foreground::above(Dtype dtype, long double threshold) {
   // -0.0.
   const Range falling = is_fnuz(dtype) ? Range{top + 1, top - 1} : Range{top, top};
   return {width_of(dtype), true, 0, top_clear, {falling.first, count_leading(falling, is_above)}};
+}
+
+}  // namespace
+
+long double exact_value(const void* element, Dtype dtype) {
+  if (dtype == Dtype::kUInt64) return *static_cast<const uint64_t*>(element);
+  if (dtype == Dtype::kInt64) return *static_cast<const int64_t*>(element);
+  return load_real(element, 0, dtype);
+}
+
+Foreground Foreground::nonzero(Dtype dtype) {
+  return {width_of(dtype), false, nonzero_bits(dtype).low, {}, {}};
+}
+
+Foreground Foreground::above(Dtype dtype, long double threshold) {
+  return where(dtype,
+               [limit = rounded(threshold, dtype)](long double value) { return value > limit; });
+}
+
+Foreground Foreground::above_as_float(Dtype dtype, float threshold) {
+  return where(dtype,
+               [threshold](long double value) { return static_cast<float>(value) > threshold; });
 }
 
 }  // namespace rle::coco

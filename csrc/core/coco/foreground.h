@@ -36,6 +36,8 @@ struct Foreground {
   // As in torch's comparisons, the threshold is rounded to a floating dtype, or to float32 for
   // float8. Integers compare exactly.
   static Foreground above(Dtype dtype, long double threshold);
+  // Each pixel is rounded to float32 instead.
+  static Foreground above_as_float(Dtype dtype, float threshold);
 
   template <bool kThresholded, class T>
   RLE_HOST_DEVICE bool has(T pixel) const {

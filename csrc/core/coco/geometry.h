@@ -55,6 +55,32 @@ RLE_HOST_DEVICE Extent extent_of(MaskRuns runs, int64_t height, int64_t first, i
   return extent;
 }
 
+inline int64_t area_of(MaskRuns runs) {
+  uint32_t area = 0;
+  for (int64_t run = 0; run < runs.count; ++run) area += runs.end(run) - runs.begin(run);
+  return area;
+}
+
+// For a whole mask on the host. Most runs follow in the same or the next column, and so need no
+// division.
+inline Extent extent_of(MaskRuns runs, int64_t height) {
+  if (runs.count == 0 || height <= 0) return {};
+  height = lesser(height, kMaxPixels);
+  const int64_t left = runs.begin(0) / height;
+  int64_t top = height;
+  int64_t bottom = 0;
+  for (int64_t run = 0, origin = left * height; run < runs.count; ++run) {
+    origin += runs.begin(run) - origin >= height ? height : 0;
+    if (runs.begin(run) - origin >= height) [[unlikely]]
+      origin = runs.begin(run) / height * height;
+    top = lesser(top, runs.begin(run) - origin);
+    bottom = greater(bottom, runs.end(run) - origin);
+  }
+  const int64_t right = ceil_div(runs.end(runs.count - 1), height);
+  return {area_of(runs), left, bottom > height ? 0 : greater<int64_t>(top, 0), right,
+          lesser(bottom, height)};
+}
+
 // Counts the pixels that two masks share, by merging their lists of runs. A step has no branches,
 // which noisy masks would mispredict.
 class OverlapWalk {
@@ -92,6 +118,17 @@ class OverlapWalk {
   const uint32_t* b_end_;
   uint32_t shared_ = 0;
 };
+
+// Each step of a walk depends on the one before, so two halves are interleaved to hide the latency.
+inline int64_t overlap_of(MaskRuns a, MaskRuns b) {
+  OverlapWalk front(a.slice(0, a.count / 2), b);
+  OverlapWalk back(a.slice(a.count / 2, a.count), b);
+  while (!front.done() && !back.done()) {
+    front.step();
+    back.step();
+  }
+  return int64_t{front.finish()} + back.finish();
+}
 
 // If `b` is a crowd, COCO divides by the area of `a` and not by the union. Doubles hold all these
 // sums exactly.

@@ -1,5 +1,5 @@
 // What a back end provides for COCO masks. See Note [Edges] in core/coco/edges.h.
-// Every pointer is to device memory. Only encode waits for the device, and only once.
+// Every pointer is to device memory. Only encode and generate wait for the device, each once.
 #pragma once
 
 #include <cstdint>
@@ -7,20 +7,10 @@
 
 #include "core/coco/foreground.h"
 #include "core/coco/geometry.h"
+#include "core/coco/upsample.h"
 #include "core/context.h"
 
 namespace rle::coco {
-
-// Dense masks of shape (count, height, width), with strides in elements.
-struct Pixels {
-  const char* data;
-  int64_t count;
-  int64_t height;
-  int64_t width;
-  int64_t mask_stride;
-  int64_t row_stride;
-  int64_t column_stride;
-};
 
 struct MeasuredMasks {
   MaskList runs;
@@ -31,6 +21,7 @@ struct MeasuredMasks {
 struct RankedMasks {
   MeasuredMasks masks;
   const int64_t* order;
+  const int64_t* groups;  // Of each mask, or null. Only masks of one group suppress each other.
 
   RLE_HOST_DEVICE int64_t count() const { return masks.runs.count; }
   RLE_HOST_DEVICE int64_t mask_at(int64_t rank) const {
@@ -38,6 +29,52 @@ struct RankedMasks {
   }
   RLE_HOST_DEVICE MaskRuns runs(int64_t rank) const { return masks.runs[mask_at(rank)]; }
   RLE_HOST_DEVICE const Extent& extent(int64_t rank) const { return masks.extents[mask_at(rank)]; }
+
+  // False where groups, boxes and areas alone show that neither suppresses the other.
+  RLE_HOST_DEVICE bool may_suppress(int64_t rank, int64_t other, double threshold) const {
+    return (groups == nullptr || groups[mask_at(rank)] == groups[mask_at(other)]) &&
+           may_exceed(extent(rank), extent(other), threshold);
+  }
+};
+
+// Compares each of `a` with each of `b`, or pair by pair, where a batch of one serves for all.
+struct Comparison {
+  MeasuredMasks a;
+  MeasuredMasks b;
+  bool paired;
+  int64_t results;
+  const uint8_t* crowds;  // Null, or a flag for each of `b`.
+  double empty;           // The IoU of two empty masks.
+  double* ious;           // One of these two is null.
+  int64_t* overlaps;
+
+  RLE_HOST_DEVICE int64_t row_of(int64_t result) const {
+    return paired ? lesser(result, a.runs.count - 1) : result / b.runs.count;
+  }
+  RLE_HOST_DEVICE int64_t column_of(int64_t result, int64_t row) const {
+    return paired ? lesser(result, b.runs.count - 1) : result - row * b.runs.count;
+  }
+
+  RLE_HOST_DEVICE void store(int64_t result, int64_t row, int64_t column, int64_t overlap) const {
+    if (overlaps != nullptr) {
+      overlaps[result] = overlap;
+    } else if (overlap == 0) {
+      ious[result] = (a.extents[row].area | b.extents[column].area) == 0 ? empty : 0;
+    } else {
+      const bool crowd = crowds != nullptr && crowds[column] != 0;
+      ious[result] = iou_of(overlap, a.extents[row], b.extents[column], crowd);
+    }
+  }
+};
+
+// An edge takes as long as moving this many bytes.
+inline constexpr int64_t kBytesPerEdge = 16;
+
+struct Generation {
+  Generator generator;
+  int64_t count;
+  Sizes sizes;    // Of the new masks.
+  int64_t edges;  // Roughly how many are read or made. Only speed depends on this.
 };
 
 using AllocateEdges = std::function<uint32_t*(int64_t count)>;
@@ -56,9 +93,11 @@ class Kernels {
   virtual void measure(Context&, const MaskList&, const int64_t* heights,
                        Extent* extents) const = 0;
 
-  // Writes a row for each of `a`. `crowds` is null, or has a flag for each of `b`.
-  virtual void iou(Context&, const MeasuredMasks& a, const MeasuredMasks& b, const uint8_t* crowds,
-                   double* ious) const = 0;
+  virtual void compare(Context&, const Comparison&) const = 0;
+
+  // Writes offsets and edges as encode does. See Note [Generators] in generators.h.
+  virtual void generate(Context&, const Generation&, int64_t* offsets,
+                        const AllocateEdges&) const = 0;
 
   // Greedy NMS: keeps each rank whose IoU with every kept rank before it is at most `threshold`.
   virtual void suppress(Context&, const RankedMasks&, double threshold, uint8_t* kept) const = 0;

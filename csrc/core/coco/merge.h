@@ -1,13 +1,10 @@
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
-#include "core/coco/edges.h"
+#include "core/coco/edge_list.h"
 
 namespace rle::coco {
 
-// The edges of the union or the intersection of one or more masks in host memory.
-std::vector<uint32_t> merge(const MaskList& masks, bool intersect);
+// Adds the union or the intersection of one or more masks in host memory to `merged`.
+void merge(const MaskList& masks, bool intersect, EdgeList& merged);
 
 }  // namespace rle::coco

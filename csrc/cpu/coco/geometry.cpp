@@ -19,18 +19,7 @@ void for_each_index(const Context& context, int64_t count, int parts, const Body
 // How many threads are worth using to read an average mask of the list `walks` times.
 int parts_for_walks(const Context& context, int64_t walks, const coco::MaskList& masks) {
   const int64_t edges = 1 + masks.edge_count / greater<int64_t>(masks.count, 1);
-  return parts_for(context, walks, edges * 16);  // An edge takes as long as that many bytes.
-}
-
-// Each step of a walk depends on the one before, so two halves are interleaved to hide the latency.
-int64_t overlap_of(coco::MaskRuns a, coco::MaskRuns b) {
-  coco::OverlapWalk front(a.slice(0, a.count / 2), b);
-  coco::OverlapWalk back(a.slice(a.count / 2, a.count), b);
-  while (!front.done() && !back.done()) {
-    front.step();
-    back.step();
-  }
-  return int64_t{front.finish()} + back.finish();
+  return parts_for(context, walks, edges * coco::kBytesPerEdge);
 }
 
 }  // namespace
@@ -39,27 +28,23 @@ void CpuCocoKernels::measure(Context& context, const coco::MaskList& masks, cons
                              coco::Extent* extents) const {
   const int parts = parts_for_walks(context, masks.count, masks);
   for_each_index(context, masks.count, parts, [&](int64_t mask) {
-    extents[mask] = coco::extent_of(masks[mask], heights[mask], 0, 1).finished();
+    extents[mask] = coco::extent_of(masks[mask], heights[mask]);
   });
 }
 
-void CpuCocoKernels::iou(Context& context, const coco::MeasuredMasks& a,
-                         const coco::MeasuredMasks& b, const uint8_t* crowds, double* ious) const {
-  // Rows are cut into pieces, so that one mask against many uses every thread too.
-  const int64_t columns = b.runs.count;
-  const int parts = parts_for_walks(context, a.runs.count * columns, b.runs);
-  const int pieces = a.runs.count >= int64_t{4} * parts ? 1 : 4 * parts;
-  for_each_index(context, a.runs.count * pieces, parts, [&](int64_t index) {
-    const int64_t row = index / pieces;
-    const auto piece = static_cast<int>(index % pieces);
-    const coco::Extent extent = a.extents[row];
-    const coco::MaskRuns runs = a.runs[row];
-    const int64_t end = share_begin(columns, pieces, piece + 1);
-    for (int64_t column = share_begin(columns, pieces, piece); column < end; ++column) {
-      const coco::Extent& other = b.extents[column];
-      const int64_t overlap = extent.meets(other) ? overlap_of(runs, b.runs[column]) : 0;
-      const bool crowd = crowds != nullptr && crowds[column] != 0;
-      ious[row * columns + column] = coco::iou_of(overlap, extent, other, crowd);
+void CpuCocoKernels::compare(Context& context, const coco::Comparison& task) const {
+  const int parts = parts_for_walks(context, task.results, task.b.runs);
+  parallel_for(context, task.results, parts, [&](int /*part*/, int64_t result, int64_t end) {
+    const coco::Comparison own = task;  // A copy, which its own stores cannot alias.
+    while (result < end) {
+      const int64_t row = own.row_of(result);
+      const coco::Extent extent = own.a.extents[row];
+      const coco::MaskRuns runs = own.a.runs[row];
+      const int64_t stop = own.paired ? result + 1 : lesser((row + 1) * own.b.runs.count, end);
+      for (int64_t column = own.column_of(result, row); result < stop; ++result, ++column) {
+        const bool meets = extent.meets(own.b.extents[column]);
+        own.store(result, row, column, meets ? coco::overlap_of(runs, own.b.runs[column]) : 0);
+      }
     }
   });
 }
@@ -71,8 +56,8 @@ void CpuCocoKernels::suppress(Context& context, const coco::RankedMasks& ranked,
     const coco::Extent& extent = ranked.extent(rank);
     return std::none_of(survivors.begin() + first_survivor, survivors.end(), [&](int64_t survivor) {
       const coco::Extent& other = ranked.extent(survivor);
-      if (!coco::may_exceed(extent, other, threshold)) return false;
-      const int64_t overlap = overlap_of(ranked.runs(rank), ranked.runs(survivor));
+      if (!ranked.may_suppress(rank, survivor, threshold)) return false;
+      const int64_t overlap = coco::overlap_of(ranked.runs(rank), ranked.runs(survivor));
       return coco::iou_of(overlap, extent, other, false) > threshold;
     });
   };

@@ -90,18 +90,6 @@ struct EmitEdgesKernel {
   }
 };
 
-// The output of the scan. It also reports the last sum to the host.
-struct StoreAndReportTotal {
-  int64_t* running;
-  int64_t last_tile;
-  int64_t* report;
-
-  RLE_HOST_DEVICE void operator()(int64_t tile, int64_t total) const {
-    running[tile] = total;
-    if (tile == last_tile) *report = total;
-  }
-};
-
 void find_changes(Context& context, const coco::Pixels& pixels, const coco::Foreground& foreground,
                   const ChangeWords& changes) {
   coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {

@@ -41,21 +41,16 @@ struct MeasureKernel {
 // A warp for each pair.
 struct IouKernel {
   using Shared = NoShared;
-  coco::MeasuredMasks a;
-  coco::MeasuredMasks b;
-  const uint8_t* crowds;
-  double* ious;
+  coco::Comparison task;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
     const int64_t pair = global_warp_index(tile);
-    if (pair >= a.runs.count * b.runs.count) return;
-    const int64_t row = pair / b.runs.count;
-    const int64_t column = pair % b.runs.count;
-    const int64_t overlap =
-        a.extents[row].meets(b.extents[column]) ? overlap_by_warp(a.runs[row], b.runs[column]) : 0;
-    if (lane_index() != 0) return;
-    const bool crowd = crowds != nullptr && crowds[column] != 0;
-    ious[pair] = coco::iou_of(overlap, a.extents[row], b.extents[column], crowd);
+    if (pair >= task.results) return;
+    const int64_t row = task.row_of(pair);
+    const int64_t column = task.column_of(pair, row);
+    const bool meets = task.a.extents[row].meets(task.b.extents[column]);
+    const int64_t overlap = meets ? overlap_by_warp(task.a.runs[row], task.b.runs[column]) : 0;
+    if (lane_index() == 0) task.store(pair, row, column, overlap);
   }
 };
 
@@ -80,8 +75,8 @@ struct FillMatrixKernel {
     const int64_t first = word % matrix.row_words * kWarpThreads;
     const int64_t mine = first + lane_index();
     const coco::Extent& extent = ranked.extent(rank);
-    uint32_t bits = ballot(mine > rank && mine < ranked.count() &&
-                           coco::may_exceed(extent, ranked.extent(mine), threshold));
+    uint32_t bits =
+        ballot(mine > rank && mine < ranked.count() && ranked.may_suppress(rank, mine, threshold));
     for (uint32_t left = bits; left != 0; left &= left - 1) {
       const int64_t other = first + lowest_bit(left);
       const int64_t overlap = overlap_by_warp(ranked.runs(rank), ranked.runs(other));
@@ -132,10 +127,8 @@ void CudaCocoKernels::measure(Context& context, const coco::MaskList& masks, con
   for_each_tile(context, masks.count, MeasureKernel{masks, heights, extents});
 }
 
-void CudaCocoKernels::iou(Context& context, const coco::MeasuredMasks& a,
-                          const coco::MeasuredMasks& b, const uint8_t* crowds, double* ious) const {
-  for_each_tile(context, ceil_div(a.runs.count * b.runs.count, kTileWarps),
-                IouKernel{a, b, crowds, ious});
+void CudaCocoKernels::compare(Context& context, const coco::Comparison& task) const {
+  for_each_tile(context, ceil_div(task.results, kTileWarps), IouKernel{task});
 }
 
 void CudaCocoKernels::suppress(Context& context, const coco::RankedMasks& ranked, double threshold,

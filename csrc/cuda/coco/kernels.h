@@ -15,9 +15,11 @@ class CudaCocoKernels final : public coco::Kernels {
   // geometry.cu
   void measure(Context&, const coco::MaskList&, const int64_t* heights,
                coco::Extent* extents) const override;
-  void iou(Context&, const coco::MeasuredMasks& a, const coco::MeasuredMasks& b,
-           const uint8_t* crowds, double* ious) const override;
+  void compare(Context&, const coco::Comparison&) const override;
   void suppress(Context&, const coco::RankedMasks&, double threshold, uint8_t* kept) const override;
+  // generate.cu
+  void generate(Context&, const coco::Generation&, int64_t* offsets,
+                const coco::AllocateEdges&) const override;
 };
 
 }  // namespace rle::cuda

@@ -1,0 +1,71 @@
+// Which pixels of a source an output pixel takes, as torch's `interpolate` rounds that in float32.
+#pragma once
+
+#include <cmath>
+
+#include "core/coco/columns.h"
+
+namespace rle::coco {
+
+enum class Sampling : uint8_t {
+  kNearest,
+  kNearestExact,
+  // For outputs whose sides sum to over 128, torch's CPU kernel rounds the bilinear position.
+  kNearestExactLarge,
+  kBilinear,  // Gives the first of two neighbours.
+};
+
+// One of the two directions. Neither size is 0.
+template <Sampling kSampling>
+class Axis {
+ public:
+  RLE_HOST_DEVICE Axis(int64_t from, int64_t to)
+      : from_(from),
+        to_(to),
+        scale_(static_cast<float>(from) / static_cast<float>(to)),
+        inverse_(static_cast<double>(to) / static_cast<double>(from)) {}
+
+  // Where the centre of an output pixel lies among the centres of the source's. The product is
+  // exact as a double, so this rounds once, as a fused multiply-add does.
+  RLE_HOST_DEVICE float position(int64_t index) const {
+    const float centre = static_cast<float>(index) + 0.5F;
+    return greater(static_cast<float>(double{scale_} * centre - 0.5), 0.0F);
+  }
+
+  // Never falls as the index rises.
+  RLE_HOST_DEVICE int64_t source(int64_t index) const {
+    const auto own = static_cast<float>(index);
+    const float place = kSampling == Sampling::kNearest        ? own * scale_
+                        : kSampling == Sampling::kNearestExact ? (own + 0.5F) * scale_
+                        : kSampling == Sampling::kBilinear
+                            ? position(index)
+                            : static_cast<float>(position(index) + 0.5);
+    return from_ == to_ ? index : lesser(static_cast<int64_t>(place), from_ - 1);
+  }
+
+  // The first output pixel whose source is at least `wanted`, or the output's size.
+  RLE_HOST_DEVICE int64_t first_from(int64_t wanted) const {
+    if (wanted <= 0 || wanted >= from_) return wanted <= 0 ? 0 : to_;
+    const double start = static_cast<double>(wanted) + (kSampling == Sampling::kBilinear ? 0.5 : 0);
+    const double rounding = kSampling == Sampling::kNearest ? 0.999 : 0.499;
+    int64_t index = lesser(static_cast<int64_t>(start * inverse_ + rounding), to_);
+    while (index > 0 && source(index - 1) >= wanted) --index;
+    while (index < to_ && source(index) < wanted) ++index;
+    return index;
+  }
+
+  RLE_HOST_DEVICE Range outputs(Range sources) const {
+    return {first_from(sources.begin), first_from(sources.end)};
+  }
+  RLE_HOST_DEVICE Range sources(Range wanted) const {
+    return {source(wanted.begin), source(wanted.end - 1) + 1};
+  }
+
+ private:
+  int64_t from_;
+  int64_t to_;
+  float scale_;
+  double inverse_;
+};
+
+}  // namespace rle::coco

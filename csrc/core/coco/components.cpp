@@ -1,0 +1,108 @@
+#include "core/coco/components.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/coco/generators.h"
+
+namespace rle::coco {
+
+void Components::label(MaskRuns runs, Size size, bool diagonal) {
+  pieces_.clear();
+  sets_.clear();
+  const int64_t reach = diagonal ? 1 : 0;
+  Range last{0, 0};  // The pieces of the last columns.
+  for_each_column(runs, size, {0, size.width}, [&](const Columns& own) {
+    const int64_t first = std::ssize(pieces_);
+    if (!last.empty() && pieces_.back().columns.end != own.range.begin) last = {first, first};
+    for (int64_t run = 0; run < own.runs.count; ++run) {
+      const Range rows = own.rows(run);
+      pieces_.push_back({own.range, rows});
+      sets_.add();
+      while (!last.empty() && pieces_[last.begin].rows.end + reach <= rows.begin) ++last.begin;
+      for (int64_t other = last.begin;
+           other < last.end && pieces_[other].rows.begin < rows.end + reach; ++other) {
+        sets_.unite(other, first + run);
+      }
+    }
+    last = {first, std::ssize(pieces_)};
+  });
+
+  parts_.clear();
+  labels_.resize(pieces_.size());
+  for (int64_t index = 0; index < std::ssize(pieces_); ++index) {
+    const int64_t root = sets_.root(index);
+    if (root == index) parts_.emplace_back();
+    labels_[index] = root == index ? std::ssize(parts_) - 1 : labels_[root];
+    const auto [columns, rows] = pieces_[index];
+    Part& part = parts_[labels_[index]];
+    part.area += (columns.end - columns.begin) * (rows.end - rows.begin);
+    part.first_pixel = lesser(part.first_pixel, rows.begin * size.width + columns.begin);
+    part.on_border |= columns.begin == 0 || columns.end == size.width || rows.begin == 0 ||
+                      rows.end == size.height;
+    ++part.pieces;
+  }
+}
+
+template <class Keeps>
+void Components::add_parts(int64_t height, const Keeps& keeps, EdgeList& edges) const {
+  for (size_t index = 0; index < pieces_.size(); ++index) {
+    if (keeps(parts_[labels_[index]]))
+      add_rectangle(edges, height, pieces_[index].columns, pieces_[index].rows);
+  }
+}
+
+void Components::split(MaskRuns runs, Size size, bool diagonal, EdgeList& edges,
+                       std::vector<int64_t>& ends) {
+  label(runs, size, diagonal);
+  if (parts_.size() == 1) {
+    edges.copy(runs.edges, 2 * runs.count);
+    return ends.push_back(edges.size());
+  }
+  order_.resize(parts_.size());
+  std::iota(order_.begin(), order_.end(), 0);
+  std::ranges::sort(order_, {}, [&](int64_t part) { return parts_[part].first_pixel; });
+  // A counting sort, after which `pieces` is where each part's end.
+  int64_t total = 0;
+  for (const int64_t part : order_) total += std::exchange(parts_[part].pieces, total);
+  grouped_.resize(pieces_.size());
+  for (int64_t index = 0; index < total; ++index) grouped_[parts_[labels_[index]].pieces++] = index;
+  int64_t next = 0;
+  for (const int64_t part : order_) {
+    edges.start_mask();
+    for (; next < parts_[part].pieces; ++next) {
+      add_rectangle(edges, size.height, pieces_[grouped_[next]].columns,
+                    pieces_[grouped_[next]].rows);
+    }
+    ends.push_back(edges.size());
+  }
+}
+
+void Components::remove_small(MaskRuns runs, Size size, bool diagonal, int64_t min_area,
+                              EdgeList& edges) {
+  label(runs, size, diagonal);
+  const auto keeps = [min_area](const Part& part) { return part.area >= min_area; };
+  if (std::ranges::all_of(parts_, keeps)) return edges.copy(runs.edges, 2 * runs.count);
+  add_parts(size.height, keeps, edges);
+}
+
+void Components::fill_holes(MaskRuns runs, Size size, bool diagonal, int64_t max_area,
+                            EdgeList& edges) {
+  // Background that reaches the top or bottom border is no hole, so a hole needs two runs in a
+  // column.
+  bool may_have_holes = false;
+  for_each_column(runs, size, {0, size.width},
+                  [&](const Columns& own) { may_have_holes |= own.runs.count > 1; });
+  if (!may_have_holes) return edges.copy(runs.edges, 2 * runs.count);
+  const Range all{0, size.height * size.width};
+  background_.clear();
+  combine(runs, {}, Logic::kNot, all, background_);
+  label(background_.last_mask(), size, diagonal);
+  holes_.clear();
+  add_parts(
+      size.height,
+      [max_area](const Part& part) { return !part.on_border && part.area <= max_area; }, holes_);
+  combine(runs, holes_.last_mask(), Logic::kOr, all, edges);
+}
+
+}  // namespace rle::coco

@@ -1,0 +1,171 @@
+#include "core/coco/morphology.h"
+
+#include <algorithm>
+
+#include "core/coco/generators.h"
+
+namespace rle::coco {
+namespace {
+
+// Adds a run that begins no earlier than the last one.
+void append(std::vector<Range>& runs, Range run) {
+  if (!runs.empty() && run.begin <= runs.back().end) {
+    runs.back().end = greater(runs.back().end, run.end);
+  } else {
+    runs.push_back(run);
+  }
+}
+
+// A sink that does so for each run.
+struct Appender {
+  std::vector<Range>& runs;
+
+  void add(int64_t begin, int64_t end) const { append(runs, {begin, end}); }
+};
+
+void unite_shifted(const std::vector<Range>& runs, int64_t shift, std::vector<Range>& out) {
+  out.resize(2 * runs.size());
+  Range* next = out.data();
+  Range open = runs[0];
+  const auto take = [&](Range run) {
+    if (run.begin > open.end) *next++ = std::exchange(open, run);
+    open.end = greater(open.end, run.end);
+  };
+  auto own = runs.begin();
+  for (const Range& unshifted : runs) {
+    const Range run = unshifted.shifted(shift);
+    for (; own != runs.end() && own->begin <= run.begin; ++own) take(*own);
+    take(run);
+  }
+  *next++ = open;
+  out.resize(next - out.data());
+}
+
+void intersect_shifted(const std::vector<Range>& runs, int64_t shift, std::vector<Range>& out) {
+  out.resize(2 * runs.size());
+  Range* next = out.data();
+  for (auto own = runs.begin(), other = own; own != runs.end() && other != runs.end();) {
+    const Range run = other->shifted(shift);
+    const Range both = own->within(run);
+    *next = both;
+    next += both.empty() ? 0 : 1;
+    ++(own->end <= run.end ? own : other);
+  }
+  out.resize(next - out.data());
+}
+
+// Shifts runs back by `by` pixels, and drops what then lies outside the mask.
+void add_shifted(const std::vector<Range>& runs, int64_t by, Size size, EdgeList& edges) {
+  for (const Range run : runs) {
+    const Range kept = run.shifted(-by).within({0, size.height * size.width});
+    if (!kept.empty()) edges.add(kept.begin, kept.end);
+  }
+}
+
+}  // namespace
+
+// The pixels that differ from their left neighbour are the XOR of a mask and itself, a column on.
+void Morphology::list_changes(MaskRuns runs, int64_t height) {
+  changes_.clear();
+  const int64_t count = 2 * runs.count;
+  int64_t own = 0;
+  int64_t later = 0;
+  const auto next_edge = [&] {
+    const int64_t shifted = runs.edges[lesser(later, count - 1)] + height;
+    if (own < count && runs.edges[own] <= shifted) return int64_t{runs.edges[own++]};
+    ++later;
+    return shifted;
+  };
+  for (int64_t column = 0, origin = 0; later < count;) {
+    int64_t begin = next_edge();
+    for (const int64_t end = next_edge(); begin < end;) {
+      if (begin - origin >= height) {
+        column = begin - origin < 2 * height ? column + 1 : begin / height;
+        origin = column * height;
+      }
+      const int64_t stop = lesser(end, origin + height);
+      changes_.push_back({column, {begin - origin, stop - origin}});
+      begin = stop;
+    }
+  }
+}
+
+// Each of those pixels is an edge of the result. They come by column, and are sorted by row.
+void Morphology::transpose(MaskRuns runs, Size size, EdgeList& edges) {
+  if (runs.count == 0 || size.height == 0) return;
+  if (size.height == 1 || size.width == 1) return edges.copy(runs.edges, 2 * runs.count);
+  list_changes(runs, size.height);
+  Range rows{size.height, 0};
+  int64_t total = 0;
+  for (const Change& change : changes_) {
+    rows = {lesser(rows.begin, change.rows.begin), greater(rows.end, change.rows.end)};
+    total += change.rows.end - change.rows.begin;
+  }
+  if (total == 0) return;
+  sorted_.resize(total);
+  const auto for_each_edge = [&](const auto& visit) {
+    for (const Change change : changes_) {
+      for (int64_t row = change.rows.begin; row < change.rows.end; ++row) {
+        visit(row, static_cast<uint32_t>(row * size.width + change.column));
+      }
+    }
+  };
+  if (rows.end - rows.begin > 16 * total) {  // Counting would take longer than the outline does.
+    uint32_t* next = sorted_.data();
+    for_each_edge([&](int64_t /*row*/, uint32_t edge) { *next++ = edge; });
+    std::ranges::sort(sorted_);
+  } else {
+    starts_.assign(rows.end - rows.begin + 1, 0);
+    for (const Change& change : changes_) {
+      ++starts_[change.rows.begin - rows.begin];
+      --starts_[change.rows.end - rows.begin];
+    }
+    int64_t in_row = 0;
+    int64_t before = 0;
+    for (int64_t& start : starts_) {
+      in_row += start;
+      start = std::exchange(before, before + in_row);
+    }
+    for_each_edge([starts = starts_.data(), sorted = sorted_.data(), first = rows.begin](
+                      int64_t row, uint32_t edge) { sorted[starts[row - first]++] = edge; });
+  }
+  for (int64_t index = 0; index + 1 < total; index += 2)
+    edges.add(sorted_[index], sorted_[index + 1]);
+}
+
+// Each turn doubles the number of columns that are covered.
+template <class Join>
+void Morphology::sweep(int64_t height, int64_t columns, const Join& join) {
+  for (int64_t covered = 0; covered < columns && !runs_.empty();) {
+    const int64_t step = lesser(covered + 1, columns - covered);
+    join(runs_, step * height, next_runs_);
+    runs_.swap(next_runs_);
+    covered += step;
+  }
+}
+
+void Morphology::dilate(MaskRuns runs, Size size, int64_t radius, EdgeList& edges) {
+  const int64_t down = lesser(radius, size.height);
+  const int64_t across = lesser(radius, size.width);
+  runs_.clear();
+  const Appender appender{runs_};
+  for_each_piece(runs, size, {0, size.width}, [&](Range columns, Range rows) {
+    const Range grown = Range{rows.begin - down, rows.end + down}.within({0, size.height});
+    add_rectangle(appender, size.height, columns, grown);
+  });
+  sweep(size.height, 2 * across, unite_shifted);
+  add_shifted(runs_, across * size.height, size, edges);
+}
+
+void Morphology::erode(MaskRuns runs, Size size, int64_t radius, EdgeList& edges) {
+  if (radius >= lesser(size.height, size.width)) return;
+  runs_.clear();
+  const Appender appender{runs_};
+  for_each_piece(runs, size, {0, size.width}, [&](Range columns, Range rows) {
+    add_rectangle(appender, size.height, columns, {rows.begin + radius, rows.end - radius});
+  });
+  sweep(size.height, 2 * radius, intersect_shifted);
+  add_shifted(runs_, radius * size.height, size, edges);
+}
+
+}  // namespace rle::coco

@@ -1,0 +1,99 @@
+// The operators between dense masks and their runs.
+#include <cmath>
+
+#include "ops/coco/masks.h"
+
+namespace rle::ops {
+namespace {
+
+long double read_threshold(Tensor& threshold) {
+  const Dtype dtype = dtype_of(threshold, "threshold");
+  if (!threshold.is_cpu() || threshold.dim() != 0 || !is_real_number(dtype)) {
+    refuse("threshold must be a real 0-dim tensor on the CPU, but got ", name_of(dtype),
+           " of shape ", shape_text(shape_of(threshold)));
+  }
+  const long double value =
+      coco::exact_value(Call(threshold, "threshold").read(threshold, "threshold"), dtype);
+  if (std::isnan(value)) refuse("threshold must be a number, but got NaN");
+  return value;
+}
+
+coco::Pixels read_pixels(const Call& call, Tensor& masks) {
+  const Dtype dtype = dtype_of(masks, "masks");
+  if (masks.dim() != 3 || !is_real_number(dtype)) {
+    refuse("masks must be real and of shape (N, H, W), one pixel to an element, but got ",
+           name_of(dtype), " of shape ", shape_text(shape_of(masks)));
+  }
+  const char* data = call.read(masks, "masks");
+  const auto shape = shape_of(masks);
+  const auto strides = strides_of(masks);
+  coco::checked_pixels(shape[1], shape[2]);
+  check_item_count(shape[0], "masks");
+  return {data, shape[0], shape[1], shape[2], strides[0], strides[1], strides[2]};
+}
+
+EdgesAndOffsets encode_pixels(Call& call, const coco::Pixels& pixels,
+                              const coco::Foreground& foreground) {
+  return new_masks(call, pixels.count, [&](int64_t* offsets, const coco::AllocateEdges& allocate) {
+    call.backend().coco.encode(call, pixels, foreground, offsets, allocate);
+  });
+}
+
+EdgesAndOffsets encode(Tensor masks, OptionalTensor threshold) {
+  Call call(masks, "masks");
+  const coco::Pixels pixels = read_pixels(call, masks);
+  const Dtype dtype = dtype_of(masks, "masks");
+  return encode_pixels(call, pixels,
+                       threshold ? coco::Foreground::above(dtype, read_threshold(*threshold))
+                                 : coco::Foreground::nonzero(dtype));
+}
+
+EdgesAndOffsets upsample(Tensor masks, Tensor threshold, const Shape& size, OptionalTensor boxes) {
+  Call call(masks, "masks");
+  const coco::Pixels pixels = read_pixels(call, masks);
+  const Dtype dtype = dtype_of(masks, "masks");
+  OptionalTensor none;
+  const coco::Sizes sizes = read_sizes(call, none, size, 0);
+  if (pixels.height * pixels.width == 0 && size[0] * size[1] > 0) {
+    refuse("masks must have pixels to be resized, but have shape ", shape_text(shape_of(masks)));
+  }
+  const coco::Boxes limits{
+      read_table<double>(call, boxes, "boxes", Dtype::kFloat64, {pixels.count, 4})};
+  const auto limit = static_cast<float>(read_threshold(threshold));
+  auto [edges, offsets] =
+      encode_pixels(call, pixels, coco::Foreground::above_as_float(dtype, limit));
+  const coco::MaskList above = read_masks(call, edges, offsets);
+  const int64_t growth = ceil_div(size[1], greater<int64_t>(pixels.width, 1));
+  const int64_t expected = above.edge_count * lesser<int64_t>(4 * growth, 1024);
+  return generate(
+      call, {coco::Upsample{pixels, dtype, limit, above, limits}, pixels.count, sizes, expected});
+}
+
+Tensor decode(Tensor edges, Tensor offsets, int64_t height, int64_t width) {
+  Call call(edges, "edges");
+  const coco::MaskList masks = read_masks(call, edges, offsets);
+  coco::checked_pixels(height, width);
+  Tensor pixels = call.empty(Shape{masks.count, height, width}, Dtype::kBool);
+  if (pixels.numel() > 0) {
+    call.backend().coco.decode(call, masks, height, width, data_of<uint8_t>(pixels));
+  }
+  return pixels;
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
+  library.def("_coco_encode(Tensor masks, Tensor? threshold) -> (Tensor edges, Tensor offsets)");
+  library.def("_coco_decode(Tensor edges, Tensor offsets, SymInt height, SymInt width) -> Tensor");
+  library.def(
+      "_coco_upsample(Tensor masks, Tensor threshold, SymInt[] size, Tensor? boxes) "
+      "-> (Tensor, Tensor)");
+}
+
+RLE_REGISTER_KERNELS(library) {
+  library.impl("_coco_encode", RLE_BOX(&encode));
+  library.impl("_coco_upsample", RLE_BOX(&upsample));
+  library.impl("_coco_decode", RLE_BOX(&decode));
+}
+
+}  // namespace rle::ops

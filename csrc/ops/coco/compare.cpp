@@ -1,0 +1,91 @@
+// The operators that measure masks, and compare them.
+#include <cmath>
+
+#include "ops/coco/masks.h"
+
+namespace rle::ops {
+namespace {
+
+coco::MeasuredMasks read_measured(const Call& call, Tensor& edges, Tensor& offsets,
+                                  Tensor& extents) {
+  const coco::MaskList runs = read_masks(call, edges, offsets);
+  return {runs, read_table<coco::Extent>(call, extents, "extents", Dtype::kInt64,
+                                         {runs.count, coco::kExtentColumns})};
+}
+
+Tensor measure(Tensor edges, Tensor offsets, Tensor heights) {
+  Call call(edges, "edges");
+  const coco::MaskList masks = read_masks(call, edges, offsets);
+  const auto* rows = read_table<int64_t>(call, heights, "heights", Dtype::kInt64, {masks.count});
+  Tensor extents = call.empty(Shape{masks.count, coco::kExtentColumns}, Dtype::kInt64);
+  call.backend().coco.measure(call, masks, rows, data_of<coco::Extent>(extents));
+  return extents;
+}
+
+// IoUs, or without `empty` the shared pixels.
+Tensor compare(Tensor a_edges, Tensor a_offsets, Tensor a_extents, Tensor b_edges, Tensor b_offsets,
+               Tensor b_extents, OptionalTensor iscrowd, bool paired, std::optional<double> empty) {
+  Call call(a_edges, "a");
+  const coco::MeasuredMasks a = read_measured(call, a_edges, a_offsets, a_extents);
+  const coco::MeasuredMasks b = read_measured(call, b_edges, b_offsets, b_extents);
+  const auto* crowds = read_table<uint8_t>(call, iscrowd, "iscrowd", Dtype::kBool, {b.runs.count});
+  const Shape shape =
+      paired ? Shape{paired_count(a.runs, b.runs)} : Shape{a.runs.count, b.runs.count};
+  Tensor results = call.empty(shape, empty ? Dtype::kFloat64 : Dtype::kInt64);
+  call.backend().coco.compare(call, {a, b, paired, results.numel(), crowds, empty.value_or(0),
+                                     empty ? data_of<double>(results) : nullptr,
+                                     empty ? nullptr : data_of<int64_t>(results)});
+  return results;
+}
+
+Tensor iou(const Tensor& a_edges, const Tensor& a_offsets, const Tensor& a_extents,
+           const Tensor& b_edges, const Tensor& b_offsets, const Tensor& b_extents,
+           const OptionalTensor& iscrowd) {
+  return compare(a_edges, a_offsets, a_extents, b_edges, b_offsets, b_extents, iscrowd, false, 0);
+}
+
+Tensor suppress_groups(Tensor edges, Tensor offsets, Tensor extents, Tensor order, double threshold,
+                       OptionalTensor groups) {
+  if (std::isnan(threshold)) refuse("iou_threshold must be a number, but got NaN");
+  Call call(edges, "edges");
+  const coco::MeasuredMasks masks = read_measured(call, edges, offsets, extents);
+  const coco::RankedMasks ranked{
+      masks, read_table<int64_t>(call, order, "order", Dtype::kInt64, {masks.runs.count}),
+      read_table<int64_t>(call, groups, "groups", Dtype::kInt64, {masks.runs.count})};
+  Tensor kept = call.empty(ranked.count(), Dtype::kBool);
+  call.backend().coco.suppress(call, ranked, threshold, data_of<uint8_t>(kept));
+  return kept;
+}
+
+Tensor suppress(const Tensor& edges, const Tensor& offsets, const Tensor& extents,
+                const Tensor& order, double threshold) {
+  return suppress_groups(edges, offsets, extents, order, threshold, std::nullopt);
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
+  library.def("_coco_measure(Tensor edges, Tensor offsets, Tensor heights) -> Tensor");
+  library.def(
+      "_coco_iou(Tensor a_edges, Tensor a_offsets, Tensor a_extents, Tensor b_edges, "
+      "Tensor b_offsets, Tensor b_extents, Tensor? iscrowd) -> Tensor");
+  library.def(
+      "_coco_suppress(Tensor edges, Tensor offsets, Tensor extents, Tensor order, float threshold) "
+      "-> Tensor");
+  library.def(
+      "_coco_compare(Tensor a_edges, Tensor a_offsets, Tensor a_extents, Tensor b_edges, "
+      "Tensor b_offsets, Tensor b_extents, Tensor? iscrowd, bool paired, float? empty) -> Tensor");
+  library.def(
+      "_coco_suppress_groups(Tensor edges, Tensor offsets, Tensor extents, Tensor order, "
+      "float threshold, Tensor? groups) -> Tensor");
+}
+
+RLE_REGISTER_KERNELS(library) {
+  library.impl("_coco_measure", RLE_BOX(&measure));
+  library.impl("_coco_iou", RLE_BOX(&iou));
+  library.impl("_coco_compare", RLE_BOX(&compare));
+  library.impl("_coco_suppress", RLE_BOX(&suppress));
+  library.impl("_coco_suppress_groups", RLE_BOX(&suppress_groups));
+}
+
+}  // namespace rle::ops

@@ -1,0 +1,148 @@
+// Polygons, boxes and Kaggle's pairs, to and from the arrays of edges that the operators take.
+#include <cmath>
+
+#include "core/coco/outlines.h"
+#include "core/coco/pairs.h"
+#include "core/coco/polygons.h"
+#include "python/coco/bindings.h"
+#include "python/coco/objects.h"
+
+namespace rle::python {
+namespace {
+
+// Calls make(mask, edges) for each mask, without the GIL. Returns the edges and the offsets.
+template <class Make>
+py::tuple make_masks(int64_t count, std::string_view name, const Make& make) {
+  Array<int64_t> offsets(count + 1);
+  int64_t* ends = offsets.mutable_data();
+  ends[0] = 0;
+  coco::EdgeList edges;
+  without_gil([&] {
+    for_each_mask(count, name, [&](int64_t mask) {
+      edges.start_mask();
+      make(mask, edges);
+      ends[mask + 1] = edges.size();
+    });
+  });
+  return py::make_tuple(
+      Array<int32_t>(edges.size(), reinterpret_cast<const int32_t*>(edges.data())), offsets);
+}
+
+// An RLE dict, or rings end to end.
+struct Segmentation {
+  std::optional<Rle> rle;
+  std::vector<double> numbers;
+  std::vector<int64_t> ends;
+};
+
+Segmentation read_segmentation(py::handle object, coco::Size size) {
+  Segmentation found;
+  if (object.is_none()) return found;
+  if (is_mapping(object)) {
+    const Rle& rle = found.rle.emplace(read_dict(object));
+    if (rle.height != size.height || rle.width != size.width) {
+      refuse("its size must be [", size.height, ", ", size.width, "], but is [", rle.height, ", ",
+             rle.width, "]");
+    }
+    return found;
+  }
+  const py::object rings = to_builtin(object);
+  if (!is_list(rings)) {
+    throw py::type_error(
+        concat("expected a list of rings, an RLE dict or None, but got ", type_name(object)));
+  }
+  for (const py::handle ring : items_of(rings)) {
+    if (PyFloat_Check(ring.ptr()) || PyLong_Check(ring.ptr())) {
+      refuse("expected a list of rings, but got a list of numbers. Put a single ring in a list, ",
+             "and give boxes to Masks.from_boxes");
+    }
+    read_numbers(ring, "a ring", found.numbers);
+    found.ends.push_back(std::ssize(found.numbers));
+  }
+  return found;
+}
+
+py::tuple read_segmentations(const py::tuple& objects, const Array<int64_t>& sizes) {
+  const int64_t count = std::ssize(objects);
+  const coco::Size* each = size_list(sizes, count);
+  std::vector<Segmentation> all;
+  all.reserve(count);
+  for_each_mask(count, "segmentations",
+                [&](int64_t mask) { all.push_back(read_segmentation(objects[mask], each[mask])); });
+  coco::Rasterizer rasterizer;
+  return make_masks(count, "segmentations", [&](int64_t mask, coco::EdgeList& edges) {
+    const Segmentation& own = all[mask];
+    if (own.rle) return own.rle->read(edges);
+    rasterizer.draw_rings(own.numbers, own.ends, each[mask], edges);
+  });
+}
+
+py::tuple read_boxes(const Array<double>& boxes, const Array<int64_t>& sizes) {
+  const int64_t count = boxes.size() / 4;
+  const coco::Size* each = size_list(sizes, count);
+  const double* numbers = boxes.data();
+  return make_masks(count, "boxes", [&](int64_t mask, coco::EdgeList& edges) {
+    coco::draw_box(std::span<const double, 4>(numbers + 4 * mask, 4), each[mask], edges);
+  });
+}
+
+// An empty cell of a table is often read as NaN.
+std::string read_text(py::handle object) {
+  if (PyBytes_Check(object.ptr())) return object.cast<std::string>();
+  if (PyUnicode_Check(object.ptr())) return read_text(object.attr("encode")("utf-8", "replace"));
+  const py::object plain = to_builtin(object);
+  if (plain.is_none() || (PyFloat_Check(plain.ptr()) && std::isnan(PyFloat_AS_DOUBLE(plain.ptr()))))
+    return {};
+  throw py::type_error(concat("expected text, None or NaN, but got ", short_text(object)));
+}
+
+py::tuple read_texts(const py::tuple& objects, const Array<int64_t>& sizes) {
+  const int64_t count = std::ssize(objects);
+  const coco::Size* each = size_list(sizes, count);
+  std::vector<std::string> texts;
+  for_each_mask(count, "texts", [&](int64_t mask) { texts.push_back(read_text(objects[mask])); });
+  return make_masks(count, "texts", [&](int64_t mask, coco::EdgeList& edges) {
+    coco::read_pairs(texts[mask], each[mask].height * each[mask].width, edges);
+  });
+}
+
+py::list write_texts(const Array<int32_t>& edges, const Array<int64_t>& offsets) {
+  const coco::MaskList masks = mask_list(edges, offsets);
+  py::list texts(masks.count);
+  for (int64_t mask = 0; mask < masks.count; ++mask)
+    texts[mask] = py::str(coco::write_pairs(masks[mask]));
+  return texts;
+}
+
+py::list write_polygons(const Array<int32_t>& edges, const Array<int64_t>& offsets,
+                        const Array<int64_t>& sizes) {
+  const coco::MaskList masks = mask_list(edges, offsets);
+  const coco::Size* each = size_list(sizes, masks.count);
+  py::list polygons;
+  for (int64_t mask = 0; mask < masks.count; ++mask) {
+    const coco::Outlines outlines = coco::trace_outlines(masks[mask], each[mask]);
+    py::list rings;
+    int64_t next = 0;
+    for (const int64_t end : outlines.ends) {
+      const py::list ring(end - next);
+      for (Py_ssize_t index = 0; next < end; ++index) {
+        PyList_SET_ITEM(ring.ptr(), index, py::int_(outlines.numbers[next++]).release().ptr());
+      }
+      rings.append(ring);
+    }
+    polygons.append(rings);
+  }
+  return polygons;
+}
+
+}  // namespace
+
+void bind_coco_shapes(py::module_& module) {
+  module.def("read_coco_segmentations", &read_segmentations);
+  module.def("read_coco_boxes", &read_boxes);
+  module.def("read_coco_pairs", &read_texts);
+  module.def("write_coco_pairs", &write_texts);
+  module.def("write_coco_polygons", &write_polygons);
+}
+
+}  // namespace rle::python

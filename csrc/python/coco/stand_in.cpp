@@ -1,0 +1,307 @@
+// The functions of rle.coco.mask. They are often called for one small mask at a time, so they use
+// neither torch nor threads.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <memory>
+
+#include "core/coco/geometry.h"
+#include "core/coco/merge.h"
+#include "core/coco/polygons.h"
+#include "python/coco/bindings.h"
+#include "python/coco/objects.h"
+
+namespace rle::python {
+namespace {
+
+using ColumnMajor = py::array_t<uint8_t, py::array::f_style>;
+
+py::object dict_with_bytes(coco::MaskRuns runs, coco::Size size) {
+  char small[1024];
+  const int64_t most = coco::max_characters(runs);
+  const auto large =
+      most > std::ssize(small) ? std::make_unique_for_overwrite<char[]>(most) : nullptr;
+  char* text = large ? large.get() : small;
+  return new_dict(size, py::bytes(text, coco::write_string(runs, size.height * size.width, text)));
+}
+
+// One dict, or any number.
+class Parsed {
+ public:
+  Parsed(py::handle objects, const char* name) : name_(name), single_(is_mapping(objects)) {
+    const py::tuple dicts =
+        single_ ? py::tuple() : items_of(py::reinterpret_borrow<py::object>(objects));
+    const int64_t count = single_ ? 1 : std::ssize(dicts);
+    offsets_.reserve(count + 1);
+    offsets_.push_back(0);
+    for_each_mask(count, name, [&](int64_t mask) {
+      const Rle rle = read_dict(single_ ? objects : PyTuple_GET_ITEM(dicts.ptr(), mask));
+      rle.read(edges_);
+      offsets_.push_back(edges_.size());
+      sizes_.push_back({rle.height, rle.width});
+    });
+  }
+
+  bool single() const { return single_; }
+  int64_t count() const { return std::ssize(sizes_); }
+  coco::MaskList masks() const { return {edges_.data(), edges_.size(), offsets_.data(), count()}; }
+  coco::Extent extent(int64_t mask) const {
+    return coco::extent_of(masks()[mask], sizes_[mask].height);
+  }
+  coco::Size first_size() const { return sizes_.empty() ? coco::Size{} : sizes_[0]; }
+
+  coco::Size require_size(coco::Size wanted) const {
+    for_each_mask(count(), name_, [&](int64_t mask) {
+      const coco::Size own = sizes_[mask];
+      if (own.height == wanted.height && own.width == wanted.width) return;
+      refuse("all masks must have one size, [", wanted.height, ", ", wanted.width,
+             "], but it has [", own.height, ", ", own.width, "]");
+    });
+    return wanted;
+  }
+
+ private:
+  const char* name_;
+  bool single_;
+  coco::EdgeList edges_;
+  std::vector<int64_t> offsets_;
+  std::vector<coco::Size> sizes_;
+};
+
+// The first of `size` bytes from `at` on that is not zero, or `size`.
+int64_t skip_zeros(const uint8_t* bytes, int64_t at, int64_t size) {
+  constexpr int kBlock = 64;
+  for (uint64_t word = 0; size - at >= 8; at += 8) {
+    std::memcpy(&word, bytes + at, 8);
+    if (word != 0) return at + std::countr_zero(word) / 8;
+    for (; size - at >= 8 + kBlock; at += kBlock) {
+      uint64_t words[kBlock / 8];
+      std::memcpy(words, bytes + at + 8, kBlock);
+      for (const uint64_t more : words) word |= more;
+      if (word != 0) break;
+    }
+  }
+  while (at < size && bytes[at] == 0) ++at;
+  return at;
+}
+
+void encode_bytes(const uint8_t* bytes, int64_t size, coco::EdgeList& edges) {
+  for (int64_t begin = skip_zeros(bytes, 0, size); begin < size;) {
+    const void* zero = std::memchr(bytes + begin, 0, size - begin);
+    const int64_t end = zero != nullptr ? static_cast<const uint8_t*>(zero) - bytes : size;
+    edges.add(begin, end);
+    begin = skip_zeros(bytes, end, size);
+  }
+}
+
+// rle/coco/mask.py converts other arrays.
+py::object encode_array(const py::array& given) {
+  const py::dtype dtype = given.dtype();
+  if (dtype.itemsize() != 1 || (dtype.kind() != 'u' && dtype.kind() != 'b') ||
+      (given.flags() & py::array::f_style) == 0) {
+    return py::none();
+  }
+  if (given.ndim() != 2 && given.ndim() != 3) {
+    refuse("bimask must have shape (H, W) or (H, W, N), but has ", given.ndim(), " dims");
+  }
+  const coco::Size size{given.shape(0), given.shape(1)};
+  const int64_t pixels = coco::checked_pixels(size.height, size.width);
+  coco::EdgeList edges;
+  const auto dict_of = [&](int64_t mask) {
+    edges.clear();
+    encode_bytes(static_cast<const uint8_t*>(given.data()) + mask * pixels, pixels, edges);
+    return dict_with_bytes(edges.last_mask(), size);
+  };
+  if (given.ndim() == 2) return dict_of(0);
+  py::list dicts;
+  for (int64_t mask = 0; mask < given.shape(2); ++mask) dicts.append(dict_of(mask));
+  return dicts;
+}
+
+ColumnMajor decode_dicts(py::handle objects) {
+  const Parsed parsed(objects, "rleObjs");
+  const auto [height, width] = parsed.require_size(parsed.first_size());
+  ColumnMajor dense =
+      parsed.single() ? ColumnMajor({height, width}) : ColumnMajor({height, width, parsed.count()});
+  for (int64_t mask = 0; mask < parsed.count(); ++mask) {
+    uint8_t* pixels = static_cast<uint8_t*>(static_cast<py::array&>(dense).mutable_data()) +
+                      mask * height * width;
+    std::memset(pixels, 0, height * width);
+    const coco::MaskRuns runs = parsed.masks()[mask];
+    for (int64_t run = 0; run < runs.count; ++run) {
+      std::memset(pixels + runs.begin(run), 1, runs.end(run) - runs.begin(run));
+    }
+  }
+  return dense;
+}
+
+py::object areas_of(py::handle objects) {
+  const Parsed parsed(objects, "rleObjs");
+  Array<uint32_t> areas(parsed.count());
+  uint32_t* data = areas.mutable_data();
+  for (int64_t mask = 0; mask < parsed.count(); ++mask) {
+    data[mask] = static_cast<uint32_t>(coco::area_of(parsed.masks()[mask]));
+  }
+  if (!parsed.single()) return areas;
+  return py::reinterpret_steal<py::object>(PySequence_GetItem(areas.ptr(), 0));
+}
+
+Array<double> boxes_of(py::handle objects) {
+  const Parsed parsed(objects, "rleObjs");
+  Array<double> boxes =
+      parsed.single() ? Array<double>(4) : Array<double>({parsed.count(), int64_t{4}});
+  double* next = boxes.mutable_data();
+  for (int64_t mask = 0; mask < parsed.count(); ++mask) {
+    const coco::Extent box = parsed.extent(mask);
+    for (const int64_t number : {box.left, box.top, box.right - box.left, box.bottom - box.top}) {
+      *next++ = static_cast<double>(number);
+    }
+  }
+  return boxes;
+}
+
+py::object merge_dicts(py::handle objects, py::handle intersect) {
+  const Parsed parsed(objects, "rleObjs");
+  if (parsed.count() == 0) return new_dict({}, py::bytes());
+  const coco::Size size = parsed.require_size(parsed.first_size());
+  coco::EdgeList merged;
+  coco::merge(parsed.masks(), py::bool_(py::reinterpret_borrow<py::object>(intersect)), merged);
+  return dict_with_bytes(merged.last_mask(), size);
+}
+
+std::vector<double> read_box_list(py::handle objects, const char* name) {
+  std::vector<double> numbers;
+  const py::tuple boxes = items_of(to_builtin(objects));
+  for_each_mask(std::ssize(boxes), name, [&](int64_t box) {
+    read_numbers(boxes[box], "a box", numbers);
+    if (std::ssize(numbers) != 4 * (box + 1)) {
+      refuse("a box must have 4 numbers, but has ", std::ssize(numbers) - 4 * box);
+    }
+  });
+  return numbers;
+}
+
+// x, y, width and height.
+double box_iou(const double* a, const double* b, bool crowd) {
+  const double width = std::fmin(a[2] + a[0], b[2] + b[0]) - std::fmax(a[0], b[0]);
+  const double height = std::fmin(a[3] + a[1], b[3] + b[1]) - std::fmax(a[1], b[1]);
+  if (width <= 0 || height <= 0) return 0;
+  const double shared = width * height;
+  return shared / (crowd ? a[2] * a[3] : a[2] * a[3] + b[2] * b[3] - shared);
+}
+
+// Calls iou(row, column, crowd) for each pair.
+template <class Iou>
+py::object iou_matrix(int64_t rows, int64_t columns, py::handle iscrowd, const Iou& iou) {
+  std::vector<double> crowds;
+  read_numbers(iscrowd, "pyiscrowd", crowds);
+  if (std::ssize(crowds) != columns) {
+    refuse("pyiscrowd must have a flag for each of the ", columns, " items of gt, but has ",
+           crowds.size());
+  }
+  py::array_t<double, py::array::f_style> ious({rows, columns});
+  double* next = ious.mutable_data();
+  for (int64_t column = 0; column < columns; ++column) {
+    for (int64_t row = 0; row < rows; ++row) *next++ = iou(row, column, crowds[column] != 0);
+  }
+  return ious;
+}
+
+py::object first_of(py::handle objects) {
+  auto first = py::reinterpret_steal<py::object>(PySequence_GetItem(objects.ptr(), 0));
+  if (!first) throw py::error_already_set();
+  return first;
+}
+
+py::object ious_of(py::handle dt, py::handle gt, py::handle iscrowd) {
+  if (PyDict_Check(dt.ptr()) || PyDict_Check(gt.ptr())) {
+    throw py::type_error("dt and gt must be lists of RLE dicts or of boxes, but got a dict");
+  }
+  if (py::len(dt) == 0 || py::len(gt) == 0) return py::list();
+  const bool masks = is_mapping(first_of(dt));
+  if (masks != is_mapping(first_of(gt)))
+    throw py::type_error("dt and gt must both be RLE dicts, or both boxes");
+  if (!masks) {
+    const std::vector<double> a = read_box_list(dt, "dt");
+    const std::vector<double> b = read_box_list(gt, "gt");
+    return iou_matrix(std::ssize(a) / 4, std::ssize(b) / 4, iscrowd,
+                      [&](int64_t row, int64_t column, bool crowd) {
+                        return box_iou(&a[4 * row], &b[4 * column], crowd);
+                      });
+  }
+  const Parsed a(dt, "dt");
+  const Parsed b(gt, "gt");
+  b.require_size(a.require_size(a.first_size()));
+  std::vector<coco::Extent> extents;
+  extents.reserve(a.count() + b.count());
+  for (const Parsed* own : {&a, &b}) {
+    for (int64_t mask = 0; mask < own->count(); ++mask) extents.push_back(own->extent(mask));
+  }
+  return iou_matrix(a.count(), b.count(), iscrowd, [&](int64_t row, int64_t column, bool crowd) {
+    const coco::Extent& other = extents[a.count() + column];
+    const int64_t overlap =
+        extents[row].meets(other) ? coco::overlap_of(a.masks()[row], b.masks()[column]) : 0;
+    return coco::iou_of(overlap, extents[row], other, crowd);
+  });
+}
+
+// A dict, a box or a ring, or a list of one of those. The first item tells whether lists of four
+// numbers are boxes.
+py::object convert_objects(py::handle given, py::handle height, py::handle width) {
+  const auto side_of = [](py::handle side) {
+    const auto number = whole_number(side);
+    if (!number) refuse("h and w must be whole numbers, but got ", short_text(side));
+    return *number;
+  };
+  const coco::Size size{side_of(height), side_of(width)};
+  coco::checked_pixels(size.height, size.width);
+  coco::EdgeList edges;
+  coco::Rasterizer rasterizer;
+  std::vector<double> numbers;
+  std::optional<bool> boxes;
+  const auto convert = [&](py::handle object) {
+    edges.clear();
+    if (is_mapping(object)) {
+      const Rle rle = read_dict(object);
+      rle.read(edges);
+      return dict_with_bytes(edges.last_mask(), {rle.height, rle.width});
+    }
+    numbers.clear();
+    read_numbers(object, "a ring or box", numbers);
+    if (!boxes) boxes = numbers.size() == 4;
+    if (!*boxes) {
+      rasterizer.draw_ring(numbers, size, edges);
+    } else if (numbers.size() == 4) {
+      coco::draw_box(std::span<const double, 4>(numbers), size, edges);
+    } else {
+      refuse("it has ", numbers.size(),
+             " numbers, but the first has 4, so all are taken as boxes. ",
+             "Masks.from_coco takes rings of two points");
+    }
+    return dict_with_bytes(edges.last_mask(), size);
+  };
+
+  const bool is_dict = PyDict_Check(given.ptr());
+  const py::tuple items = is_dict ? py::tuple() : items_of(to_builtin(given));
+  const bool single =
+      is_dict || (!items.empty() && PySequence_Check(items[0].ptr()) == 0 && !is_mapping(items[0]));
+  py::list dicts;
+  for_each_mask(single ? 1 : std::ssize(items), "pyobj", [&](int64_t index) {
+    dicts.append(convert(single ? given : PyTuple_GET_ITEM(items.ptr(), index)));
+  });
+  return single ? py::object(dicts[0]) : py::object(dicts);
+}
+
+}  // namespace
+
+void bind_coco_stand_in(py::module_& module) {
+  module.def("mask_encode", &encode_array);
+  module.def("mask_decode", &decode_dicts);
+  module.def("mask_area", &areas_of);
+  module.def("mask_bbox", &boxes_of);
+  module.def("mask_merge", &merge_dicts);
+  module.def("mask_iou", &ious_of);
+  module.def("mask_convert", &convert_objects);
+}
+
+}  // namespace rle::python

@@ -1,0 +1,267 @@
+"""The members of `Masks` that read and write polygons, boxes, Kaggle's text and label maps."""
+
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from typing_extensions import Self
+
+from .. import _checks, _native
+from .._dispatch import without_gradient
+from .._runs._encode import encode
+from .._typing import ArrayLike, Device
+from . import _arguments
+from ._morphology import Morphology
+from ._store import MAX_BYTES
+from ._typing import Boxes, Numbers, Segmentation, Sizes
+
+_ops = torch.ops.rle
+
+
+def _is_by_rows(order: object) -> bool:
+    if order not in ("F", "C"):
+        raise ValueError(f"order must be 'F', by columns, or 'C', by rows, but got {order!r}")
+    return order == "C"
+
+
+def _items_of(obj: Any, name: str) -> tuple[Any, ...]:
+    if isinstance(obj, (str, bytes, Mapping)) or not isinstance(obj, Iterable):
+        raise TypeError(
+            f"{name} must be a list with an item for each mask, but got {type(obj).__name__}"
+        )
+    return tuple(obj)
+
+
+def _holds(dtype: torch.dtype, number: int) -> bool:
+    if dtype == torch.bool:
+        return 0 <= number <= 1
+    return torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max
+
+
+def _read_labels(obj: object, name: str) -> Tensor:
+    tensor = _checks.source(obj, name)
+    return tensor if tensor.dtype == torch.bool else _checks.integers(tensor, name)
+
+
+def _sort_keys(labels: Tensor) -> Tensor:
+    """Signed integers that order as the labels do. Torch can do little with wide unsigned ones."""
+    if labels.dtype == torch.uint64:
+        return labels.view(torch.int64) ^ -(2**63)
+    return labels.long() if labels.dtype in (torch.bool, torch.uint16, torch.uint32) else labels
+
+
+class Formats(Morphology):
+    @classmethod
+    def _from_host(cls, made: Any, sizes: Any, size: Any, device: Device | None = None) -> Self:
+        edges, offsets = map(torch.from_numpy, made)
+        if len(sizes) == 0 and _arguments.is_one_size(size):
+            masks = cls._of_one_size(edges, offsets, _arguments.size(size))
+        else:
+            masks = cls._of_sizes(edges, offsets, sizes)
+        return masks if device is None else masks.to(device)
+
+    @classmethod
+    def from_coco(
+        cls, segmentations: Iterable[Segmentation], size: Sizes, device: Device | None = None
+    ) -> Self:
+        """Reads the `segmentation` values of COCO annotations, pixel for pixel as pycocotools does.
+
+        Args:
+            segmentations: For each mask a list of polygon rings, an RLE dict or None. A ring has x
+                and y in turn, and is filled by the even-odd rule. A mask is the union of its rings.
+                None, `[]` and rings of under three points are empty.
+            size: The height and width, or one such pair for each mask. A dict must have that size.
+            device: Where to put the masks. By default the CPU.
+
+        Returns:
+            The masks.
+
+        Raises:
+            TypeError: If a segmentation is none of those.
+            ValueError: If a dict is malformed or has another size, a ring has an odd count of
+                numbers, a coordinate is NaN or beyond ±4e8, or `size` is invalid.
+
+        Examples:
+            >>> triangle = [[0.5, 0.5, 4.5, 0.5, 2.5, 3.5]]
+            >>> masks = rle.coco.Masks.from_coco([triangle, None], (4, 5))
+            >>> [mask["counts"] for mask in masks.to_dicts()]
+            ['5131OO4', 'd0']
+        """
+        items = _items_of(segmentations, "segmentations")
+        sizes = _arguments.sizes(size, len(items))
+        return cls._from_host(_native.read_coco_segmentations(items, sizes), sizes, size, device)
+
+    @classmethod
+    def from_boxes(cls, boxes: Boxes, size: Sizes) -> Self:
+        """Draws boxes as pycocotools does.
+
+        Args:
+            boxes: x, y, width and height for each mask, as an array or a list of shape (N, 4).
+            size: The height and width, or one such pair for each mask.
+
+        Returns:
+            The masks, on the device of `boxes`.
+
+        Raises:
+            TypeError: If `boxes` does not hold real numbers.
+            ValueError: If it has another shape, a corner is NaN or beyond ±4e8, or `size` is
+                invalid.
+
+        Examples:
+            >>> rle.coco.Masks.from_boxes([[1, 0, 2, 1]], (2, 4)).to_dense().int().tolist()
+            [[[0, 1, 1, 0], [0, 0, 0, 0]]]
+        """
+        corners = _arguments.boxes(boxes)
+        sizes = _arguments.sizes(size, len(corners))
+        made = _native.read_coco_boxes(corners.cpu().numpy(), sizes)
+        return cls._from_host(made, sizes, size, None if corners.is_cpu else corners.device)
+
+    @classmethod
+    def from_pairs(
+        cls,
+        texts: str | Iterable[str | float | None],
+        size: Sizes,
+        order: Literal["F", "C"] = "F",
+    ) -> Self:
+        """Reads Kaggle's text: the start of each run, counted from 1, and its length.
+
+        Args:
+            texts: One text for each mask, or a single one. Any whitespace may part the numbers, and
+                the pairs may come in any order. `""`, None and NaN are empty.
+            size: The height and width, or one such pair for each mask.
+            order: Pixels count down the columns with `"F"`, and along the rows with `"C"`.
+
+        Returns:
+            The masks, on the CPU.
+
+        Raises:
+            TypeError: If an item is none of those.
+            ValueError: If a text holds anything but pairs of whole numbers, a pair starts at 0,
+                overlaps another or passes the end, or `size` or `order` is invalid.
+
+        Examples:
+            >>> rle.coco.Masks.from_pairs(["5 2 8 2"], (3, 4)).to_dicts()
+            [{'size': [3, 4], 'counts': '42102'}]
+        """
+        by_rows = _is_by_rows(order)
+        single = texts is None or isinstance(texts, (str, bytes, numbers.Real))
+        items = (texts,) if single else _items_of(texts, "texts")
+        sizes = _arguments.sizes(size, len(items))
+        made = _native.read_coco_pairs(items, sizes)
+        if by_rows and len(items) > 0:
+            return cls._from_host(made, sizes[:, ::-1].copy(), size).transpose()
+        return cls._from_host(made, sizes, size)
+
+    def to_pairs(self, order: Literal["F", "C"] = "F") -> list[str]:
+        """Writes Kaggle's text, on the host.
+
+        Args:
+            order: As in `from_pairs`.
+
+        Returns:
+            A text for each mask. That of an empty mask is `""`.
+
+        Raises:
+            ValueError: If `order` is invalid.
+        """
+        masks = self._map(Tensor.cpu).transpose() if _is_by_rows(order) else self
+        return _native.write_coco_pairs(*masks._on_host())
+
+    def to_polygons(self) -> list[list[list[int]]]:
+        """Traces the masks along pixel borders, on the host.
+
+        `from_coco` and pycocotools draw the rings back to exactly these masks. They join rings by
+        union, so a hole hangs on the outline around it by a cut without width.
+
+        Returns:
+            For each mask a ring for each part whose pixels share sides, with x and y in turn.
+
+        Examples:
+            >>> rle.coco.Masks.from_dense(torch.tensor([[0, 1, 1]])).to_polygons()
+            [[[3, 0, 3, 1, 1, 1, 1, 0]]]
+        """
+        return _native.write_coco_polygons(*self._on_host(), self._sizes())
+
+    @classmethod
+    def from_labels(cls, labels: ArrayLike, background: int | None = 0) -> tuple[Self, Tensor]:
+        """Makes a mask for each label of a map, on its device. It reads the map once.
+
+        Args:
+            labels: An array of integers or bools, of shape (H, W).
+            background: The label that gets no mask, or None.
+
+        Returns:
+            The masks, and their labels in ascending order and in the dtype of the map.
+
+        Raises:
+            TypeError: If `labels` or `background` does not hold integers.
+            ValueError: If `labels` has another shape, or 2³² pixels or more.
+
+        Examples:
+            >>> masks, ids = rle.coco.Masks.from_labels(torch.tensor([[7, 0, 3], [7, 7, 3]]))
+            >>> ids.tolist(), rle.coco.area(masks).tolist()
+            ([3, 7], [2, 3])
+        """
+        dense = _read_labels(labels, "labels")
+        if dense.dim() != 2:
+            raise ValueError(f"labels must have shape (H, W), but got {tuple(dense.shape)}")
+        size = _arguments.size(dense.shape)
+        if background is not None:
+            background = _checks.integer(background, "background")
+        runs = encode(dense.t())
+        ends = runs.ends
+        edges = torch.stack([ends - runs.lengths, ends], 1).int()
+        keys = _sort_keys(runs.values)
+        order = keys.argsort(stable=True)
+        if background is not None and _holds(dense.dtype, background):
+            shift = 2**63 if dense.dtype == torch.uint64 else 0
+            order = order[keys[order] != background - shift]
+        groups = encode(without_gradient(_ops._gather.default, runs.values, order + 1, 0))
+        offsets = torch.nn.functional.pad(groups.ends * 2, (1, 0))
+        return cls._of_one_size(
+            edges.index_select(0, order).flatten(), offsets, size
+        ), groups.values
+
+    def to_labels(
+        self, ids: Numbers | None = None, background: int = 0, *, max_bytes: int = MAX_BYTES
+    ) -> Tensor:
+        """Paints the masks into one map, on their device. Later masks lie on top.
+
+        Args:
+            ids: An integer for each mask. By default they are int32 and count from 1.
+            background: The label where there is no mask.
+            max_bytes: The largest result to allocate, 16 GiB by default.
+
+        Returns:
+            A contiguous tensor of shape (H, W), in the dtype of `ids`.
+
+        Raises:
+            TypeError: If `ids` or `background` does not hold integers.
+            ValueError: If the masks differ in size, there is not one id for each, their dtype cannot
+                hold `background`, or the result would exceed `max_bytes`.
+
+        Examples:
+            >>> rle.coco.Masks.from_dense(torch.tensor([[[1, 1, 0]], [[0, 1, 0]]])).to_labels().tolist()
+            [[1, 2, 0]]
+        """
+        height, width = self._common_size("masks")
+        if ids is None:
+            own = torch.arange(1, self._count() + 1, dtype=torch.int32, device=self.device)
+        else:
+            own = _arguments.integers_per_mask(ids, "ids", self._count(), bools=True).to(
+                self.device
+            )
+        background = _checks.integer(background, "background")
+        if not _holds(own.dtype, background):
+            raise ValueError(
+                f"background must fit in the dtype of ids, {own.dtype}, but is {background}"
+            )
+        needed = height * width * own.itemsize
+        if _arguments.fails(needed <= _checks.whole_number(max_bytes, "max_bytes")):
+            raise ValueError(f"the map does not fit max_bytes={max_bytes}: it needs {needed} bytes")
+        palette = torch.cat([own.new_full((1,), background), own])
+        parts = self._edges, self._offsets, (height, width), palette
+        labels: Tensor = without_gradient(_ops._coco_paint.default, *parts)
+        return labels

@@ -1,0 +1,218 @@
+"""The members of `Masks` that make new masks on their device."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from typing_extensions import Self
+
+from .. import _checks
+from .._dispatch import without_gradient
+from . import _arguments
+from ._store import Store
+from ._typing import Numbers
+
+_ops = torch.ops.rle
+
+# See Logic in csrc/core/coco/generators.h.
+_NOT, _MINUS, _XOR, _AND, _OR = 0b0101, 0b0010, 0b0110, 0b1000, 0b1110
+
+
+def _read_shift(value: Any, name: str) -> int:
+    """Any shift past the limit leaves every mask empty."""
+    shift = _checks.integer(value, name)
+    return shift if torch.compiler.is_compiling() else min(max(shift, -(2**40)), 2**40)
+
+
+def _is_one_number(value: Any) -> bool:
+    return not isinstance(value, (Tensor, list, tuple, range)) and getattr(value, "ndim", 0) == 0
+
+
+class Geometry(Store):
+    def _combine(self, other: object, logic: int) -> Self:
+        if not isinstance(other, Store):
+            return NotImplemented  # type: ignore[no-any-return]
+        self._require_pairs_with(other)
+        parts = self._edges, self._offsets, other._edges, other._offsets, *self._size_parts()
+        return self._like(*without_gradient(_ops._coco_combine.default, *parts, logic))
+
+    def __and__(self, other: Self) -> Self:
+        """The pixels in both, mask by mask. A batch of one serves for all, in each operator."""
+        return self._combine(other, _AND)
+
+    def __or__(self, other: Self) -> Self:
+        """The pixels in either."""
+        return self._combine(other, _OR)
+
+    def __xor__(self, other: Self) -> Self:
+        """The pixels in exactly one."""
+        return self._combine(other, _XOR)
+
+    def __sub__(self, other: Self) -> Self:
+        """The pixels that are not in `other`."""
+        return self._combine(other, _MINUS)
+
+    def __invert__(self) -> Self:
+        """The background."""
+        return self._combine(self, _NOT)
+
+    def equal(self, other: Self) -> bool:
+        """Compares masks one by one. A batch of one serves for all.
+
+        Args:
+            other: Masks on the same device.
+
+        Returns:
+            Whether all agree in size and pixels. Batches of other lengths are not equal.
+
+        Raises:
+            TypeError: If `other` is not `Masks`.
+            ValueError: If it is on another device.
+        """
+        if not isinstance(other, Store):
+            raise TypeError(f"other must be Masks, but got {type(other).__name__}")
+        self._require_device_of(other)
+        if self._size_mismatch(other) is not None:
+            return False
+        return (self ^ other)._edges.shape[0] == 0
+
+    def merge(self, intersect: bool = False) -> Self:
+        """Merges all masks into one.
+
+        Args:
+            intersect: Gives their intersection in place of their union.
+
+        Returns:
+            A batch of one.
+
+        Raises:
+            ValueError: If the masks differ in size, or there are none.
+        """
+        parts = self._edges, self._offsets, self._common_size("masks"), bool(intersect)
+        return self._like(*without_gradient(_ops._coco_merge.default, *parts))
+
+    def _shifted(
+        self, corners: Tensor | None, top: int, left: int, boxes: Tensor | None, model: Self
+    ) -> Self:
+        parts = *self._parts(), corners, top, left, boxes, *model._size_parts()
+        return model._like(*without_gradient(_ops._coco_crop.default, *parts))
+
+    def crop(self, top: int | Numbers, left: int | Numbers, height: int, width: int) -> Self:
+        """Cuts a window out of each mask. Outside is background, so this also shifts and pastes.
+
+        Args:
+            top: The row of the window's first pixel, which may be negative. One integer, or one for
+                each mask.
+            left: Its column, likewise.
+            height: The height of the results.
+            width: Their width.
+
+        Returns:
+            The windows.
+
+        Raises:
+            TypeError: If an argument does not hold integers.
+            ValueError: If there is not one `top` or `left` for each mask, or the size is negative or
+                has 2³² pixels or more.
+
+        Examples:
+            >>> masks = rle.coco.Masks.from_dense(torch.tensor([[1, 0], [1, 1]]))
+            >>> masks.crop(1, -1, 1, 3).to_dense().int().tolist()
+            [[[0, 1, 1]]]
+        """
+        model = self._of_one_size(self._edges, self._offsets, _arguments.size((height, width)))
+        if _is_one_number(top) and _is_one_number(left):
+            shifts = _read_shift(top, "top"), _read_shift(left, "left")
+            return self._shifted(None, *shifts, None, model)
+        corners = torch.stack([self._per_mask(top, "top"), self._per_mask(left, "left")], 1)
+        return self._shifted(corners, 0, 0, None, model)
+
+    def _per_mask(self, given: Any, name: str) -> Tensor:
+        if _is_one_number(given):
+            return self._offsets.new_full((self._count(),), _read_shift(given, name))
+        if isinstance(given, Tensor) and given.dim() == 0:
+            given = given.expand(self._count())
+        numbers = _arguments.integers_per_mask(given, name, self._count())
+        if numbers.dtype == torch.uint64:  # The cast would make a huge one negative.
+            numbers = numbers.double().clamp(max=2**40)
+        return numbers.to(self.device, torch.int64)
+
+    def pad(self, left: int, right: int, top: int, bottom: int) -> Self:
+        """Adds background around each mask, as `torch.nn.functional.pad` does.
+
+        Args:
+            left: How many columns to add on the left. A negative number removes some.
+            right: The same on the right.
+            top: How many rows to add above.
+            bottom: The same below.
+
+        Returns:
+            The padded masks.
+
+        Raises:
+            TypeError: If an argument is not an integer.
+            ValueError: If a size would be negative, or have 2³² pixels or more.
+        """
+        left, right = _checks.integer(left, "left"), _checks.integer(right, "right")
+        top, bottom = _checks.integer(top, "top"), _checks.integer(bottom, "bottom")
+        if self._mixed is None:
+            height, width = self._common_size("masks")
+            if self._size is None:
+                return self
+            return self.crop(-top, -left, height + top + bottom, width + left + right)
+        padded = [(height + top + bottom, width + left + right) for height, width in self.sizes]
+        model = self._of_sizes(self._edges, self._offsets, _arguments.sizes(padded, len(padded)))
+        return self._shifted(
+            None, _read_shift(-top, "top"), _read_shift(-left, "left"), None, model
+        )
+
+    def hflip(self) -> Self:
+        """Mirrors each mask from left to right.
+
+        Returns:
+            The mirrored masks.
+        """
+        return self._like(*without_gradient(_ops._coco_flip.default, *self._parts(), True))
+
+    def vflip(self) -> Self:
+        """Mirrors each mask from top to bottom.
+
+        Returns:
+            The mirrored masks.
+        """
+        return self._like(*without_gradient(_ops._coco_flip.default, *self._parts(), False))
+
+    def resize(
+        self, size: Sequence[int], mode: Literal["nearest", "nearest-exact"] = "nearest"
+    ) -> Self:
+        """Resizes each mask exactly as `torch.nn.functional.interpolate` does on the CPU.
+
+        Args:
+            size: The new height and width.
+            mode: `"nearest"` or `"nearest-exact"`.
+
+        Returns:
+            The resized masks.
+
+        Raises:
+            TypeError: If `size` does not hold integers.
+            ValueError: If `mode` is unknown, `size` is negative or has 2³² pixels or more, or a mask
+                has no pixels to take from.
+
+        Examples:
+            >>> masks = rle.coco.Masks.from_dense(torch.tensor([[0, 1]]))
+            >>> masks.resize((1, 5)).to_dense().int().tolist()
+            [[[0, 0, 0, 1, 1]]]
+        """
+        if mode not in ("nearest", "nearest-exact"):
+            raise ValueError(f"mode must be 'nearest' or 'nearest-exact', but got {mode!r}")
+        new = _arguments.size(size)
+        if not torch.compiler.is_compiling() and new.numel() > 0:
+            sizes = self._mixed if self._mixed is not None else [self._common_size("masks")]
+            if len(self) > 0 and not np.all(sizes):
+                first = int(np.prod(sizes, 1).argmin())
+                raise ValueError(f"mask {first} has no pixels, so it cannot be resized")
+        made = without_gradient(_ops._coco_resize.default, *self._parts(), new, mode != "nearest")
+        return self._of_one_size(made[0], made[1], new)

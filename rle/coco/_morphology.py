@@ -1,0 +1,132 @@
+"""The members of `Masks` that look across columns. They run on the host, as runs are small."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from typing_extensions import Self
+
+from .. import _checks
+from .._dispatch import without_gradient
+from ._store import Store
+
+_ops = torch.ops.rle
+
+
+def _is_diagonal(connectivity: object) -> bool:
+    if connectivity not in (4, 8):
+        raise ValueError(f"connectivity must be 4 or 8, but got {connectivity!r}")
+    return bool(connectivity == 8)
+
+
+class Morphology(Store):
+    def _on_cpu(self, op: Any, *arguments: Any) -> Any:
+        """The results of an operator that only the CPU has, on this device."""
+        if self._edges.is_cpu:
+            return without_gradient(op.default, *self._parts(), *arguments)
+        on_host = self._map(Tensor.cpu)._on_cpu(op, *arguments)
+        return [part.to(self.device) for part in on_host]
+
+    def transpose(self) -> Self:
+        """Swaps the rows and columns of each mask.
+
+        Returns:
+            Masks of size (W, H).
+        """
+        edges, offsets = self._on_cpu(_ops._coco_transpose)
+        if self._mixed is not None:
+            return self._of_sizes(edges, offsets, self._mixed[:, ::-1].copy())
+        size = None if self._size is None else torch.Size([self._size[1], self._size[0]])
+        return self._of_one_size(edges, offsets, size)
+
+    def dilate(self, radius: int) -> Self:
+        """Grows each mask by a square of side `2 * radius + 1`.
+
+        Args:
+            radius: At least 0.
+
+        Returns:
+            The grown masks.
+
+        Raises:
+            TypeError: If `radius` is not an integer.
+            ValueError: If it is negative.
+
+        Examples:
+            >>> masks = rle.coco.Masks.from_dense(torch.tensor([[0, 0, 0, 1]]))
+            >>> masks.dilate(2).to_dense().int().tolist()
+            [[[0, 1, 1, 1]]]
+        """
+        return self._like(*self._on_cpu(_ops._coco_grow, _checks.whole_number(radius, "radius")))
+
+    def erode(self, radius: int) -> Self:
+        """Shrinks each mask by a square of side `2 * radius + 1`. Outside is background.
+
+        Args:
+            radius: At least 0.
+
+        Returns:
+            The shrunken masks.
+
+        Raises:
+            TypeError: If `radius` is not an integer.
+            ValueError: If it is negative.
+        """
+        return self._like(*self._on_cpu(_ops._coco_grow, -_checks.whole_number(radius, "radius")))
+
+    def components(self, connectivity: Literal[4, 8] = 8) -> tuple[Self, Tensor]:
+        """Splits each mask into its connected parts.
+
+        Args:
+            connectivity: With 4, pixels touch if they share a side, and with 8 a corner too.
+
+        Returns:
+            The parts, and for each the int64 index of its mask. A mask's parts come in the order of
+            their first pixels, row by row, as `scipy.ndimage.label` numbers them.
+
+        Raises:
+            ValueError: If `connectivity` is neither.
+
+        Examples:
+            >>> parts, owners = rle.coco.Masks.from_dense(torch.eye(2)).components(4)
+            >>> len(parts), owners.tolist()
+            (2, [0, 0])
+        """
+        edges, offsets, owners = self._on_cpu(_ops._coco_split, _is_diagonal(connectivity))
+        if self._mixed is None:
+            return self._like(edges, offsets), owners
+        return self._of_sizes(edges, offsets, self._mixed[owners.cpu().numpy()]), owners
+
+    def remove_small(self, min_area: int, connectivity: Literal[4, 8] = 8) -> Self:
+        """Drops the connected parts that have fewer than `min_area` pixels.
+
+        Args:
+            min_area: At least 0.
+            connectivity: As in `components`.
+
+        Returns:
+            The masks without those parts.
+
+        Raises:
+            TypeError: If `min_area` is not an integer.
+            ValueError: If it is negative, or `connectivity` is neither 4 nor 8.
+        """
+        area, diagonal = _checks.whole_number(min_area, "min_area"), _is_diagonal(connectivity)
+        return self._like(*self._on_cpu(_ops._coco_clean, False, area, diagonal))
+
+    def fill_holes(self, max_area: int | None = None, connectivity: Literal[4, 8] = 4) -> Self:
+        """Fills the connected parts of the background that touch no border.
+
+        Args:
+            max_area: Leaves holes of more pixels open.
+            connectivity: As in `components`, but of the background.
+
+        Returns:
+            The masks without those holes.
+
+        Raises:
+            TypeError: If `max_area` is not an integer.
+            ValueError: If it is negative, or `connectivity` is neither 4 nor 8.
+        """
+        area = 2**32 if max_area is None else _checks.whole_number(max_area, "max_area")
+        return self._like(*self._on_cpu(_ops._coco_clean, True, area, _is_diagonal(connectivity)))

@@ -1,0 +1,145 @@
+"""What `Masks` holds, and what all its members share."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from typing_extensions import Self
+
+from .. import _checks
+from .._runs._encoding import bytes_of
+from .._typing import Device
+
+MAX_BYTES = 2**34
+
+
+class Store:
+    # See Note [Edges] in csrc/core/coco/edges.h.
+    _edges: Tensor
+    _offsets: Tensor
+    # The height and width that all masks share, which an empty batch may keep or lack.
+    _size: torch.Size | None
+    # The height and width of each mask if they differ, and otherwise None.
+    _mixed: NDArray[np.int64] | None
+
+    @classmethod
+    def _of_one_size(cls, edges: Tensor, offsets: Tensor, size: torch.Size | None) -> Self:
+        self = object.__new__(cls)
+        self._edges, self._offsets, self._size, self._mixed = edges, offsets, size, None
+        return self
+
+    @classmethod
+    def _of_sizes(cls, edges: Tensor, offsets: Tensor, sizes: NDArray[np.int64]) -> Self:
+        if len(sizes) > 0 and (sizes == sizes[0]).all():
+            return cls._of_one_size(edges, offsets, torch.Size(sizes[0].tolist()))
+        self = cls._of_one_size(edges, offsets, None)
+        self._mixed = sizes if len(sizes) > 0 else None
+        return self
+
+    @property
+    def device(self) -> torch.device:
+        """The device that holds the runs."""
+        return self._edges.device
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        """The height and width of each mask."""
+        return [(height, width) for height, width in self._sizes().tolist()]
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes held on the device."""
+        return bytes_of(self._edges, self._offsets)
+
+    def _map(self, convert: Callable[[Tensor], Tensor]) -> Self:
+        return self._like(convert(self._edges), convert(self._offsets))
+
+    def to(self, device: Device, non_blocking: bool = False) -> Self:
+        """Moves the masks to a device.
+
+        Args:
+            device: The device to move to.
+            non_blocking: As in `Tensor.to`.
+
+        Returns:
+            A new object, which shares its tensors with this one if they are on `device` already.
+
+        Raises:
+            TypeError: If `device` is not a device. Unlike `Tensor.to`, this takes no dtype.
+        """
+        _checks.device(device)
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Self:
+        """Copies the masks to page-locked memory. `DataLoader(pin_memory=True)` calls this.
+
+        Returns:
+            The copy.
+        """
+        return self._map(lambda tensor: tensor.pin_memory())
+
+    def _on_host(self) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        return self._edges.cpu().numpy(), self._offsets.cpu().numpy()
+
+    def _count(self) -> int:
+        """The number of masks. Unlike `len`, this keeps a symbolic size symbolic."""
+        return self._offsets.shape[0] - 1
+
+    def _sizes(self) -> NDArray[np.int64]:
+        if self._mixed is not None:
+            return self._mixed
+        return np.array([self._common_size("masks")], np.int64).repeat(len(self), 0)
+
+    def _common_size(self, name: str) -> tuple[int, int]:
+        if self._mixed is None:
+            return (0, 0) if self._size is None else (self._size[0], self._size[1])
+        other = int((self._mixed != self._mixed[0]).any(1).argmax())
+        raise ValueError(
+            f"all of {name} must have one size, but mask 0 has {self._mixed[0].tolist()} "
+            f"and mask {other} has {self._mixed[other].tolist()}"
+        )
+
+    def _like(self, edges: Tensor, offsets: Tensor) -> Self:
+        """Other masks of the same sizes."""
+        result = self._of_one_size(edges, offsets, self._size)
+        result._mixed = self._mixed
+        return result
+
+    def _size_parts(self) -> tuple[Tensor | None, tuple[int, int]]:
+        """As operators take sizes: those of each mask, or else that of all."""
+        if self._mixed is None:
+            return None, self._common_size("masks")
+        return torch.from_numpy(self._mixed).to(self.device), (0, 0)
+
+    def _parts(self) -> tuple[Tensor, Tensor, Tensor | None, tuple[int, int]]:
+        return self._edges, self._offsets, *self._size_parts()
+
+    def _require_device_of(self, other: "Store") -> None:
+        if other.device != self.device:
+            raise ValueError(
+                f"masks must be on one device, but got {self.device} and {other.device}"
+            )
+
+    def _size_mismatch(self, other: "Store") -> str | None:
+        """Why the two cannot go pair by pair, where a batch of one serves for all."""
+        own, its = self._count(), other._count()
+        if _checks.surely(own != its) and _checks.surely(own != 1) and _checks.surely(its != 1):
+            return f"there must be as many masks on both sides, or one, but got {own} and {its}"
+        if self._mixed is None and other._mixed is None and self._size == other._size:
+            return None
+        a, b = np.broadcast_arrays(self._sizes(), other._sizes())
+        for index in np.flatnonzero((a != b).any(1))[:1]:
+            sizes = f"{a[index].tolist()} and {b[index].tolist()}"
+            return f"masks must have one size on both sides, but those of mask {index} are {sizes}"
+        return None
+
+    def _require_pairs_with(self, other: "Store") -> None:
+        self._require_device_of(other)
+        if (reason := self._size_mismatch(other)) is not None:
+            raise ValueError(reason)
+
+    def __len__(self) -> int:
+        """The number of masks."""
+        return self._count()

@@ -1,0 +1,154 @@
+"""Stands in for `pycocotools.mask`, with its NumPy layouts and dtypes, and `bytes` counts.
+
+Malformed masks, and masks of different sizes in one call, raise `ValueError`.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _native
+from ._typing import Rle
+
+__all__ = ["area", "decode", "encode", "frPyObjects", "iou", "merge", "toBbox"]
+
+_Written: TypeAlias = dict[str, Any]
+_Shapes: TypeAlias = Sequence[Rle] | Sequence[Sequence[float]] | NDArray[Any]
+
+
+def encode(bimask: NDArray[Any]) -> _Written | list[_Written]:
+    """Encodes masks, in which every nonzero pixel is foreground.
+
+    Args:
+        bimask: An array of shape (H, W, N) or (H, W). Any but uint8 or bool in Fortran order is
+            copied first.
+
+    Returns:
+        A list of dicts, or one dict for (H, W).
+
+    Raises:
+        TypeError: If `bimask` does not hold real numbers.
+        ValueError: If it has another shape.
+
+    Examples:
+        >>> rle.coco.mask.encode(torch.eye(2).numpy())
+        {'size': [2, 2], 'counts': b'0120'}
+    """
+    rles = _native.mask_encode(bimask) if isinstance(bimask, np.ndarray) else None
+    if rles is not None:
+        return rles
+    array = np.asarray(bimask)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"bimask must hold real numbers, but got {array.dtype}")
+    return encode(np.asfortranarray(array != 0))
+
+
+def decode(rleObjs: Rle | Sequence[Rle]) -> NDArray[np.uint8]:
+    """Decodes masks of one size.
+
+    Args:
+        rleObjs: A list of dicts, or one.
+
+    Returns:
+        A uint8 array in Fortran order, of shape (H, W, N), or (H, W) for one dict.
+
+    Raises:
+        ValueError: If a dict is malformed, or the sizes differ.
+    """
+    return _native.mask_decode(rleObjs)
+
+
+def area(rleObjs: Rle | Sequence[Rle]) -> NDArray[np.uint32] | np.uint32:
+    """Counts the foreground pixels of each mask.
+
+    Args:
+        rleObjs: A list of dicts, or one.
+
+    Returns:
+        A uint32 array, or number for one dict.
+
+    Raises:
+        ValueError: If a dict is malformed.
+    """
+    return _native.mask_area(rleObjs)
+
+
+def toBbox(rleObjs: Rle | Sequence[Rle]) -> NDArray[np.float64]:
+    """Finds the bounding box of each mask.
+
+    Args:
+        rleObjs: A list of dicts, or one.
+
+    Returns:
+        x, y, width and height, as a float64 array of shape (N, 4), or (4,) for one dict.
+
+    Raises:
+        ValueError: If a dict is malformed.
+    """
+    return _native.mask_bbox(rleObjs)
+
+
+def merge(rleObjs: Sequence[Rle], intersect: int = 0) -> _Written:
+    """Merges masks of one size.
+
+    Args:
+        rleObjs: A list of dicts.
+        intersect: If true, gives their intersection in place of their union.
+
+    Returns:
+        One dict. For no masks it has the size [0, 0].
+
+    Raises:
+        ValueError: If a dict is malformed, or the sizes differ.
+    """
+    return _native.mask_merge(rleObjs, intersect)
+
+
+def iou(
+    dt: _Shapes, gt: _Shapes, pyiscrowd: Sequence[int] | NDArray[Any]
+) -> NDArray[np.float64] | list[float]:
+    """Computes the intersection over union of each pair of masks, or of boxes.
+
+    Args:
+        dt: M dicts, or M boxes of x, y, width and height.
+        gt: N of the same kind.
+        pyiscrowd: A flag for each of `gt`. Where it is set, the intersection is divided by the area
+            of the one of `dt`.
+
+    Returns:
+        A float64 array of shape (M, N), or `[]` if M or N is 0.
+
+    Raises:
+        TypeError: If one holds masks and the other boxes.
+        ValueError: If a dict or box is malformed, the masks differ in size, or there are not N
+            flags.
+    """
+    return _native.mask_iou(dt, gt, pyiscrowd)
+
+
+def frPyObjects(
+    pyobj: _Shapes | Rle | Sequence[float], h: int, w: int
+) -> _Written | list[_Written]:
+    """Converts polygon rings, boxes or dicts with lists of counts.
+
+    Args:
+        pyobj: One of those, or a list or array of them. If the first has four numbers, all are
+            boxes of x, y, width and height. Otherwise they are rings, with x and y in turn.
+        h: The height of the masks. A dict keeps its own size.
+        w: Their width.
+
+    Returns:
+        A dict for each, or one dict.
+
+    Raises:
+        TypeError: If `pyobj` holds anything else.
+        ValueError: If a dict is malformed, a ring has an odd count of numbers, or a coordinate is
+            NaN or beyond ±4e8.
+
+    Examples:
+        >>> rle.coco.mask.frPyObjects([[0, 0, 4, 0, 0, 4, 4, 4]], 4, 5)
+        [{'size': [4, 5], 'counts': b'32110O2O1'}]
+    """
+    return _native.mask_convert(pyobj, h, w)
