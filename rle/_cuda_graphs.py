@@ -16,7 +16,7 @@ _Arguments = Mapping[str, Any]
 
 _ALWAYS = (
     *("zero_copy_split", "_coco_decode", "_coco_measure", "_coco_iou", "_coco_suppress"),
-    *("_coco_compare", "_coco_suppress_groups", "_coco_paint"),
+    *("_coco_area", "_coco_compare", "_coco_suppress_groups", "_coco_paint"),
     *("encode_topk", "_spread", "_spread_into", "_gather", "_reduce"),
 )
 

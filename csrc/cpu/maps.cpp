@@ -8,7 +8,9 @@ namespace rle::cpu {
 
 void CpuMapKernels::run(Context& context, int64_t count, const maps::Any& map) const {
   const auto run_all = [&](const auto& shared) {
-    parallel_for(context, count, parts_for(context, count, 32),
+    int64_t bytes = 32;
+    if constexpr (requires { shared.bytes_per_task(); }) bytes = shared.bytes_per_task();
+    parallel_for(context, count, parts_for(context, count, bytes),
                  [&](int /*part*/, int64_t begin, int64_t end) {
                    const auto own = shared;  // A copy, which its own stores cannot alias.
                    for (int64_t index = begin; index < end; ++index) own(index);

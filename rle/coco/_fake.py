@@ -71,6 +71,11 @@ def _decode(edges: Tensor, offsets: Tensor, height: int, width: int) -> Tensor:
     return edges.new_empty((offsets.shape[0] - 1, height, width), dtype=torch.bool)
 
 
+@register_fake("rle::_coco_area")
+def _area(edges: Tensor, offsets: Tensor) -> Tensor:
+    return offsets.new_empty(offsets.shape[0] - 1)
+
+
 @register_fake("rle::_coco_measure")
 def _measure(edges: Tensor, offsets: Tensor, heights: Tensor) -> Tensor:
     return offsets.new_empty((offsets.shape[0] - 1, 5))

@@ -108,8 +108,8 @@ def area(m: Encoded) -> Tensor:
     found = Masks._masks_or_dicts(m, "m")
     if not isinstance(found, Masks):
         return _like_input(torch.from_numpy(_native.measure_coco_dicts(found, "m", False)), m)
-    areas = found._extents()[:, 0]
-    return areas.clone(memory_format=torch.contiguous_format)
+    areas: Tensor = without_gradient(_ops._coco_area.default, found._edges, found._offsets)
+    return areas
 
 
 def bbox(m: Encoded) -> Tensor:

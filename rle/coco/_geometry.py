@@ -76,7 +76,10 @@ class Geometry(Store):
         self._require_device_of(other)
         if self._size_mismatch(other) is not None:
             return False
-        return (self ^ other)._edges.shape[0] == 0
+        if len(self) != len(other):
+            return (self ^ other)._edges.shape[0] == 0
+        # A mask has one form.
+        return self._offsets.equal(other._offsets) and self._edges.equal(other._edges)
 
     def merge(self, intersect: bool = False) -> Self:
         """Merges all masks into one.

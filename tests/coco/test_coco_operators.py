@@ -32,6 +32,7 @@ def test_fake_kernels_match():
     for operator, arguments in [
         (ops._coco_encode, (rings((3, 9, 16)), torch.tensor(0.5))),
         (ops._coco_decode, (edges, offsets, 9, 16)),
+        (ops._coco_area, (edges, offsets)),
         (ops._coco_measure, (edges, offsets, offsets.new_full((3,), 9))),
         (ops._coco_iou, (edges, offsets[:3], extents[:2], *parts, crowds)),
         (ops._coco_suppress, (*parts, torch.arange(3), 0.5)),

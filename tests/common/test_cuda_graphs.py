@@ -129,6 +129,7 @@ def test_what_may_be_captured_neither_waits_nor_uploads(device_work):
         rle.coco.nms(masks, torch.ones(2), 0.5)
         packed = rle.coco.Masks.from_dicts(masks)
         packed.to_labels()
+        rle.coco.area(packed)
         # Saved programs name these two.
         torch.ops.rle._coco_iou(*packed._measured(), *packed._measured(), None)
         torch.ops.rle._coco_suppress(*packed._measured(), torch.arange(2), 0.5)

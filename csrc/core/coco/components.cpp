@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/coco/generators.h"
+#include "core/coco/merge.h"
 
 namespace rle::coco {
 
@@ -46,9 +46,10 @@ void Components::label(MaskRuns runs, Size size, bool diagonal) {
 
 template <class Keeps>
 void Components::add_parts(int64_t height, const Keeps& keeps, EdgeList& edges) const {
+  EdgeSink sink(edges);
   for (size_t index = 0; index < pieces_.size(); ++index) {
     if (keeps(parts_[labels_[index]]))
-      add_rectangle(edges, height, pieces_[index].columns, pieces_[index].rows);
+      add_rectangle(sink, height, pieces_[index].columns, pieces_[index].rows);
   }
 }
 
@@ -56,7 +57,7 @@ void Components::split(MaskRuns runs, Size size, bool diagonal, EdgeList& edges,
                        std::vector<int64_t>& ends) {
   label(runs, size, diagonal);
   if (parts_.size() == 1) {
-    edges.copy(runs.edges, 2 * runs.count);
+    edges.add_mask(runs);
     return ends.push_back(edges.size());
   }
   order_.resize(parts_.size());
@@ -69,10 +70,9 @@ void Components::split(MaskRuns runs, Size size, bool diagonal, EdgeList& edges,
   for (int64_t index = 0; index < total; ++index) grouped_[parts_[labels_[index]].pieces++] = index;
   int64_t next = 0;
   for (const int64_t part : order_) {
-    edges.start_mask();
-    for (; next < parts_[part].pieces; ++next) {
-      add_rectangle(edges, size.height, pieces_[grouped_[next]].columns,
-                    pieces_[grouped_[next]].rows);
+    for (EdgeSink sink(edges); next < parts_[part].pieces; ++next) {
+      const Piece& piece = pieces_[grouped_[next]];
+      add_rectangle(sink, size.height, piece.columns, piece.rows);
     }
     ends.push_back(edges.size());
   }
@@ -82,7 +82,7 @@ void Components::remove_small(MaskRuns runs, Size size, bool diagonal, int64_t m
                               EdgeList& edges) {
   label(runs, size, diagonal);
   const auto keeps = [min_area](const Part& part) { return part.area >= min_area; };
-  if (std::ranges::all_of(parts_, keeps)) return edges.copy(runs.edges, 2 * runs.count);
+  if (std::ranges::all_of(parts_, keeps)) return edges.add_mask(runs);
   add_parts(size.height, keeps, edges);
 }
 
@@ -93,16 +93,16 @@ void Components::fill_holes(MaskRuns runs, Size size, bool diagonal, int64_t max
   bool may_have_holes = false;
   for_each_column(runs, size, {0, size.width},
                   [&](const Columns& own) { may_have_holes |= own.runs.count > 1; });
-  if (!may_have_holes) return edges.copy(runs.edges, 2 * runs.count);
-  const Range all{0, size.height * size.width};
+  if (!may_have_holes) return edges.add_mask(runs);
+  const int64_t all = size.height * size.width;
   background_.clear();
-  combine(runs, {}, Logic::kNot, all, background_);
-  label(background_.last_mask(), size, diagonal);
+  combine_masks(runs, {}, Logic::kNot, all, background_);
+  label(background_.only_mask(), size, diagonal);
   holes_.clear();
   add_parts(
       size.height,
       [max_area](const Part& part) { return !part.on_border && part.area <= max_area; }, holes_);
-  combine(runs, holes_.last_mask(), Logic::kOr, all, edges);
+  combine_masks(runs, holes_.only_mask(), Logic::kOr, all, edges);
 }
 
 }  // namespace rle::coco

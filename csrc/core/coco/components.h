@@ -44,7 +44,7 @@ class Components {
   // order of their first pixels, row by row, as scipy.ndimage numbers them.
   void split(MaskRuns runs, Size size, bool diagonal, EdgeList& edges, std::vector<int64_t>& ends);
 
-  // These add to the list's current mask, which must be empty.
+  // These add a mask to the list.
   void remove_small(MaskRuns runs, Size size, bool diagonal, int64_t min_area, EdgeList& edges);
   void fill_holes(MaskRuns runs, Size size, bool diagonal, int64_t max_area, EdgeList& edges);
 

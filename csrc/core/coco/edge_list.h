@@ -8,32 +8,16 @@
 
 namespace rle::coco {
 
-// The edges of masks that are made on the host, one after another. It is a sink for generators.
+// The edges of masks that are made on the host, one after another.
 class EdgeList {
  public:
   EdgeList() { grow(0); }
 
-  // What follows belongs to a new mask, and cancels nothing before.
-  void start_mask() { first_ = size_; }
-  void clear() { first_ = size_ = 0; }
+  void clear() { size_ = 0; }
 
   int64_t size() const { return size_; }
   const uint32_t* data() const { return edges_.get(); }
-  MaskRuns last_mask() const { return {data() + first_, (size_ - first_) / 2}; }
-
-  void toggle(int64_t edge) {
-    if (size_ == capacity_) [[unlikely]]
-      grow(1);
-    put(edge);
-  }
-
-  // A run that is not empty, and begins no earlier than the last one ends.
-  void add(int64_t begin, int64_t end) {
-    if (capacity_ - size_ < 2) [[unlikely]]
-      grow(2);
-    put(begin);
-    edges_[size_++] = static_cast<uint32_t>(end);
-  }
+  MaskRuns only_mask() const { return {data(), size_ / 2}; }
 
   // For a caller that writes up to `count` edges itself, and then commits those that it wrote.
   uint32_t* room(int64_t count) {
@@ -43,26 +27,14 @@ class EdgeList {
   }
   void commit(int64_t count) { size_ += count; }
 
-  // Edges after all so far.
-  void copy(const uint32_t* edges, int64_t count) {
-    uint32_t* next = room(count);
-    commit(count);
-    if (count > 2) {
-      std::memcpy(next, edges, count * sizeof(uint32_t));
-    } else if (count > 0) {
-      next[0] = edges[0];
-      next[count - 1] = edges[count - 1];
-    }
+  void add_mask(MaskRuns runs) {
+    if (runs.count > 0)
+      std::memcpy(room(2 * runs.count), runs.edges, 2 * runs.count * sizeof(uint32_t));
+    commit(2 * runs.count);
   }
 
  private:
-  void put(int64_t edge) {
-    if (size_ > first_ && edges_[size_ - 1] == edge) {
-      --size_;
-    } else {
-      edges_[size_++] = static_cast<uint32_t>(edge);
-    }
-  }
+  friend class EdgeSink;
 
   [[gnu::noinline]] void grow(int64_t more) {
     capacity_ = greater<int64_t>(2 * (size_ + more), 256);
@@ -74,7 +46,75 @@ class EdgeList {
   std::unique_ptr<uint32_t[]> edges_;
   int64_t size_ = 0;
   int64_t capacity_ = 0;
-  int64_t first_ = 0;
+};
+
+// Writes one mask to the end of a list, which has it once the sink is gone. See Note [Generators].
+// A local sink stays in registers, which the list's own fields would not.
+class EdgeSink {
+ public:
+  explicit EdgeSink(EdgeList& list) : list_(list), first_(list.size_) { open(); }
+  ~EdgeSink() { close(); }
+
+  EdgeSink(const EdgeSink&) = delete;
+  EdgeSink& operator=(const EdgeSink&) = delete;
+
+  void toggle(int64_t edge) {
+    reserve(1);
+    if (next_ - list_.data() > first_ && next_[-1] == edge) {
+      --next_;
+    } else {
+      *next_++ = static_cast<uint32_t>(edge);
+    }
+  }
+
+  // A run that is not empty, and begins no earlier than the last one ends. A mask is written either
+  // by runs or by edges.
+  void add(int64_t begin, int64_t end) {
+    reserve(2);
+    if (begin == last_end_) [[unlikely]] {
+      --next_;
+    } else {
+      *next_++ = static_cast<uint32_t>(begin);
+    }
+    *next_++ = static_cast<uint32_t>(end);
+    last_end_ = end;
+  }
+
+  // The next two take edges after all so far.
+  void copy(const uint32_t* edges, int64_t count) {
+    if (count == 0) return;
+    reserve(count);
+    std::memcpy(next_, edges, count * sizeof(uint32_t));
+    next_ += count;
+  }
+
+  // Has no branch on `wanted`.
+  void append_if(bool wanted, uint32_t edge) {
+    reserve(1);
+    *next_ = edge;
+    next_ += wanted ? 1 : 0;
+  }
+
+ private:
+  void open() {
+    next_ = list_.edges_.get() + list_.size_;
+    limit_ = list_.edges_.get() + list_.capacity_;
+  }
+  void close() { list_.size_ = next_ - list_.data(); }
+
+  [[gnu::always_inline]] void reserve(int64_t count) {
+    if (limit_ - next_ >= count) [[likely]]
+      return;
+    close();
+    list_.grow(count);
+    open();
+  }
+
+  EdgeList& list_;
+  int64_t first_;
+  uint32_t* next_ = nullptr;
+  uint32_t* limit_ = nullptr;
+  int64_t last_end_ = -1;
 };
 
 }  // namespace rle::coco

@@ -1,7 +1,7 @@
 // Note [Generators]
 // A generator makes new masks without their pixels. Given a mask and a range of its columns, it
-// gives a sink the edges of that part in order: by toggle(edge), add(begin, end) or copy(edges,
-// count). Two edges at one pixel cancel. Each is written once. The CPU runs it on whole masks, and
+// gives a sink the edges of that part in order: as runs, or one by one. Two edges at one
+// pixel cancel. Each is written once. The CPU runs it on whole masks, and
 // CUDA twice on narrow strips: to count, and then to write.
 #pragma once
 
@@ -61,22 +61,37 @@ RLE_HOST_DEVICE void combine(MaskRuns a, MaskRuns b, Logic logic, Range pixels, 
   uint32_t inside = result(i, j);
   if (inside != 0) sink.toggle(pixels.begin);
   // A stretch of one mask's edges, between two of the other's, is kept or dropped as a whole.
-  while (i < a_end || j < b_end) {
-    const int64_t next_a = i < a_end ? a.edges[i] : kInt64Max;
-    const int64_t next_b = j < b_end ? b.edges[j] : kInt64Max;
-    if (next_a == next_b) {
-      if (result(++i, ++j) != inside) sink.toggle(next_a);
-    } else if (next_a < next_b) {
-      const int64_t first = i;
-      i = first_at_least(a.edges, i + 1, a_end, next_b);
-      if (result(0, j) != result(1, j)) sink.copy(a.edges + first, i - first);
-    } else {
-      const int64_t first = j;
-      j = first_at_least(b.edges, j + 1, b_end, next_a);
-      if (result(i, 0) != result(i, 1)) sink.copy(b.edges + first, j - first);
+  const auto take_a = [&](int64_t end) {
+    if (result(0, j) != result(1, j)) sink.copy(a.edges + i, end - i);
+    i = end;
+  };
+  const auto take_b = [&](int64_t end) {
+    if (result(i, 0) != result(i, 1)) sink.copy(b.edges + j, end - j);
+    j = end;
+  };
+  constexpr int kStretch = 16;
+  while (i < a_end && j < b_end) {
+    if (a_end - i > kStretch && a.edges[i + kStretch] < b.edges[j]) {
+      take_a(first_at_least(a.edges, i + kStretch, a_end, b.edges[j]));
+    } else if (b_end - j > kStretch && b.edges[j + kStretch] < a.edges[i]) {
+      take_b(first_at_least(b.edges, j + kStretch, b_end, a.edges[i]));
     }
     inside = result(i, j);
+    // Where the masks interleave, a branch would be mispredicted at every other edge.
+    for (int64_t left = lesser<int64_t>(lesser(a_end - i, b_end - j), 2 * kStretch); left > 0;
+         --left) {
+      const uint32_t own = a.edges[i];
+      const uint32_t other = b.edges[j];
+      i += own <= other ? 1 : 0;
+      j += other <= own ? 1 : 0;
+      const uint32_t now = result(i, j);
+      sink.append_if(now != inside, lesser(own, other));
+      inside = now;
+    }
   }
+  take_a(greater(i, a_end));
+  take_b(greater(j, b_end));
+  inside = result(i, j);
   if (inside != 0) sink.toggle(pixels.end);
 }
 

@@ -55,9 +55,10 @@ RLE_HOST_DEVICE Extent extent_of(MaskRuns runs, int64_t height, int64_t first, i
   return extent;
 }
 
-inline int64_t area_of(MaskRuns runs) {
+// Of the runs first, first + step, and so on.
+RLE_HOST_DEVICE int64_t area_of(MaskRuns runs, int64_t first = 0, int64_t step = 1) {
   uint32_t area = 0;
-  for (int64_t run = 0; run < runs.count; ++run) area += runs.end(run) - runs.begin(run);
+  for (int64_t run = first; run < runs.count; run += step) area += runs.end(run) - runs.begin(run);
   return area;
 }
 

@@ -90,6 +90,8 @@ class Kernels {
   virtual void decode(Context&, const MaskList&, int64_t height, int64_t width,
                       uint8_t* pixels) const = 0;
 
+  virtual void count_pixels(Context&, const MaskList&, int64_t* areas) const = 0;
+
   virtual void measure(Context&, const MaskList&, const int64_t* heights,
                        Extent* extents) const = 0;
 

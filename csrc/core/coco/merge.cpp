@@ -1,7 +1,5 @@
 #include "core/coco/merge.h"
 
-#include "core/coco/generators.h"
-
 namespace rle::coco {
 namespace {
 
@@ -15,14 +13,22 @@ MaskRuns merge_range(const MaskList& masks, int64_t first, int64_t last, Logic l
   const MaskRuns front = merge_range(masks, first, middle, logic, front_room);
   if (logic == Logic::kAnd && front.count == 0) return {};
   const MaskRuns back = merge_range(masks, middle, last, logic, back_room);
-  combine(front, back, logic, {0, kMaxPixels + 1}, room);
-  return room.last_mask();
+  const int64_t before = room.size();
+  combine_masks(front, back, logic, kMaxPixels + 1, room);
+  return {room.data() + before, (room.size() - before) / 2};
 }
 
 }  // namespace
 
+[[gnu::flatten]] void combine_masks(MaskRuns a, MaskRuns b, Logic logic, int64_t pixels,
+                                    EdgeList& edges) {
+  edges.room(2 * (a.count + b.count + 1));
+  EdgeSink sink(edges);
+  combine(a, b, logic, {0, pixels}, sink);
+}
+
 void merge(const MaskList& masks, bool intersect, EdgeList& merged) {
-  if (masks.count == 1) return merged.copy(masks[0].edges, 2 * masks[0].count);
+  if (masks.count == 1) return merged.add_mask(masks[0]);
   merge_range(masks, 0, masks.count, intersect ? Logic::kAnd : Logic::kOr, merged);
 }
 

@@ -1,8 +1,12 @@
 #pragma once
 
 #include "core/coco/edge_list.h"
+#include "core/coco/generators.h"
 
 namespace rle::coco {
+
+// Adds the combination of two masks in host memory to `edges`. They have a pixel or more.
+void combine_masks(MaskRuns a, MaskRuns b, Logic logic, int64_t pixels, EdgeList& edges);
 
 // Adds the union or the intersection of one or more masks in host memory to `merged`.
 void merge(const MaskList& masks, bool intersect, EdgeList& merged);

@@ -56,9 +56,10 @@ void intersect_shifted(const std::vector<Range>& runs, int64_t shift, std::vecto
 
 // Shifts runs back by `by` pixels, and drops what then lies outside the mask.
 void add_shifted(const std::vector<Range>& runs, int64_t by, Size size, EdgeList& edges) {
+  EdgeSink sink(edges);
   for (const Range run : runs) {
     const Range kept = run.shifted(-by).within({0, size.height * size.width});
-    if (!kept.empty()) edges.add(kept.begin, kept.end);
+    if (!kept.empty()) sink.add(kept.begin, kept.end);
   }
 }
 
@@ -93,7 +94,7 @@ void Morphology::list_changes(MaskRuns runs, int64_t height) {
 // Each of those pixels is an edge of the result. They come by column, and are sorted by row.
 void Morphology::transpose(MaskRuns runs, Size size, EdgeList& edges) {
   if (runs.count == 0 || size.height == 0) return;
-  if (size.height == 1 || size.width == 1) return edges.copy(runs.edges, 2 * runs.count);
+  if (size.height == 1 || size.width == 1) return edges.add_mask(runs);
   list_changes(runs, size.height);
   Range rows{size.height, 0};
   int64_t total = 0;
@@ -129,8 +130,9 @@ void Morphology::transpose(MaskRuns runs, Size size, EdgeList& edges) {
     for_each_edge([starts = starts_.data(), sorted = sorted_.data(), first = rows.begin](
                       int64_t row, uint32_t edge) { sorted[starts[row - first]++] = edge; });
   }
+  EdgeSink sink(edges);
   for (int64_t index = 0; index + 1 < total; index += 2)
-    edges.add(sorted_[index], sorted_[index + 1]);
+    sink.add(sorted_[index], sorted_[index + 1]);
 }
 
 // Each turn doubles the number of columns that are covered.

@@ -1,5 +1,4 @@
-// Steps on one mask in host memory, which look across its columns. Each adds to the list's current
-// mask, which must be empty.
+// Steps on one mask in host memory, which look across its columns. Each adds a mask to the list.
 #pragma once
 
 #include <vector>

@@ -17,6 +17,9 @@ struct PaintLabels {
   int64_t column_stride;
 
   RLE_HOST_DEVICE int64_t per_band() const { return ceil_div(size.width, tile.width); }
+  int64_t bytes_per_task() const {
+    return tile.height * tile.width * 4 + masks.edge_count * 16 / per_band();
+  }
   int64_t tasks() const { return per_band() * ceil_div(size.height, tile.height); }
 
   RLE_HOST_DEVICE void operator()(int64_t task) const {

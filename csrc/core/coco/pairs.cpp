@@ -60,12 +60,13 @@ void read_pairs(std::string_view text, int64_t pixels, EdgeList& edges) {
     if (length > 0) runs.push_back({start - 1, start - 1 + length});
   }
   if (!std::ranges::is_sorted(runs, {}, &Range::begin)) std::ranges::sort(runs, {}, &Range::begin);
+  EdgeSink sink(edges);
   Range last{0, 0};
   for (const Range run : runs) {
     if (run.begin < last.end) {
       refuse("the pairs that start at ", last.begin + 1, " and ", run.begin + 1, " overlap");
     }
-    edges.add(run.begin, run.end);
+    sink.add(run.begin, run.end);
     last = run;
   }
 }

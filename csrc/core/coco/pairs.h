@@ -8,7 +8,7 @@
 
 namespace rle::coco {
 
-// Adds to the list's current mask, which must be empty. The pairs may come in any order, with any
+// Adds a mask to the list. The pairs may come in any order, with any
 // whitespace between the numbers. Refuses what is malformed, naming the cause.
 void read_pairs(std::string_view text, int64_t pixels, EdgeList& edges);
 

@@ -96,16 +96,17 @@ void Rasterizer::draw_ring(std::span<const double> ring, Size size, EdgeList& ed
   for (const Crossing crossing : crossings_) {
     sorted_[starts_[crossing.column - columns.begin]++] = crossing.row;
   }
+  EdgeSink sink(edges);
   uint32_t* rows = sorted_.data();
   for (int64_t column = columns.begin; column < columns.end; ++column) {
     uint32_t* const end = sorted_.data() + starts_[column - columns.begin];
     const int64_t origin = column * size.height;
     if (end - rows == 2) {
-      edges.toggle(origin + lesser(rows[0], rows[1]));
-      edges.toggle(origin + greater(rows[0], rows[1]));
+      sink.toggle(origin + lesser(rows[0], rows[1]));
+      sink.toggle(origin + greater(rows[0], rows[1]));
     } else {
       std::sort(rows, end);
-      for (; rows < end; ++rows) edges.toggle(origin + *rows);
+      for (; rows < end; ++rows) sink.toggle(origin + *rows);
     }
     rows = end;
   }
@@ -120,7 +121,8 @@ void draw_box(std::span<const double, 4> box, Size size, EdgeList& edges) {
     const int64_t second = rounded(kScale * corners[axis + 2]);
     return pixels_between(lesser(first, second), greater(first, second), limit);
   };
-  add_rectangle(edges, size.height, between(0, size.width), between(1, size.height));
+  EdgeSink sink(edges);
+  add_rectangle(sink, size.height, between(0, size.width), between(1, size.height));
 }
 
 void Rasterizer::draw_rings(std::span<const double> numbers, std::span<const int64_t> ends,
@@ -130,7 +132,6 @@ void Rasterizer::draw_rings(std::span<const double> numbers, std::span<const int
   ring_offsets_.assign(1, 0);
   int64_t begin = 0;
   for (const int64_t end : ends) {
-    rings_.start_mask();
     draw_ring(numbers.subspan(begin, end - begin), size, rings_);
     ring_offsets_.push_back(rings_.size());
     begin = end;

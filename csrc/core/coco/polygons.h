@@ -16,11 +16,11 @@ namespace rle::coco {
 // On the fine grid, larger ones would overflow pycocotools' integers.
 inline constexpr double kMaxCoordinate = 4e8;
 
-// x, y, width and height. It adds to the list's current mask, which must be empty.
+// x, y, width and height. It adds a mask to the list.
 void draw_box(std::span<const double, 4> box, Size size, EdgeList& edges);
 
-// Keeps its memory from one shape to the next. Each call adds to the list's current mask, which
-// must be empty, and refuses bad numbers.
+// Keeps its memory from one shape to the next. Each call adds a mask to the list, and refuses bad
+// numbers.
 class Rasterizer {
  public:
   // x and y in turn. A ring of under three points is empty.

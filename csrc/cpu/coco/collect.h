@@ -25,7 +25,6 @@ class Collected {
         for (int64_t task = begin; task < end; ++task) {
           const int64_t first_edge = own.edges.size();
           const int64_t first_mask = std::ssize(own.ends);
-          own.edges.start_mask();
           worker(task, own.edges, own.ends);
           spans_[task] = {part, {first_edge, own.edges.size()}, {first_mask, std::ssize(own.ends)}};
         }

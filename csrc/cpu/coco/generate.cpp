@@ -3,6 +3,17 @@
 #include "cpu/coco/kernels.h"
 
 namespace rle::cpu {
+namespace {
+
+// With a copy of the generator and all calls inlined, its stores can alias nothing that it reads.
+template <class Generator>
+[[gnu::flatten]] void generate_mask(const Generator generator, int64_t mask, coco::Size size,
+                                    coco::EdgeList& edges) {
+  coco::EdgeSink sink(edges);
+  generator(mask, size, {0, size.width}, sink);
+}
+
+}  // namespace
 
 void CpuCocoKernels::generate(Context& context, const coco::Generation& task, int64_t* offsets,
                               const coco::AllocateEdges& allocate) const {
@@ -10,7 +21,7 @@ void CpuCocoKernels::generate(Context& context, const coco::Generation& task, in
     collect_masks(context, task.count, task.edges * coco::kBytesPerEdge, offsets, allocate, [&] {
       return [generator, sizes = task.sizes](int64_t mask, coco::EdgeList& edges) {
         const coco::Size size = sizes[mask];
-        if (size.height > 0 && size.width > 0) generator(mask, size, {0, size.width}, edges);
+        if (size.height > 0 && size.width > 0) generate_mask(generator, mask, size, edges);
       };
     });
   };

@@ -24,6 +24,12 @@ int parts_for_walks(const Context& context, int64_t walks, const coco::MaskList&
 
 }  // namespace
 
+void CpuCocoKernels::count_pixels(Context& context, const coco::MaskList& masks,
+                                  int64_t* areas) const {
+  for_each_index(context, masks.count, parts_for(context, masks.edge_count, sizeof(uint32_t)),
+                 [&](int64_t mask) { areas[mask] = coco::area_of(masks[mask]); });
+}
+
 void CpuCocoKernels::measure(Context& context, const coco::MaskList& masks, const int64_t* heights,
                              coco::Extent* extents) const {
   const int parts = parts_for_walks(context, masks.count, masks);

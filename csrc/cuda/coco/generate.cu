@@ -26,6 +26,10 @@ class StripSink {
     toggle(end);
   }
 
+  RLE_DEVICE void append_if(bool wanted, uint32_t edge) {
+    if (wanted) toggle(edge);
+  }
+
   RLE_DEVICE void copy(const uint32_t* edges, int64_t count) {
     RLE_NO_UNROLL
     for (int64_t index = 0; index < count; ++index) toggle(edges[index]);

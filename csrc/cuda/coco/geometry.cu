@@ -38,6 +38,19 @@ struct MeasureKernel {
   }
 };
 
+// A block for each mask.
+struct AreaKernel {
+  using Shared = NoShared;
+  coco::MaskList masks;
+  int64_t* areas;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t mask) const {
+    const int64_t area =
+        block_reduce(coco::area_of(masks[mask], thread_index(), kBlockThreads), Sum{});
+    if (thread_index() == 0) areas[mask] = area;
+  }
+};
+
 // A warp for each pair.
 struct IouKernel {
   using Shared = NoShared;
@@ -121,6 +134,11 @@ struct SuppressKernel {
 };
 
 }  // namespace
+
+void CudaCocoKernels::count_pixels(Context& context, const coco::MaskList& masks,
+                                   int64_t* areas) const {
+  for_each_tile(context, masks.count, AreaKernel{masks, areas});
+}
 
 void CudaCocoKernels::measure(Context& context, const coco::MaskList& masks, const int64_t* heights,
                               coco::Extent* extents) const {

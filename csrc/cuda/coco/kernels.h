@@ -13,6 +13,7 @@ class CudaCocoKernels final : public coco::Kernels {
   void decode(Context&, const coco::MaskList&, int64_t height, int64_t width,
               uint8_t* pixels) const override;
   // geometry.cu
+  void count_pixels(Context&, const coco::MaskList&, int64_t* areas) const override;
   void measure(Context&, const coco::MaskList&, const int64_t* heights,
                coco::Extent* extents) const override;
   void compare(Context&, const coco::Comparison&) const override;

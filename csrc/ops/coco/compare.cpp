@@ -13,6 +13,14 @@ coco::MeasuredMasks read_measured(const Call& call, Tensor& edges, Tensor& offse
                                          {runs.count, coco::kExtentColumns})};
 }
 
+Tensor count_pixels(Tensor edges, Tensor offsets) {
+  Call call(edges, "edges");
+  const coco::MaskList masks = read_masks(call, edges, offsets);
+  Tensor areas = call.empty(masks.count, Dtype::kInt64);
+  call.backend().coco.count_pixels(call, masks, data_of<int64_t>(areas));
+  return areas;
+}
+
 Tensor measure(Tensor edges, Tensor offsets, Tensor heights) {
   Call call(edges, "edges");
   const coco::MaskList masks = read_masks(call, edges, offsets);
@@ -65,6 +73,7 @@ Tensor suppress(const Tensor& edges, const Tensor& offsets, const Tensor& extent
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
+  library.def("_coco_area(Tensor edges, Tensor offsets) -> Tensor");
   library.def("_coco_measure(Tensor edges, Tensor offsets, Tensor heights) -> Tensor");
   library.def(
       "_coco_iou(Tensor a_edges, Tensor a_offsets, Tensor a_extents, Tensor b_edges, "
@@ -81,6 +90,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 }
 
 RLE_REGISTER_KERNELS(library) {
+  library.impl("_coco_area", RLE_BOX(&count_pixels));
   library.impl("_coco_measure", RLE_BOX(&measure));
   library.impl("_coco_iou", RLE_BOX(&iou));
   library.impl("_coco_compare", RLE_BOX(&compare));

@@ -1,6 +1,5 @@
 // The operators that make masks from masks, on their device. See Note [Generators].
-#include <torch/csrc/stable/ops.h>
-
+#include "cpu/staging.h"
 #include "ops/coco/masks.h"
 
 namespace rle::ops {
@@ -94,17 +93,20 @@ Tensor paint_masks(Tensor edges, Tensor offsets, const Shape& size, Tensor ids) 
   if (labels.numel() == 0) return labels;
   // Runs lie along columns, so the CPU paints a large map faster if it then has to transpose it.
   const bool by_columns = call.device().kind == DeviceKind::kCpu && labels.numel() >= 1 << 14;
-  const Tensor painted = by_columns ? call.empty(Shape{width, height}, dtype) : labels;
+  const Tensor canvas = by_columns ? call.empty(Shape{width, height}, dtype) : labels;
+  char* painted = data_of<char>(canvas);
   const maps::PaintLabels paint{masks,
                                 {height, width},
                                 by_columns ? coco::Size{height, 32} : coco::Size{64, 1},
                                 {const_cast<char*>(id_data), 1, dtype},
-                                data_of<char>(painted),
+                                painted,
                                 by_columns ? 1 : width,
                                 by_columns ? height : 1};
   call.map(paint.tasks(), paint);
-  return by_columns ? torch::stable::copy_(labels, torch::stable::transpose(painted, 0, 1))
-                    : labels;
+  if (!by_columns) return labels;
+  const Layout layout = collapse(Shape{height, width}, Shape{1, height});
+  cpu::gather({painted, &layout, 0}, width_of(dtype), 0, labels.numel(), data_of<char>(labels));
+  return labels;
 }
 
 }  // namespace

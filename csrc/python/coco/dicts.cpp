@@ -55,9 +55,9 @@ Array<int64_t> measure_dicts(const py::tuple& dicts, const std::string& name, bo
       rles[mask].read(edges);
       if (boxes) {
         reinterpret_cast<coco::Extent*>(data)[mask] =
-            coco::extent_of(edges.last_mask(), rles[mask].height);
+            coco::extent_of(edges.only_mask(), rles[mask].height);
       } else {
-        data[mask] = coco::area_of(edges.last_mask());
+        data[mask] = coco::area_of(edges.only_mask());
       }
     });
   });

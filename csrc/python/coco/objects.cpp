@@ -44,7 +44,18 @@ void read_counts(const py::object& counts, Rle& rle) {
   if (!is_list(list)) {
     refuse("counts must be a str, bytes or a list of ints, but got ", type_name(counts));
   }
-  for (const py::handle item : items_of(list)) {
+  rle.counts.reserve(PySequence_Fast_GET_SIZE(list.ptr()));
+  // The size is read anew each time, because converting an item can change the list.
+  for (Py_ssize_t index = 0; index < PySequence_Fast_GET_SIZE(list.ptr()); ++index) {
+    PyObject* borrowed = PySequence_Fast_GET_ITEM(list.ptr(), index);
+    int overflow = 0;
+    const int64_t plain =
+        PyLong_CheckExact(borrowed) ? PyLong_AsLongAndOverflow(borrowed, &overflow) : -1;
+    if (plain >= 0) {
+      rle.counts.push_back(plain);
+      continue;
+    }
+    const auto item = py::reinterpret_borrow<py::object>(borrowed);
     const auto count = whole_number(item);
     if (!count) {
       refuse("counts must be whole numbers below 2^32, but count ", rle.counts.size(), " is ",
@@ -123,9 +134,9 @@ void read_numbers(py::handle object, const char* what, std::vector<double>& numb
 }
 
 bool is_mapping(py::handle object) {
-  return PyDict_Check(object.ptr()) ||
-         (!is_list(object) &&
-          py::isinstance(object, py::module_::import("collections.abc").attr("Mapping")));
+  if (PyDict_Check(object.ptr())) return true;
+  if (is_list(object) || PyObject_CheckBuffer(object.ptr()) != 0) return false;  // Only a shortcut.
+  return py::isinstance(object, py::module_::import("collections.abc").attr("Mapping"));
 }
 
 Rle read_dict(py::handle dict) {

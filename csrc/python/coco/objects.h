@@ -54,7 +54,7 @@ struct Rle {
 
   int64_t max_edges() const { return coco::max_edges(std::ssize(text) + std::ssize(counts)); }
 
-  // Adds to the list's current mask, which must be empty.
+  // Adds a mask to the list.
   void read(coco::EdgeList& edges) const { edges.commit(read(edges.room(max_edges()))); }
 
   int64_t read(uint32_t* edges) const {

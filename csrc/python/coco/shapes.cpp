@@ -19,7 +19,6 @@ py::tuple make_masks(int64_t count, std::string_view name, const Make& make) {
   coco::EdgeList edges;
   without_gil([&] {
     for_each_mask(count, name, [&](int64_t mask) {
-      edges.start_mask();
       make(mask, edges);
       ends[mask + 1] = edges.size();
     });

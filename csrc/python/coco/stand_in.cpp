@@ -86,10 +86,11 @@ int64_t skip_zeros(const uint8_t* bytes, int64_t at, int64_t size) {
 }
 
 void encode_bytes(const uint8_t* bytes, int64_t size, coco::EdgeList& edges) {
+  coco::EdgeSink sink(edges);
   for (int64_t begin = skip_zeros(bytes, 0, size); begin < size;) {
     const void* zero = std::memchr(bytes + begin, 0, size - begin);
     const int64_t end = zero != nullptr ? static_cast<const uint8_t*>(zero) - bytes : size;
-    edges.add(begin, end);
+    sink.add(begin, end);
     begin = skip_zeros(bytes, end, size);
   }
 }
@@ -110,7 +111,7 @@ py::object encode_array(const py::array& given) {
   const auto dict_of = [&](int64_t mask) {
     edges.clear();
     encode_bytes(static_cast<const uint8_t*>(given.data()) + mask * pixels, pixels, edges);
-    return dict_with_bytes(edges.last_mask(), size);
+    return dict_with_bytes(edges.only_mask(), size);
   };
   if (given.ndim() == 2) return dict_of(0);
   py::list dicts;
@@ -166,12 +167,18 @@ py::object merge_dicts(py::handle objects, py::handle intersect) {
   const coco::Size size = parsed.require_size(parsed.first_size());
   coco::EdgeList merged;
   coco::merge(parsed.masks(), py::bool_(py::reinterpret_borrow<py::object>(intersect)), merged);
-  return dict_with_bytes(merged.last_mask(), size);
+  return dict_with_bytes(merged.only_mask(), size);
 }
 
 std::vector<double> read_box_list(py::handle objects, const char* name) {
+  if (Array<double>::check_(objects)) {  // Only a shortcut.
+    const auto array = py::reinterpret_borrow<Array<double>>(objects);
+    if (array.ndim() == 2 && array.shape(1) == 4)
+      return {array.data(), array.data() + array.size()};
+  }
   std::vector<double> numbers;
   const py::tuple boxes = items_of(to_builtin(objects));
+  numbers.reserve(4 * boxes.size());
   for_each_mask(std::ssize(boxes), name, [&](int64_t box) {
     read_numbers(boxes[box], "a box", numbers);
     if (std::ssize(numbers) != 4 * (box + 1)) {
@@ -264,7 +271,7 @@ py::object convert_objects(py::handle given, py::handle height, py::handle width
     if (is_mapping(object)) {
       const Rle rle = read_dict(object);
       rle.read(edges);
-      return dict_with_bytes(edges.last_mask(), {rle.height, rle.width});
+      return dict_with_bytes(edges.only_mask(), {rle.height, rle.width});
     }
     numbers.clear();
     read_numbers(object, "a ring or box", numbers);
@@ -278,7 +285,7 @@ py::object convert_objects(py::handle given, py::handle height, py::handle width
              " numbers, but the first has 4, so all are taken as boxes. ",
              "Masks.from_coco takes rings of two points");
     }
-    return dict_with_bytes(edges.last_mask(), size);
+    return dict_with_bytes(edges.only_mask(), size);
   };
 
   const bool is_dict = PyDict_Check(given.ptr());

@@ -38,10 +38,10 @@ void check(Size size, const Make& make) {
   require(edges.empty() || edges.back() <= pixels);
 
   EdgeList again;
-  read_pairs(write_pairs(made.last_mask()), pixels, again);
+  read_pairs(write_pairs(made.only_mask()), pixels, again);
   require(edges_of(again) == edges);
 
-  const Outlines outlines = trace_outlines(made.last_mask(), size);
+  const Outlines outlines = trace_outlines(made.only_mask(), size);
   again.clear();
   Rasterizer().draw_rings(std::vector<double>(outlines.numbers.begin(), outlines.numbers.end()),
                           outlines.ends, size, again);
