@@ -220,9 +220,8 @@ class Formats(Morphology):
             order = order[keys[order] != background - shift]
         groups = encode(without_gradient(_ops._gather.default, runs.values, order + 1, 0))
         offsets = torch.nn.functional.pad(groups.ends * 2, (1, 0))
-        return cls._of_one_size(
-            edges.index_select(0, order).flatten(), offsets, size
-        ), groups.values
+        masks = cls._of_one_size(edges.index_select(0, order).flatten(), offsets, size)
+        return masks, groups.values
 
     def to_labels(
         self, ids: Numbers | None = None, background: int = 0, *, max_bytes: int = MAX_BYTES
@@ -239,11 +238,12 @@ class Formats(Morphology):
 
         Raises:
             TypeError: If `ids` or `background` does not hold integers.
-            ValueError: If the masks differ in size, there is not one id for each, their dtype cannot
-                hold `background`, or the result would exceed `max_bytes`.
+            ValueError: If the masks differ in size, there is not one id for each, their dtype
+                cannot hold `background`, or the result would exceed `max_bytes`.
 
         Examples:
-            >>> rle.coco.Masks.from_dense(torch.tensor([[[1, 1, 0]], [[0, 1, 0]]])).to_labels().tolist()
+            >>> masks = rle.coco.Masks.from_dense(torch.tensor([[[1, 1, 0]], [[0, 1, 0]]]))
+            >>> masks.to_labels().tolist()
             [[1, 2, 0]]
         """
         height, width = self._common_size("masks")

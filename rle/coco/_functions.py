@@ -188,8 +188,8 @@ def iou(
         b: M masks of that size. If one argument is dicts, it goes to the device of the other.
         iscrowd: A flag for each mask of `b`. Where it is set, the intersection is divided by the
             area of the mask of `a`, and not by the union.
-        paired: Compares only mask `i` of `a` with mask `i` of `b`. A batch of one serves for all, and
-            only the two of a pair need one size.
+        paired: Compares only mask `i` of `a` with mask `i` of `b`. A batch of one serves for all,
+            and only the two of a pair need one size.
         empty: The IoU of two empty masks. Video benchmarks want 1.
 
     Returns:

@@ -117,8 +117,8 @@ class Geometry(Store):
 
         Raises:
             TypeError: If an argument does not hold integers.
-            ValueError: If there is not one `top` or `left` for each mask, or the size is negative or
-                has 2³² pixels or more.
+            ValueError: If there is not one `top` or `left` for each mask, or the size is negative
+                or has 2³² pixels or more.
 
         Examples:
             >>> masks = rle.coco.Masks.from_dense(torch.tensor([[1, 0], [1, 1]]))
@@ -201,8 +201,8 @@ class Geometry(Store):
 
         Raises:
             TypeError: If `size` does not hold integers.
-            ValueError: If `mode` is unknown, `size` is negative or has 2³² pixels or more, or a mask
-                has no pixels to take from.
+            ValueError: If `mode` is unknown, `size` is negative or has 2³² pixels or more, or a
+                mask has no pixels to take from.
 
         Examples:
             >>> masks = rle.coco.Masks.from_dense(torch.tensor([[0, 1]]))

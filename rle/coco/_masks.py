@@ -30,8 +30,8 @@ class Masks(Formats, Geometry):
     """A batch of binary masks as runs on a device, which the functions take in place of dicts.
 
     The `from_` methods make one. It takes 8 bytes for each mask and each foreground run. No method
-    changes it, and none but `to_dense` makes a dense mask. `a & b`, `a | b`, `a ^ b`, `a - b` and `~a`
-    go mask by mask, and a batch of one serves for all.
+    changes it, and none but `to_dense` makes a dense mask. `a & b`, `a | b`, `a ^ b`, `a - b` and
+    `~a` go mask by mask, and a batch of one serves for all.
 
     Examples:
         >>> packed = rle.coco.Masks.from_dense(torch.tensor([[[0, 1], [1, 1]], [[1, 0], [0, 0]]]))
