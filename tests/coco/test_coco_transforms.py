@@ -257,6 +257,26 @@ def test_refusals(device, call, error, message):
         call(packed(rings((3, 4, 5)), device))
 
 
+@pytest.mark.parametrize(
+    ("call", "waits"),
+    [
+        (lambda masks: (masks.to_labels(), coco.intersection(masks, masks)), 0),
+        (lambda masks: masks & masks, 1),
+        (lambda masks: ~masks, 1),
+        (lambda masks: masks.crop(1, 1, 5, 5), 1),
+        (lambda masks: masks.vflip(), 1),
+        (lambda masks: masks.resize((9, 9)), 1),
+        (lambda masks: Masks.from_dense(masks.to_dense().float(), 0.5, size=(40, 50)), 2),
+    ],
+)
+def test_waits_do_not_grow_with_the_masks(device_work, call, waits):
+    for count in (2, 40):
+        masks = Masks.from_dense(rings((count, 20, 24)))
+        with device_work() as work:
+            call(masks)
+        assert (work.waits, work.uploads) == (waits, 0)
+
+
 def pipeline(logits, boxes, labels):
     masks = Masks.from_dense(logits, 0, size=(20, 30), boxes=boxes)
     moved = (masks.hflip() - masks.vflip()[0]).pad(1, 1, 0, 0).crop(boxes[:, 0].long(), 1, 9, 11)
