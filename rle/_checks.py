@@ -132,7 +132,8 @@ def dim(value: Any, shape: Sequence[int], name: str) -> int:
 
 def surely(condition: Any) -> bool:
     """`condition`, or False in a traced program if it depends on the data."""
-    if not torch.compiler.is_compiling():
+    # Torch 2.10 says that it is not compiling while Dynamo runs a fake kernel.
+    if not torch.compiler.is_compiling() and not isinstance(condition, torch.SymBool):
         return bool(condition)
     # Imported here because it brings in SymPy.
     from torch.fx.experimental.symbolic_shapes import guard_or_false

@@ -47,8 +47,10 @@ def _merge(edges: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 
 
 @register_fake("rle::_coco_split")
+@register_fake("rle::_coco_group")
 def _split(edges: Tensor, offsets: Tensor, *_: Any) -> tuple[Tensor, ...]:
-    new_edges, new_offsets = edges.new_empty(unknown_size()), offsets.new_empty(unknown_size())
+    new_edges = edges.new_empty(unknown_size(), dtype=torch.int32)
+    new_offsets = offsets.new_empty(unknown_size())
     torch._check(new_offsets.shape[0] >= 1)
     return new_edges, new_offsets, offsets.new_empty(new_offsets.shape[0] - 1)
 

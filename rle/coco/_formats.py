@@ -52,6 +52,17 @@ def _sort_keys(labels: Tensor) -> Tensor:
     return labels.long() if labels.dtype in (torch.bool, torch.uint16, torch.uint32) else labels
 
 
+def _group_by_sorting(keys: Tensor, ends: Tensor, skipped: int | None) -> tuple[Tensor, ...]:
+    """`_coco_group` for any device."""
+    order = keys.argsort(stable=True)
+    if skipped is not None:
+        order = order[keys[order] != skipped]
+    borders = torch.nn.functional.pad(ends, (1, 0)).int()
+    edges = torch.stack([borders[order], borders[order + 1]], 1).flatten()
+    heads = torch.nn.functional.pad(encode(keys[order]).ends, (1, 0))
+    return edges, heads * 2, order[heads[:-1]]
+
+
 class Formats(Morphology):
     @classmethod
     def _from_host(cls, made: Any, sizes: Any, size: Any, device: Device | None = None) -> Self:
@@ -211,17 +222,17 @@ class Formats(Morphology):
         if background is not None:
             background = _checks.integer(background, "background")
         runs = encode(dense.t())
-        ends = runs.ends
-        edges = torch.stack([ends - runs.lengths, ends], 1).int()
-        keys = _sort_keys(runs.values)
-        order = keys.argsort(stable=True)
+        skipped = None
         if background is not None and _holds(dense.dtype, background):
-            shift = 2**63 if dense.dtype == torch.uint64 else 0
-            order = order[keys[order] != background - shift]
-        groups = encode(without_gradient(_ops._gather.default, runs.values, order + 1, 0))
-        offsets = torch.nn.functional.pad(groups.ends * 2, (1, 0))
-        masks = cls._of_one_size(edges.index_select(0, order).flatten(), offsets, size)
-        return masks, groups.values
+            skipped = background - (2**63 if dense.dtype == torch.uint64 else 0)
+        keys = _sort_keys(runs.values)
+        if keys.is_cpu:
+            grouped = without_gradient(_ops._coco_group.default, keys.long(), runs.ends, skipped)
+        else:
+            grouped = _group_by_sorting(keys, runs.ends, skipped)
+        edges, offsets, firsts = grouped
+        ids = without_gradient(_ops._gather.default, runs.values, firsts + 1, 0)
+        return cls._of_one_size(edges, offsets, size), ids
 
     def to_labels(
         self, ids: Numbers | None = None, background: int = 0, *, max_bytes: int = MAX_BYTES

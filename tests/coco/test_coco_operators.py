@@ -26,6 +26,16 @@ def transforms(edges, offsets, sizes, size):
     ]
 
 
+def host_steps(*masks):
+    return [
+        (ops._coco_transpose, masks),
+        *((ops._coco_grow, (*masks, radius)) for radius in (-1, 2)),
+        *((ops._coco_clean, (*masks, holes, 5, True)) for holes in (False, True)),
+        (ops._coco_split, (*masks, False)),
+        (ops._coco_group, (masks[1] % 3, masks[1], 0)),
+    ]
+
+
 def test_fake_kernels_match():
     edges, offsets, extents = parts = measured("cpu")
     crowds = torch.tensor([True, False, True])
@@ -40,6 +50,7 @@ def test_fake_kernels_match():
         (ops._coco_compare, (edges, offsets[:2], extents[:1], *parts, None, True, None)),
         (ops._coco_upsample, (rings((3, 9, 16)), torch.tensor(0.5), [20, 20], None)),
         *transforms(edges, offsets, None, [9, 16]),
+        *host_steps(edges, offsets, None, [9, 16]),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
 

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from rle import coco
 from rle.coco import Masks
+from rle.coco._formats import _group_by_sorting
 
 OPERATORS = {
     "and": (operator.and_, operator.and_),
@@ -174,6 +175,14 @@ def test_from_labels(device, dtype, background):
     wanted = sorted({label for row in rows for label in row} - {background})
     assert (ids.tolist(), ids.dtype) == (wanted, dtype)
     assert_masks(masks, torch.tensor([[[n == own for n in row] for row in rows] for own in wanted]))
+
+
+@given(st.lists(st.integers(-3, 3) | st.integers(-(2**63), 2**63 - 1)), st.sampled_from([None, 0]))
+def test_runs_are_grouped_alike_on_the_host_and_on_a_device(labels, skipped):
+    keys, ends = torch.tensor(labels, dtype=torch.int64), torch.arange(1, len(labels) + 1) * 2**25
+    found = torch.ops.rle._coco_group(keys, ends, skipped)
+    assert found[2].tolist() == [labels.index(label) for label in sorted({*labels} - {skipped})]
+    torch.testing.assert_close(_group_by_sorting(keys, ends, skipped), found)
 
 
 @pytest.mark.parametrize("shape", [(0, 4), (3, 3), (70, 9), (150, 130)])

@@ -1,5 +1,6 @@
 // The operators on masks that only the CPU has. Python brings the runs there and back.
 #include "core/coco/components.h"
+#include "core/coco/labels.h"
 #include "core/coco/morphology.h"
 #include "cpu/coco/collect.h"
 #include "ops/coco/masks.h"
@@ -89,6 +90,35 @@ std::tuple<Tensor, Tensor, Tensor> split_masks(Tensor edges, Tensor offsets, Opt
   return HostMasks(edges, offsets, sizes, size).split(diagonal);
 }
 
+// Makes a mask of the runs of each label. Also gives the index of each mask's first run.
+std::tuple<Tensor, Tensor, Tensor> group_runs(Tensor labels, Tensor ends,
+                                              std::optional<int64_t> skipped) {
+  const Call call(labels, "labels");
+  const int64_t runs = labels.numel();
+  const auto* label = read_table<int64_t>(call, labels, "labels", Dtype::kInt64, {runs});
+  const auto* end = read_table<int64_t>(call, ends, "ends", Dtype::kInt64, {runs});
+  if (call.device().kind != DeviceKind::kCpu) refuse("labels must be on the CPU for this step");
+  coco::checked_pixels(runs, 1);
+  const std::vector<uint32_t> order = coco::order_of_labels({label, label + runs}, skipped);
+
+  const Tensor edges = call.empty(2 * std::ssize(order), Dtype::kInt32);
+  auto* edge = data_of<uint32_t>(edges);
+  std::vector<int64_t> heads;
+  for (int64_t at = 0; at < std::ssize(order); ++at) {
+    const uint32_t run = order[at];
+    if (at == 0 || label[run] != label[order[at - 1]]) heads.push_back(at);
+    *edge++ = run == 0 ? 0 : static_cast<uint32_t>(end[run - 1]);
+    *edge++ = static_cast<uint32_t>(end[run]);
+  }
+  const int64_t count = std::ssize(heads);
+  const Tensor offsets = call.empty(count + 1, Dtype::kInt64);
+  const Tensor firsts = call.empty(count, Dtype::kInt64);
+  std::ranges::transform(heads, data_of<int64_t>(offsets), [](int64_t at) { return 2 * at; });
+  std::ranges::transform(heads, data_of<int64_t>(firsts), [&](int64_t at) { return order[at]; });
+  data_of<int64_t>(offsets)[count] = edges.numel();
+  return {edges, offsets, firsts};
+}
+
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
@@ -104,6 +134,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def(
       "_coco_split(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, bool diagonal) "
       "-> (Tensor, Tensor, Tensor)");
+  library.def("_coco_group(Tensor labels, Tensor ends, int? skipped) -> (Tensor, Tensor, Tensor)");
 }
 
 RLE_REGISTER_KERNELS(library) {
@@ -111,6 +142,7 @@ RLE_REGISTER_KERNELS(library) {
   library.impl("_coco_grow", RLE_BOX(&grow_masks));
   library.impl("_coco_clean", RLE_BOX(&clean_masks));
   library.impl("_coco_split", RLE_BOX(&split_masks));
+  library.impl("_coco_group", RLE_BOX(&group_runs));
 }
 
 }  // namespace rle::ops
