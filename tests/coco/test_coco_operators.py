@@ -32,7 +32,6 @@ def host_steps(*masks):
         *((ops._coco_grow, (*masks, radius)) for radius in (-1, 2)),
         *((ops._coco_clean, (*masks, holes, 5, True)) for holes in (False, True)),
         (ops._coco_split, (*masks, False)),
-        (ops._coco_group, (masks[1] % 3, masks[1], 0)),
     ]
 
 
@@ -51,6 +50,7 @@ def test_fake_kernels_match():
         (ops._coco_upsample, (rings((3, 9, 16)), torch.tensor(0.5), [20, 20], None)),
         *transforms(edges, offsets, None, [9, 16]),
         *host_steps(edges, offsets, None, [9, 16]),
+        (ops._coco_group, (offsets % 3, offsets, 0)),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
 
@@ -72,6 +72,14 @@ def test_wrong_contents_stay_in_bounds(device, reach, width):
     for operator, arguments in transforms(edges, offsets, None, [9, width]):
         made = operator(*arguments)
         assert isinstance(made, torch.Tensor) or made[1][-1] == len(made[0])
+
+
+@pytest.mark.parametrize("edges", [[5, 3], [1, 2, 2, 4], [0, 145], [0, -1]])
+def test_host_steps_refuse_wrong_edges(edges):
+    parts = torch.tensor(edges, dtype=torch.int32), torch.tensor([0, 0, len(edges)])
+    for operator, arguments in host_steps(*parts, None, [9, 16]):
+        with pytest.raises(ValueError, match="edges of mask 1 must rise"):
+            operator(*arguments)
 
 
 def test_wrong_shapes_are_refused(device):

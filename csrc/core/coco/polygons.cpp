@@ -15,7 +15,8 @@ constexpr int kScale = 5;
 // A column's middle lies between this fine column and the next.
 constexpr int kMiddle = 2;
 
-// Truncates, and so rounds negative numbers up.
+// Truncates, and so rounds negative numbers up, as pycocotools does.
+// NOLINTNEXTLINE(bugprone-incorrect-roundings)
 int64_t rounded(double number) { return static_cast<int64_t>(number + 0.5); }
 
 // The first pixel whose middle lies after a fine column or row.

@@ -15,6 +15,7 @@ class HostMasks {
         masks_(read_masks(call_, edges, offsets)),
         sizes_(read_sizes(call_, sizes, size, masks_.count)) {
     if (call_.device().kind != DeviceKind::kCpu) refuse("masks must be on the CPU for this step");
+    for (int64_t mask = 0; mask < masks_.count; ++mask) check_edges(mask);
   }
 
   // Calls step(worker, runs, size, edges) for each mask. Each thread has a Worker of its own.
@@ -49,6 +50,17 @@ class HostMasks {
   }
 
  private:
+  // These steps size their tables by the edges, so wrong ones could take any amount of memory.
+  void check_edges(int64_t mask) const {
+    const coco::MaskRuns runs = masks_[mask];
+    const auto [height, width] = sizes_[mask];
+    const int64_t pixels = coco::checked_pixels(height, width);
+    int wrong = runs.count > 0 && runs.end(runs.count - 1) > pixels ? 1 : 0;
+    for (int64_t at = 1; at < 2 * runs.count; ++at)
+      wrong |= runs.edges[at] <= runs.edges[at - 1] ? 1 : 0;
+    if (wrong != 0) refuse("the edges of mask ", mask, " must rise, and lie within its size");
+  }
+
   int64_t bytes() const { return 2 * masks_.edge_count * coco::kBytesPerEdge; }
 
   Call call_;
