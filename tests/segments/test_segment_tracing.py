@@ -35,6 +35,7 @@ def test_fullgraph(name):
 
 
 @pytest.mark.compiles
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # torch.export.load in 2.10
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_export(name):
     file = io.BytesIO()
