@@ -10,7 +10,7 @@ from typing_extensions import Self
 
 from .. import _checks
 from .._dispatch import without_autograd, without_gradient
-from .._typing import Device
+from .._movable import Movable
 
 _ops = torch.ops.rle
 
@@ -70,7 +70,7 @@ def bytes_of(*tensors: Tensor) -> int:
     return sum([tensor.numel() * tensor.itemsize for tensor in tensors])
 
 
-class Encoding:
+class Encoding(Movable):
     """Values, each with a step: a length in value runs, a gap in sparse runs."""
 
     _SPARSE: ClassVar[bool]
@@ -205,30 +205,6 @@ class Encoding:
     def device(self) -> torch.device:
         """The device of all its tensors."""
         return self.values.device
-
-    def to(self, device: Device, non_blocking: bool = False) -> Self:
-        """Moves the encoding to a device.
-
-        Args:
-            device: The device to move to.
-            non_blocking: As in `Tensor.to`.
-
-        Returns:
-            A new object, which shares its tensors with this one if they are on `device` already.
-
-        Raises:
-            TypeError: If `device` is not a device. Unlike `Tensor.to`, this takes no dtype.
-        """
-        _checks.device(device)
-        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
-
-    def pin_memory(self) -> Self:
-        """Copies the encoding to page-locked memory. `DataLoader(pin_memory=True)` calls this.
-
-        Returns:
-            The copy.
-        """
-        return self._map(lambda tensor: tensor.pin_memory())
 
     def _describe(self, **fields: Any) -> str:
         if self.dim is not None:

@@ -9,13 +9,13 @@ from torch import Tensor
 from typing_extensions import Self
 
 from .. import _checks
+from .._movable import Movable
 from .._runs._encoding import bytes_of
-from .._typing import Device
 
 MAX_BYTES = 2**34
 
 
-class Store:
+class Store(Movable):
     # See Note [Edges] in csrc/core/coco/edges.h.
     _edges: Tensor
     _offsets: Tensor
@@ -55,30 +55,6 @@ class Store:
 
     def _map(self, convert: Callable[[Tensor], Tensor]) -> Self:
         return self._like(convert(self._edges), convert(self._offsets))
-
-    def to(self, device: Device, non_blocking: bool = False) -> Self:
-        """Moves the masks to a device.
-
-        Args:
-            device: The device to move to.
-            non_blocking: As in `Tensor.to`.
-
-        Returns:
-            A new object, which shares its tensors with this one if they are on `device` already.
-
-        Raises:
-            TypeError: If `device` is not a device. Unlike `Tensor.to`, this takes no dtype.
-        """
-        _checks.device(device)
-        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
-
-    def pin_memory(self) -> Self:
-        """Copies the masks to page-locked memory. `DataLoader(pin_memory=True)` calls this.
-
-        Returns:
-            The copy.
-        """
-        return self._map(lambda tensor: tensor.pin_memory())
 
     def _on_host(self) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         return self._edges.cpu().numpy(), self._offsets.cpu().numpy()
