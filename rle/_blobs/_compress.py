@@ -12,6 +12,7 @@ from .._fake import register_fake, unknown_size
 from .._runs._single import Runs, SingleEncoding, SparseRuns
 from .._typing import ArrayLike
 from . import _slices
+from ._levels import writers_at
 
 _ops = torch.ops.rle
 
@@ -34,7 +35,7 @@ def read_blob(obj: object, name: str) -> Tensor:
     return blob
 
 
-def compress(x: ArrayLike | Runs | SparseRuns, *, checksum: bool = True) -> Tensor:
+def compress(x: ArrayLike | Runs | SparseRuns, *, checksum: bool = True, level: int = 0) -> Tensor:
     """Packs a tensor or an encoding into a blob: self-describing bytes, without loss.
 
     A tensor takes the smallest of its raw bytes, value runs, gaps and a bitmask, whatever its
@@ -45,13 +46,17 @@ def compress(x: ArrayLike | Runs | SparseRuns, *, checksum: bool = True) -> Tens
         x: An array, a `Runs` or a `SparseRuns`.
         checksum: If False, only the header is protected. Damage to the rest is still safe to
             decode, but may go unnoticed.
+        level: 1 adds prediction and entropy coding. The blob is then never larger and often much
+            smaller, takes longer to write and read, and needs a release that has `level`.
 
     Returns:
         The blob, as a 1-D uint8 tensor on the device of `x`.
 
     Raises:
-        TypeError: If `x` is none of those or has an unsupported dtype, or `checksum` is not a bool.
-        ValueError: If an encoding is malformed or cut off, as in `decode`.
+        TypeError: If `x` is none of those or has an unsupported dtype, `checksum` is not a bool,
+            or `level` is not an integer.
+        ValueError: If `level` is not 0 or 1, or an encoding is malformed or cut off, as in
+            `decode`.
 
     Examples:
         >>> x = torch.zeros(1000, 1000)
@@ -62,15 +67,14 @@ def compress(x: ArrayLike | Runs | SparseRuns, *, checksum: bool = True) -> Tens
     """
     if not isinstance(checksum, bool):
         raise TypeError(f"checksum must be a bool, but got {type(checksum).__name__}")
+    writers = writers_at(level)
     if isinstance(x, SingleEncoding) and x.dim is not None:
-        return _slices.pack(x, x.dim, checksum)
+        return _slices.pack(x, x.dim, checksum, writers)
     if isinstance(x, SingleEncoding):
         values, steps = x._unpadded()
-        blob = without_gradient(
-            _ops._compress_entries.default, values, steps, x.shape, x._SPARSE, checksum
-        )
+        blob = without_gradient(writers.entries, values, steps, x.shape, x._SPARSE, checksum)
     else:
-        blob = without_gradient(_ops._compress.default, _checks.source(x, "x"), checksum)
+        blob = without_gradient(writers.tensor, _checks.source(x, "x"), checksum)
     return cast(Tensor, blob)
 
 
@@ -118,14 +122,22 @@ def _read(blob: Tensor, max_bytes: int) -> Any:
 
 @register_fake("rle::_compress")
 @register_fake("rle::_compress_entries")
+@register_fake("rle::_compress_level1")
+@register_fake("rle::_compress_entries_level1")
 @register_fake("rle::_diff")
 def _fake_blob(x: Tensor, *_: Any) -> Tensor:
     return x.new_empty(unknown_size(), dtype=torch.uint8)
 
 
 @register_fake("rle::_diff_all")
+@register_fake("rle::_diff_all_level1")
 def _fake_deltas(news: list[Tensor], olds: list[Tensor]) -> list[Tensor]:
     return [_fake_blob(new) for new in news]
+
+
+@register_fake("rle::_write_joined")
+def _fake_joined(news: list[Tensor], olds: list[Tensor], lead: int) -> tuple[Tensor, Tensor]:
+    return _fake_blob(news[0]), news[0].new_empty((len(news), 2), dtype=torch.int64, device="cpu")
 
 
 @register_fake("rle::_read_blob")
@@ -158,5 +170,6 @@ def _fake_entries(
 @register_fake("rle::_apply_delta")
 @register_fake("rle::_check_deltas")
 @register_fake("rle::_apply_deltas")
+@register_fake("rle::_patch_all")
 def _fake_in_place(*_: Any) -> None:
     return None

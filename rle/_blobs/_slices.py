@@ -10,6 +10,7 @@ from torch import Tensor
 from .._dispatch import without_gradient
 from .._runs._encoding import resized
 from .._runs._single import Runs, SingleEncoding, SparseRuns
+from ._levels import Writers
 
 _ops = torch.ops.rle
 
@@ -21,12 +22,12 @@ _ALL_BITS = 2**32 - 1
 _TENSOR, _RUNS = 0, 1  # The kinds in a blob's header.
 
 
-def pack(encoded: SingleEncoding, dim: int, checksum: bool) -> Tensor:
+def pack(encoded: SingleEncoding, dim: int, checksum: bool, writers: Writers) -> Tensor:
     values, steps = encoded._unpadded()
     nothing = torch.zeros_like(steps, dtype=torch.uint8)
     entries = nothing, steps, [encoded.shape[dim]], encoded._SPARSE
-    first = without_gradient(_ops._compress_entries.default, *entries, checksum)
-    second = without_gradient(_ops._compress.default, values, checksum)
+    first = without_gradient(writers.entries, *entries, checksum)
+    second = without_gradient(writers.tensor, values, checksum)
     words = _FIRST_WORD, dim | ~dim << 32, first.shape[0]
     head = torch.stack([steps.new_full((), word, dtype=torch.int64) for word in words])
     return torch.cat([head.view(torch.uint8), first, second])

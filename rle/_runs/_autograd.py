@@ -300,5 +300,5 @@ register("_collect", _collected)
 
 for _name in ("_decode_into", "_patch", "_add"):
     register_refusal(_name, "writing in place gives no derivative", writes=True)
-for _name in ("_compress", "_compress_entries"):
+for _name in ("_compress", "_compress_entries", "_compress_level1", "_compress_entries_level1"):
     register_refusal(_name, "a blob holds no derivative")

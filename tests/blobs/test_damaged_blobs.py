@@ -58,8 +58,8 @@ def test_every_other_length_is_refused(device, checksum):
 
 def test_other_versions_and_formats(device):
     blob = rle.compress(torch.ones(3, device=device))
-    blob[4] = 2
-    with pytest.raises(ValueError, match=r"version 2, but .* reads version 1: upgrade"):
+    blob[4] = 3
+    with pytest.raises(ValueError, match=r"version 3, but .* reads 1 to 2: upgrade"):
         rle.decompress(blob)
     with pytest.raises(ValueError, match="must start with"):
         rle.decompress(as_blob(b"PK\x03\x04" * 20, device))

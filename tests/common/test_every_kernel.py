@@ -106,6 +106,16 @@ def test_deltas(device, dtype, layout):
         oracle.assert_same_bits(old, new)
 
 
+@each_width
+def test_level_1(device, dtype):
+    runs = with_runs(SHAPE, dtype, 100).to(device)
+    two_values = with_runs(SHAPE, torch.bool, 3).to(device, torch.uint8).add(2).to(dtype)
+    for x in (runs, two_values):
+        oracle.assert_same_bits(rle.decompress(rle.compress(x, level=1)), x)
+    rle.patch_state_dict_({"w": runs}, rle.diff_state_dict({"w": two_values}, {"w": runs}, level=1))
+    oracle.assert_same_bits(runs, two_values)
+
+
 @pytest.mark.parametrize("dtype", [torch.uint8, *FLOATS[1:]], ids=str)
 @pytest.mark.parametrize("layout", ["crop", "transposed", "every_other"])
 @pytest.mark.parametrize("threshold", [None, 2])

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <utility>
 
 #include "core/blob/checksum.h"
 #include "core/errors.h"
@@ -14,7 +15,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::array<char, 4> kMagic = {'\x89', 'R', 'L', 'E'};
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kLastVersion = 2;
 constexpr int kHeaderAlignment = 16;
 constexpr int kMaxSizeBytes = 9;
 
@@ -37,11 +38,11 @@ struct Fields {
   uint8_t dtype;
   Method method;
   uint8_t code_width;
-  uint8_t long_width;
+  uint8_t long_width;  // In version 2, the predictor.
   uint8_t has_checksum;
   uint16_t rank;
   int64_t count;
-  int64_t long_count;
+  int64_t long_count;  // In version 2, the bytes of the chunks.
   uint64_t base_checksum;
 };
 static_assert(sizeof(Fields) == 48);
@@ -57,10 +58,16 @@ int64_t header_size(std::span<const int64_t> shape) {
   return padded_header(bytes);
 }
 
-uint64_t header_checksum(std::span<const char> header) {
+// The version counts too, so that no blob can pass for one of another.
+uint64_t header_checksum(std::span<const char> header, uint32_t version) {
   const std::span<const char> covered = header.subspan(offsetof(Fields, kind));
-  return sum_pages(covered.data(), std::ssize(covered), 0,
+  return version - 1 +
+         sum_pages(covered.data(), std::ssize(covered), 0,
                    [](const char* page, int bytes) { return sum_words(page, 0, bytes); });
+}
+
+int64_t bitmask_words_of(const Header& header) {
+  return header.elements / 64 + (header.elements % 64 != 0 ? 1 : 0);
 }
 
 // The end of a section of `count` things that is padded to whole words.
@@ -81,9 +88,10 @@ Fields read_fields(std::span<const char> prefix, int64_t blob_size) {
   if (prefix.size() >= kMagic.size() && fields.magic != kMagic) {
     refuse("blob must start with b'\\x89RLE', as rle.compress writes it, but does not");
   }
-  if (prefix.size() >= offsetof(Fields, header_checksum) && fields.version != kVersion) {
-    refuse("blob has format version ", fields.version, ", but this release of rle reads version ",
-           kVersion, fields.version > kVersion ? ": upgrade rle" : "");
+  const bool is_known = fields.version >= 1 && fields.version <= kLastVersion;
+  if (prefix.size() >= offsetof(Fields, header_checksum) && !is_known) {
+    refuse("blob has format version ", fields.version, ", but this release of rle reads 1 to ",
+           kLastVersion, fields.version > kLastVersion ? ": upgrade rle" : "");
   }
   if (prefix.size() < sizeof(Fields)) refuse_cut_header(blob_size);
   return fields;
@@ -143,19 +151,71 @@ void check_fields(const Header& header) {
                                : body.long_width > body.code_width && body.long_width <= 8 &&
                                      std::has_single_bit<unsigned>(body.long_width),
           "width of long steps");
+  if (body.version == 1) return;
+  require(body.count <= header.elements, "count");
+  require(suits(body.predictor, header, body), "predictor");
+  // No chunk is empty, so what a blob takes to decode is bounded by its size.
+  const Streams streams = streams_of(header, body);
+  require(body.coded_bytes >= streams.chunk_count() && body.coded_bytes <= streams.raw_bytes(),
+          "size of the chunks");
 }
 
 }  // namespace
 
+int64_t Header::row() const {
+  const auto found = std::find_if(shape.rbegin(), shape.rend(), [](int64_t n) { return n != 1; });
+  return found != shape.rend() ? *found : 0;
+}
+
+bool suits(Predictor predictor, const Header& header, const Header::Body& body) {
+  const bool has_codes = body.code_width > 0;
+  switch (predictor) {
+    case Predictor::kNone:
+      return true;
+    case Predictor::kBase:
+      return header.kind == Kind::kDelta && has_codes && header.dtype != Dtype::kBool &&
+             width_of(header.dtype) <= 8;
+    case Predictor::kRows:
+      return body.method == Method::kRuns && has_codes && header.row() > 0 &&
+             header.row() < header.elements;
+    case Predictor::kAlternate:
+      return header.kind == Kind::kTensor && body.count >= 2 &&
+             (body.method == Method::kRuns || body.method == Method::kSparse);
+  }
+  return false;
+}
+
+Streams streams_of(const Header& header, const Header::Body& body) {
+  const Stream bitmask{nullptr, 8 * bitmask_words_of(header), 1};
+  const Stream none{};
+  const Stream values{nullptr, body.predictor == Predictor::kAlternate ? 2 : body.count,
+                      width_of(header.dtype)};
+  const Stream codes = body.code_width > 0 ? Stream{nullptr, body.count, body.code_width} : none;
+  const Stream moves = body.predictor == Predictor::kRows ? Stream{nullptr, body.count, 1} : none;
+  return {{values, body.has_bitmask() ? bitmask : codes,
+           body.method == Method::kFlagged ? bitmask : moves},
+          nullptr,
+          nullptr,
+          0};
+}
+
 Sections sections_of(const Header& header, const Header::Body& body) {
-  const int64_t bitmask_words = header.elements / 64 + (header.elements % 64 != 0 ? 1 : 0);
   Sections at{};
   at.values = header_size(header.shape);
-  at.positions = section_end(at.values, body.count, width_of(header.dtype));
-  at.longs = body.has_bitmask() ? section_end(at.positions, bitmask_words, 8)
-                                : section_end(at.positions, body.count, body.code_width);
-  at.flags = section_end(at.longs, body.long_count, body.long_width);
-  at.checksum = section_end(at.flags, body.method == Method::kFlagged ? bitmask_words : 0, 8);
+  if (body.version == 1) {
+    const int64_t words = bitmask_words_of(header);
+    at.positions = section_end(at.values, body.count, width_of(header.dtype));
+    at.longs = body.has_bitmask() ? section_end(at.positions, words, 8)
+                                  : section_end(at.positions, body.count, body.code_width);
+    at.flags = section_end(at.longs, body.long_count, body.long_width);
+    at.sizes = at.chunks = section_end(at.flags, body.method == Method::kFlagged ? words : 0, 8);
+  } else {
+    const Streams streams = streams_of(header, body);
+    const bool all_raw = body.coded_bytes == streams.raw_bytes();
+    at.positions = at.longs = at.flags = at.sizes = at.values;
+    at.chunks = section_end(at.sizes, all_raw ? 0 : streams.chunk_count(), 2);
+  }
+  at.checksum = section_end(at.chunks, body.coded_bytes, 1);
   at.end = section_end(at.checksum, header.has_checksum ? 1 : 0, 8);
   return at;
 }
@@ -176,21 +236,24 @@ std::string write_header(const Header& header) {
   }
   bytes.resize(header_size(header.shape));
 
-  Fields fields{kMagic,
-                kVersion,
-                0,
-                header.kind,
-                static_cast<uint8_t>(code_of(header.dtype)),
-                header.body.method,
-                static_cast<uint8_t>(header.body.code_width),
-                static_cast<uint8_t>(header.body.long_width),
-                header.has_checksum,
-                static_cast<uint16_t>(header.shape.size()),
-                header.body.count,
-                header.body.long_count,
-                header.base_checksum};
+  const Header::Body& body = header.body;
+  const bool is_first = body.version == 1;
+  Fields fields{
+      kMagic,
+      body.version,
+      0,
+      header.kind,
+      static_cast<uint8_t>(code_of(header.dtype)),
+      body.method,
+      static_cast<uint8_t>(body.code_width),
+      is_first ? static_cast<uint8_t>(body.long_width) : static_cast<uint8_t>(body.predictor),
+      header.has_checksum,
+      static_cast<uint16_t>(header.shape.size()),
+      body.count,
+      is_first ? body.long_count : body.coded_bytes,
+      header.base_checksum};
   std::memcpy(bytes.data(), &fields, sizeof(Fields));
-  fields.header_checksum = header_checksum(bytes);
+  fields.header_checksum = header_checksum(bytes, body.version);
   std::memcpy(bytes.data(), &fields, sizeof(Fields));
   return bytes;
 }
@@ -206,7 +269,7 @@ Header parse_header(std::span<const char> prefix, int64_t blob_size) {
   header.shape = read_shape(prefix, fields.rank, blob_size);
   const int64_t size = header_size(header.shape);
   if (size > std::ssize(prefix)) refuse_cut_header(blob_size);
-  if (header_checksum(prefix.first(size)) != fields.header_checksum) {
+  if (header_checksum(prefix.first(size), fields.version) != fields.header_checksum) {
     refuse("blob is damaged: its header does not match the header's checksum");
   }
   if (fields.dtype >= kDtypes.size()) {
@@ -222,6 +285,11 @@ Header parse_header(std::span<const char> prefix, int64_t blob_size) {
   header.base_checksum = fields.base_checksum;
   header.body = {fields.method, fields.count, fields.code_width, fields.long_width,
                  fields.long_count};
+  if (fields.version == 2) {
+    header.body.version = 2;
+    header.body.predictor = static_cast<Predictor>(std::exchange(header.body.long_width, 0));
+    header.body.coded_bytes = std::exchange(header.body.long_count, 0);
+  }
   check_fields(header);
 
   const int64_t declared = sections_of(header, header.body).end;

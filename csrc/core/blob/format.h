@@ -1,4 +1,4 @@
-// Version 1 of the packed format, which docs/formats.md specifies. It may gain dtypes, and
+// Versions 1 and 2 of the packed format, which docs/formats.md specifies. They may gain dtypes, and
 // nothing else here may change.
 #pragma once
 
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/bits.h"
+#include "core/blob/streams.h"
 #include "core/dtype.h"
 
 namespace rle::blob {
@@ -16,6 +17,7 @@ inline constexpr size_t kMaxDims = UINT16_MAX;
 
 enum class Kind : uint8_t { kTensor = 0, kRuns = 1, kSparseRuns = 2, kDelta = 3 };
 enum class Method : uint8_t { kRaw = 0, kRuns = 1, kSparse = 2, kFlagged = 3 };
+enum class Predictor : uint8_t { kNone = 0, kBase = 1, kRows = 2, kAlternate = 3 };
 
 struct Header {
   Kind kind = Kind::kTensor;
@@ -31,13 +33,25 @@ struct Header {
     int code_width = 0;  // 0 if a bitmask tells the positions, or nothing does.
     int long_width = 0;
     int64_t long_count = 0;
+    // Version 2 has no long steps, and the two fields below in their place.
+    uint32_t version = 1;
+    Predictor predictor = Predictor::kNone;
+    int64_t coded_bytes = 0;  // Of all chunks.
 
     bool has_bitmask() const { return method != Method::kRaw && code_width == 0; }
   } body{};
 
   // Steps have the dtype rule of the encoders.
   Dtype step_dtype() const { return elements > INT32_MAX ? Dtype::kInt64 : Dtype::kInt32; }
+
+  // The last size that is not 1, or 0 if there is none.
+  int64_t row() const;
 };
+
+bool suits(Predictor predictor, const Header& header, const Header::Body& body);
+
+// The counts and widths of the streams of a body of version 2.
+Streams streams_of(const Header& header, const Header::Body& body);
 
 // Where each section begins. Sums stop at kInt64Max, so any header may be measured.
 struct Sections {
@@ -45,6 +59,8 @@ struct Sections {
   int64_t positions;  // The bitmask or the codes.
   int64_t longs;
   int64_t flags;
+  int64_t sizes;  // Version 2 has this section and the next, and none before them.
+  int64_t chunks;
   int64_t checksum;
   int64_t end;
 };

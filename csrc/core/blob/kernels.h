@@ -6,23 +6,11 @@
 #include <span>
 
 #include "core/blob/batch.h"
-#include "core/blob/format.h"
+#include "core/blob/payload.h"
 #include "core/blob/steps.h"
 #include "core/runs/kernels.h"
 
 namespace rle::blob {
-
-// The ways to pick the elements whose values a blob stores. These index arrays.
-enum Marking : uint8_t {
-  kAnyBit,      // Has a bit set, or differs from the base of a delta.
-  kBeyondFlag,  // Has a bit set other than the flag bit.
-  kRunEnd,
-  kMarkings,
-};
-
-RLE_HOST_DEVICE constexpr int bias_of(int marking) {
-  return span_bias(marking == kRunEnd ? Coding::kRuns : Coding::kSparse);
-}
 
 // Note [Kept marks]
 // The mask step tests a tensor under all markings at once, but has scratch for the marks of only
@@ -41,6 +29,7 @@ RLE_HOST_DEVICE Marking kept_marking(const TileSummary (&own)[kMarkings], int si
 struct Survey {
   Summary summaries[kMarkings];
   uint64_t base_checksum;
+  uint64_t third_values;  // Not 0 if find_third_values has found any.
 };
 
 // The totals of a blob's bitmask or codes, which the reader compares with its header.
@@ -48,43 +37,6 @@ struct Reach {
   int64_t marks;  // Or -1 if the escapes do not match the long steps.
   int64_t end;    // One past the last marked element.
 };
-
-// The sections of one blob. What it lacks is null.
-struct Payload {
-  Method method;
-  bool is_delta;
-  int64_t size;     // In elements.
-  Entries entries;  // The values, and the codes with their long steps.
-  char* bitmask;
-  char* flags;  // A bit for each element that has only the flag bit set.
-  Bits128 flag_bit;
-
-  RLE_HOST_DEVICE bool has_codes() const { return entries.steps.data != nullptr; }
-  RLE_HOST_DEVICE bool has_bits() const { return bitmask != nullptr || flags != nullptr; }
-  RLE_HOST_DEVICE Marking marking() const {
-    return method == Method::kRuns ? kRunEnd : method == Method::kFlagged ? kBeyondFlag : kAnyBit;
-  }
-
-  // Whether the codes' entries are written over what is there, and not expanded.
-  bool patches() const { return is_delta || method == Method::kFlagged; }
-};
-
-inline Payload payload_of(const Header& header, const Sections& at, char* blob) {
-  const Header::Body& body = header.body;
-  const Coding coding = body.method == Method::kRuns ? Coding::kRuns : Coding::kSparse;
-  Entries entries{coding, body.count, {blob + at.values, 1, header.dtype}, {}, {}, {}};
-  if (body.code_width > 0) {
-    entries.steps = {blob + at.positions, 1, unsigned_of(body.code_width)};
-    entries.longs = {{blob + at.longs, 1, unsigned_of(body.long_width)}, body.long_count};
-  }
-  return {body.method,
-          header.kind == Kind::kDelta,
-          header.elements,
-          entries,
-          body.has_bitmask() ? blob + at.positions : nullptr,
-          body.method == Method::kFlagged ? blob + at.flags : nullptr,
-          flag_bit_of(header.dtype)};
-}
 
 // A few bytes on the device, and where in a host buffer they lie.
 struct Snippet {
@@ -96,6 +48,8 @@ struct Snippet {
 
 // Writes to carry out later. Their memory is already allocated, so it cannot run out halfway.
 using Job = std::function<void()>;
+
+enum class Direction : bool { kEncode, kDecode };
 
 class Kernels {
  public:
@@ -113,7 +67,8 @@ class Kernels {
   // private to the back end.
   virtual const void* survey(Context&, const Batch&, const Batch* bases, Survey* surveys) const = 0;
 
-  // Compact and scatter, into each item's blob. Leaves out those that are raw.
+  // Compact and scatter, into each item's blob. Leaves out those that are raw. It may
+  // spoil `surveyed`.
   virtual void pack(Context&, const Batch&, const void* surveyed,
                     std::span<const Payload>) const = 0;
 
@@ -134,6 +89,29 @@ class Kernels {
   // Writes the steps of a stored encoding as int32 or int64.
   virtual void unpack_steps(Context&, const Payload&, const void* located,
                             const Column& steps) const = 0;
+
+  // The rest is for version 2. See Note [Streams] in streams.h.
+
+  // Follows `survey`, and tells the items with over two different values. It stops at the first.
+  virtual void find_third_values(Context&, const Batch&, Survey* surveys) const = 0;
+
+  // These three change the values and codes of the payloads that have their predictor, and stay in
+  // bounds whatever those hold. `faults` has a word for each payload, which an invalid move sets.
+  virtual void predict_from_bases(Context&, std::span<const Payload>, const void* located,
+                                  const Batch& bases, Direction) const = 0;
+  virtual void predict_rows(Context&, std::span<const Payload>, int width, Direction,
+                            uint64_t* faults) const = 0;
+  virtual void alternate(Context&, std::span<const Payload>, int width) const = 0;
+
+  // Finds how to store each chunk, and adds its bytes to its blob's total. The result is private
+  // to the back end.
+  virtual const void* measure_chunks(Context&, std::span<const Streams>, int64_t* totals) const = 0;
+
+  // Writes the chunks and their sizes, for the blobs whose `chunks` are not null.
+  virtual void write_chunks(Context&, std::span<const Streams>, const void* measured) const = 0;
+
+  // Fills the streams from chunks that may hold anything. Sets a blob's fault if one is invalid.
+  virtual void read_chunks(Context&, std::span<const Streams>, uint64_t* faults) const = 0;
 
  protected:
   ~Kernels() = default;

@@ -66,18 +66,41 @@ const Header& Reader::add(const char* data, int64_t size, const Head& head) {
   const Sections at = sections_of(header, header.body);
   Group& group = groups_[header.dtype];
   group.items.push_back(blobs_.size());
-  group.payloads.push_back(payload_of(header, at, bytes));
+  group.payloads.push_back(header.body.version == 1 ? payload_of(header, at, bytes) : Payload{});
   blobs_.push_back({std::move(header), at, bytes, head.last_word});
   return blobs_.back().header;
 }
 
+// Decodes the blobs of version 2 into scratch memory. The predictor of deltas needs their bases,
+// and is left for read_into.
+void Reader::decode(Group& group, int width, uint64_t* faults) {
+  std::vector<Streams> streams(group.items.size());
+  bool any = false;
+  for (size_t index = 0; index < streams.size(); ++index) {
+    const auto& [header, at, data, last_word] = blobs_[group.items[index]];
+    if (header.body.version == 1) continue;
+    const Staged staged = stage(context_, header, header.body, values_);
+    group.payloads[index] = staged.payload;
+    link(streams[index] = staged.streams, header, at, data);
+    any = true;
+  }
+  if (any) kernels_.read_chunks(context_, streams, faults);
+  if (any_has(Predictor::kRows, group.payloads))
+    kernels_.predict_rows(context_, group.payloads, width, Direction::kDecode, faults);
+  if (any_has(Predictor::kAlternate, group.payloads))
+    kernels_.alternate(context_, group.payloads, width);
+}
+
 void Reader::locate() {
   if (findings_ != nullptr) return;
-  findings_ = zeroed_scratch<uint64_t>(kernels_, context_, blobs_.size() * (kReachWords + 2));
+  findings_ = zeroed_scratch<uint64_t>(kernels_, context_, blobs_.size() * (kReachWords + 3));
   auto* reaches = reinterpret_cast<Reach*>(findings_);
+  uint64_t* faults = findings_ + blobs_.size() * kReachWords;
   for (auto& [dtype, group] : groups_) {
+    decode(group, width_of(dtype), faults);
     group.located = kernels_.locate(context_, group.payloads, reaches);
     reaches += group.items.size();
+    faults += group.items.size();
   }
 }
 
@@ -92,25 +115,32 @@ Batch Reader::batch_of(Dtype dtype, const Group& group,
 
 void Reader::check(bool checksums, std::span<const Operand* const> bases) {
   locate();
-  const size_t own_sums = blobs_.size() * kReachWords;
+  const size_t own_sums = blobs_.size() * (kReachWords + 1);
   const size_t base_sums = own_sums + blobs_.size();
-  const bool checks_bases = checksums && !bases.empty();
+  const auto has_base = [&](size_t item) {
+    return checksums && !bases.empty() && blobs_[item].header.kind == Kind::kDelta;
+  };
   Batch words(Dtype::kUInt64);
   std::vector<uint64_t*> word_sums;
   for (const auto& [dtype, group] : groups_) {
+    Batch olds(dtype);
     std::vector<uint64_t*> sums;
     for (const size_t item : group.items) {
-      sums.push_back(findings_ + base_sums + item);
+      if (has_base(item)) {
+        olds.add(bases[item]->data, bases[item]->layout, blobs_[item].header.elements);
+        sums.push_back(findings_ + base_sums + item);
+      }
       if (!checksums || !blobs_[item].header.has_checksum) continue;
       words.add({blobs_[item].data}, blobs_[item].at.checksum / 8);
       word_sums.push_back(findings_ + own_sums + item);
     }
-    if (checks_bases) kernels_.checksum(context_, batch_of(dtype, group, bases), sums);
+    kernels_.checksum(context_, olds, sums);
   }
   kernels_.checksum(context_, words, word_sums);
 
   const auto found = fetch_array(kernels_, context_, findings_, base_sums + blobs_.size());
   const auto* reach = reinterpret_cast<const Reach*>(found.data());
+  const uint64_t* fault = found.data() + blobs_.size() * kReachWords;
   for (const auto& [dtype, group] : groups_) {
     auto payload = group.payloads.begin();
     for (const size_t item : group.items) {
@@ -118,8 +148,9 @@ void Reader::check(bool checksums, std::span<const Operand* const> bases) {
       if (checksums && blob.header.has_checksum && found[own_sums + item] != blob.last_word) {
         refuse("blob is damaged: its bytes do not match its checksum");
       }
+      if (*fault++ != 0) refuse("blob is malformed: its chunks do not decode to its streams");
       check_reach(blob.header, *payload++, *reach++);
-      if (checks_bases) check_base(blob, *bases[item], found[base_sums + item]);
+      if (has_base(item)) check_base(blob, *bases[item], found[base_sums + item]);
     }
   }
 }
@@ -144,6 +175,9 @@ Job Reader::read_into(std::span<const Operand* const> tensors) {
   std::vector<Job> jobs;
   for (const auto& [dtype, group] : groups_) {
     const Batch& all = batches_.emplace_back(batch_of(dtype, group, tensors));
+    // All bases are read before any is written, as they may overlap.
+    if (any_has(Predictor::kBase, group.payloads))
+      kernels_.predict_from_bases(context_, group.payloads, group.located, all, Direction::kDecode);
     jobs.push_back(kernels_.unpack(context_, group.payloads, group.located, all));
 
     Batch& raw_values = batches_.emplace_back(bits_of(dtype));

@@ -26,12 +26,17 @@ class Reader {
   // Checks the header. `data` is device memory that is aligned to 8 bytes.
   const Header& add(const char* data, int64_t size, const Head& head);
 
+  // Has `check` decode the one blob's values into this memory, and not into scratch. For a raw blob
+  // of version 2, which then needs no further reading.
+  void decode_values_into(char* values) { values_ = values; }
+
   // Checks that the marks fit the shapes and the values. With `checksums`, also that no blob is
   // damaged, and that each delta was made against its item of `bases`. Waits for the device once.
   void check(bool checksums, std::span<const Operand* const> bases = {});
 
-  // Writes every element of one checked tensor, which must be contiguous, or the changed elements
-  // of deltas. The job must run while the reader lives.
+  // Writes every element of one checked tensor, which must be contiguous, or of any that are raw,
+  // or the changed elements of deltas. It is called once, and the job must run while the reader
+  // lives.
   Job read_into(std::span<const Operand* const> tensors);
 
   // Gives the values of one checked encoding, and steps of the header's step dtype.
@@ -48,10 +53,11 @@ class Reader {
   // The blobs of one dtype.
   struct Group {
     std::vector<size_t> items;
-    std::vector<Payload> payloads;
+    std::vector<Payload> payloads;  // Those of version 2 are empty until they are decoded.
     const void* located = nullptr;
   };
 
+  void decode(Group& group, int width, uint64_t* faults);
   void locate();
   Batch batch_of(Dtype dtype, const Group& group, std::span<const Operand* const> tensors) const;
   void check_base(const Blob& blob, const Operand& base, uint64_t found) const;
@@ -61,8 +67,9 @@ class Reader {
   std::deque<Blob> blobs_;
   std::map<Dtype, Group> groups_;
   std::deque<Batch> batches_;  // Kept alive for the jobs.
+  char* values_ = nullptr;
   // On the device, side by side so that they cost one wait: a Reach for each blob in the order of
-  // the groups, then each blob's checksum, and then that of each base.
+  // the groups, a fault for each in that order, each blob's checksum, and then that of each base.
   uint64_t* findings_ = nullptr;
 };
 

@@ -2,69 +2,35 @@
 
 #include <map>
 
-#include "core/errors.h"
+#include "core/blob/draft.h"
 
 namespace rle::blob {
 namespace {
 
-// A blob whose form is being chosen.
-struct Draft {
-  Header header;
-  Sections at{};
-  char* data = nullptr;
-
-  Draft(Kind kind, std::span<const int64_t> shape, Dtype dtype, bool checksum) {
-    if (shape.size() > kMaxDims) {
-      refuse("a blob holds at most ", kMaxDims, " dims, but got ", shape.size());
-    }
-    header = {kind, dtype, {shape.begin(), shape.end()}, checked_numel(shape, "shape"), checksum};
-    at.end = kInt64Max;
-  }
-
-  // Takes the body if it is smaller than the best so far.
-  void consider(const Header::Body& body) {
-    const Sections sections = sections_of(header, body);
-    if (sections.end >= at.end) return;
-    header.body = body;
-    at = sections;
-  }
-
-  void consider_codes(Method method, int64_t count, const LongCounts& longs) {
-    const int long_width = longs.past32 > 0 ? 8 : longs.past16 > 0 ? 4 : 2;
-    for (const int code_width : {1, 2, 4}) {
-      const int64_t long_count = longs.at(code_width);
-      consider({method, count, code_width, long_count > 0 ? long_width : 0, long_count});
-    }
-  }
-
-  void choose(const Survey& survey) {
-    constexpr Method kMethods[kMarkings] = {Method::kSparse, Method::kFlagged, Method::kRuns};
-    header.base_checksum = survey.base_checksum;
-    consider({Method::kRaw, header.elements});
-    for (int marking = 0; marking < (header.kind == Kind::kDelta ? 1 : kMarkings); ++marking) {
-      const Summary& summary = survey.summaries[marking];
-      consider_codes(kMethods[marking], summary.count, summary.all_longs(bias_of(marking)));
-      consider({kMethods[marking], summary.count});
-    }
-  }
-
-  Payload payload() const { return payload_of(header, at, data); }
-};
+// Writes each item's values and places to its payload, and applies the predictor. It leaves out
+// those whose payload is empty.
+using Fill = std::function<void(std::span<const Payload>)>;
 
 // Allocates the blobs and writes their headers. Zeroes the last word of each section, which clears
 // the padding and starts the checksum at 0.
 void begin(const Kernels& kernels, Context& context, std::span<Draft> drafts,
            const Output& output) {
   constexpr int64_t kWord = 8;
+  std::vector<int64_t> sizes;
+  for (const Draft& draft : drafts) sizes.push_back(draft.at.end);
+  const std::vector<char*> places = output.allocate(sizes);
   std::string host(kWord, '\0');
   std::vector<Snippet> snippets;
-  for (auto& [header, at, data] : drafts) {
-    data = output.allocate(at.end);
-    snippets.push_back({data, at.values, std::ssize(host)});
-    host += write_header(header);
+  auto place = places.begin();
+  for (Draft& draft : drafts) {
+    const Sections& at = draft.at;
+    draft.data = *place++;
+    snippets.push_back({draft.data, at.values, std::ssize(host)});
+    host += write_header(draft.header);
     int64_t start = at.values;
-    for (const int64_t end : {at.positions, at.longs, at.flags, at.checksum, at.end}) {
-      if (end > start) snippets.push_back({data + end - kWord, kWord});
+    for (const int64_t end :
+         {at.positions, at.longs, at.flags, at.sizes, at.chunks, at.checksum, at.end}) {
+      if (end > start) snippets.push_back({draft.data + end - kWord, kWord});
       start = end;
     }
   }
@@ -82,84 +48,225 @@ void finish(const Kernels& kernels, Context& context, std::span<const Draft> dra
   kernels.checksum(context, words, sums);
 }
 
-// The sources of one dtype.
-struct Group {
-  explicit Group(Dtype dtype) : tensors(dtype), bases(dtype) {}
+// The drafts' bodies of version 2, which are coded before anything is allocated for them.
+class Trials {
+ public:
+  // `sources` is empty for an encoding.
+  Trials(const Kernels& kernels, Context& context, std::span<Draft> drafts,
+         std::span<const Source> sources, const Fill& fill)
+      : kernels_(kernels), context_(context) {
+    std::vector<Payload> payloads(drafts.size());
+    for (size_t item = 0; item < drafts.size(); ++item) {
+      Draft& draft = drafts[item];
+      if (!draft.trial) continue;
+      const bool as_it_is = draft.trial->method == Method::kRaw && is_plain(sources[item]);
+      const Staged staged = stage(context, draft.header, *draft.trial,
+                                  as_it_is ? sources[item].tensor->data : nullptr);
+      if (!as_it_is) payloads[item] = staged.payload;
+      streams_.push_back(staged.streams);
+      drafts_.push_back(&draft);
+    }
+    if (drafts_.empty()) return;
+    fill(payloads);
+    auto* totals = zeroed_scratch<int64_t>(kernels, context, drafts_.size());
+    measured_ = kernels.measure_chunks(context, streams_, totals);
+    const std::vector<int64_t> found = fetch_array(kernels, context, totals, drafts_.size());
+    for (size_t index = 0; index < found.size(); ++index) drafts_[index]->settle(found[index]);
+  }
 
-  std::vector<size_t> items;
-  Batch tensors;
-  Batch bases;
-  const void* surveyed = nullptr;
+  // Writes those that have won.
+  void write() {
+    for (size_t index = 0; index < drafts_.size(); ++index) {
+      const Draft& draft = *drafts_[index];
+      if (draft.header.body.version == 2) link(streams_[index], draft.header, draft.at, draft.data);
+    }
+    if (!drafts_.empty()) kernels_.write_chunks(context_, streams_, measured_);
+  }
+
+ private:
+  static bool is_plain(const Source& source) {
+    return source.tensor->layout.contiguous() && source.dtype != Dtype::kBool;
+  }
+
+  const Kernels& kernels_;
+  Context& context_;
+  std::vector<Draft*> drafts_;
+  std::vector<Streams> streams_;
+  const void* measured_ = nullptr;
 };
 
-void pack(const Kernels& kernels, Context& context, const Group& group,
-          std::span<const Source> sources, std::span<const Draft> drafts) {
+void write(const Kernels& kernels, Context& context, std::span<Draft> drafts,
+           std::span<const Source> sources, const Output& output, const Fill& fill) {
+  Trials trials(kernels, context, drafts, sources, fill);
+  begin(kernels, context, drafts, output);
+  trials.write();
   std::vector<Payload> payloads;
-  Batch raw_tensors(group.tensors.dtype());
-  Batch raw_values(group.tensors.dtype());
-  for (const size_t item : group.items) {
-    const Payload& payload = payloads.emplace_back(drafts[item].payload());
-    if (payload.method != Method::kRaw) continue;
-    raw_tensors.add(sources[item].tensor->data, sources[item].tensor->layout, payload.size);
-    raw_values.add(payload.entries.values, payload.size);
+  for (const Draft& draft : drafts) {
+    const bool has_sections = draft.at.sizes > draft.at.values;
+    payloads.push_back(has_sections ? payload_of(draft.header, draft.at, draft.data) : Payload{});
   }
-  if (raw_tensors.items().count < std::ssize(payloads)) {
-    kernels.pack(context, group.tensors, group.surveyed, payloads);
+  fill(payloads);
+  finish(kernels, context, drafts);
+}
+
+// Takes the sources through the pipeline, in a batch for each dtype.
+class Packer {
+ public:
+  Packer(const Kernels& kernels, Context& context, std::span<const Source> sources)
+      : kernels_(kernels), context_(context), sources_(sources) {}
+
+  // Returns a Survey on the device for each item that `takes` accepts, in the order of items().
+  template <class Takes>
+  Survey* survey(const Takes& takes) {
+    groups_.clear();
+    for (size_t item = 0; item < sources_.size(); ++item) {
+      if (!takes(item)) continue;
+      const auto& [shape, dtype, tensor, base] = sources_[item];
+      Group& group = groups_.try_emplace(dtype, dtype).first->second;
+      const int64_t size = checked_numel(shape, "shape");
+      group.items.push_back(item);
+      group.tensors.add(tensor->data, tensor->layout, size);
+      if (base != nullptr) group.bases.add(base->data, base->layout, size);
+    }
+    if (groups_.empty()) return nullptr;
+    // The surveys of all groups lie side by side, so that they cost one wait.
+    auto* surveys = zeroed_scratch<Survey>(kernels_, context_, sources_.size());
+    Survey* next = surveys;
+    for (auto& [dtype, group] : groups_) {
+      group.surveys = next;
+      group.surveyed = kernels_.survey(context_, group.tensors,
+                                       sources_[0].base != nullptr ? &group.bases : nullptr, next);
+      next += group.items.size();
+    }
+    return surveys;
   }
-  kernels.copy(context, raw_tensors, raw_values)();
+
+  std::vector<size_t> items() const {
+    std::vector<size_t> all;
+    for (const auto& [dtype, group] : groups_)
+      all.insert(all.end(), group.items.begin(), group.items.end());
+    return all;
+  }
+
+  void find_third_values() const {
+    for (const auto& [dtype, group] : groups_) {
+      if (dtype != Dtype::kBool) kernels_.find_third_values(context_, group.tensors, group.surveys);
+    }
+  }
+
+  // See Fill.
+  void fill(std::span<const Payload> payloads) {
+    // Packing uses up a survey, so the items that lose their trial need another.
+    if (groups_.empty()) survey([&](size_t item) { return payloads[item].method != Method::kRaw; });
+    for (const auto& [dtype, group] : groups_) pack(group, payloads);
+    groups_.clear();
+
+    std::map<Dtype, std::pair<Batch, Batch>> raw;
+    for (size_t item = 0; item < payloads.size(); ++item) {
+      const Payload& payload = payloads[item];
+      if (payload.method != Method::kRaw || payload.size == 0) continue;
+      const auto& [shape, dtype, tensor, base] = sources_[item];
+      auto& [from, to] = raw.try_emplace(dtype, dtype, dtype).first->second;
+      from.add(tensor->data, tensor->layout, payload.size);
+      to.add(payload.entries.values, payload.size);
+    }
+    for (const auto& [dtype, pair] : raw) kernels_.copy(context_, pair.first, pair.second)();
+  }
+
+ private:
+  struct Group {
+    explicit Group(Dtype dtype) : tensors(dtype), bases(dtype) {}
+
+    std::vector<size_t> items;
+    Batch tensors;
+    Batch bases;
+    Survey* surveys = nullptr;
+    const void* surveyed = nullptr;
+  };
+
+  void pack(const Group& group, std::span<const Payload> all) const {
+    std::vector<Payload> payloads;
+    for (const size_t item : group.items) {
+      payloads.push_back(all[item]);
+      payloads.back().is_delta = sources_[item].base != nullptr;
+    }
+    if (std::ranges::count(payloads, Method::kRaw, &Payload::method) == std::ssize(payloads))
+      return;
+    kernels_.pack(context_, group.tensors, group.surveyed, payloads);
+    if (any_has(Predictor::kRows, payloads))
+      kernels_.predict_rows(context_, payloads, group.tensors.width(), Direction::kEncode, nullptr);
+    if (!any_has(Predictor::kBase, payloads)) return;
+    auto* reaches = zeroed_scratch<Reach>(kernels_, context_, payloads.size());
+    kernels_.predict_from_bases(context_, payloads, kernels_.locate(context_, payloads, reaches),
+                                group.bases, Direction::kEncode);
+  }
+
+  const Kernels& kernels_;
+  Context& context_;
+  std::span<const Source> sources_;
+  std::map<Dtype, Group> groups_;
+};
+
+std::vector<Draft> drafts_of(std::span<const Source> sources, const Output& output) {
+  std::vector<Draft> drafts;
+  for (const auto& [shape, dtype, tensor, base] : sources) {
+    drafts.emplace_back(base != nullptr ? Kind::kDelta : Kind::kTensor, shape, dtype,
+                        output.checksum);
+  }
+  return drafts;
 }
 
 }  // namespace
 
-void write_tensors(const Kernels& kernels, Context& context, std::span<const Source> sources,
-                   const Output& output) {
-  const bool deltas = sources[0].base != nullptr;
-  std::vector<Draft> drafts;
-  std::map<Dtype, Group> groups;
-  for (const auto& [shape, dtype, tensor, base] : sources) {
-    Group& group = groups.try_emplace(dtype, dtype).first->second;
-    group.items.push_back(drafts.size());
-    drafts.emplace_back(deltas ? Kind::kDelta : Kind::kTensor, shape, dtype, output.checksum);
-    group.tensors.add(tensor->data, tensor->layout, drafts.back().header.elements);
-    if (deltas) group.bases.add(base->data, base->layout, drafts.back().header.elements);
-  }
-
-  // The surveys of all groups lie side by side, so that they cost one wait.
-  auto* surveys = zeroed_scratch<Survey>(kernels, context, sources.size());
-  Survey* next = surveys;
-  for (auto& [dtype, group] : groups) {
-    group.surveyed = kernels.survey(context, group.tensors, deltas ? &group.bases : nullptr, next);
-    next += group.items.size();
-  }
+std::vector<int64_t> write_tensors(const Kernels& kernels, Context& context,
+                                   std::span<const Source> sources, const Output& output) {
+  std::vector<Draft> drafts = drafts_of(sources, output);
+  Packer packer(kernels, context, sources);
+  Survey* surveys = packer.survey([](size_t /*item*/) { return true; });
+  if (output.level > 0 && sources[0].base == nullptr) packer.find_third_values();
   const std::vector<Survey> found = fetch_array(kernels, context, surveys, sources.size());
+  std::vector<int64_t> marked(sources.size());
   auto survey = found.begin();
-  for (const auto& [dtype, group] : groups) {
-    for (const size_t item : group.items) drafts[item].choose(*survey++);
+  for (const size_t item : packer.items()) {
+    drafts[item].choose(*survey);
+    if (output.level > 0) drafts[item].choose_trial(*survey);
+    marked[item] = survey++->summaries[kAnyBit].count;
   }
+  write(kernels, context, drafts, sources, output, std::bind_front(&Packer::fill, &packer));
+  return marked;
+}
 
-  begin(kernels, context, drafts, output);
-  for (const auto& [dtype, group] : groups) pack(kernels, context, group, sources, drafts);
-  finish(kernels, context, drafts);
+void write_raw_tensors(const Kernels& kernels, Context& context, std::span<const Source> sources,
+                       const Output& output) {
+  std::vector<Draft> drafts = drafts_of(sources, output);
+  for (Draft& draft : drafts) {
+    draft.choose_raw();
+    if (output.level > 0) draft.choose_trial();
+  }
+  Packer packer(kernels, context, sources);
+  write(kernels, context, drafts, sources, output, std::bind_front(&Packer::fill, &packer));
 }
 
 void write_entries(const Kernels& kernels, Context& context, const Entries& entries,
                    const EntryIndex& index, std::span<const int64_t> shape, const Output& output) {
-  const bool sparse = entries.coding == Coding::kSparse;
-  const Method method = sparse ? Method::kSparse : Method::kRuns;
   const Dtype dtype = entries.values.dtype;
-  Draft draft(sparse ? Kind::kSparseRuns : Kind::kRuns, shape, dtype, output.checksum);
-  draft.consider_codes(method, entries.capacity, kernels.count_longs(context, entries, index));
-  if (sparse) draft.consider({method, entries.capacity});  // A bitmask cannot hold empty runs.
-  begin(kernels, context, {&draft, 1}, output);
+  Draft draft(entries.coding == Coding::kSparse ? Kind::kSparseRuns : Kind::kRuns, shape, dtype,
+              output.checksum);
+  const LongCounts longs = kernels.count_longs(context, entries, index);
+  draft.choose(entries.coding, entries.capacity, longs);
+  if (output.level > 0) draft.choose_trial(longs);
 
-  const Payload payload = draft.payload();
-  Batch given(dtype);
-  Batch stored(dtype);
-  given.add(entries.values, entries.capacity);
-  stored.add(payload.entries.values, entries.capacity);
-  kernels.copy(context, given, stored)();
-  kernels.pack_steps(context, entries, index, payload);
-  finish(kernels, context, {&draft, 1});
+  write(kernels, context, {&draft, 1}, {}, output, [&](std::span<const Payload> payloads) {
+    if (payloads[0].method == Method::kRaw) return;
+    Batch given(dtype);
+    Batch stored(dtype);
+    given.add(entries.values, entries.capacity);
+    stored.add(payloads[0].entries.values, entries.capacity);
+    kernels.copy(context, given, stored)();
+    kernels.pack_steps(context, entries, index, payloads[0]);
+    if (any_has(Predictor::kRows, payloads))
+      kernels.predict_rows(context, payloads, width_of(dtype), Direction::kEncode, nullptr);
+  });
 }
 
 }  // namespace rle::blob

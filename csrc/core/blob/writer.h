@@ -1,4 +1,4 @@
-// Writes blobs, each in the smallest form that the format has for it.
+// Writes blobs, each in the smallest form that its level allows.
 #pragma once
 
 #include "core/blob/kernels.h"
@@ -14,12 +14,19 @@ struct Source {
 
 struct Output {
   bool checksum;
-  // Called for each item in turn, with the exact size. Returns device memory aligned to 16 bytes.
-  std::function<char*(int64_t bytes)> allocate;
+  // Level 1 also tries version 2, and waits for the device once more. See Note [Streams].
+  int level;
+  // Takes the exact size of each blob, and returns device memory for each, aligned to 8 bytes.
+  std::function<std::vector<char*>(std::span<const int64_t> bytes)> allocate;
 };
 
-// All of them have a base, or none has. Waits for the device once.
-void write_tensors(const Kernels&, Context&, std::span<const Source>, const Output&);
+// All of them have a base, or none has. Waits for the device once. Returns how many elements of
+// each differ from its base, or from zero.
+std::vector<int64_t> write_tensors(const Kernels&, Context&, std::span<const Source>,
+                                   const Output&);
+
+// Likewise by the raw method, which a reader can write over any tensor. That takes no wait.
+void write_raw_tensors(const Kernels&, Context&, std::span<const Source>, const Output&);
 
 // The entries must be valid for the shape, with no padding. Waits for the device once.
 void write_entries(const Kernels&, Context&, const Entries&, const EntryIndex&,

@@ -17,7 +17,8 @@ struct Update {
   double imaginary_alpha = 0;
 };
 
-// Each rule is called with the dense element and the entry's value.
+// Each rule is called with the dense element and the entry's value. It changes the former, unless
+// it has kChangesValue.
 
 template <class T>
 struct Patch {
@@ -28,6 +29,7 @@ struct Patch {
 template <class T>
 struct Gather {
   using Element = T;
+  static constexpr bool kChangesValue = true;
   RLE_HOST_DEVICE void operator()(const T& dense, T& value) const { value = dense; }
 };
 

@@ -3,6 +3,7 @@
 
 #include "core/blob/checksum.h"
 #include "core/blob/kernels.h"
+#include "core/blob/rans.h"
 #include "cpu/simd/tile_kernels.h"
 
 namespace rle::blob {
@@ -33,6 +34,23 @@ struct TileUnpacking {
   int64_t values_left;  // In the whole blob.
 };
 
+// What a thread needs to code a chunk. See Note [rANS] in core/blob/rans.h. Each word has 32 bits
+// to itself, and there is room for a word from each symbol and for a vector more.
+struct alignas(64) LaneRoom {
+  uint32_t states[blob::rans::kMaxLanes];
+  uint32_t words[blob::kBlockSize + blob::rans::kMaxLanes];
+};
+
+struct EncodingRoom : LaneRoom {
+  uint32_t ranges[blob::rans::kSymbols];  // The count in the upper half.
+  uint32_t reciprocals[blob::rans::kSymbols];
+};
+
+struct DecodingRoom : LaneRoom {
+  // From the lowest bit: the symbol, the slot's place in its range, and the range's count less one.
+  uint32_t slots[blob::rans::kSlots];
+};
+
 class BlobTileKernels {
  public:
   virtual uint64_t checksum(const char* data, int64_t bytes, int64_t first_page,
@@ -53,6 +71,22 @@ class BlobTileKernels {
                     char* values) const = 0;
 
   virtual void unpack(const TileUnpacking& how, int width, int size, char* out) const = 0;
+
+  virtual bool has_third_value(const char* elements, int width, int size,
+                               const void* two_values) const = 0;
+
+  virtual void take_plane(const uint8_t* elements, int width, int size, int plane,
+                          uint8_t* bytes) const = 0;
+  virtual void join_planes(const uint8_t* const* planes, int width, int size,
+                           uint8_t* elements) const = 0;
+
+  // Leaves the states and the words, last first, in the room. Returns how many words there are.
+  virtual int encode_lanes(const uint8_t* symbols, int size, EncodingRoom& room) const = 0;
+  virtual void write_words(const uint32_t* last_first, int count, uint8_t* out) const = 0;
+
+  // Returns whether that took all the words, and left every state as an encoder begins it.
+  virtual bool decode_lanes(DecodingRoom& room, const uint8_t* words, int count, int size,
+                            uint8_t* symbols) const = 0;
 
  protected:
   ~BlobTileKernels() = default;

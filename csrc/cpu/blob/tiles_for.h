@@ -1,6 +1,8 @@
 // Implements BlobTileKernels with the primitives of one instruction set.
 #pragma once
 
+#include "cpu/blob/lanes.h"
+#include "cpu/blob/planes.h"
 #include "cpu/blob/survey.h"
 #include "cpu/blob/unpack.h"
 #include "cpu/simd/target.h"
@@ -58,6 +60,39 @@ class BlobTileKernelsFor final : public BlobTileKernels {
           return unpack_tile<Simd, Unmarked::kUnchanged, true>(how, size, elements);
       }
     });
+  }
+
+  bool has_third_value(const char* elements, int width, int size,
+                       const void* two_values) const override {
+    return with_width(width, [&]<class T>() {
+      const T* two = static_cast<const T*>(two_values);
+      return any_third(reinterpret_cast<const T*>(elements), size, two[0], two[1]);
+    });
+  }
+
+  void take_plane(const uint8_t* elements, int width, int size, int plane,
+                  uint8_t* bytes) const override {
+    with_width(width, [&]<class T>() {
+      split_off(reinterpret_cast<const T*>(elements), size, plane, bytes);
+    });
+  }
+
+  void join_planes(const uint8_t* const* planes, int width, int size,
+                   uint8_t* elements) const override {
+    with_width(width, [&]<class T>() { interleave<sizeof(T)>(planes, size, elements); });
+  }
+
+  int encode_lanes(const uint8_t* symbols, int size, EncodingRoom& room) const override {
+    return RansLanes<Simd>::encode(symbols, size, room);
+  }
+
+  void write_words(const uint32_t* last_first, int count, uint8_t* out) const override {
+    RansLanes<Simd>::write_words(last_first, count, out);
+  }
+
+  bool decode_lanes(DecodingRoom& room, const uint8_t* words, int count, int size,
+                    uint8_t* symbols) const override {
+    return RansLanes<Simd>::decode(room, words, count, size, symbols);
   }
 };
 

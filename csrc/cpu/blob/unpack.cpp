@@ -5,6 +5,7 @@
 
 #include "core/errors.h"
 #include "cpu/blob/kernels.h"
+#include "cpu/blob/located.h"
 #include "cpu/blob/tiles.h"
 #include "cpu/runs/index.h"
 #include "cpu/runs/kernels.h"
@@ -12,11 +13,6 @@
 
 namespace rle::cpu {
 namespace {
-
-struct Located {
-  EntryIndex index;             // With codes.
-  const int64_t* marks_before;  // With a bitmask: for each tile, and for the end.
-};
 
 Tiling tiling_of(const blob::Payload& payload) {
   return uniform_tiling(Items::uniform(1, payload.size), kBlobTileSize);

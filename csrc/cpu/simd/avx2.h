@@ -16,6 +16,7 @@ struct Avx2 : Portable {
   static constexpr int kCompressLanes = sizeof(T) <= 4   ? 8
                                         : sizeof(T) == 8 ? 4
                                                          : 1;
+  static constexpr int kRansLanes = 8;
 
   RLE_SIMD int count_bits(uint64_t word) { return __builtin_popcountll(word); }
   RLE_SIMD int count_byte(uint64_t byte) { return count_bits(byte); }
@@ -101,6 +102,35 @@ struct Avx2 : Portable {
       const auto order = load(kRankTable<uint32_t, 8 / kParts, kParts>.rows[bits]);
       return reinterpret_cast<Lanes>(_mm256_permutevar8x32_epi32(load(values), order));
     }
+  }
+
+  template <class Lanes>
+  RLE_SIMD uint64_t lane_bits(Lanes flags) {
+    return static_cast<uint32_t>(_mm256_movemask_ps(reinterpret_cast<__m256>(flags)));
+  }
+
+  template <class Lanes>
+  RLE_SIMD uint32_t* keep_lanes(Lanes lanes, uint64_t bits, uint32_t* out) {
+    compress_eight(reinterpret_cast<const uint32_t*>(&lanes), bits, out);
+    return out + count_bits(bits);
+  }
+
+  // By single loads, since the gather instruction is slow on many processors.
+  template <class Lanes>
+  RLE_SIMD Lanes look_up(const uint32_t* table, Lanes indices) {
+    using Pairs [[gnu::vector_size(32)]] = uint64_t;
+    const auto pairs = reinterpret_cast<Pairs>(indices);
+    const auto at = [=](uint64_t index) { return table[static_cast<uint32_t>(index)]; };
+    const uint64_t a = pairs[0], b = pairs[1], c = pairs[2], d = pairs[3];
+    return Lanes{at(a), at(a >> 32), at(b), at(b >> 32), at(c), at(c >> 32), at(d), at(d >> 32)};
+  }
+
+  template <class Lanes>
+  RLE_SIMD void store_low_bytes(Lanes lanes, uint8_t* out) {
+    const __m256i bytes =
+        _mm256_shuffle_epi8(reinterpret_cast<__m256i>(lanes), _mm256_set1_epi32(0x0C080400));
+    _mm_storeu_si64(
+        out, _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));
   }
 
  private:

@@ -31,6 +31,11 @@ struct Portable {
   // It also has compress_and_list, which does list_bits() too, and returns how many are marked.
   template <class T>
   static constexpr int kCompressLanes = 1;
+  // Above 1, the instruction set has these for vectors of so many 32-bit lanes:
+  //   lane_bits(flags)              a bit for each lane that is all ones
+  //   keep_lanes(lanes, bits, out)  stores a vector that begins with those, and returns their end
+  //   look_up(table, indices), store_low_bytes(lanes, out)
+  static constexpr int kRansLanes = 1;
 
   RLE_SIMD int count_bits(uint64_t word) {
 #if defined(__x86_64__) && !defined(__POPCNT__)

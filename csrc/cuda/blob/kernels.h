@@ -26,6 +26,18 @@ class CudaBlobKernels final : public blob::Kernels {
                    const blob::Batch& out) const override;
   void unpack_steps(Context&, const blob::Payload&, const void* located,
                     const Column& steps) const override;
+  // predict.cu
+  void find_third_values(Context&, const blob::Batch&, blob::Survey*) const override;
+  void predict_from_bases(Context&, std::span<const blob::Payload>, const void* located,
+                          const blob::Batch& bases, blob::Direction) const override;
+  void predict_rows(Context&, std::span<const blob::Payload>, int width, blob::Direction,
+                    uint64_t* faults) const override;
+  void alternate(Context&, std::span<const blob::Payload>, int width) const override;
+  // chunks.cu
+  const void* measure_chunks(Context&, std::span<const blob::Streams>,
+                             int64_t* totals) const override;
+  void write_chunks(Context&, std::span<const blob::Streams>, const void* measured) const override;
+  void read_chunks(Context&, std::span<const blob::Streams>, uint64_t* faults) const override;
 };
 
 }  // namespace rle::cuda

@@ -119,15 +119,15 @@ inline Tensors strided_on_device(Context& context, const blob::Batch& batch) {
   return tensors_on_device(context, batch.items(), batch.operand(), batch.width(), false);
 }
 
-// A tiling in which each blob is an item of size_of(payload) elements or entries.
-template <class SizeOf>
-WarpTiling tiling_of(Context& context, std::span<const blob::Payload> payloads, int tile_size,
+// A tiling in which each blob is an item of size_of(blob) elements, entries or chunks.
+template <class Blob, class SizeOf>
+WarpTiling tiling_of(Context& context, std::span<const Blob> blobs, int tile_size,
                      const SizeOf& size_of) {
   std::vector<int64_t> starts{0};
-  for (const blob::Payload& payload : payloads) starts.push_back(starts.back() + size_of(payload));
-  const bool listed = payloads.size() > 1 && starts.back() > 0;
+  for (const Blob& own : blobs) starts.push_back(starts.back() + size_of(own));
+  const bool listed = blobs.size() > 1 && starts.back() > 0;
   return warp_tiling(context,
-                     listed ? Items{std::ssize(payloads), starts.back(), 0, starts.data()}
+                     listed ? Items{std::ssize(blobs), starts.back(), 0, starts.data()}
                             : Items::uniform(1, starts.back()),
                      tile_size);
 }

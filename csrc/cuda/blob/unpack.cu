@@ -1,30 +1,14 @@
 // From blobs to elements or steps. Codes are decoded as runs are.
 #include <memory>
 
-#include "cuda/blob/codes.h"
 #include "cuda/blob/kernels.h"
+#include "cuda/blob/located.h"
 #include "cuda/blob/survey.h"
 #include "cuda/runs/expand.h"
 #include "cuda/runs/update.h"
 
 namespace rle::cuda {
 namespace {
-
-// Where the marks of the blobs with a bitmask or flags lie.
-struct BitIndex {
-  WarpTiling tiling;
-  const blob::Payload* payloads;
-  RunningMarks* running;  // Within each item.
-
-  RLE_DEVICE RunningMarks before(int index, const Tile& tile) const {
-    return tile.begin > 0 ? running[index - 1] : RunningMarks{0, -1};
-  }
-};
-
-struct Located {
-  BitIndex bits;
-  CodeIndex codes;
-};
 
 // A word of a tile's bitmask, or 0 if there is none. Padding bits are read too, so that a mark past
 // the last element is found and refused.

@@ -52,7 +52,8 @@ class Targets {
   RLE_DEVICE void apply(const Rule& rule, const Column& values, int tile) const {
     constexpr int kLoads = lesser<int>(kLaneEntries / 2, 32 / sizeof(T));
     constexpr bool kReadsDense = !std::is_same_v<Rule, Patch<T>>;
-    constexpr bool kWritesDense = !std::is_same_v<Rule, Gather<T>>;
+    constexpr bool kReadsValue = !std::is_same_v<Rule, Gather<T>>;
+    constexpr bool kWritesDense = !requires { Rule::kChangesValue; };
     sync_warp();
     const int lane = lane_index();
     RLE_NO_UNROLL
@@ -69,7 +70,7 @@ class Targets {
         targets[load] = targets_[owner][lane % kLaneEntries];
         if (targets[load] == nullptr) continue;
         if (kReadsDense) elements[load] = *targets[load];
-        if (kWritesDense) loaded[load] = value_of(load);
+        if (kReadsValue) loaded[load] = value_of(load);
       }
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {

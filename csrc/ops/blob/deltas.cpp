@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <cstring>
 #include <list>
+#include <numeric>
+#include <tuple>
 
 #include "core/errors.h"
 #include "core/overlap.h"
@@ -19,32 +21,80 @@ void require_as_many(const Tensors& items, const char* name, const Tensors& othe
          items.size());
 }
 
-// All are on one device. Waits once.
+// Tensors of one device, with or without their bases, as a writer takes them.
+struct Sources {
+  Sources(Call& call, Tensors& news, Tensors& olds) {
+    for (size_t item = 0; item < news.size(); ++item) {
+      const Dense& changed = add(call, news[item], "new");
+      all.push_back({shape_of(news[item]), changed.dtype(), &changed.operand()});
+      if (olds.empty()) continue;
+      const Dense& base = add(call, olds[item], "old");
+      base.require_shapes_of(changed);
+      if (base.dtype() != changed.dtype()) {
+        refuse("old must have the dtype of new, ", name_of(changed.dtype()), ", but got ",
+               name_of(base.dtype()));
+      }
+      all.back().base = &base.operand();
+    }
+  }
+
+  const Dense& add(Call& call, Tensor& tensor, const char* name) {
+    return tensors.emplace_back(call, std::span(&tensor, 1), Grouping::kSingle, name,
+                                Dense::Access::kRead);
+  }
+
+  std::deque<Dense> tensors;
+  std::vector<blob::Source> all;
+};
+
+// Waits once, and twice at level 1.
+template <int kLevel>
 Tensors diff_all(Tensors news, Tensors olds) {
   require_as_many(olds, "old", news, "new");
   if (news.empty()) return {};
   Call call(news[0], "new");
-  std::deque<Dense> tensors;
-  std::vector<blob::Source> sources;
-  for (size_t item = 0; item < news.size(); ++item) {
-    const Dense& changed = tensors.emplace_back(call, std::span(&news[item], 1), Grouping::kSingle,
-                                                "new", Dense::Access::kRead);
-    const Dense& base = tensors.emplace_back(call, std::span(&olds[item], 1), Grouping::kSingle,
-                                             "old", Dense::Access::kRead);
-    base.require_shapes_of(changed);
-    if (base.dtype() != changed.dtype()) {
-      refuse("old must have the dtype of new, ", name_of(changed.dtype()), ", but got ",
-             name_of(base.dtype()));
-    }
-    sources.push_back({shape_of(news[item]), changed.dtype(), &changed.operand(), &base.operand()});
-  }
   Tensors made;
-  blob::write_tensors(call.backend().blobs, call, sources, into_new_tensors(call, true, made));
+  blob::write_tensors(call.backend().blobs, call, Sources(call, news, olds).all,
+                      into_new_tensors(call, true, kLevel, made));
   return made;
 }
 
 Tensor diff(Tensor changed, Tensor old) {
-  return diff_all({std::move(changed)}, {std::move(old)})[0];
+  return diff_all<0>({std::move(changed)}, {std::move(old)})[0];
+}
+
+// Deltas at level 1 in one tensor, after `lead` bytes that are left to the caller. Without `olds`
+// they are whole tensors, which _patch_all takes too. A row on the CPU has each blob's bytes, and
+// the elements that it changes. Waits at most twice.
+std::tuple<Tensor, Tensor> write_joined(Tensors news, Tensors olds, int64_t lead) {
+  if (news.empty()) refuse("new must hold a tensor or more");
+  if (!olds.empty()) require_as_many(olds, "old", news, "new");
+  if (lead < 0 || lead % 8 != 0) refuse("lead must be a multiple of 8 from 0 on, but got ", lead);
+  Call call(news[0], "new");
+  const Sources sources(call, news, olds);
+  const Tensor table = empty_on({DeviceKind::kCpu, -1}, Shape{std::ssize(news), 2}, Dtype::kInt64);
+  auto* rows = data_of<int64_t>(table);
+  Tensors joined;
+  const auto allocate = [&](std::span<const int64_t> sizes) {
+    const int64_t bytes = std::accumulate(sizes.begin(), sizes.end(), lead, saturating_add);
+    char* next = data_of<char>(joined.emplace_back(call.empty(bytes, Dtype::kUInt8))) + lead;
+    std::vector<char*> places;
+    for (const int64_t size : sizes) {
+      rows[2 * places.size()] = size;
+      places.push_back(std::exchange(next, next + size));
+    }
+    return places;
+  };
+  const blob::Output output{true, 1, allocate};
+  std::vector<int64_t> changed;
+  if (olds.empty()) {
+    blob::write_raw_tensors(call.backend().blobs, call, sources.all, output);
+    for (const Tensor& tensor : news) changed.push_back(tensor.numel());
+  } else {
+    changed = blob::write_tensors(call.backend().blobs, call, sources.all, output);
+  }
+  for (size_t item = 0; item < changed.size(); ++item) rows[2 * item + 1] = changed[item];
+  return {joined[0], table};
 }
 
 // A row on the CPU for each of one or more blobs of one device. Waits once.
@@ -60,17 +110,21 @@ Tensor blob_heads(Tensors blobs) {
   return rows;
 }
 
+// Whether a blob of a whole tensor, by the raw method, may stand in for a delta.
+enum class Whole : bool { kRefused, kTaken };
+
 // The deltas for the tensors of one device.
 struct Patch {
   explicit Patch(const Tensor& first)
       : call(first, "the tensor"), reader(call.backend().blobs, call) {}
 
-  void add(Tensor& old, Tensor& bytes, const blob::Head* head) {
+  void add(Tensor& old, Tensor& bytes, const blob::Head* head, Whole whole = Whole::kRefused) {
     const Dense& base = tensors.emplace_back(call, std::span(&old, 1), Grouping::kSingle,
                                              "the tensor", Dense::Access::kWrite);
     operands.push_back(&base.operand());
     const blob::Header& header = open_blob(call, reader, bytes, head);
-    if (header.kind != blob::Kind::kDelta)
+    const bool overwrites = whole == Whole::kTaken && header.body.method == blob::Method::kRaw;
+    if (header.kind != blob::Kind::kDelta && !overwrites)
       refuse("blob must come from rle.diff_state_dict, but comes from rle.compress");
     if (header.dtype != base.dtype() || !std::ranges::equal(header.shape, shape_of(old))) {
       refuse("the delta is for ", name_of(header.dtype), " of shape ", shape_text(header.shape),
@@ -93,7 +147,7 @@ struct Patch {
 class Patches {
  public:
   // `heads` has the rows that _blob_heads gave.
-  Patches(Tensors& olds, Tensors& blobs, Tensor& heads) : Patches() {
+  Patches(Tensors& olds, Tensors& blobs, Tensor& heads, Whole whole) : Patches() {
     require_as_many(blobs, "blobs", olds, "olds");
     const Shape shape{std::ssize(blobs), kHeadBytes};
     if (!heads.is_cpu() || dtype_of(heads, "heads") != Dtype::kUInt8 || !heads.is_contiguous() ||
@@ -104,7 +158,7 @@ class Patches {
     for (size_t item = 0; item < olds.size(); ++item) {
       blob::Head head{};
       std::memcpy(&head, rows + item * kHeadBytes, kHeadBytes);
-      on_device_of(olds[item]).add(olds[item], blobs[item], &head);
+      on_device_of(olds[item]).add(olds[item], blobs[item], &head, whole);
     }
   }
 
@@ -113,6 +167,24 @@ class Patches {
     while (!patches_.empty()) patches_.pop_back();
   }
 
+  // Waits once for each device.
+  void check() {
+    for_each([](Patch& patch) { patch.reader.check(true, patch.operands); });
+  }
+
+  // Writes checked deltas, all or none, and never waits. Python runs signal handlers only between
+  // operators, so Ctrl-C cannot stop this halfway. Nor can a lack of memory, since all scratch is
+  // taken first. `applied` is set at the end, and tells a caller who is interrupted what has
+  // happened.
+  void apply(char* applied) {
+    std::vector<blob::Job> jobs;
+    for_each([&](Patch& patch) { jobs.push_back(patch.reader.read_into(patch.operands)); });
+    auto job = jobs.begin();
+    for_each([&](Patch& /*patch*/) { (*job++)(); });
+    *applied = 1;
+  }
+
+ private:
   template <class Visit>
   void for_each(const Visit& visit) {
     for (Patch& patch : patches_) {
@@ -121,7 +193,6 @@ class Patches {
     }
   }
 
- private:
   Patches() = default;  // Once this has run, an exception calls the destructor.
 
   Patch& on_device_of(const Tensor& tensor) {
@@ -136,28 +207,28 @@ class Patches {
   std::list<Patch> patches_;
 };
 
-// Waits once for each device.
-void check_deltas(Tensors olds, Tensors blobs, Tensor heads) {
-  Patches(olds, blobs, heads).for_each([](Patch& patch) {
-    patch.reader.check(true, patch.operands);
-  });
-}
-
-// Writes checked deltas, all or none, and never waits. Python runs signal handlers only between
-// operators, so Ctrl-C cannot stop this halfway. Nor can a lack of memory, since all scratch is
-// taken first. `applied` is set at the end, and tells a caller who is interrupted what has
-// happened.
-void apply_deltas(Tensors olds, Tensors blobs, Tensor heads, const Tensor& applied) {
+char* flag_in(const Tensor& applied) {
   if (!applied.is_cpu() || applied.numel() != 1 || dtype_of(applied, "applied") != Dtype::kBool) {
     refuse("applied must be one bool on the CPU");
   }
-  char* flag = Call(applied, "applied").write(applied, "applied");
-  Patches patches(olds, blobs, heads);
-  std::vector<blob::Job> jobs;
-  patches.for_each([&](Patch& patch) { jobs.push_back(patch.reader.read_into(patch.operands)); });
-  auto job = jobs.begin();
-  patches.for_each([&](Patch& /*patch*/) { (*job++)(); });
-  *flag = 1;
+  return Call(applied, "applied").write(applied, "applied");
+}
+
+void check_deltas(Tensors olds, Tensors blobs, Tensor heads) {
+  Patches(olds, blobs, heads, Whole::kRefused).check();
+}
+
+void apply_deltas(Tensors olds, Tensors blobs, Tensor heads, const Tensor& applied) {
+  char* flag = flag_in(applied);
+  Patches(olds, blobs, heads, Whole::kRefused).apply(flag);
+}
+
+// Both at once, which decodes each blob only once.
+void patch_all(Tensors olds, Tensors blobs, Tensor heads, const Tensor& applied) {
+  char* flag = flag_in(applied);
+  Patches patches(olds, blobs, heads, Whole::kTaken);
+  patches.check();
+  patches.apply(flag);
 }
 
 void check_delta(Tensor old, Tensor bytes) {
@@ -186,16 +257,24 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("_check_deltas(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads) -> ()");
   library.def(
       "_apply_deltas(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads, Tensor(b!) applied) -> ()");
+  library.def("_diff_all_level1(Tensor[] news, Tensor[] olds) -> Tensor[]");
+  library.def(
+      "_write_joined(Tensor[] news, Tensor[] olds, int lead) -> (Tensor joined, Tensor table)");
+  library.def(
+      "_patch_all(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads, Tensor(b!) applied) -> ()");
 }
 
 RLE_REGISTER_KERNELS(library) {
   library.impl("_diff", RLE_BOX(&diff));
   library.impl("_check_delta", RLE_BOX(&check_delta));
   library.impl("_apply_delta", RLE_BOX(&apply_delta));
-  library.impl("_diff_all", RLE_BOX(&diff_all));
+  library.impl("_diff_all", RLE_BOX(&diff_all<0>));
   library.impl("_blob_heads", RLE_BOX(&blob_heads));
   library.impl("_check_deltas", RLE_BOX(&check_deltas));
   library.impl("_apply_deltas", RLE_BOX(&apply_deltas));
+  library.impl("_diff_all_level1", RLE_BOX(&diff_all<1>));
+  library.impl("_write_joined", RLE_BOX(&write_joined));
+  library.impl("_patch_all", RLE_BOX(&patch_all));
 }
 
 }  // namespace rle::ops

@@ -15,10 +15,12 @@ const blob::Header& open_blob(Call& call, blob::Reader& reader, Tensor& blob,
                               const blob::Head* head = nullptr);
 
 // Has a writer append each of its blobs to `made`, as a tensor of its own.
-inline blob::Output into_new_tensors(const Call& call, bool checksum, Tensors& made) {
-  return {checksum, [&](int64_t bytes) {
-            return static_cast<char*>(
-                made.emplace_back(call.empty(bytes, Dtype::kUInt8)).mutable_data_ptr());
+inline blob::Output into_new_tensors(const Call& call, bool checksum, int level, Tensors& made) {
+  return {checksum, level, [&](std::span<const int64_t> sizes) {
+            std::vector<char*> places;
+            for (const int64_t bytes : sizes)
+              places.push_back(data_of<char>(made.emplace_back(call.empty(bytes, Dtype::kUInt8))));
+            return places;
           }};
 }
 

@@ -39,16 +39,18 @@ namespace {
 
 using blob::Kind;
 
+template <int kLevel>
 Tensor compress(Tensor x, bool checksum) {
   Call call(x, "x");
   const Dense dense(call, {&x, 1}, Grouping::kSingle, "x", Dense::Access::kRead);
   const blob::Source source{shape_of(x), dense.dtype(), &dense.operand()};
   Tensors made;
   blob::write_tensors(call.backend().blobs, call, {&source, 1},
-                      into_new_tensors(call, checksum, made));
+                      into_new_tensors(call, checksum, kLevel, made));
   return made[0];
 }
 
+template <int kLevel>
 Tensor compress_entries(const Tensor& values, Tensor steps, const Shape& shape, bool sparse,
                         bool checksum) {
   Call call(values, "values");
@@ -57,7 +59,7 @@ Tensor compress_entries(const Tensor& values, Tensor steps, const Shape& shape, 
   const EntryIndex index = encoding.index(Items::uniform(1, checked_numel(shape, "shape")), true);
   Tensors made;
   blob::write_entries(call.backend().blobs, call, encoding.entries(), index, shape,
-                      into_new_tensors(call, checksum, made));
+                      into_new_tensors(call, checksum, kLevel, made));
   return made[0];
 }
 
@@ -92,8 +94,15 @@ class OpenBlob {
     refuse("blob must hold the kind, shape and dtype that _describe_blob gave for it");
   }
 
-  // The tensor, or the values and steps. They are allocated only once the blob has been checked.
+  // The tensor, or the values and steps. They are allocated only once the blob has been checked,
+  // unless the check would need as much scratch anyway.
   Tensors read() {
+    if (header_.body.version == 2 && header_.body.method == blob::Method::kRaw) {
+      const Tensor out = call_.empty(header_.shape, header_.dtype);
+      reader_.decode_values_into(data_of<char>(out));
+      reader_.check(true);
+      return {out};
+    }
     reader_.check(true);
     if (header_.kind == Kind::kTensor) {
       const Tensor out = call_.empty(header_.shape, header_.dtype);
@@ -156,6 +165,10 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def(
       "_compress_entries(Tensor values, Tensor steps, SymInt[] shape, bool sparse, bool checksum) "
       "-> Tensor");
+  library.def("_compress_level1(Tensor x, bool checksum) -> Tensor");
+  library.def(
+      "_compress_entries_level1(Tensor values, Tensor steps, SymInt[] shape, bool sparse, "
+      "bool checksum) -> Tensor");
   library.def("_read_blob(Tensor blob, int max_bytes) -> Tensor[]");
   library.def("_describe_blob(Tensor blob, int max_bytes) -> Tensor");
   library.def("_decompress(Tensor blob, SymInt[] shape, int dtype) -> Tensor");
@@ -165,8 +178,10 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 }
 
 RLE_REGISTER_KERNELS(library) {
-  library.impl("_compress", RLE_BOX(&compress));
-  library.impl("_compress_entries", RLE_BOX(&compress_entries));
+  library.impl("_compress", RLE_BOX(&compress<0>));
+  library.impl("_compress_entries", RLE_BOX(&compress_entries<0>));
+  library.impl("_compress_level1", RLE_BOX(&compress<1>));
+  library.impl("_compress_entries_level1", RLE_BOX(&compress_entries<1>));
   library.impl("_read_blob", RLE_BOX(&read_blob));
   library.impl("_describe_blob", RLE_BOX(&describe_blob));
   library.impl("_decompress", RLE_BOX(&decompress));

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ... import _checks, _subclasses
 from .._compress import compress
+from .._levels import writers_at
 from . import _bundle
 from ._entries import (
     CONSTANT_ARRAYS,
@@ -32,7 +33,9 @@ _Pending = Callable[[], Tensor]
 class _Batch:
     """Pairs of tensors, whose deltas take one call for each device."""
 
-    def __init__(self) -> None:
+    def __init__(self, level: int) -> None:
+        self.level = level
+        self._diff_all = writers_at(level).deltas
         self._waiting: dict[torch.device, list[tuple[int, str, Tensor, Tensor]]] = {}
         self._blobs: dict[int, Tensor] = {}
         self._numbers = itertools.count()
@@ -46,7 +49,7 @@ class _Batch:
         for pairs in self._waiting.values():
             numbers, _, news, olds = zip(*pairs, strict=True)
             try:
-                self._blobs.update(zip(numbers, _ops._diff_all.default(news, olds), strict=True))
+                self._blobs.update(zip(numbers, self._diff_all(news, olds), strict=True))
             except ValueError:
                 for _, key, new, old in pairs:  # Finds the key to blame.
                     with blaming(key):
@@ -92,7 +95,7 @@ def _parts(batch: _Batch, key: str, new: Leaf, old: Leaf | None) -> list[_Pendin
         ]
     if _subclasses.has_parts(new.obj):
         raise _not_in_place(new.obj, new.name, "old" + new.name.removeprefix("new"))
-    whole = compress(elements(new.obj, new.name))
+    whole = compress(elements(new.obj, new.name), level=batch.level)
     return [lambda: whole]
 
 
@@ -129,7 +132,9 @@ def _diff_entry(batch: _Batch, key: str, new: Any, old: Any) -> _Pending:
     return lambda: _bundle.pack(_bundle.Bundle(digest, outline, [part() for part in parts]))
 
 
-def diff_state_dict(new: Mapping[str, object], old: Mapping[str, object]) -> dict[str, Tensor]:
+def diff_state_dict(
+    new: Mapping[str, object], old: Mapping[str, object], *, level: int = 0
+) -> dict[str, Tensor]:
     """Makes the delta that turns the state dict `old` into `new`.
 
     It compares bits, so NaNs and signed zeros are followed exactly. Tensor subclasses are followed
@@ -140,6 +145,8 @@ def diff_state_dict(new: Mapping[str, object], old: Mapping[str, object]) -> dic
         old: The state dict that the receiver has, with the same keys, and for each key a tensor of
             the same shape, dtype and device. A `state_dict()` shares memory with its model, so this
             must be a copy.
+        level: As in `compress`. At 1, each element travels as its distance from the old one, which
+            for a training step takes a third of the bytes.
 
     Returns:
         A blob for each key, with the elements that changed and a checksum of the old ones. The
@@ -148,8 +155,8 @@ def diff_state_dict(new: Mapping[str, object], old: Mapping[str, object]) -> dic
     Raises:
         TypeError: If an argument is not a mapping, an entry has an unsupported type, or the dtypes
             at a key differ.
-        ValueError: If the keys differ, the shapes or devices at a key differ, or a tensor is on the
-            meta device.
+        ValueError: If the keys differ, the shapes or devices at a key differ, a tensor is on the
+            meta device, or `level` is not 0 or 1.
 
     Examples:
         >>> old, new = {"w": torch.zeros(1000)}, {"w": torch.zeros(1000)}
@@ -162,7 +169,7 @@ def diff_state_dict(new: Mapping[str, object], old: Mapping[str, object]) -> dic
     # Other mappings may load entries on demand, and an opaque wrapper computes its values. Those
     # are diffed one by one, so that they are not all in memory at once.
     are_held = type(new) in (dict, OrderedDict) and type(old) in (dict, OrderedDict)
-    batch, pending = _Batch(), {}
+    batch, pending = _Batch(level), {}
     for key in new:
         pending[key] = _diff_entry(batch, key, new[key], old[key])
         if not are_held or _is_opaque(new[key]) or _is_opaque(old[key]):

@@ -76,8 +76,11 @@ def _check_agreement(span: _Span, writes: list[Write]) -> None:
     for _, _, tensor, _ in writes:
         own = memory[tensor.data_ptr() - begin :]
         twins.append(tensor.new_empty(0).set_(own, 0, tensor.shape, tensor.stride()).copy_(tensor))
-    for twin, write in zip(twins, writes, strict=True):
-        _ops._apply_delta.default(twin, write.blob.tensor)
+    for twin, (_, _, tensor, blob) in zip(twins, writes, strict=True):
+        # Made anew at level 0, since level 1 counts from elements that another may have changed.
+        _ops._apply_delta.default(
+            twin, _ops._diff.default(patched_copy(tensor, blob.tensor), tensor)
+        )
     for twin, write in zip(twins, writes, strict=True):
         wanted = patched_copy(write.tensor, write.blob.tensor)
         if encode_sparse(twin, reference=wanted, capacity=0, check=False).count:

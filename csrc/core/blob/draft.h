@@ -1,0 +1,37 @@
+// Chooses the form of a blob.
+#pragma once
+
+#include <optional>
+
+#include "core/blob/kernels.h"
+
+namespace rle::blob {
+
+struct Draft {
+  Header header;  // With the smallest body of version 1, unless the trial has won.
+  Sections at{};
+  std::optional<Header::Body> trial{};  // A body of version 2 that may turn out smaller.
+  char* data = nullptr;
+
+  Draft(Kind kind, std::span<const int64_t> shape, Dtype dtype, bool checksum);
+
+  void choose_raw();
+  void choose(const Survey& survey);
+  void choose(Coding coding, int64_t count, const LongCounts& longs);
+
+  // Each follows the `choose` with the same arguments.
+  void choose_trial();
+  void choose_trial(const Survey& survey);
+  void choose_trial(const LongCounts& longs);
+
+  // `coded_bytes` is what the chunks of the trial came to.
+  void settle(int64_t coded_bytes);
+
+ private:
+  void consider(const Header::Body& body);
+  void consider_codes(Method method, int64_t count, const LongCounts& longs);
+  void consider_two_values(const Survey& survey);
+  Header::Body stored(Header::Body body, Predictor predictor) const;
+};
+
+}  // namespace rle::blob

@@ -1,0 +1,149 @@
+// The predictors of version 2, which leave mostly small numbers and zeros for the entropy coder.
+// docs/formats.md has their definitions.
+#pragma once
+
+#include "core/blob/kernels.h"
+
+namespace rle::blob {
+
+// Turns a delta's value into its distance from the old element, or back. Floats of one sign order
+// as their bits do, and most weights move to a neighbour. The sign goes into the lowest bit.
+template <class T>
+struct FromBase {
+  using Element = T;
+  static constexpr bool kChangesValue = true;
+  Direction direction;
+
+  RLE_HOST_DEVICE void operator()(const T& old, T& value) const {
+    if (direction == Direction::kEncode) {
+      const auto change = static_cast<T>(value - old);
+      value = static_cast<T>(change << 1 ^ (T{0} - (change >> (8 * sizeof(T) - 1))));
+    } else {
+      value = static_cast<T>(old + (value >> 1 ^ (T{0} - (value & 1))));
+    }
+  }
+};
+
+// Note [Row prediction]
+// In an image most runs have the value of a run in the row above, and end almost below its end.
+// One byte, a move, then names that run and the shift, and the value and length become zeros. That
+// is serial work, so it starts anew with each group of runs, and a thread takes a group.
+inline constexpr int kRowGroupSize = 1024;
+
+template <class T, class Code>
+class RowGroup {
+ public:
+  RLE_HOST_DEVICE RowGroup(const Payload& payload, const Tile& group)
+      : values_(reinterpret_cast<T*>(payload.entries.values.data) + group.begin),
+        lengths_(reinterpret_cast<Code*>(payload.entries.steps.data) + group.begin),
+        moves_(payload.moves + group.begin),
+        size_(group.size),
+        // No group reaches as far, so this changes no result, and sums stay small.
+        row_(lesser(payload.row, int64_t{1} << 48)) {}
+
+  RLE_HOST_DEVICE void encode() const {
+    Above above{0, row_};
+    int64_t end = 0;
+    for (int run = 0; run < size_; ++run) {
+      end += lengths_[run];
+      const int move = best_move(above, run, end);
+      moves_[run] = static_cast<uint8_t>(move);
+      above = move != 0 ? after(chosen_by(move, above)) : catch_up(above, run, end);
+    }
+    for (int run = 0; run < size_; ++run) {
+      if (moves_[run] == 0) continue;
+      values_[run] = T{};
+      lengths_[run] = 0;
+    }
+  }
+
+  // Returns false if a move is invalid.
+  RLE_HOST_DEVICE bool decode() const {
+    Above above{0, row_};
+    int64_t end = 0;
+    for (int run = 0; run < size_; ++run) {
+      const int move = moves_[run];
+      if (move == 0) {
+        end += lengths_[run];
+        above = catch_up(above, run, end);
+        continue;
+      }
+      const int model = above.run + skip_of(move);
+      if (move % kShifts == 0 || model < 0 || model >= run) return false;
+      above = after(chosen_by(move, above));
+      const int64_t length = above.start + move % kShifts - kShifts / 2 - end;
+      if (length < 0 || length >= escape_of(sizeof(Code))) return false;
+      values_[run] = values_[model];
+      lengths_[run] = static_cast<Code>(length);
+      end += length;
+    }
+    return true;
+  }
+
+ private:
+  static constexpr int kShifts = 64;
+
+  // A run, and where it would start if it were moved down a row.
+  struct Above {
+    int run;
+    int64_t start;
+  };
+
+  RLE_HOST_DEVICE static int skip_of(int move) { return move / kShifts - 1; }
+
+  RLE_HOST_DEVICE Above after(const Above& above) const {
+    return {above.run + 1, above.start + lengths_[above.run]};
+  }
+
+  RLE_HOST_DEVICE Above chosen_by(int move, Above above) const {
+    if (skip_of(move) < 0) return {above.run - 1, above.start - lengths_[above.run - 1]};
+    for (int skip = skip_of(move); skip > 0; --skip) above = after(above);
+    return above;
+  }
+
+  // The first run from `above` on that would reach past `end`, which is that of `run`.
+  RLE_HOST_DEVICE Above catch_up(Above above, int run, int64_t end) const {
+    while (above.run < run && after(above).start <= end) above = after(above);
+    return above;
+  }
+
+  // The one with the least shift, and on a tie the first. 0 if there is none.
+  RLE_HOST_DEVICE int best_move(const Above& above, int run, int64_t end) const {
+    int best = 0;
+    int64_t least = kShifts / 2;
+    const int first = greater(above.run - 1, 0);
+    int64_t model_end = above.start - (first < above.run ? lengths_[first] : 0);
+    for (int model = first; model < lesser(above.run + 3, run); ++model) {
+      model_end += lengths_[model];
+      const int64_t shift = end - model_end;
+      const int64_t distance = shift < 0 ? -shift : shift;
+      const bool wins = (distance < least) & (values_[model] == values_[run]);
+      least = wins ? distance : least;
+      best =
+          wins ? (model - above.run + 1) * kShifts + kShifts / 2 + static_cast<int>(shift) : best;
+    }
+    return best;
+  }
+
+  T* values_;
+  Code* lengths_;
+  uint8_t* moves_;
+  int size_;
+  int64_t row_;
+};
+
+// Returns false if a move is invalid.
+template <class T>
+RLE_HOST_DEVICE bool predict_group(const Payload& payload, const Tile& group, Direction direction) {
+  const auto run = [direction](const auto& runs) {
+    if (direction == Direction::kDecode) return runs.decode();
+    runs.encode();
+    return true;
+  };
+  const Dtype codes = payload.entries.steps.dtype;
+  if (codes == Dtype::kUInt8) return run(RowGroup<T, uint8_t>(payload, group));
+  if (codes == Dtype::kUInt16) return run(RowGroup<T, uint16_t>(payload, group));
+  return run(RowGroup<T, uint32_t>(payload, group));
+}
+
+}  // namespace rle::blob

@@ -1,0 +1,103 @@
+// The predictors of version 2, on torch's threads.
+#include <algorithm>
+
+#include "core/blob/predictors.h"
+#include "cpu/blob/kernels.h"
+#include "cpu/blob/located.h"
+#include "cpu/blob/tiles.h"
+#include "cpu/runs/update.h"
+#include "cpu/staging.h"
+
+namespace rle::cpu {
+namespace {
+
+// Calls visit(tile) for tiles of the values of the payloads that have the predictor. A value takes
+// as long as moving `cost` bytes.
+template <class Visit>
+void for_each_value_tile(Context& context, std::span<const blob::Payload> payloads,
+                         blob::Predictor predictor, int tile_size, int cost, const Visit& visit) {
+  std::vector<int64_t> starts{0};
+  for (const blob::Payload& payload : payloads)
+    starts.push_back(starts.back() + payload.values_under(predictor));
+  std::vector<int64_t> table;
+  const Items items{std::ssize(payloads), starts.back(), 0, starts.data()};
+  const Tiling tiling = make_tiling(items, tile_size, table);
+  for_each_tile(context, tiling, parts_for(context, tiling, cost), [&](int /*part*/) {
+    return [&](int64_t /*index*/, const Tile& tile) { visit(tile); };
+  });
+}
+
+}  // namespace
+
+void CpuBlobKernels::find_third_values(Context& context, const blob::Batch& batch,
+                                       blob::Survey* surveys) const {
+  std::vector<int64_t> table;
+  const Tiling tiling = make_tiling(batch.items(), kBlobTileSize, table);
+  const int width = batch.width();
+  const int parts = parts_for(context, tiling, width);
+  const StagingBuffers buffers(context, &batch.operand(), width, kBlobTileSize, parts);
+  const auto search = [&](StagedReader& reader, const Tile& tile) {
+    blob::Survey& survey = surveys[tile.item];
+    const blob::Summary& ends = survey.summaries[blob::kRunEnd];
+    if (ends.count <= 2 || __atomic_load_n(&survey.third_values, __ATOMIC_RELAXED) != 0) return;
+    const ItemView view = batch.operand().view(tiling.items, tile.item);
+    Bits128 both[2];
+    gather(view, width, view.origin + ends.first, 2, reinterpret_cast<char*>(both));
+    const char* elements = reader.read(view, tile.begin, tile.size);
+    if (blob_tile_kernels().has_third_value(elements, width, tile.size, both))
+      __atomic_store_n(&survey.third_values, 1, __ATOMIC_RELAXED);
+  };
+  if (tiling.tiles == 0) return;
+  // The first tile settles most tensors, which then wake no thread.
+  StagedReader first(buffers, 0);
+  search(first, tiling.tile(0));
+  if (tiling.items.count == 1 && surveys->third_values != 0) return;
+  for_each_tile(context, tiling, parts, [&](int part) {
+    return [&, reader = StagedReader(buffers, part)](int64_t /*index*/, const Tile& tile) mutable {
+      search(reader, tile);
+    };
+  });
+}
+
+void CpuBlobKernels::predict_from_bases(Context& context, std::span<const blob::Payload> payloads,
+                                        const void* location, const blob::Batch& bases,
+                                        blob::Direction direction) const {
+  const auto* located = static_cast<const Located*>(location);
+  const auto predict = [&](const Tile& tile) {
+    const blob::Payload& payload = payloads[tile.item];
+    EntryReader reader(payload.entries, located[tile.item].index);
+    with_width(bases.width(), [&]<class T>() {
+      if constexpr (sizeof(T) <= 8) {
+        update_item(payload.entries, reader, tile.begin, tile.begin + tile.size,
+                    reader.start_of(tile.begin), bases.operand().view(bases.items(), tile.item),
+                    payload.size, blob::FromBase<T>{direction});
+      }
+    });
+  };
+  for_each_value_tile(context, payloads, blob::Predictor::kBase, kEntryTileSize, 64, predict);
+}
+
+void CpuBlobKernels::predict_rows(Context& context, std::span<const blob::Payload> payloads,
+                                  int width, blob::Direction direction, uint64_t* faults) const {
+  const auto predict = [&](const Tile& group) {
+    const bool sound = with_width(width, [&]<class T>() {
+      return blob::predict_group<T>(payloads[group.item], group, direction);
+    });
+    if (!sound) __atomic_store_n(faults + group.item, 1, __ATOMIC_RELAXED);
+  };
+  for_each_value_tile(context, payloads, blob::Predictor::kRows, blob::kRowGroupSize, 64, predict);
+}
+
+void CpuBlobKernels::alternate(Context& context, std::span<const blob::Payload> payloads,
+                               int width) const {
+  const auto fill = [&](const Tile& tile) {
+    char* values = payloads[tile.item].entries.values.data;
+    char* own = values + tile.begin * width;
+    if (tile.begin > 0) std::copy_n(values, lesser(tile.size, 2) * width, own);
+    for (int64_t done = 2 * int64_t{width}, all = int64_t{tile.size} * width; done < all; done *= 2)
+      std::copy_n(own, lesser(done, all - done), own + done);
+  };
+  for_each_value_tile(context, payloads, blob::Predictor::kAlternate, kBlobTileSize, width, fill);
+}
+
+}  // namespace rle::cpu

@@ -1,0 +1,154 @@
+// Chunks, with a warp for each. See Note [Streams] in core/blob/streams.h.
+#include <memory>
+
+#include "cuda/blob/coder.h"
+#include "cuda/blob/kernels.h"
+#include "cuda/blob/pages.h"
+#include "cuda/pipeline/scan.h"
+
+namespace rle::cuda {
+namespace {
+
+static_assert(rans::kMaxLanes == kWarpThreads && rans::kMapBytes == kWarpThreads);
+static_assert(rans::kMaxLanes * rans::kSymbolsPerLane == blob::kBlockSize);
+
+// The chunks of all blobs, each as a tile of one.
+struct Chunks {
+  WarpTiling tiling;
+  const blob::Streams* blobs;
+  int64_t* ends;  // Of each within its section, by the sizes.
+
+  struct Own {
+    const blob::Streams& streams;
+    WarpTile tile;
+    Plane plane;
+    int64_t raw_offset;
+  };
+
+  // Needs the whole warp.
+  RLE_DEVICE Own operator[](int index) const {
+    const WarpTile tile = tiling[index];
+    const blob::Block block = blobs[tile.item].block_of(tile.begin);
+    const int64_t plane = tile.begin - block.first_chunk;
+    return {blobs[tile.item],
+            tile,
+            {hold_global(block.data + plane), block.width, block.size},
+            block.raw_offset + plane * block.size};
+  }
+};
+
+Chunks chunks_of(Context& context, std::span<const blob::Streams> blobs) {
+  const WarpTiling tiling =
+      tiling_of(context, blobs, 1, [](const blob::Streams& own) { return own.chunk_count(); });
+  return {tiling, upload(context, blobs.data(), std::ssize(blobs)),
+          scratch<int64_t>(context, tiling.tiles)};
+}
+
+struct MeasuredChunks {
+  Chunks chunks;
+  uint16_t* sizes;
+};
+
+struct MeasureChunksKernel {
+  using Shared = ChunkEncoder;
+  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+  MeasuredChunks measured;
+
+  RLE_DEVICE void operator()(Shared& encoder, int index) const {
+    const int size = encoder.measure(measured.chunks[index].plane);
+    if (lane_index() == 0) measured.sizes[index] = static_cast<uint16_t>(size);
+  }
+};
+
+// The source and the sink of the scan of the sizes. Those of a reader are in the blobs.
+struct SizesScan {
+  Chunks chunks;
+  const uint16_t* sizes;
+  int64_t* totals;
+
+  RLE_HOST_DEVICE int64_t operator()(int64_t index, const Tile& tile) const {
+    if (sizes != nullptr) return sizes[index];
+    const uint16_t* stored = chunks.blobs[tile.item].sizes;
+    return stored != nullptr ? stored[tile.begin] : 0;
+  }
+  RLE_HOST_DEVICE void operator()(int64_t index, const Tile& tile, int64_t end) const {
+    chunks.ends[index] = end;
+    if (totals != nullptr && tile.ends_item) totals[tile.item] = end;
+  }
+};
+
+struct WriteChunksKernel {
+  using Shared = ChunkEncoder;
+  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+  MeasuredChunks measured;
+
+  RLE_DEVICE void operator()(Shared& encoder, int index) const {
+    const auto [streams, tile, plane, raw_offset] = measured.chunks[index];
+    if (streams.chunks == nullptr) return;
+    const bool has_sizes = streams.sizes != nullptr;
+    const int size = has_sizes ? measured.sizes[index] : plane.size;
+    uint8_t* chunk =
+        hold_global(streams.chunks + (has_sizes ? measured.chunks.ends[index] - size : raw_offset));
+    if (has_sizes && lane_index() == 0) streams.sizes[tile.begin] = static_cast<uint16_t>(size);
+    if (size == plane.size || size == 1) {
+      copy_plane({plane.first, plane.stride, size}, {chunk, 1, size});
+    } else {
+      encoder.write(plane, chunk, size);
+    }
+  }
+};
+
+struct ReadChunksKernel {
+  using Shared = ChunkDecoder;
+  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+  Chunks chunks;
+  uint64_t* faults;
+
+  RLE_DEVICE void operator()(Shared& decoder, int index) const {
+    const auto [streams, tile, plane, raw_offset] = chunks[index];
+    const bool has_sizes = streams.sizes != nullptr;
+    const int size = has_sizes ? streams.sizes[tile.begin] : plane.size;
+    bool sound = !has_sizes || chunks.ends[index + tile.left - 1] == streams.bytes;
+    if (sound) {
+      uint8_t* chunk =
+          hold_global(streams.chunks + (has_sizes ? chunks.ends[index] - size : raw_offset));
+      if (size == plane.size || size == 1) {
+        copy_plane({chunk, size == 1 ? 0 : 1, plane.size}, plane);
+      } else {
+        sound = decoder.decode(chunk, size, plane);
+      }
+    }
+    if (!sound && lane_index() == 0) faults[tile.item] = 1;
+  }
+};
+
+}  // namespace
+
+const void* CudaBlobKernels::measure_chunks(Context& context, std::span<const blob::Streams> blobs,
+                                            int64_t* totals) const {
+  const Chunks chunks = chunks_of(context, blobs);
+  const auto measured = std::make_shared<MeasuredChunks>(
+      MeasuredChunks{chunks, scratch<uint16_t>(context, chunks.tiling.tiles)});
+  context.keep(measured);
+  for_each_warp(context, chunks.tiling.tiles, MeasureChunksKernel{*measured});
+  const SizesScan scan{chunks, measured->sizes, totals};
+  scan_items(context, chunks.tiling, scan, Sum{}, scan);
+  return measured.get();
+}
+
+void CudaBlobKernels::write_chunks(Context& context, std::span<const blob::Streams> blobs,
+                                   const void* measurement) const {
+  MeasuredChunks measured = *static_cast<const MeasuredChunks*>(measurement);
+  measured.chunks.blobs = upload(context, blobs.data(), std::ssize(blobs));
+  for_each_warp(context, measured.chunks.tiling.tiles, WriteChunksKernel{measured});
+}
+
+void CudaBlobKernels::read_chunks(Context& context, std::span<const blob::Streams> blobs,
+                                  uint64_t* faults) const {
+  const Chunks chunks = chunks_of(context, blobs);
+  const SizesScan scan{chunks, nullptr, nullptr};
+  scan_items(context, chunks.tiling, scan, Sum{}, scan);
+  for_each_warp(context, chunks.tiling.tiles, ReadChunksKernel{chunks, faults});
+}
+
+}  // namespace rle::cuda

@@ -1,0 +1,139 @@
+// The predictors of version 2.
+#include "core/blob/predictors.h"
+#include "cuda/blob/kernels.h"
+#include "cuda/blob/located.h"
+#include "cuda/runs/update.h"
+
+namespace rle::cuda {
+namespace {
+
+template <class T>
+struct ThirdValueKernel {
+  using Shared = NoShared;
+  static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
+  WarpTiling tiling;
+  Tensors tensors;
+  blob::Survey* surveys;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
+    const WarpTile tile = tiling[index];
+    blob::Survey& survey = surveys[tile.item];
+    const blob::Summary& ends = survey.summaries[blob::kRunEnd];
+    // Other warps may be setting the word, so the lanes must agree on what they saw.
+    if (ends.count <= 2 || ballot(survey.third_values != 0) != 0) return;
+    const ItemView view = tensors.operand.view(tiling.items, tile.item);
+    const T own = *element_at<T>(view, ends.first + lane_index() % 2);
+    const T first = shuffle(own, 0);
+    const T second = shuffle(own, 1);
+    bool found = false;
+    for_each_page<T>(tile, [&](const WarpTile& page, int /*start*/) {
+      if (ballot(found) != 0) return;
+      read_page<T>(tensors, StridedTile<T>(tensors, page), page, [&](int at, const Vector& vector) {
+        RLE_UNROLL
+        for (int lane = 0; lane < kLanes<T>; ++lane) {
+          const T element = get_lane<T>(vector, lane);
+          found |= at + lane < page.size && !(element == first) && !(element == second);
+        }
+      });
+    });
+    if (ballot(found) != 0 && lane_index() == 0) survey.third_values = 1;
+  }
+};
+
+template <class T>
+struct FromBaseKernel {
+  using Shared = Targets<T>;
+  static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
+  CodeIndex codes;
+  Operand bases;
+  blob::FromBase<T> rule;
+
+  RLE_DEVICE void operator()(Shared& targets, int index) const {
+    codes.visit(index, [&](int64_t item, const Indexed<CodeSteps>& own, int tile) {
+      const blob::Payload& payload = codes.payloads[item];
+      if (payload.predictor != blob::Predictor::kBase) return;
+      targets.find_in_item(own, tile, bases.view({}, item), payload.size);
+      targets.apply(rule, own.entries.values, tile);
+    });
+  }
+};
+
+template <class T>
+struct RowsKernel {
+  Tiling groups;
+  const blob::Payload* payloads;
+  blob::Direction direction;
+  uint64_t* faults;
+
+  RLE_DEVICE void operator()(int64_t index) const {
+    const Tile group = groups.tile(index);
+    if (!blob::predict_group<T>(payloads[group.item], group, direction)) faults[group.item] = 1;
+  }
+};
+
+template <class T>
+struct AlternateKernel {
+  using Shared = NoShared;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  WarpTiling tiling;
+  const blob::Payload* payloads;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
+    const WarpTile tile = tiling[index];
+    T* values = hold_global(reinterpret_cast<T*>(payloads[tile.item].entries.values.data));
+    const T own = values[lane_index() % 2];
+    const int skipped = tile.begin == 0 && lane_index() < 2 ? kWarpThreads : 0;
+    for (int at = lane_index() + skipped; at < tile.size; at += kWarpThreads)
+      values[tile.begin + at] = own;
+  }
+};
+
+WarpTiling value_tiling(Context& context, std::span<const blob::Payload> payloads,
+                        blob::Predictor predictor, int tile_size) {
+  return tiling_of(context, payloads, tile_size,
+                   [=](const blob::Payload& own) { return own.values_under(predictor); });
+}
+
+}  // namespace
+
+void CudaBlobKernels::find_third_values(Context& context, const blob::Batch& batch,
+                                        blob::Survey* surveys) const {
+  with_width(batch.width(), [&]<class T>() {
+    const ThirdValueKernel<T> kernel{warp_tiling(context, batch.items(), 16 * kPageSize<T>),
+                                     strided_on_device(context, batch), surveys};
+    for_each_warp(context, kernel.tiling.tiles, kernel);
+  });
+}
+
+void CudaBlobKernels::predict_from_bases(Context& context, std::span<const blob::Payload>,
+                                         const void* located, const blob::Batch& bases,
+                                         blob::Direction direction) const {
+  const CodeIndex& codes = static_cast<const Located*>(located)->codes;
+  const Operand olds = strided_on_device(context, bases).operand;
+  with_width(bases.width(), [&]<class T>() {
+    if constexpr (sizeof(T) <= 8)
+      for_each_warp(context, codes.tiling.tiles, FromBaseKernel<T>{codes, olds, {direction}});
+  });
+}
+
+void CudaBlobKernels::predict_rows(Context& context, std::span<const blob::Payload> payloads,
+                                   int width, blob::Direction direction, uint64_t* faults) const {
+  const Tiling groups =
+      value_tiling(context, payloads, blob::Predictor::kRows, blob::kRowGroupSize);
+  const blob::Payload* table = upload(context, payloads.data(), std::ssize(payloads));
+  with_width(width, [&]<class T>() {
+    for_each_index(context, groups.tiles, RowsKernel<T>{groups, table, direction, faults});
+  });
+}
+
+void CudaBlobKernels::alternate(Context& context, std::span<const blob::Payload> payloads,
+                                int width) const {
+  const WarpTiling tiling =
+      value_tiling(context, payloads, blob::Predictor::kAlternate, kBlobTileSize);
+  const blob::Payload* table = upload(context, payloads.data(), std::ssize(payloads));
+  with_width(width, [&]<class T>() {
+    for_each_warp(context, tiling.tiles, AlternateKernel<T>{tiling, table});
+  });
+}
+
+}  // namespace rle::cuda
