@@ -27,7 +27,7 @@ class Codec(NamedTuple):
     size: Callable[[Any], int] = len
 
 
-def _bytes_of(x: Tensor) -> memoryview:
+def bytes_of(x: Tensor) -> memoryview:
     return x.view(torch.uint8).numpy().data.cast("B")
 
 
@@ -45,16 +45,16 @@ def codecs_for(like: Tensor, threads: int) -> dict[str, Codec]:
         packer = zstandard.ZstdCompressor(level=1, threads=workers)
         unpacker = zstandard.ZstdDecompressor()
         return Codec(
-            lambda x: packer.compress(_bytes_of(x)), lambda b: as_tensor(unpacker.decompress(b))
+            lambda x: packer.compress(bytes_of(x)), lambda b: as_tensor(unpacker.decompress(b))
         )
 
     def blosc(shuffle: blosc2.Filter) -> Codec:
         def pack(x: Tensor) -> Any:
-            return blosc2.compress(_bytes_of(x), x.itemsize, 1, shuffle, blosc2.Codec.LZ4)
+            return blosc2.compress(bytes_of(x), x.itemsize, 1, shuffle, blosc2.Codec.LZ4)
 
         def unpack(packed: bytes) -> Tensor:
             out = torch.empty_like(like)
-            blosc2.decompress(packed, _bytes_of(out))
+            blosc2.decompress(packed, bytes_of(out))
             return out
 
         return Codec(pack, unpack)
@@ -63,7 +63,7 @@ def codecs_for(like: Tensor, threads: int) -> dict[str, Codec]:
     return {
         "rle": Codec(rle.compress, rle.decompress),
         "lz4": Codec(
-            lambda x: lz4.block.compress(_bytes_of(x)), lambda b: as_tensor(lz4.block.decompress(b))
+            lambda x: lz4.block.compress(bytes_of(x)), lambda b: as_tensor(lz4.block.decompress(b))
         ),
         "zstd 1": zstd(0),
         "zstd 1, threads": zstd(threads),

@@ -25,8 +25,12 @@ _LEVELS = (
 )
 
 
-def writers_at(level: object) -> Writers:
+def checked_level(level: object) -> int:
     number = _checks.integer(level, "level")
     if number not in (0, 1):
         raise ValueError(f"level must be 0 or 1, but got {number}")
-    return _LEVELS[number]
+    return number
+
+
+def writers_at(level: object) -> Writers:
+    return _LEVELS[checked_level(level)]

@@ -13,6 +13,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from .. import _checks
 from ._compress import compress, decompress
 from ._heap import HeapTrimmer
+from ._levels import checked_level
 
 # Math libraries choose kernels by alignment, up to this many bytes, and kernels round differently.
 # So a restored tensor keeps its offset modulo this.
@@ -71,10 +72,11 @@ def _is_capturing(tensor: Tensor) -> bool:
 class _Contents:
     """A range of memory, raw or compressed. Saved tensors that alias it share this object."""
 
-    def __init__(self, elements: Tensor, heap: HeapTrimmer) -> None:
+    def __init__(self, elements: Tensor, level: int, heap: HeapTrimmer) -> None:
         self.stored = elements
         self.is_blob = False
         self._nbytes = elements.nbytes
+        self._level = level
         self._heap = heap
         self._stream = torch.cuda.current_stream(elements.device) if elements.is_cuda else None
 
@@ -83,7 +85,7 @@ class _Contents:
         if _is_capturing(self.stored):
             return 0
         with contextlib.nullcontext() if self._stream is None else torch.cuda.stream(self._stream):
-            blob = compress(self.stored, checksum=False)
+            blob = compress(self.stored, checksum=False, level=self._level)
         if blob.nbytes <= _LARGEST_SHARE * self._nbytes:
             self.stored, self.is_blob = blob, True
             self._note_turnover()
@@ -141,9 +143,10 @@ class _Saved:
 
 
 class _Packer:
-    def __init__(self, min_bytes: int) -> None:
+    def __init__(self, min_bytes: int, level: int) -> None:
         self.stats = SavedTensorStats()
         self._min_bytes = min_bytes
+        self._level = level
         self._seen: weakref.WeakValueDictionary[Hashable, _Contents] = weakref.WeakValueDictionary()
         self._waiting: weakref.WeakSet[_Contents] = weakref.WeakSet()
         self._operation = -1
@@ -163,7 +166,7 @@ class _Packer:
         key = storage, place, tensor.dtype, tensor._version
         contents = self._seen.get(key)
         if contents is None:
-            contents = self._seen[key] = _Contents(elements, self._heap)
+            contents = self._seen[key] = _Contents(elements, self._level, self._heap)
             self._admit(contents, tensor.requires_grad)
         return _Saved(tensor, contents)
 
@@ -186,7 +189,7 @@ class _Packer:
 
 
 @contextlib.contextmanager
-def compress_saved_tensors(*, min_bytes: int = 16384) -> Iterator[SavedTensorStats]:
+def compress_saved_tensors(*, min_bytes: int = 16384, level: int = 0) -> Iterator[SavedTensorStats]:
     """A context manager in which the tensors that autograd saves are stored as blobs.
 
     The backward pass decodes each when it needs it, and gradients stay the same to the bit.
@@ -194,13 +197,14 @@ def compress_saved_tensors(*, min_bytes: int = 16384) -> Iterator[SavedTensorSta
 
     Args:
         min_bytes: Smaller tensors are left as they are too.
+        level: As in `compress`. At 1, floats without zeros shrink too, and a step takes longer.
 
     Yields:
         The bytes before and after compression.
 
     Raises:
-        TypeError: If `min_bytes` is not an integer.
-        ValueError: If it is negative.
+        TypeError: If `min_bytes` or `level` is not an integer.
+        ValueError: If `min_bytes` is negative, or `level` is not 0 or 1.
 
     Examples:
         >>> x = torch.linspace(-3, 1, 100_000, requires_grad=True)
@@ -210,7 +214,7 @@ def compress_saved_tensors(*, min_bytes: int = 16384) -> Iterator[SavedTensorSta
         >>> stats.original_bytes, stats.stored_bytes < 120_000
         (400000, True)
     """
-    packer = _Packer(_checks.whole_number(min_bytes, "min_bytes"))
+    packer = _Packer(_checks.whole_number(min_bytes, "min_bytes"), checked_level(level))
     with torch.autograd.graph.saved_tensors_hooks(packer.pack, _Saved.restore):
         yield packer.stats
     packer.shrink_waiting()

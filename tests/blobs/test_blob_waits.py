@@ -42,26 +42,38 @@ def test_encodings(device_work, encode, pattern):
         assert work_of(device_work, rle.decompress, rle.compress(encoded)).waits == 2
 
 
-def diff_and_patch(device_work, new, old):
-    diffing = work_of(device_work, rle.diff_state_dict, new, old)
-    patching = work_of(device_work, rle.patch_state_dict_, old, rle.diff_state_dict(new, old))
+@pytest.mark.parametrize("pattern", [(SPARSE, 1), (RUNS, 0), (FLAGGED, 0)], ids=str)
+def test_level_1_adds_one_wait_to_writing(device_work, pattern):
+    x = PATTERNS[pattern]((200, 100), torch.uint8).int()
+    blob = rle.compress(x, level=1)
+    assert blob_format.parse(blob).version == 2
+    assert work_of(device_work, rle.compress, x, level=1).waits == 2
+    assert work_of(device_work, rle.compress, rle.encode(x), level=1).waits == 3
+    assert work_of(device_work, rle.decompress, blob).waits == 2
+
+
+def diff_and_patch(device_work, new, old, level=0):
+    diffing = work_of(device_work, rle.diff_state_dict, new, old, level=level)
+    delta = rle.diff_state_dict(new, old, level=level)
+    patching = work_of(device_work, rle.patch_state_dict_, old, delta)
     for key in new:
         oracle.assert_same_bits(old[key], new[key])
     return diffing, patching
 
 
 @pytest.mark.parametrize("layers", [2, 30])
-def test_a_state_dict_costs_a_fixed_number_of_launches(device_work, layers):
+@pytest.mark.parametrize(("level", "launches"), [(0, (8, 21)), (1, (23, 26))])
+def test_a_state_dict_costs_a_fixed_number_of_launches(device_work, layers, level, launches):
     new = {
         f"{layer} {pattern}": PATTERNS[pattern]((3000 + 500 * layer,), torch.float32)
         for layer in range(layers)
         for pattern in DELTA_PATTERNS
     }
     diffing, patching = diff_and_patch(
-        device_work, new, {key: torch.zeros_like(x) for key, x in new.items()}
+        device_work, new, {key: torch.zeros_like(x) for key, x in new.items()}, level
     )
-    assert (diffing.launches, diffing.waits) == (8, 1)
-    assert (patching.launches, patching.waits) == (21, 2)
+    assert (diffing.launches, patching.launches) == launches
+    assert (diffing.waits, patching.waits) == (1 + level, 2)
 
 
 def test_dtypes_and_tied_weights_add_no_waits(device_work):

@@ -1,4 +1,4 @@
-"""The files in golden/ are version 1 blobs. They must decode for good: never write them anew.
+"""The files in golden/ are blobs of each version. They must decode for good: never write them anew.
 
 Only reading is promised. What the writer chooses is free to improve, and test_blobs.py checks it.
 """
@@ -59,8 +59,33 @@ DELTAS = {
 }
 
 
+# Version 2.
+_LONG = torch.arange(17_500)
+_HASHED = _LONG * _LONG * 2654435761 >> 9
+_DISTANCE = (_RAMP[:, None] - 90) ** 2 + (_RAMP[:150] - 60) ** 2
+CODED_TENSORS = {
+    "two_blocks": (_LONG % 2 + (_HASHED % 23 == 0) * 4 + 0x4102).short(),
+    "raw_planes": (_HASHED[:300] % 256 + 0x70300).int(),
+    "flagged_chunks": _pruned(3000, 3),
+    "rows": (_DISTANCE // 1500).int(),
+    "two_values": torch.where(_HASHED[:999] % 2 == 0, 1.25, -3.0),
+}
+CODED_ENCODINGS = {"stored_chunks": rle.encode_sparse((_HASHED % 97 == 0) * 3.0)}
+CODED_DELTAS = {
+    "delta_distances": (BASE.view(torch.int16) + (_HASHED[:3000] % 9 - 4).div(4).short()).view(
+        torch.bfloat16
+    )
+}
+TENSORS |= CODED_TENSORS
+ENCODINGS |= CODED_ENCODINGS
+DELTAS |= CODED_DELTAS
+
+
 def golden(name):
-    return torch.from_numpy(np.fromfile(FOLDER / f"{name}.v1.rle", np.uint8))
+    version = 2 if name in CODED_TENSORS | CODED_ENCODINGS | CODED_DELTAS else 1
+    blob = torch.from_numpy(np.fromfile(FOLDER / f"{name}.v{version}.rle", np.uint8))
+    assert blob[4] == version
+    return blob
 
 
 @pytest.mark.parametrize("name", TENSORS)

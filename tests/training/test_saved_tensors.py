@@ -46,10 +46,10 @@ def bits(tensor):
     return tensor.detach().clone(memory_format=torch.contiguous_format).flatten().view(torch.uint8)
 
 
-def compare_gradients(model, run):
+def compare_gradients(model, run, level=0):
     """Runs `run(model)` with and without compression, and returns the statistics."""
     found = []
-    for context in contextlib.nullcontext, rle.compress_saved_tensors:
+    for context in contextlib.nullcontext, lambda: rle.compress_saved_tensors(level=level):
         twin = copy.deepcopy(model)
         torch.manual_seed(1)
         with context() as stats:
@@ -76,6 +76,19 @@ def test_a_convolutional_network_gets_the_same_gradients(device, inplace, order)
     batch = torch.randn(4, 3, 32, 32).to(device, memory_format=order)
     stats = compare_gradients(model, lambda twin: twin(batch).square().sum())
     assert stats.stored_bytes < 0.85 * stats.original_bytes
+
+
+@pytest.mark.parametrize(("dtype", "share"), [(torch.float32, 0.75), (torch.bfloat16, 0.62)])
+def test_level_1_shrinks_activations_without_zeros(device, dtype, share):
+    model = nn.Sequential(mlp(nn.GELU), nn.Dropout(0.1)).to(device, dtype)
+    batch = torch.randn(128, 32).to(device, dtype)
+    stats = [compare_gradients(model, lambda twin: twin(batch).sum(), level) for level in (0, 1)]
+    assert stats[1].stored_bytes < share * stats[1].original_bytes < stats[0].stored_bytes
+
+
+def test_a_wrong_level_is_refused_before_the_forward_pass():
+    with pytest.raises(ValueError, match="level must be 0 or 1"):
+        rle.compress_saved_tensors(level=2).__enter__()
 
 
 def test_under_autocast(device):

@@ -146,7 +146,7 @@ def diff_state_dict(
             the same shape, dtype and device. A `state_dict()` shares memory with its model, so this
             must be a copy.
         level: As in `compress`. At 1, each element travels as its distance from the old one, which
-            for a training step takes a third of the bytes.
+            for a training step takes under half the bytes.
 
     Returns:
         A blob for each key, with the elements that changed and a checksum of the old ones. The

@@ -62,7 +62,8 @@ Bytes decode(Bytes bytes, Bytes dense = {}) {
   const Operand out = flat(dense, header.elements);
   const Operand* outs[] = {&out};
   // A delta must be safe to write without its check.
-  if (header.kind == blob::Kind::kDelta && !has_base) reader.read_into(outs)();
+  const bool writes_first = header.kind == blob::Kind::kDelta && !has_base;
+  if (writes_first) reader.read_into(outs)();
   reader.check(true, std::span(outs, has_base ? 1 : 0));
   if (header.kind == blob::Kind::kRuns || header.kind == blob::Kind::kSparseRuns) {
     Bytes values(header.body.count * width);
@@ -70,7 +71,7 @@ Bytes decode(Bytes bytes, Bytes dense = {}) {
     reader.read_entries(values.data(), steps.data());
     return values;
   }
-  reader.read_into(outs)();
+  if (!writes_first) reader.read_into(outs)();
   return dense;
 }
 
@@ -90,9 +91,16 @@ void decode_with_sound_header(Input input) {
   header.dtype = input.dtype();
   header.elements = input.number(2);
   header.shape = {header.elements};
+  const int64_t rows = input.number(1);
+  if (rows > 1 && header.elements % rows == 0) header.shape = {rows, header.elements / rows};
   header.body = {static_cast<blob::Method>(input.number(1) % 5), input.number(2),
                  static_cast<int>(input.number(1) % 6), static_cast<int>(input.number(1) % 10),
                  input.number(1)};
+  if (const int64_t predictor = input.number(1); predictor >= 128) {
+    blob::Header::Body& body = header.body;
+    body = {body.method, body.count, body.code_width, 0, 0, 2, blob::Predictor(predictor % 5)};
+    body.coded_bytes = lesser(input.number(2), blob::streams_of(header, body).raw_bytes());
+  }
   const std::string start = blob::write_header(header);
   Bytes bytes = input.rest();
   bytes.insert(bytes.begin(), start.begin(), start.end());
@@ -106,13 +114,15 @@ void round_trip(Input input) {
   const int64_t damaged_bit = input.number(3);
   const bool checksum = (options & 1) != 0;
   const bool as_delta = (options & 2) != 0;
+  const auto level = static_cast<int>(input.number(1) % 2);
+  const int64_t row = input.number(1) + 1;
 
   // The input's elements are spread out or repeated, to reach long steps and many tiles.
   const int64_t stretch = int64_t{1} << (options >> 3) % 10;
   const bool repeat = (options & 4) != 0;
   const Bytes given = input.rest();
   const int width = width_of(dtype);
-  const int64_t size = std::min<int64_t>(std::ssize(given) / width * stretch, 40'000);
+  const int64_t size = std::min<int64_t>(std::ssize(given) / width * stretch, 40'000) / row * row;
   Bytes dense(size * width);
   for (int64_t index = 0; index < size; index += repeat ? 1 : stretch) {
     std::memcpy(&dense[index * width], &given[index / stretch * width], width);
@@ -120,17 +130,21 @@ void round_trip(Input input) {
 
   HostContext context(kThreads);
   Bytes bytes;
-  const blob::Output output{checksum, [&](int64_t needed) {
-                              bytes.resize(needed);
-                              return bytes.data();
+  const blob::Output output{checksum, level, [&](std::span<const int64_t> needed) {
+                              bytes.resize(needed[0]);
+                              return std::vector{bytes.data()};
                             }};
   Bytes base(as_delta ? dense.size() : 0);
+  if (as_delta && repeat)
+    std::ranges::rotate_copy(dense, dense.end() - lesser<int64_t>(size, 1) * width, base.begin());
   const Operand tensor = flat(dense, size);
   const Operand old = flat(base, size);
-  const blob::Source source{{&size, 1}, dtype, &tensor, as_delta ? &old : nullptr};
+  const int64_t shape[] = {size / row, row};
+  const blob::Source source{shape, dtype, &tensor, as_delta ? &old : nullptr};
   write_tensors(cpu::backend().blobs, context, {&source, 1}, output);
   require(bytes.size() <= dense.size() + 79);
   if (dtype == Dtype::kBool) std::ranges::transform(dense, dense.begin(), as_bools<uint8_t>);
+  if (dtype == Dtype::kBool) std::ranges::transform(base, base.begin(), as_bools<uint8_t>);
   require(decode(bytes, base) == dense);
 
   char& damaged = bytes[damaged_bit / 8 % bytes.size()];
