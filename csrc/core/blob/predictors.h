@@ -27,21 +27,24 @@ struct FromBase {
 // Note [Row prediction]
 // In an image most runs have the value of a run in the row above, and end almost below its end.
 // One byte, a move, then names that run and the shift, and the value and length become zeros. That
-// is serial work, so it starts anew with each group of runs, and a thread takes a group.
+// is serial work, so it starts anew with each group of runs, and threads take a group each.
 inline constexpr int kRowGroupSize = 1024;
 
 template <class T, class Code>
 class RowGroup {
  public:
-  RLE_HOST_DEVICE RowGroup(const Payload& payload, const Tile& group)
-      : values_(reinterpret_cast<T*>(payload.entries.values.data) + group.begin),
-        lengths_(reinterpret_cast<Code*>(payload.entries.steps.data) + group.begin),
-        moves_(payload.moves + group.begin),
-        size_(group.size),
+  // The arrays hold the group's runs, and may be copies.
+  RLE_HOST_DEVICE RowGroup(const Payload& payload, int size, T* values, Code* lengths,
+                           uint8_t* moves)
+      : values_(values),
+        lengths_(lengths),
+        moves_(moves),
+        size_(size),
         // No group reaches as far, so this changes no result, and sums stay small.
-        row_(lesser(payload.row, int64_t{1} << 48)) {}
+        row_(lesser(payload.row, int64_t{1} << 48)),
+        escape_(escape_of(width_of(payload.entries.steps.dtype))) {}
 
-  RLE_HOST_DEVICE void encode() const {
+  RLE_HOST_DEVICE void find_moves() const {
     Above above{0, row_};
     int64_t end = 0;
     for (int run = 0; run < size_; ++run) {
@@ -50,15 +53,16 @@ class RowGroup {
       moves_[run] = static_cast<uint8_t>(move);
       above = move != 0 ? after(chosen_by(move, above)) : catch_up(above, run, end);
     }
-    for (int run = 0; run < size_; ++run) {
-      if (moves_[run] == 0) continue;
-      values_[run] = T{};
-      lengths_[run] = 0;
-    }
+  }
+
+  // Follows find_moves, for each run in any order.
+  RLE_HOST_DEVICE void clear_if_moved(int run) const {
+    values_[run] = moves_[run] != 0 ? T{} : values_[run];
+    lengths_[run] = moves_[run] != 0 ? 0 : lengths_[run];
   }
 
   // Returns false if a move is invalid.
-  RLE_HOST_DEVICE bool decode() const {
+  RLE_HOST_DEVICE bool follow_moves() const {
     Above above{0, row_};
     int64_t end = 0;
     for (int run = 0; run < size_; ++run) {
@@ -72,7 +76,7 @@ class RowGroup {
       if (move % kShifts == 0 || model < 0 || model >= run) return false;
       above = after(chosen_by(move, above));
       const int64_t length = above.start + move % kShifts - kShifts / 2 - end;
-      if (length < 0 || length >= escape_of(sizeof(Code))) return false;
+      if (length < 0 || length >= escape_) return false;
       values_[run] = values_[model];
       lengths_[run] = static_cast<Code>(length);
       end += length;
@@ -130,20 +134,7 @@ class RowGroup {
   uint8_t* moves_;
   int size_;
   int64_t row_;
+  int64_t escape_;
 };
-
-// Returns false if a move is invalid.
-template <class T>
-RLE_HOST_DEVICE bool predict_group(const Payload& payload, const Tile& group, Direction direction) {
-  const auto run = [direction](const auto& runs) {
-    if (direction == Direction::kDecode) return runs.decode();
-    runs.encode();
-    return true;
-  };
-  const Dtype codes = payload.entries.steps.dtype;
-  if (codes == Dtype::kUInt8) return run(RowGroup<T, uint8_t>(payload, group));
-  if (codes == Dtype::kUInt16) return run(RowGroup<T, uint16_t>(payload, group));
-  return run(RowGroup<T, uint32_t>(payload, group));
-}
 
 }  // namespace rle::blob

@@ -27,6 +27,18 @@ void for_each_value_tile(Context& context, std::span<const blob::Payload> payloa
   });
 }
 
+// Returns false if a move is invalid.
+template <class T, class Code>
+bool predict_group(const blob::Payload& payload, const Tile& group, Code* lengths,
+                   blob::Direction direction) {
+  const blob::RowGroup runs(payload, group.size, &payload.entries.values.at<T>(group.begin),
+                            lengths, payload.moves + group.begin);
+  if (direction == blob::Direction::kDecode) return runs.follow_moves();
+  runs.find_moves();
+  for (int run = 0; run < group.size; ++run) runs.clear_if_moved(run);
+  return true;
+}
+
 }  // namespace
 
 void CpuBlobKernels::find_third_values(Context& context, const blob::Batch& batch,
@@ -81,7 +93,9 @@ void CpuBlobKernels::predict_rows(Context& context, std::span<const blob::Payloa
                                   int width, blob::Direction direction, uint64_t* faults) const {
   const auto predict = [&](const Tile& group) {
     const bool sound = with_width(width, [&]<class T>() {
-      return blob::predict_group<T>(payloads[group.item], group, direction);
+      return with_codes(payloads[group.item].entries, group.begin, [&](auto* lengths) {
+        return predict_group<T>(payloads[group.item], group, lengths, direction);
+      });
     });
     if (!sound) __atomic_store_n(faults + group.item, 1, __ATOMIC_RELAXED);
   };

@@ -222,16 +222,18 @@ class ChunkDecoder {
       state |= uint32_t{chunk[head - 4 * lanes + 4 * (lane_index() & (lanes - 1)) + byte]}
                << 8 * byte;
     }
-    const int end = decode_symbols(chunk, head, bytes, plane, state);
+    const int end = head + 2 * decode_symbols(chunk + head, (bytes - head) / 2, plane, state);
     return ballot(lane_index() < lanes && state != rans::kLeastState) == 0 && end == bytes;
   }
 
  private:
   static constexpr int kWords = rans::kSlots / 32;
+  // Each step would otherwise wait for global memory.
+  static constexpr int kWindowWords = 1024;
 
   struct alignas(8) Starts {
     uint32_t bits;
-    uint32_t before;
+    uint32_t before;  // The rank of the last range that starts earlier.
   };
 
   RLE_DEVICE void index_ranges(const OwnSymbols& own) {
@@ -248,21 +250,33 @@ class ChunkDecoder {
     for (int word = 0; word < kWords; word += kWarpThreads) {
       Starts& starts = starts_[word + lane_index()];
       const uint32_t through = total + warp_inclusive_sum(count_bits(starts.bits));
-      starts.before = through - count_bits(starts.bits);
+      starts.before = through - count_bits(starts.bits) - 1;
       total = shuffle(through, kWarpThreads - 1);
     }
     sync_warp();
   }
 
-  // Returns where the words that it took end, which may be past the `bytes` that it reads.
-  RLE_DEVICE int decode_symbols(const uint8_t* chunk, int next, int bytes, const Plane& plane,
-                                uint32_t& state) const {
-    const int lanes = rans::lanes_for(plane.size);
+  // Takes words from the window, and returns how many. A damaged chunk may take more than it has.
+  RLE_DEVICE int decode_symbols(const uint8_t* words, int count, const Plane& plane,
+                                uint32_t& state) {
+    int first_word = -kWindowWords;
+    int next = kWindowWords;  // Within the window.
+    const auto make_room = [&](int steps) {
+      if (next + steps * kWarpThreads <= kWindowWords) return;
+      first_word += next;
+      next = 0;
+      const uint8_t* from = words + 2 * lesser(first_word, count);
+      auto* to = reinterpret_cast<uint8_t*>(window_);
+      sync_warp();
+      for_each_byte(
+          2 * clamped(count - first_word, 0, kWindowWords), [=](int index) { return from[index]; },
+          [=](int index, uint8_t byte) { to[index] = byte; });
+      sync_warp();
+    };
     const auto step = [&](bool active, int index) {
       const uint32_t slot = state % rans::kSlots;
       const Starts starts = starts_[slot / 32];
-      const uint32_t range =
-          ranges_[starts.before + count_bits(starts.bits << (31 - slot % 32)) - 1];
+      const uint32_t range = ranges_[starts.before + count_bits(starts.bits << (31 - slot % 32))];
       const uint32_t quotient = state >> rans::kSlotBits;
       if (active) {
         plane[index] = static_cast<uint8_t>(range);
@@ -271,24 +285,28 @@ class ChunkDecoder {
       }
       const bool refills = active && state < rans::kLeastState;
       const uint32_t refilling = ballot(refills);
-      const uint8_t* word = chunk + static_cast<uint32_t>(lesser(
-                                        next + 2 * count_earlier_lanes(refilling), bytes - 2));
-      if (refills) state = state << rans::kWordBits | word[1] << 8 | word[0];
-      next += 2 * count_bits(refilling);
+      if (refills)
+        state = state << rans::kWordBits | window_[next + count_earlier_lanes(refilling)];
+      next += count_bits(refilling);
     };
     constexpr int kSteps = 4;
+    const int lanes = rans::lanes_for(plane.size);
     int first = 0;
     RLE_NO_UNROLL
     for (; lanes == kWarpThreads && first < plane.size; first += kSteps * kWarpThreads) {
+      make_room(kSteps);
       RLE_UNROLL
       for (int own = 0; own < kSteps; ++own) step(true, first + own * kWarpThreads + lane_index());
     }
     RLE_NO_UNROLL
-    for (; first < plane.size; first += lanes)
+    for (; first < plane.size; first += lanes) {
+      make_room(1);
       step(lane_index() < lesser(lanes, plane.size - first), first + lane_index());
-    return next;
+    }
+    return first_word + next;
   }
 
+  uint16_t window_[kWindowWords];
   Starts starts_[kWords];            // A bit for each slot at which a range starts.
   uint32_t ranges_[rans::kSymbols];  // By rank: the symbol, the start, and the count less one.
 };

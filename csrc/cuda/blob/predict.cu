@@ -58,16 +58,43 @@ struct FromBaseKernel {
   }
 };
 
+// A block copies a group to shared memory, where its first thread does the serial work.
 template <class T>
 struct RowsKernel {
+  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+  struct Shared {
+    T values[blob::kRowGroupSize];
+    uint32_t lengths[blob::kRowGroupSize];
+    uint8_t moves[blob::kRowGroupSize];
+  };
+
   Tiling groups;
   const blob::Payload* payloads;
   blob::Direction direction;
   uint64_t* faults;
 
-  RLE_DEVICE void operator()(int64_t index) const {
+  RLE_DEVICE void operator()(Shared& shared, int64_t index) const {
     const Tile group = groups.tile(index);
-    if (!blob::predict_group<T>(payloads[group.item], group, direction)) faults[group.item] = 1;
+    const blob::Payload& payload = payloads[group.item];
+    const bool encodes = direction == blob::Direction::kEncode;
+    for (int run = thread_index(); run < group.size; run += kBlockThreads) {
+      const int64_t entry = group.begin + run;
+      shared.values[run] = payload.entries.values.at<T>(entry);
+      shared.lengths[run] = static_cast<uint32_t>(payload.entries.steps.integer(entry));
+      shared.moves[run] = encodes ? 0 : payload.moves[entry];
+    }
+    sync_block();
+    const blob::RowGroup runs(payload, group.size, shared.values, shared.lengths, shared.moves);
+    if (thread_index() == 0 && encodes) runs.find_moves();
+    if (thread_index() == 0 && !encodes && !runs.follow_moves()) faults[group.item] = 1;
+    sync_block();
+    for (int run = thread_index(); run < group.size; run += kBlockThreads) {
+      const int64_t entry = group.begin + run;
+      if (encodes) runs.clear_if_moved(run);
+      payload.entries.values.at<T>(entry) = shared.values[run];
+      payload.entries.steps.set_integer(entry, shared.lengths[run]);
+      payload.moves[entry] = shared.moves[run];
+    }
   }
 };
 
@@ -122,7 +149,7 @@ void CudaBlobKernels::predict_rows(Context& context, std::span<const blob::Paylo
       value_tiling(context, payloads, blob::Predictor::kRows, blob::kRowGroupSize);
   const blob::Payload* table = upload(context, payloads.data(), std::ssize(payloads));
   with_width(width, [&]<class T>() {
-    for_each_index(context, groups.tiles, RowsKernel<T>{groups, table, direction, faults});
+    for_each_tile(context, groups.tiles, RowsKernel<T>{groups, table, direction, faults});
   });
 }
 
