@@ -47,7 +47,7 @@ def _is_instance(obj: object, module: str, name: str) -> bool:
     return isinstance(obj, getattr(sys.modules.get(module), name, ()))
 
 
-def _is_dtensor(obj: object) -> bool:
+def is_dtensor(obj: object) -> bool:
     return _is_instance(obj, "torch.distributed.tensor", "DTensor")
 
 
@@ -66,7 +66,7 @@ def has_parts(obj: object) -> bool:
 
 def parts(wrapper: Any) -> tuple[dict[str, Tensor], object]:
     """The inner tensors by name, and the context (metadata) from `__tensor_flatten__`."""
-    if _is_dtensor(wrapper):
+    if is_dtensor(wrapper):
         return {"_local_tensor": awaited(wrapper._local_tensor)}, _shard_of(wrapper)
     names, context = wrapper.__tensor_flatten__()
     found = {name: awaited(getattr(wrapper, name)) for name in sorted(names)}
@@ -85,7 +85,7 @@ def _shard_of(tensor: Any) -> list[tuple[object, ...]]:
 
 
 def refusal(wrapper: Tensor, name: str, why: str) -> TypeError:
-    if _is_dtensor(wrapper):
+    if is_dtensor(wrapper):
         remedy = "its .to_local() for this rank's shard, or its .full_tensor()"
     elif has_parts(wrapper):
         inner = ", ".join(f".{part}" for part in parts(wrapper)[0])
@@ -100,7 +100,7 @@ def _reached(wrapper: Tensor) -> list[Tensor]:
 
     The list is empty if the wrapper raises, or forwards tensors of another dtype or shape.
     """
-    if _is_dtensor(wrapper):
+    if is_dtensor(wrapper):
         return []
     reached: list[Tensor] = []
     _probe.reached = reached

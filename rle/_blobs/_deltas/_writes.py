@@ -36,7 +36,7 @@ def _span_of(tensor: Tensor) -> _Span:
     return _Span(str(tensor.device), begin, begin + _checks.extent(tensor) * tensor.itemsize)
 
 
-def _view_of(tensor: Tensor) -> Hashable:
+def view_of(tensor: Tensor) -> Hashable:
     """Equal for tied weights, which are distinct tensors in a state dict."""
     layout = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
     return tensor.device, tensor.data_ptr(), layout
@@ -55,9 +55,9 @@ def _as_stored(tensor: Tensor, like: Tensor) -> Tensor:
     return torch._neg_view(tensor) if like.is_neg() else tensor
 
 
-def _groups(writes: list[Write]) -> Iterator[tuple[_Span, list[Write]]]:
-    """Writes whose spans meet, with the span of them all, in order of address."""
-    spans = sorted((_span_of(write.tensor), index) for index, write in enumerate(writes))
+def meeting(tensors: list[Tensor]) -> Iterator[tuple[_Span, list[int]]]:
+    """The indices of tensors whose spans meet, with the span of them all, in order of address."""
+    spans = sorted((_span_of(tensor), index) for index, tensor in enumerate(tensors))
     at = 0
     while at < len(spans):
         (device, begin, end), members = spans[at][0], []
@@ -65,7 +65,7 @@ def _groups(writes: list[Write]) -> Iterator[tuple[_Span, list[Write]]]:
             end = max(end, spans[at][0].end)
             members.append(spans[at][1])
             at += 1
-        yield _Span(device, begin, end), [writes[index] for index in sorted(members)]
+        yield _Span(device, begin, end), sorted(members)
 
 
 def _check_agreement(span: _Span, writes: list[Write]) -> None:
@@ -133,7 +133,7 @@ def checked(given: list[Write]) -> Checked:
     firsts: dict[Hashable, Write] = {}
     writes, twins, clashes = [], [], []
     for write in given:
-        first = firsts.setdefault(_view_of(write.tensor), write)
+        first = firsts.setdefault(view_of(write.tensor), write)
         if first is write or write.tensor.numel() == 0:
             writes.append(_on_stored_memory(write))
         elif not (
@@ -151,8 +151,9 @@ def checked(given: list[Write]) -> Checked:
 
     writes = [write for write in writes if write.tensor.numel()]
     spans = []
-    for span, group in _groups(writes):
+    for span, members in meeting([write.tensor for write in writes]):
         spans.append(span)
+        group = [writes[index] for index in members]
         # Columns of one matrix have spans that meet, but share nothing.
         if any(_native.overlap(a.tensor, b.tensor) for a, b in combinations(group, 2)):
             _check_agreement(span, group)
