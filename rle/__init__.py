@@ -5,7 +5,7 @@ from torch import distributed as _torch_distributed
 from ._library import library_paths  # Loads the operators, which the other modules need.
 
 # isort: split
-from . import _cuda_graphs, _pickled_names, _topk, _vmap, coco  # noqa: F401
+from . import _cuda_graphs, _pickled_names, _topk, _vmap, coco, sync  # noqa: F401
 from ._blobs import compress, decompress
 from ._blobs._deltas import diff_state_dict, patch_state_dict_
 from ._blobs._saved_tensors import compress_saved_tensors
@@ -52,6 +52,7 @@ __all__ = [
     "patch_",
     "patch_state_dict_",
     "reduce",
+    "sync",
     "take",
     "to_numpy",
     "unpack_int4",

@@ -15,7 +15,7 @@ _FORMER_MODULES = {
 def register() -> None:
     """Makes new pickles name the public package, and keeps the names in older ones alive."""
     sys.modules["rle._saved_tensors"] = _saved_tensors  # Its SavedTensorStats is not public.
-    for name in ("rle", "rle.coco", "rle.distributed"):
+    for name in ("rle", "rle.coco", "rle.distributed", "rle.sync"):
         if (package := sys.modules.get(name)) is None:
             continue
         for public in package.__all__:

@@ -1,0 +1,45 @@
+"""Parts of a tensor: shards, and the pieces that fit a bucket."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from torch import Tensor
+
+# A start and a stop for each dim, in the whole tensor.
+Box = tuple[tuple[int, int], ...]
+
+
+def whole(shape: Sequence[int]) -> Box:
+    return tuple((0, size) for size in shape)
+
+
+def sizes(box: Box) -> tuple[int, ...]:
+    return tuple(stop - start for start, stop in box)
+
+
+def volume(box: Box) -> int:
+    return math.prod(sizes(box))
+
+
+def text(box: Box) -> str:
+    return f"[{', '.join(f'{start}:{stop}' for start, stop in box)}]"
+
+
+def view(tensor: Tensor, held: Box, box: Box) -> Tensor:
+    """Of `box`, in a tensor that holds `held`."""
+    if box == held:
+        return tensor
+    dims = zip(box, held, strict=True)
+    return tensor[tuple(slice(start - first, stop - first) for (start, stop), (first, _) in dims)]
+
+
+def split(box: Box, limit: int) -> Iterator[Box]:
+    """Into boxes of 1 to `limit` elements, in row-major order."""
+    if volume(box) <= limit:
+        yield from [box] if volume(box) else []
+        return
+    (start, stop), row = box[0], box[1:]
+    rows = max(limit // volume(row), 1)
+    for first in range(start, stop, rows):
+        for part in split(row, limit):
+            yield ((first, min(first + rows, stop)), *part)

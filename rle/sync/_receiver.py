@@ -1,0 +1,117 @@
+"""The worker's side."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from .._typing import ArrayLike
+from . import _message, _state
+from ._message import MAX_PIECE_ELEMENTS, Header
+from ._order import Order, missed
+from ._worker import Worker
+from ._writes import Tie, Writes
+
+
+class _Progress(NamedTuple):
+    """Replaced as a whole, so that no interrupt leaves half of it."""
+
+    order: Order
+    ties: Mapping[int, Mapping[str, Tie]]  # By rank.
+    outline: Mapping[str, object]  # Of the worker that has come this far.
+
+
+def _bounds(worker: Worker) -> tuple[int, int]:
+    """On the bytes of the head and the number of blobs, in any message that fits the worker."""
+    head_bytes = blobs = 0
+    for key, entry in worker.entries.items():
+        pieces = 1 + 2 * entry.tensor.numel() // MAX_PIECE_ELEMENTS
+        head_bytes += len(ascii(key)) + (64 + 64 * len(entry.shape)) * pieces
+        blobs += pieces
+    return head_bytes + 64, blobs
+
+
+class Receiver:
+    """Applies the messages of a `Sender` to a worker's weights, in place.
+
+    A worker that holds whole tensors takes the messages of every rank of the trainer. One with
+    DTensors that are sharded as the trainer's takes those of its own rank.
+
+    Args:
+        worker: A module, or a dict of tensors, with the keys, shapes and dtypes that the `Sender`
+            sends. It is read anew for each message, so its tensors may be moved or replaced.
+
+    Raises:
+        TypeError: If an entry is no plain tensor or DTensor, or is a module's extra state.
+        ValueError: If entries overlap in memory without being tied, or one cannot be written to.
+    """
+
+    def __init__(self, worker: nn.Module | Mapping[str, Any]) -> None:
+        _state.check_type(worker, "worker")
+        self._weights = worker
+        self._progress = _Progress(Order(), {}, Worker(worker).outline())
+
+    @property
+    def step(self) -> int | None:
+        """The step whose weights the worker holds. None before the first, and midway."""
+        return self._progress.order.step
+
+    def apply_(self, message: ArrayLike) -> bool:
+        """Writes all of a message or none, even if it is interrupted. It waits twice.
+
+        Args:
+            message: From a `Sender`, as a tensor on any device or as bytes. It need not be trusted.
+
+        Returns:
+            Whether this completes a step or a keyframe, from every rank that the worker follows.
+
+        Raises:
+            OutOfStep: If a message was missed, or this one is repeated.
+            TypeError: If `message` is not bytes or a uint8 array.
+            ValueError: If it is damaged or of a newer version, if the worker has other keys,
+                shapes, dtypes or shards, or if something else has changed its weights.
+        """
+        worker = Worker(self._weights)
+        head_bytes, blobs = _bounds(worker)
+        # With room for another model's table, so that the error can name its keys.
+        found = _message.read(message, head_bytes, blobs, 2**22 + 4 * head_bytes)
+        worker.check_fit(found)
+        if len(found.changed) > blobs:
+            raise ValueError("message is malformed: it cuts its entries into too many pieces")
+        header, outline = found.header, worker.outline()
+        before, ties, _ = self._progress if outline == self._progress.outline else (Order(), {}, {})
+        order = before.after(header, header.opens and worker.is_sharded_as(found))
+        if order is None:
+            return False
+        own_ties = ties.get(header.rank, {}) if header.bucket else {}
+        writes = Writes(worker, found, own_ties, with_replicas=order.alone)
+        after = _Progress(order, {**ties, header.rank: writes.ties}, outline)
+        applied = torch.zeros((), dtype=torch.bool, device="cpu")
+
+        def finish() -> None:
+            self._progress = after
+            writes.tell_autograd()
+
+        try:
+            writes.carry_out(applied)
+            finish()
+        except BaseException as error:
+            if applied:
+                finish()
+            elif isinstance(error, ValueError):
+                raise _explained(error, header, before, writes) from None
+            raise
+        return order.completes(before)
+
+
+def _explained(error: ValueError, header: Header, before: Order, writes: Writes) -> ValueError:
+    if "is not the base" not in str(error):
+        return ValueError(f"message is damaged or malformed: {error}")
+    name = f"worker[{writes.refused_key()!r}]"
+    if before.position(header) is None:
+        return missed(header, f"{name} is not what the Sender began with")
+    return ValueError(
+        f"{name} does not hold the weights that the message builds on: something else has changed "
+        "them, or they never were the trainer's; send a keyframe"
+    )

@@ -1,0 +1,83 @@
+"""Which part of a DTensor a rank holds. Nothing here communicates."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ._boxes import Box, sizes
+
+
+def _chunk(items: Sequence[int], count: int, index: int) -> Sequence[int]:
+    """As torch.chunk, which leaves the last ranks short or empty."""
+    size = -(-len(items) // count)
+    return items[index * size : (index + 1) * size]
+
+
+@functools.lru_cache(1024)
+def _box(
+    shape: Sequence[int], placements: Sequence[Any], mesh: Sequence[int], place: Sequence[int]
+) -> Box | None:
+    from torch.distributed.tensor.placement_types import Shard, _StridedShard
+
+    held: list[Sequence[int]] = [range(size) for size in shape]
+    for placement, count, index in zip(placements, mesh, place, strict=True):
+        if type(placement) is Shard:
+            held[placement.dim] = _chunk(held[placement.dim], count, index)
+        elif type(placement) is _StridedShard:  # FSDP2 over tensor parallelism.
+            items, factor = held[placement.dim], int(placement.split_factor)
+            if len(items) % factor:
+                return None
+            parts = (_chunk(items, factor, part) for part in range(factor))
+            held[placement.dim] = [at for part in parts for at in _chunk(part, count, index)]
+        elif not placement.is_replicate():
+            return None
+    box = tuple((items[0], items[-1] + 1) if items else (0, 0) for items in held)
+    return box if sizes(box) == tuple(map(len, held)) else None
+
+
+def shard_of(dtensor: Any, name: str) -> Box:
+    mesh, placements = dtensor.device_mesh, tuple(dtensor.placements)
+    if (place := mesh.get_coordinate()) is None:
+        raise ValueError(f"{name} is a DTensor whose mesh does not include this rank")
+    box = _box(dtensor.shape, placements, tuple(mesh.shape), tuple(place))
+    if box is None:
+        raise ValueError(
+            f"{name} has the placements {placements}, under which a rank holds no one block of "
+            "its values: redistribute it to Shard or Replicate"
+        )
+    found = tuple(dtensor._local_tensor.shape)
+    if found != sizes(box) and not (0 in found and 0 in sizes(box)):
+        raise ValueError(
+            f"{name} must have a shard of shape {sizes(box)} under the placements {placements}, "
+            f"but has one of shape {found}"
+        )
+    return box
+
+
+class Ranks:
+    """The ranks that share a state dict, counted from 0. Without DTensors there is one."""
+
+    def __init__(self, meshes: Iterable[Any]) -> None:
+        members = {mesh: set(mesh.mesh.flatten().tolist()) for mesh in set(meshes)}
+        self.index, self.count = 0, 1
+        if not members:
+            return
+        widest = max(members, key=lambda mesh: len(members[mesh]))
+        if not all(ranks <= members[widest] for ranks in members.values()):
+            raise ValueError(
+                "one mesh of the DTensors must hold the ranks of all the others: "
+                "use a Sender and a Receiver for the entries of each mesh"
+            )
+        ordered = sorted(members[widest])
+        self.index, self.count = ordered.index(widest.get_rank()), len(ordered)
+        # A smaller mesh has siblings, which hold the same values.
+        self._leading = {mesh for mesh, ranks in members.items() if ordered[0] in ranks}
+
+    def is_replica(self, dtensor: Any | None) -> bool:
+        """Whether another rank speaks for this rank's part of a DTensor, or of a plain tensor."""
+        if dtensor is None:
+            return self.index > 0
+        dims = zip(dtensor.placements, dtensor.device_mesh.get_coordinate(), strict=True)
+        return dtensor.device_mesh not in self._leading or any(
+            placement.is_replicate() and index > 0 for placement, index in dims
+        )

@@ -1,0 +1,64 @@
+"""A module or a state dict, as the plain tensors that this rank holds."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from torch import Tensor, nn
+
+from .. import _checks, _subclasses
+from .._blobs._deltas._entries import elements
+from .._blobs._deltas._writes import view_of
+from . import _boxes
+from ._shards import shard_of
+
+
+class Entry(NamedTuple):
+    name: str  # For errors.
+    given: Any
+    tensor: Tensor
+    shape: tuple[int, ...]
+    shard: _boxes.Box  # The part of `shape` that `tensor` holds.
+
+    @property
+    def dtensor(self) -> Any | None:
+        return self.given if _subclasses.is_dtensor(self.given) else None
+
+    def identity(self) -> Hashable:
+        """Equal for tied weights."""
+        return (view_of(self.tensor), self.shape, self.shard) if self.tensor.numel() else self.name
+
+    def view(self, box: _boxes.Box) -> Tensor:
+        return _boxes.view(self.tensor, self.shard, box)
+
+
+def check_type(weights: object, name: str) -> None:
+    if not isinstance(weights, (nn.Module, Mapping)):
+        raise TypeError(
+            f"{name} must be a module or a dict of tensors, but got {type(weights).__name__}"
+        )
+
+
+def _entry(given: Any, name: str, written: bool) -> Entry:
+    if not isinstance(given, (Tensor, np.ndarray)):
+        raise TypeError(
+            f"{name} must be a tensor, but got {type(given).__name__}: pass a dict without it, "
+            "and send it with rle.diff_state_dict"
+        )
+    shard = shard_of(given, name) if _subclasses.is_dtensor(given) else None
+    local = _subclasses.awaited(given if shard is None else cast(Any, given)._local_tensor)
+    if _subclasses.is_wrapper(local) and _subclasses.content(local) is None:
+        raise TypeError(
+            f"{name} is a {type(local).__name__}, a tensor subclass that is more than one plain "
+            "tensor: put its inner tensors into a dict, or send it with rle.diff_state_dict"
+        )
+    tensor = _checks.in_memory(elements(local, name, written=written).detach(), name)
+    shape = tuple(given.shape)
+    return Entry(name, given, tensor, shape, _boxes.whole(shape) if shard is None else shard)
+
+
+def entries_of(state: Mapping[str, Any], name: str, *, written: bool) -> dict[str, Entry]:
+    for key in state:
+        if not isinstance(key, str):
+            raise TypeError(f"the keys of {name} must be strings, but one is {key!r}")
+    return {key: _entry(given, f"{name}[{key!r}]", written) for key, given in state.items()}
