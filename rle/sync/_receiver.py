@@ -7,10 +7,11 @@ import torch
 from torch import nn
 
 from .._typing import ArrayLike
-from . import _message, _state
-from ._message import MAX_PIECE_ELEMENTS, Header
+from . import _message, _state, _worker
+from ._fit import check_fit, is_sharded_alike
+from ._message import Header, Message
 from ._order import Order, missed
-from ._worker import Worker
+from ._state import Entry
 from ._writes import Tie, Writes
 
 
@@ -20,16 +21,6 @@ class _Progress(NamedTuple):
     order: Order
     ties: Mapping[int, Mapping[str, Tie]]  # By rank.
     outline: Mapping[str, object]  # Of the worker that has come this far.
-
-
-def _bounds(worker: Worker) -> tuple[int, int]:
-    """On the bytes of the head and the number of blobs, in any message that fits the worker."""
-    head_bytes = blobs = 0
-    for key, entry in worker.entries.items():
-        pieces = 1 + 2 * entry.tensor.numel() // MAX_PIECE_ELEMENTS
-        head_bytes += len(ascii(key)) + (64 + 64 * len(entry.shape)) * pieces
-        blobs += pieces
-    return head_bytes + 64, blobs
 
 
 class Receiver:
@@ -49,8 +40,9 @@ class Receiver:
 
     def __init__(self, worker: nn.Module | Mapping[str, Any]) -> None:
         _state.check_type(worker, "worker")
-        self._weights = worker
-        self._progress = _Progress(Order(), {}, Worker(worker).outline())
+        self._worker = worker
+        self._survey, _ = _worker.surveyed(worker)
+        self._progress = _Progress(Order(), {}, self._survey.outline)
 
     @property
     def step(self) -> int | None:
@@ -72,20 +64,14 @@ class Receiver:
             ValueError: If it is damaged or of a newer version, if the worker has other keys,
                 shapes, dtypes or shards, or if something else has changed its weights.
         """
-        worker = Worker(self._weights)
-        head_bytes, blobs = _bounds(worker)
-        # With room for another model's table, so that the error can name its keys.
-        found = _message.read(message, head_bytes, blobs, 2**22 + 4 * head_bytes)
-        worker.check_fit(found)
-        if len(found.changed) > blobs:
-            raise ValueError("message is malformed: it cuts its entries into too many pieces")
-        header, outline = found.header, worker.outline()
+        found, entries = self._read(message)
+        header, outline = found.header, self._survey.outline
         before, ties, _ = self._progress if outline == self._progress.outline else (Order(), {}, {})
-        order = before.after(header, header.opens and worker.is_sharded_as(found))
+        order = before.after(header, header.opens and is_sharded_alike(entries, found))
         if order is None:
             return False
         own_ties = ties.get(header.rank, {}) if header.bucket else {}
-        writes = Writes(worker, found, own_ties, with_replicas=order.alone)
+        writes = Writes(found, entries, self._survey.first, own_ties, with_replicas=order.alone)
         after = _Progress(order, {**ties, header.rank: writes.ties}, outline)
         applied = torch.zeros((), dtype=torch.bool, device="cpu")
 
@@ -103,6 +89,23 @@ class Receiver:
                 raise _explained(error, header, before, writes) from None
             raise
         return order.completes(before)
+
+    def _read(self, given: object) -> tuple[Message, dict[str, Entry]]:
+        """The message, and entries that fit it."""
+        *_, head_bytes, blobs = self._survey
+        # With room for another model's table, so that the error can name its keys.
+        message = _message.read(given, head_bytes, blobs, 2**22 + 4 * head_bytes)
+        keys = (key for record in message.records for key in record.keys)
+        # Reading every entry for every message would take longer than the kernels.
+        entries = (
+            _worker.unmoved(self._worker, self._survey, keys) if message.header.bucket else None
+        )
+        if entries is None:
+            self._survey, entries = _worker.surveyed(self._worker)
+        check_fit(entries, message)
+        if len(message.changed) > self._survey.blobs:
+            raise ValueError("message is malformed: it cuts its entries into too many pieces")
+        return (message, entries) if len(message.changed) <= blobs else self._read(given)
 
 
 def _explained(error: ValueError, header: Header, before: Order, writes: Writes) -> ValueError:

@@ -8,7 +8,7 @@ begins at the first bucket again. A delta waits in `unsent` until a `step()` has
 
 import os
 import warnings
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -102,10 +102,8 @@ class Sender:
         entries = self._entries()
         dtensors = (entry.dtensor for entry in entries.values())
         self._ranks = Ranks(x.device_mesh for x in dtensors if x is not None)
-        ties: dict[Hashable, list[str]] = {}
-        for key, entry in entries.items():
-            ties.setdefault(entry.identity(), []).append(key)
-        self._records = [self._record(tuple(keys), entries[keys[0]]) for keys in ties.values()]
+        ties = _state.ties({key: entry.identity() for key, entry in entries.items()})
+        self._records = [self._record(keys, entries[keys[0]]) for keys in ties]
         with torch.inference_mode(False):  # Later steps write to the copy, in any mode.
             self._buckets = filled_buckets(self._records, entries, bucket_bytes)
         self._device = next((x.tensor.device for x in entries.values()), torch.device("cpu"))

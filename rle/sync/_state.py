@@ -62,3 +62,11 @@ def entries_of(state: Mapping[str, Any], name: str, *, written: bool) -> dict[st
         if not isinstance(key, str):
             raise TypeError(f"the keys of {name} must be strings, but one is {key!r}")
     return {key: _entry(given, f"{name}[{key!r}]", written) for key, given in state.items()}
+
+
+def ties(identities: Mapping[str, Hashable]) -> list[tuple[str, ...]]:
+    """The keys of each distinct tensor."""
+    found: dict[Hashable, list[str]] = {}
+    for key, identity in identities.items():
+        found.setdefault(identity, []).append(key)
+    return [tuple(keys) for keys in found.values()]

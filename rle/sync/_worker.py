@@ -1,73 +1,27 @@
-"""The tensors that a receiver writes to, and whether a message fits them."""
+"""The tensors that a receiver writes to, found anew for each message."""
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import combinations
+from typing import NamedTuple
 
 from .. import _native
-from .._blobs._deltas._entries import check_keys
 from .._blobs._deltas._targets import target_of
 from .._blobs._deltas._writes import meeting
-from . import _boxes, _state
-from ._message import Message
-from ._records import dtype_name
+from . import _state
+from ._message import MAX_PIECE_ELEMENTS
 from ._state import Entry
 
 
-class Worker:
-    """A receiver's weights as they are now."""
+class Survey(NamedTuple):
+    """What holds as long as no entry moves. It keeps no tensor alive."""
 
-    def __init__(self, weights: object) -> None:
-        target = target_of(weights)
-        for key in target.extra_state_setters:
-            raise TypeError(
-                f"worker[{key!r}] is extra state, which cannot be written in place: pass a dict "
-                "without it, and send it with rle.diff_state_dict"
-            )
-        self.entries = _state.entries_of(target.entries, "worker", written=True)
-        firsts: dict[Hashable, str] = {}
-        # For each key, the first that it is tied to.
-        self.first = {key: firsts.setdefault(x.identity(), key) for key, x in self.entries.items()}
-        self.tied = {first for key, first in self.first.items() if key != first}
-        distinct = [self.entries[key] for key in firsts.values()]
-        for entry in distinct:
-            target.check_reaches(entry.tensor, entry.name)
-        _check_writable([entry for entry in distinct if entry.tensor.numel()])
-
-    def outline(self) -> dict[str, object]:
-        """What must stay the same from one message to the next."""
-        return {key: (x.tensor.dtype, x.shape, x.shard) for key, x in self.entries.items()}
-
-    def check_fit(self, message: Message) -> None:
-        header = message.header
-        records = {key: record for record in message.records for key in record.keys}
-        own = {key: None for key in self.entries if header.opens or key in records}
-        check_keys(records, "the trainer", own, "the worker")
-        for key, record in records.items():
-            name, _, tensor, shape, shard = self.entries[key]
-            if (record.dtype, record.shape) != (dtype_name(tensor.dtype), shape):
-                raise ValueError(
-                    f"{name} must be {record.dtype} of shape {record.shape}, as the Sender has it, "
-                    f"but is {dtype_name(tensor.dtype)} of shape {shape}"
-                )
-            if shard not in (record.shard, _boxes.whole(shape)):
-                raise ValueError(
-                    f"{name} is the shard {_boxes.text(shard)}, but rank {header.rank} of "
-                    f"{header.ranks} sends {_boxes.text(record.shard)}: a sharded worker must be "
-                    "sharded as the trainer is, and takes the messages of its own rank"
-                )
-
-    def is_sharded_as(self, message: Message) -> bool:
-        """Whether it has DTensors, and holds just what the Sender of an opening message holds."""
-        if all(entry.dtensor is None for entry in self.entries.values()):
-            return False
-        pairs = ((self.entries[key], record) for record in message.records for key in record.keys)
-        unlike = [entry.name for entry, record in pairs if entry.shard != record.shard]
-        if unlike and any(x.shard != _boxes.whole(x.shape) for x in self.entries.values()):
-            raise ValueError(
-                f"{unlike[0]} is whole, but the trainer shards it: a sharded worker must be "
-                "sharded as the trainer is"
-            )
-        return not unlike
+    identities: dict[str, Hashable]
+    outline: dict[str, object]  # What must stay the same even then.
+    first: dict[str, str]  # For each key that has a tie, the first key of that.
+    # The most that a message for this worker has.
+    head_bytes: int
+    blobs: int
 
 
 def _check_writable(entries: list[Entry]) -> None:
@@ -83,3 +37,48 @@ def _check_writable(entries: list[Entry]) -> None:
                     f"{a.name} and {b.name} overlap in memory without being the same view: "
                     "leave one out, in the trainer's dict too"
                 )
+
+
+def surveyed(worker: object) -> tuple[Survey, dict[str, Entry]]:
+    """Reads and checks every entry."""
+    target = target_of(worker)
+    for key in target.extra_state_setters:
+        raise TypeError(
+            f"worker[{key!r}] is extra state, which cannot be written in place: pass a dict "
+            "without it, and send it with rle.diff_state_dict"
+        )
+    entries = _state.entries_of(target.entries, "worker", written=True)
+    identities = {key: entry.identity() for key, entry in entries.items()}
+    ties = _state.ties(identities)
+    distinct = [entries[keys[0]] for keys in ties]
+    for entry in distinct:
+        target.check_reaches(entry.tensor, entry.name)
+    _check_writable([entry for entry in distinct if entry.tensor.numel()])
+    head_bytes, blobs = 64, 0
+    for key, entry in entries.items():
+        pieces = 1 + 2 * entry.tensor.numel() // MAX_PIECE_ELEMENTS
+        head_bytes += len(ascii(key)) + 64 * (1 + len(entry.shape)) * pieces
+        blobs += pieces
+    outline: dict[str, object] = {k: (x.tensor.dtype, x.shape, x.shard) for k, x in entries.items()}
+    first = {key: keys[0] for keys in ties if len(keys) > 1 for key in keys}
+    return Survey(identities, outline, first, head_bytes, blobs), entries
+
+
+def _look_up(worker: object, key: str) -> object:
+    if isinstance(worker, Mapping):
+        return worker[key]
+    return functools.reduce(getattr, key.split("."), worker)
+
+
+def unmoved(worker: object, survey: Survey, keys: Iterable[str]) -> dict[str, Entry] | None:
+    """These entries, if they are where the survey found them. The others take no time."""
+    try:
+        state = {key: _look_up(worker, key) for key in keys}
+        entries = _state.entries_of(state, "worker", written=True)
+    except (AttributeError, KeyError, TypeError, ValueError):  # A new survey says what is wrong.
+        return None
+    return (
+        entries
+        if all(x.identity() == survey.identities.get(k) for k, x in entries.items())
+        else None
+    )

@@ -6,6 +6,7 @@ is written. The others must bring the same blobs, which their checksums tell.
 """
 
 from collections.abc import Mapping
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from .._blobs._deltas._heads import moved
 from .._subclasses import storage_of
 from ._boxes import Box
 from ._message import Message
-from ._worker import Worker
+from ._state import Entry
 
 _ops = torch.ops.rle
 
@@ -29,27 +30,34 @@ class Tie(NamedTuple):
 
 class Writes:
     def __init__(
-        self, worker: Worker, message: Message, ties: Mapping[str, Tie], with_replicas: bool
+        self,
+        message: Message,
+        entries: Mapping[str, Entry],
+        firsts: Mapping[str, str],
+        ties: Mapping[str, Tie],
+        with_replicas: bool,
     ) -> None:
         self.ties = dict(ties)
         self._keys: list[str] = []
         self._views: list[Tensor] = []
-        rows, row = [], 0
+        self._versioned: list[object] = []
+        rows, end = [], 0
         for record in message.records:
-            keys = {worker.first[key]: key for key in reversed(record.keys)}
-            for box in record.pieces:
-                for first, key in keys.items() if with_replicas or not record.replica else ():
-                    checksum = message.heads[row, -8:] if first in worker.tied else None
-                    if checksum is None or self._is_new(first, key, box, checksum):
-                        self._keys.append(key)
-                        self._views.append(worker.entries[key].view(box))
-                        rows.append(row)
-                row += 1
+            begin, end = end, end + len(record.pieces)
+            if begin == end or (record.replica and not with_replicas):
+                continue
+            for key in record.keys:
+                self._versioned += entries[key].given, entries[key].tensor
+            distinct = {firsts.get(key, key): key for key in reversed(record.keys)}
+            for (row, box), key in product(enumerate(record.pieces, begin), distinct.values()):
+                if key not in firsts or self._is_new(
+                    firsts[key], key, box, message.heads[row, -8:]
+                ):
+                    self._keys.append(key)
+                    self._views.append(entries[key].view(box))
+                    rows.append(row)
         self._heads = message.heads[rows]
         self._blobs = self._cut(message, rows)
-        written = {worker.first[key] for key in self._keys}
-        entries = (x for key, x in worker.entries.items() if worker.first[key] in written)
-        self._versioned = [x for entry in entries for x in (entry.given, entry.tensor)]
 
     def _is_new(self, first: str, key: str, box: Box, last_word: Tensor) -> bool:
         """See Note [Tied in the worker]."""

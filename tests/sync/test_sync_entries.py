@@ -1,5 +1,6 @@
 """What a trainer and a worker may hold."""
 
+import copy
 import json
 
 import numpy as np
@@ -18,6 +19,7 @@ from syncing import (
     weights,
 )
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 from wrappers import Opaque, Quantized, Traceable, quantized
 
 import rle
@@ -112,7 +114,7 @@ def test_buckets_cover_every_element_once(bucket_bytes):
 
 
 def test_pieces_are_capped_within_a_large_bucket(monkeypatch):
-    for module in rle.sync._buckets, rle.sync._receiver:
+    for module in rle.sync._buckets, rle.sync._worker:
         monkeypatch.setattr(module, "MAX_PIECE_ELEMENTS", 8)
     (message,) = Sender(weights()).keyframe()
     assert max(changed for _, changed in parse(message)["blobs"]) == 8
@@ -267,6 +269,33 @@ def test_a_worker_that_gains_an_entry_is_no_longer_in_step():
         receiver.apply_(next(sender.step()))
     with pytest.raises(ValueError, match="only the worker has 'e'"):
         feed(receiver, sender.keyframe())
+    worker.update({str(at): torch.zeros(1) for at in range(9)})
+    feed(receiver, Sender(grown := {key: x + 1 for key, x in worker.items()}).keyframe())
+    assert_holds(worker, grown)
+
+
+def test_a_worker_may_replace_its_modules_between_messages():
+    trainer, worker = Tiny(), Tiny(1)
+    receiver = Receiver(worker)
+    for message in Sender(trainer, bucket_bytes=64).keyframe():
+        receiver.apply_(message)
+        replaced = StorageWeakRef(worker.hidden.weight.untyped_storage())
+        worker.hidden = copy.deepcopy(worker.hidden)
+        assert replaced.expired()
+    assert_holds(worker, trainer)
+
+
+@pytest.mark.parametrize("prefix", ["", "renamed."])
+def test_a_step_reads_the_whole_worker_once_unless_a_hook_hides_its_keys(prefix):
+    def rename(module, state, *_):
+        reads.append(module)
+        state.update({prefix + key: state.pop(key) for key in list(state)})
+
+    trainer, worker, reads = {prefix + k: x for k, x in Tiny().state_dict().items()}, Tiny(1), []
+    worker.register_state_dict_post_hook(rename)
+    feed(Receiver(worker), messages := list(Sender(trainer, bucket_bytes=64).keyframe()))
+    assert len(reads) == 1 + (len(messages) if prefix else 1)
+    assert_holds(worker, trainer)
 
 
 @pytest.mark.parametrize("side", [Sender, Receiver])
