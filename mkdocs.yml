@@ -10,6 +10,7 @@ nav:
       - api.md
       - recipes.md
       - formats.md
+      - sync.md
       - masks.md
       - training.md
       - views.md
