@@ -37,17 +37,17 @@ class Fetches(TorchFunctionMode):
 
 def layers(count, device="cpu"):
     generator = torch.Generator().manual_seed(0)
-    state = {f"{at}.w": torch.randn(30, 10 + at, generator=generator) for at in range(count)}
+    state = {f"{at}.w": torch.randn(100, 50 + at, generator=generator) for at in range(count)}
     state |= {f"{at}.n": torch.arange(9) for at in range(count)}
     return {key: x.to(device) for key, x in state.items()}
 
 
-@pytest.mark.parametrize("kind", ["step", "keyframe"])
-def test_a_message_costs_two_waits_and_fixed_launches(device_work, kind):
-    def cost(call, *arguments):
+@pytest.mark.parametrize(("kind", "sender_waits"), [("step", 2), ("keyframe", 1)])
+def test_a_message_costs_two_waits_and_fixed_launches(device_work, kind, sender_waits):
+    def cost(waits, call, *arguments):
         with device_work() as work, TorchKernels(kernels := []), Fetches() as fetches:
             result = call(*arguments)
-        assert work.waits + fetches.count == 2
+        assert work.waits + fetches.count == waits
         return result, (work.launches, kernels)
 
     costs = []
@@ -56,8 +56,8 @@ def test_a_message_costs_two_waits_and_fixed_launches(device_work, kind):
         sender = Sender(trainer, torch.bfloat16)
         receiver = Receiver(snapshot(trainer, torch.bfloat16))
         change(trainer)
-        (message,), sending = cost(list, getattr(sender, kind)())
-        costs.append((sending, cost(receiver.apply_, message)[1]))
+        (message,), sending = cost(sender_waits, list, getattr(sender, kind)())
+        costs.append((sending, cost(2, receiver.apply_, message)[1]))
     assert costs[0] == costs[1]
 
 

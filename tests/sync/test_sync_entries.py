@@ -184,6 +184,14 @@ def test_ties_on_either_side(device, in_trainer, in_worker, bucket_bytes):
     follows(trainer, worker, bucket_bytes=bucket_bytes)
 
 
+def test_ties_in_the_worker_whose_blobs_are_entropy_coded(device):
+    x = torch.randn(150, 100, generator=torch.Generator().manual_seed(0)).to(device)
+    trainer = {"a": x, "other": x[:9] * 7, "twin": x.t().contiguous().t()}
+    worker = {"a": (shared := torch.zeros_like(x)), "other": x[:9] * 0, "twin": shared}
+    assert describe(next(Sender(trainer).keyframe()))["keys"]["a"]["bytes"] < x.nbytes
+    follows(trainer, worker, bucket_bytes=40_000)
+
+
 def test_tied_weights_travel_once():
     (once,), (twice,) = (Sender(tied(weights(), each)).keyframe() for each in (True, False))
     assert (len(parse(once)["blobs"]), len(parse(twice)["blobs"])) == (4, 5)
