@@ -31,7 +31,7 @@ class Receiver:
 
     Args:
         worker: A module, or a dict of tensors, with the keys, shapes and dtypes that the `Sender`
-            sends. It is read anew for each message, so its tensors may be moved or replaced.
+            sends. Each message looks its tensors up anew, so they may be moved or replaced.
 
     Raises:
         TypeError: If an entry is no plain tensor or DTensor, or is a module's extra state.
