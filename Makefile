@@ -5,7 +5,7 @@ VENV ?= .venv
 CLANG ?= clang++
 FUZZ_SECONDS ?= 30
 TORCH ?= torch==2.13.0
-BENCHMARKS ?= runs calls stalls layouts scaling views model_code coco compression saved_tensors
+BENCHMARKS ?= runs calls stalls layouts scaling views model_code coco compression levels saved_tensors
 BIN := $(abspath $(VENV))/bin
 # Stamps: for what building and testing need, and for the packages of all other targets.
 READY := $(VENV)/.ready
@@ -182,7 +182,7 @@ wheel:
 	PATH='$(CALLER_PATH)' PYTHON=$(PYTHON) TORCH='$(TORCH)' tools/wheel.sh
 
 AARCH64_TESTS := runs sparse layouts batches updates direct_calls bools golden_blobs blobs deltas \
-  coco_codec topk encode_topk ragged slices reduce
+  level1 damaged_chunks coco_codec topk encode_topk ragged slices reduce
 aarch64-check: $(READY)
 	tools/aarch64_check.sh $(or $(TESTS),$(foreach name,$(AARCH64_TESTS),tests/*/test_$(name).py))
 
