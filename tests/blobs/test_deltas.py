@@ -114,9 +114,10 @@ def test_a_random_state_dict_gives_the_blobs_of_its_tensors(device, data, dtypes
         old[str(seed)] = samples.laid_out(before, data.draw(LAYOUTS))
         new[str(seed)] = samples.laid_out(after, data.draw(LAYOUTS))
 
-    delta = rle.diff_state_dict(new, old)
+    level = data.draw(st.integers(0, 1))
+    delta = rle.diff_state_dict(new, old, level=level)
     for key, blob in delta.items():
-        assert blob.equal(torch.ops.rle._diff(new[key], old[key]))
+        assert blob.equal(rle.diff_state_dict({key: new[key]}, {key: old[key]}, level=level)[key])
         assert np.array_equal(blob_format.read(blob, oracle.bits(old[key])), oracle.bits(new[key]))
         # In a larger buffer, a blob may be aligned to only 8 bytes, or not at all.
         offset = data.draw(st.sampled_from([0, 8, 3]))

@@ -106,6 +106,7 @@ def parts(x):
         rle.encode_batch(x[None])[0],
         rle.encode_sparse_batch(x)[-1],
         rle.compress(rle.encode(x, 64)),
+        rle.compress(x.repeat(99, 1), level=1),
         rle.encode(x).nbytes + rle.encode_batch(x).nbytes + rle.coco.Masks.from_dense(x).nbytes,
         rle.RLE.decode(rle.RLE.encode(x, x > 1), x.shape),
     )

@@ -29,6 +29,11 @@ check("compress", size, lambda: rle.compress(x))
 check("decompress", size, lambda: rle.decompress(blob))
 assert rle.decompress(blob).equal(x)
 
+dense = torch.randn(2**24)
+coded = rle.compress(dense, level=1)
+assert coded[4] == 2, "it has version 2"
+check("decompress level 1", len(dense), lambda: rle.decompress(coded))
+
 old = {"w": torch.zeros_like(x)}
 check("diff", size, lambda: rle.diff_state_dict({"w": x}, old))
 deltas = [rle.diff_state_dict({"w": x}, old), rle.diff_state_dict(old, {"w": x})]
