@@ -4,8 +4,8 @@ DDP rejects a hook whose annotations are strings, so this module must not postpo
 """
 
 import copy
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,29 +15,19 @@ from torch.amp.grad_scaler import GradScaler
 from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
-from . import _payload, _saved
-from ._residuals import Names, Residuals, bucket_size
+from . import _saved
+from ._residuals import Names, Residuals
 from ._settings import Setting, Settings
+from ._step import Step
 
 # The attributes of a state, apart from any that a program or a subclass adds.
 _OWN = frozenset(
     (
         *("bytes_sent", "_steps", "_residuals", "_pending", "_place"),
         *("_parameters", "_names", "_may_have_unused", "_settings", "_next_settings"),
-        *("_model_group", "_lost_group", "_group", "_world_size"),
+        *("_model_group", "_lost_group"),
     )
 )
-
-
-class _Exchange(NamedTuple):
-    """A bucket whose collective is under way."""
-
-    names: Names
-    buffer: Tensor
-    residual: Tensor | None  # What the residuals become, unless the step overflows.
-    finish: Callable[
-        [], Tensor | None
-    ]  # Fills the buffer. If sparse, returns whether it is finite.
 
 
 def _read_model(model: object) -> DistributedDataParallel:
@@ -129,7 +119,7 @@ class SparseGradientState:
         # The settings of the current step, and of the next, which the attributes get and set.
         self._settings, self._next_settings = Settings(), Settings()
         self._lost_group = False
-        self._pending: list[tuple[_Exchange, Future[Tensor]]] = []
+        self._pending: Step | None = None
 
     def state_dict(self) -> dict[str, Any]:
         """Saves this rank's progress. Each rank has its own.
@@ -201,23 +191,28 @@ class SparseGradientState:
         return twin
 
     def _reduce(self, bucket: GradBucket) -> Future[Tensor]:
-        buffer = bucket.buffer()
-        if bucket.index() == 0:
-            self._pending.clear()  # A backward pass that raised may have left some.
-        names = self._names_in(bucket)
-        if not self._pending:
+        names, buffer = self._names_in(bucket), bucket.buffer()
+        # A backward pass that raised may have left its step unfinished.
+        if self._pending is None or bucket.index() == 0:
+            self._pending = None
             self._take_settings(buffer.device)
-        if self._sends_sparse(buffer):
-            sizes = [bucket_size(parameter) for parameter in bucket.parameters()]
-            exchange = self._start_sparse(names, buffer, sizes)
-        else:
-            exchange = self._start_dense(names, buffer)
-        future: Future[Tensor] = Future(devices=None if buffer.is_cpu else [buffer.device])
-        self._pending.append((exchange, future))
+            self._pending = Step(
+                self._settings,
+                self._settings.process_group or self._model_group,
+                self._residuals,
+                warming_up=self._steps < self._settings.warmup_steps,
+                may_have_unused=self._may_have_unused,
+            )
+        step, before = self._pending, self._pending.bytes_sent
+        future = step.add(names, buffer)
+        self.bytes_sent += step.bytes_sent - before
         # DDP waits for no bucket before it has handed over the last. Finishing then, and not in
         # callbacks, keeps all work on one thread and stream and all collectives in bucket order.
         if bucket.is_last():
-            self._finish_step()
+            self._pending = None
+            step.finish()
+            self._steps += 1
+            step.deliver()
         return future
 
     def _names_in(self, bucket: GradBucket) -> Names:
@@ -240,98 +235,17 @@ class SparseGradientState:
                 "the state was pickled with a process group other than the default, which a "
                 "pickle cannot hold: set its process_group"
             )
-        self._group = settings.process_group or self._model_group
-        self._world_size = dist.get_world_size(self._group)
+        group = settings.process_group or self._model_group
         warmup_left = max(settings.warmup_steps - self._steps, 0)
         own = [settings.density, warmup_left, settings.dense_fallback]
-        table = torch.tensor([own] * self._world_size, dtype=torch.float64, device=device)
-        dist.all_gather(list(table), table[0].clone(), group=self._group)
+        table = torch.tensor([own] * dist.get_world_size(group), dtype=torch.float64, device=device)
+        dist.all_gather(list(table), table[0].clone(), group=group)
         if any(row != table[0].tolist() for row in table.tolist()):
             raise ValueError(
                 "all ranks must have the same density, warm-up steps left and dense_fallback, "
                 f"but by rank they are {table.tolist()}"
             )
         self._settings = settings
-
-    def _sends_sparse(self, buffer: Tensor) -> bool:
-        """Whether to all-gather the top-k, and not all-reduce. Every rank gives the same answer."""
-        if buffer.is_sparse or self._steps < self._settings.warmup_steps:
-            return False
-        cheaper = _payload.is_cheaper(self._settings.density, buffer.dtype, self._world_size)
-        return cheaper or not self._settings.dense_fallback
-
-    def _loss_scale(self, residual: Tensor) -> Tensor:
-        """The loss scale as a tensor, since `get_scale` synchronizes. Residuals are unscaled."""
-        one = residual.new_ones(())
-        scaler = self._settings.grad_scaler
-        return one if scaler is None else scaler.scale(one)
-
-    def _start_sparse(self, names: Names, buffer: Tensor, sizes: list[int]) -> _Exchange:
-        carried = self._residuals.joined(names)
-        scale = self._loss_scale(carried)
-        owed = torch.addcdiv(carried, buffer, scale)
-        counts = [min(size, max(1, round(self._settings.density * size))) for size in sizes]
-        # Top-k picks infinities and NaNs first, so an overflow reaches every rank.
-        positions = torch.ops.rle._largest.default(owed, sizes, counts)
-        chosen = owed.index_select(0, positions)
-        values = (chosen * scale).to(buffer.dtype)
-        if self._may_have_unused:
-            # DDP discards the result for a parameter that no rank used, so its residual stays here.
-            pieces = zip(torch.split(buffer, sizes), counts, strict=True)
-            values = values.where(torch.cat([piece.any().expand(n) for piece, n in pieces]), 0)
-        owed.index_copy_(0, positions, chosen - values.to(owed.dtype) / scale)
-
-        entries = _payload.capacity(len(positions), len(buffer))
-        payload = _payload.pack(values, positions, scale, entries)
-        payloads = payload.new_empty(self._world_size, len(payload))
-        work = dist.all_gather(list(payloads), payload, group=self._group, async_op=True)
-        self.bytes_sent += payload.nbytes
-
-        def finish() -> Tensor:
-            work.wait()
-            return _payload.average_into(buffer, payloads, scale, entries)
-
-        return _Exchange(names, buffer, owed, finish)
-
-    def _start_dense(self, names: Names, buffer: Tensor) -> _Exchange:
-        left = None
-        # Only earlier steps under other settings leave residuals here.
-        if not buffer.is_sparse and self._residuals.any_in(names):
-            carried = self._residuals.joined(names)
-            buffer.addcmul_(carried, self._loss_scale(carried))
-            left = torch.zeros_like(carried)
-        work = dist.all_reduce(buffer.div_(self._world_size), group=self._group, async_op=True)
-        parts = (buffer._indices(), buffer._values()) if buffer.is_sparse else (buffer,)
-        self.bytes_sent += sum(part.nbytes for part in parts)
-
-        def finish() -> None:
-            work.wait()
-
-        return _Exchange(names, buffer, left, finish)
-
-    def _finish_step(self) -> None:
-        pending, self._pending = self._pending, []
-        exchanges = [exchange for exchange, _ in pending]
-        finite_flags = [exchange.finish() for exchange in exchanges]
-        if any(exchange.residual is not None for exchange in exchanges):
-            self._keep_residuals(exchanges, finite_flags)
-        self._steps += 1
-        for exchange, future in pending:
-            future.set_result(exchange.buffer)
-
-    def _keep_residuals(
-        self, exchanges: list[_Exchange], finite_flags: list[Tensor | None]
-    ) -> None:
-        """Commits the new residuals, unless a bucket overflowed: the scaler then skips the step."""
-        device = exchanges[0].buffer.device
-        finite = torch.ones((), dtype=torch.bool, device=device)
-        for (_, buffer, _, _), is_finite in zip(exchanges, finite_flags, strict=True):
-            if is_finite is None:
-                is_finite = (buffer._values() if buffer.is_sparse else buffer).isfinite().all()
-            finite &= is_finite.to(device)
-        for names, _, residual, _ in exchanges:
-            if residual is not None:
-                self._residuals.replace_if(finite.to(residual.device), names, residual)
 
 
 def sparse_gradient_hook(state: SparseGradientState, bucket: GradBucket) -> Future[Tensor]:

@@ -38,6 +38,9 @@ class Residuals:
         self._by_name: dict[str, Tensor] = {}  # 1-D. A missing residual is zero.
         self._by_bucket: dict[Names, Tensor] = {}  # The same memory, joined.
 
+    def sizes(self, names: Names) -> list[int]:
+        return [bucket_size(self._parameters[name]) for name in names]
+
     def any_in(self, names: Names) -> bool:
         return any(name in self._by_name for name in names)
 
@@ -103,6 +106,5 @@ class Residuals:
         return _zeros_for(self._parameters[name]) if flat is None else flat
 
     def _store(self, names: Names, flat: Tensor) -> None:
-        sizes = [bucket_size(self._parameters[name]) for name in names]
         self._by_bucket[names] = flat
-        self._by_name.update(zip(names, torch.split(flat, sizes), strict=True))
+        self._by_name.update(zip(names, torch.split(flat, self.sizes(names)), strict=True))
