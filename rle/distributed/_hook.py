@@ -61,6 +61,11 @@ class SparseGradientState:
             they stay right when the scale changes.
         dense_fallback: Uses a dense all-reduce if that moves fewer bytes at this density and world
             size.
+        per_parameter: If False, `density` is a share of the whole model's gradient, and the
+            greatest magnitudes are sent wherever they lie. A parameter may then get none.
+            Parameters of different dtypes or devices do not compete.
+        carry_over: From 0 to 1. Each sparse step keeps this share of what it did not send, and
+            drops the rest, so that stale gradients fade.
 
     Raises:
         TypeError: If `ddp_model` is not a `DistributedDataParallel`, or a setting has the wrong
@@ -80,6 +85,10 @@ class SparseGradientState:
     """The ranks to average over, or None for the model's."""
     grad_scaler: Setting[GradScaler | None] = Setting()
     """The scaler of the loss, if there is one."""
+    per_parameter: Setting[bool] = Setting()
+    """Whether `density` holds for each parameter, and not for the model as a whole."""
+    carry_over: Setting[float] = Setting()
+    """The share of the unsent gradient that is kept for the next step."""
     bytes_sent: int
     """The bytes of gradients that this rank has handed to collectives, dense steps included."""
     _next_settings = Settings()  # For a subclass that sets one before it calls __init__.
@@ -93,6 +102,8 @@ class SparseGradientState:
         process_group: dist.ProcessGroup | None = None,
         grad_scaler: GradScaler | None = None,
         dense_fallback: bool = True,
+        per_parameter: bool = True,
+        carry_over: float = 1.0,
     ) -> None:
         model = _read_model(ddp_model)
         parameters: dict[str, Tensor] = {
@@ -108,6 +119,8 @@ class SparseGradientState:
         self.dense_fallback = dense_fallback
         self.process_group = process_group
         self.grad_scaler = grad_scaler
+        self.per_parameter = per_parameter
+        self.carry_over = carry_over
 
     def _begin(self, parameters: dict[str, Tensor], may_have_unused: bool) -> None:
         self.bytes_sent = 0
@@ -158,7 +171,7 @@ class SparseGradientState:
         return {
             "parameters": self._parameters,
             "may_have_unused": self._may_have_unused,
-            "settings": self._next_settings._replace(process_group=None)._asdict(),
+            "settings": self._next_settings.for_pickle(),
             "has_default_group": is_default,
             "place": tuple(self._place),
             "progress": SparseGradientState.state_dict(self),
@@ -200,12 +213,12 @@ class SparseGradientState:
                 self._settings,
                 self._settings.process_group or self._model_group,
                 self._residuals,
+                self._count_bytes,
                 warming_up=self._steps < self._settings.warmup_steps,
                 may_have_unused=self._may_have_unused,
             )
-        step, before = self._pending, self._pending.bytes_sent
+        step = self._pending
         future = step.add(names, buffer)
-        self.bytes_sent += step.bytes_sent - before
         # DDP waits for no bucket before it has handed over the last. Finishing then, and not in
         # callbacks, keeps all work on one thread and stream and all collectives in bucket order.
         if bucket.is_last():
@@ -214,6 +227,9 @@ class SparseGradientState:
             self._steps += 1
             step.deliver()
         return future
+
+    def _count_bytes(self, count: int) -> None:
+        self.bytes_sent += count
 
     def _names_in(self, bucket: GradBucket) -> Names:
         try:
@@ -238,12 +254,13 @@ class SparseGradientState:
         group = settings.process_group or self._model_group
         warmup_left = max(settings.warmup_steps - self._steps, 0)
         own = [settings.density, warmup_left, settings.dense_fallback]
+        own += [settings.per_parameter, settings.carry_over]
         table = torch.tensor([own] * dist.get_world_size(group), dtype=torch.float64, device=device)
         dist.all_gather(list(table), table[0].clone(), group=group)
         if any(row != table[0].tolist() for row in table.tolist()):
             raise ValueError(
                 "all ranks must have the same density, warm-up steps left and dense_fallback, "
-                f"but by rank they are {table.tolist()}"
+                f"and the same per_parameter and carry_over, but by rank they are {table.tolist()}"
             )
         self._settings = settings
 

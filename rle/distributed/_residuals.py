@@ -1,6 +1,6 @@
 """Error feedback: the part of each parameter's gradient that a rank has not sent yet."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import torch
 from torch import Tensor
@@ -37,6 +37,9 @@ class Residuals:
         self._parameters = parameters
         self._by_name: dict[str, Tensor] = {}  # 1-D. A missing residual is zero.
         self._by_bucket: dict[Names, Tensor] = {}  # The same memory, joined.
+
+    def in_model_order(self, names: Container[str]) -> Names:
+        return tuple(name for name in self._parameters if name in names)
 
     def sizes(self, names: Names) -> list[int]:
         return [bucket_size(self._parameters[name]) for name in names]

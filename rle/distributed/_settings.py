@@ -18,14 +18,40 @@ class Settings(NamedTuple):
     dense_fallback: bool = True
     process_group: dist.ProcessGroup | None = None
     grad_scaler: GradScaler | None = None
+    per_parameter: bool = True
+    carry_over: float = 1.0
+
+    def for_pickle(self) -> dict[str, Any]:
+        """Leaves out later settings at their defaults, so that earlier releases can read it."""
+        saved = self._replace(process_group=None)._asdict()
+        for name in "per_parameter", "carry_over":
+            if saved[name] == self._field_defaults[name]:
+                del saved[name]
+        return saved
 
 
-def _read_density(density: object, name: str) -> float:
-    if isinstance(density, bool) or not isinstance(density, (int, float, numbers.Real)):
-        raise TypeError(f"{name} must be a number, but got {type(density).__name__}")
-    if not 0 < float(density) <= 1:
-        raise ValueError(f"{name} must be above 0 and at most 1, but got {density}")
-    return float(density)
+def _read_number(number: object, name: str) -> float:
+    if isinstance(number, bool) or not isinstance(number, (int, float, numbers.Real)):
+        raise TypeError(f"{name} must be a number, but got {type(number).__name__}")
+    return float(number)
+
+
+def _read_density(given: object, name: str) -> float:
+    if not 0 < (density := _read_number(given, name)) <= 1:
+        raise ValueError(f"{name} must be above 0 and at most 1, but got {given}")
+    return density
+
+
+def _read_share(given: object, name: str) -> float:
+    if not 0 <= (share := _read_number(given, name)) <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, but got {given}")
+    return share
+
+
+def _read_bool(given: object, name: str) -> bool:
+    if not isinstance(given, bool):
+        raise TypeError(f"{name} must be a bool, but got {type(given).__name__}")
+    return given
 
 
 def _optional(kind: type) -> Callable[[object, str], object]:
@@ -45,6 +71,8 @@ _READERS: dict[str, Callable[[Any, str], object]] = {
     "dense_fallback": lambda value, _: bool(value),
     "process_group": _optional(dist.ProcessGroup),
     "grad_scaler": _optional(GradScaler),
+    "per_parameter": _read_bool,
+    "carry_over": _read_share,
 }
 
 

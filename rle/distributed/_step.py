@@ -30,30 +30,37 @@ class Step:
         settings: Settings,
         group: dist.ProcessGroup | None,
         residuals: Residuals,
+        count_bytes: Callable[[int], None],
         *,
         warming_up: bool,
         may_have_unused: bool,
     ) -> None:
-        self.bytes_sent = 0
         self._settings = settings
         self._group = group
         self._world_size = dist.get_world_size(group)
         self._residuals = residuals
+        self._count_bytes = count_bytes
         self._warming_up = warming_up
         self._may_have_unused = may_have_unused
         self._exchanges: list[_Exchange] = []
+        # Views of the buckets, by parameter, that wait to be selected from together.
+        self._pools: dict[tuple[torch.dtype, torch.device], dict[str, Tensor]] = {}
         self._results: list[tuple[Future[Tensor], Tensor]] = []
 
     def add(self, names: Names, buffer: Tensor) -> Future[Tensor]:
         if not self._sends_sparse(buffer):
             self._exchanges.append(self._start_dense(names, buffer))
-        else:
+        elif self._settings.per_parameter:
             self._exchanges.append(self._start_sparse(names, buffer))
+        else:
+            pool = self._pools.setdefault((buffer.dtype, buffer.device), {})
+            pool.update(zip(names, torch.split(buffer, self._residuals.sizes(names)), strict=True))
         future: Future[Tensor] = Future(devices=None if buffer.is_cpu else [buffer.device])
         self._results.append((future, buffer))
         return future
 
     def finish(self) -> None:
+        self._exchanges += [self._start_pool(pool) for pool in self._pools.values()]
         finite_flags = [exchange.finish() for exchange in self._exchanges]
         if any(exchange.residual is not None for exchange in self._exchanges):
             self._keep_residuals(finite_flags)
@@ -78,27 +85,58 @@ class Step:
     def _count(self, size: int) -> int:
         return min(size, max(1, round(self._settings.density * size)))
 
+    def _select(self, owed: Tensor, buffer: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
+        """The positions to send, and the unscaled values to send for them.
+
+        Top-k picks infinities and NaNs first, so an overflow reaches every rank. DDP discards the
+        result for a parameter that no rank used, so one that may be unused sends only zeros.
+        """
+        segments = sizes if self._settings.per_parameter else [len(owed)]
+        counts = [self._count(size) for size in segments]
+
+        def used(lengths: list[int]) -> Tensor:
+            pieces = zip(torch.split(buffer, sizes), lengths, strict=True)
+            return torch.cat([piece.any().expand(length) for piece, length in pieces])
+
+        if self._may_have_unused and not self._settings.per_parameter:
+            owed = owed.where(used(sizes), 0)  # Or its residual would take the places of others.
+        positions = torch.ops.rle._largest.default(owed, segments, counts)
+        values = owed.index_select(0, positions)
+        if self._may_have_unused and self._settings.per_parameter:
+            values = values.where(used(counts), 0)
+        return positions, values
+
+    def _start_pool(self, pool: dict[str, Tensor]) -> _Exchange:
+        """Sends them as one bucket in the model's order, so that DDP's grouping breaks no tie."""
+        names = self._residuals.in_model_order(pool)
+        pieces = [pool[name] for name in names]
+        exchange = self._start_sparse(names, torch.cat(pieces))
+
+        def finish() -> Tensor | None:
+            is_finite = exchange.finish()
+            means = torch.split(exchange.buffer, self._residuals.sizes(names))
+            for piece, mean in zip(pieces, means, strict=True):
+                piece.copy_(mean)
+            return is_finite
+
+        return exchange._replace(finish=finish)
+
     def _start_sparse(self, names: Names, buffer: Tensor) -> _Exchange:
         carried = self._residuals.joined(names)
         scale = self._loss_scale(carried)
         owed = torch.addcdiv(carried, buffer, scale)
-        sizes = self._residuals.sizes(names)
-        counts = [self._count(size) for size in sizes]
-        # Top-k picks infinities and NaNs first, so an overflow reaches every rank.
-        positions = torch.ops.rle._largest.default(owed, sizes, counts)
-        chosen = owed.index_select(0, positions)
+        positions, chosen = self._select(owed, buffer, self._residuals.sizes(names))
         values = (chosen * scale).to(buffer.dtype)
-        if self._may_have_unused:
-            # DDP discards the result for a parameter that no rank used, so its residual stays here.
-            pieces = zip(torch.split(buffer, sizes), counts, strict=True)
-            values = values.where(torch.cat([piece.any().expand(n) for piece, n in pieces]), 0)
-        owed.index_copy_(0, positions, chosen - values.to(owed.dtype) / scale)
+        left = owed.index_select(0, positions) - values.to(owed.dtype) / scale
+        owed.index_copy_(0, positions, left)
+        if self._settings.carry_over != 1:
+            owed.mul_(self._settings.carry_over)
 
         entries = _payload.capacity(len(positions), len(buffer))
         payload = _payload.pack(values, positions, scale, entries)
         payloads = payload.new_empty(self._world_size, len(payload))
         work = dist.all_gather(list(payloads), payload, group=self._group, async_op=True)
-        self.bytes_sent += payload.nbytes
+        self._count_bytes(payload.nbytes)
 
         def finish() -> Tensor:
             work.wait()
@@ -115,7 +153,7 @@ class Step:
             left = torch.zeros_like(carried)
         work = dist.all_reduce(buffer.div_(self._world_size), group=self._group, async_op=True)
         parts = (buffer._indices(), buffer._values()) if buffer.is_sparse else (buffer,)
-        self.bytes_sent += sum(part.nbytes for part in parts)
+        self._count_bytes(sum(part.nbytes for part in parts))
 
         def finish() -> None:
             work.wait()

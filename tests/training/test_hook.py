@@ -289,10 +289,13 @@ def test_the_state_does_not_keep_the_model_alive(rank):
     assert state() is None
 
 
+@pytest.mark.parametrize("options", [{}, {"per_parameter": False, "carry_over": 0.5}])
+@pytest.mark.parametrize("unused", [False, True])
 @on_every_rank
-def test_the_hook_never_reads_a_device_tensor(rank):
+def test_the_hook_never_reads_a_device_tensor(rank, unused, options):
     scaler = torch.amp.GradScaler(rank.device.type)
-    model = DistributedDataParallel(nn.Linear(300, 300).to(rank.device))
+    module = nn.Linear(300, 300).to(rank.device)
+    model = DistributedDataParallel(module, find_unused_parameters=unused)
     reads = []
 
     class Watch(TorchDispatchMode):
@@ -306,7 +309,7 @@ def test_the_hook_never_reads_a_device_tensor(rank):
         with Watch():
             return sparse_gradient_hook(state, bucket)
 
-    model.register_comm_hook(SparseGradientState(model, grad_scaler=scaler), hook)
+    model.register_comm_hook(SparseGradientState(model, grad_scaler=scaler, **options), hook)
     for _ in range(3):
         reads.clear()
         scaler.scale(model(torch.ones(300, device=rank.device)).sum()).backward()
