@@ -67,8 +67,8 @@ class Kernels {
   // private to the back end.
   virtual const void* survey(Context&, const Batch&, const Batch* bases, Survey* surveys) const = 0;
 
-  // Compact and scatter, into each item's blob. Leaves out those that are raw. It may
-  // spoil `surveyed`.
+  // Compact and scatter, into each item's blob. Leaves out those that are raw. One survey
+  // serves any number of calls.
   virtual void pack(Context&, const Batch&, const void* surveyed,
                     std::span<const Payload>) const = 0;
 

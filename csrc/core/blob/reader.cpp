@@ -71,8 +71,8 @@ const Header& Reader::add(const char* data, int64_t size, const Head& head) {
   return blobs_.back().header;
 }
 
-// Decodes the blobs of version 2 into scratch memory. The predictor of deltas needs their bases,
-// and is left for read_into.
+// Decodes the blobs of version 2 into scratch memory. The predictors that no check needs are left
+// for read_into.
 void Reader::decode(Group& group, int width, uint64_t* faults) {
   std::vector<Streams> streams(group.items.size());
   bool any = false;
@@ -87,8 +87,6 @@ void Reader::decode(Group& group, int width, uint64_t* faults) {
   if (any) kernels_.read_chunks(context_, streams, faults);
   if (any_has(Predictor::kRows, group.payloads))
     kernels_.predict_rows(context_, group.payloads, width, Direction::kDecode, faults);
-  if (any_has(Predictor::kAlternate, group.payloads))
-    kernels_.alternate(context_, group.payloads, width);
 }
 
 void Reader::locate() {
@@ -178,6 +176,8 @@ Job Reader::read_into(std::span<const Operand* const> tensors) {
     // All bases are read before any is written, as they may overlap.
     if (any_has(Predictor::kBase, group.payloads))
       kernels_.predict_from_bases(context_, group.payloads, group.located, all, Direction::kDecode);
+    if (any_has(Predictor::kAlternate, group.payloads))
+      kernels_.alternate(context_, group.payloads, width_of(dtype));
     jobs.push_back(kernels_.unpack(context_, group.payloads, group.located, all));
 
     Batch& raw_values = batches_.emplace_back(bits_of(dtype));

@@ -115,12 +115,9 @@ class Packer {
   Packer(const Kernels& kernels, Context& context, std::span<const Source> sources)
       : kernels_(kernels), context_(context), sources_(sources) {}
 
-  // Returns a Survey on the device for each item that `takes` accepts, in the order of items().
-  template <class Takes>
-  Survey* survey(const Takes& takes) {
-    groups_.clear();
+  // Returns a Survey on the device for each item, in the order of items().
+  Survey* survey() {
     for (size_t item = 0; item < sources_.size(); ++item) {
-      if (!takes(item)) continue;
       const auto& [shape, dtype, tensor, base] = sources_[item];
       Group& group = groups_.try_emplace(dtype, dtype).first->second;
       const int64_t size = checked_numel(shape, "shape");
@@ -128,7 +125,6 @@ class Packer {
       group.tensors.add(tensor->data, tensor->layout, size);
       if (base != nullptr) group.bases.add(base->data, base->layout, size);
     }
-    if (groups_.empty()) return nullptr;
     // The surveys of all groups lie side by side, so that they cost one wait.
     auto* surveys = zeroed_scratch<Survey>(kernels_, context_, sources_.size());
     Survey* next = surveys;
@@ -154,12 +150,9 @@ class Packer {
     }
   }
 
-  // See Fill.
-  void fill(std::span<const Payload> payloads) {
-    // Packing uses up a survey, so the items that lose their trial need another.
-    if (groups_.empty()) survey([&](size_t item) { return payloads[item].method != Method::kRaw; });
+  // See Fill. Only raw payloads need no survey.
+  void fill(std::span<const Payload> payloads) const {
     for (const auto& [dtype, group] : groups_) pack(group, payloads);
-    groups_.clear();
 
     std::map<Dtype, std::pair<Batch, Batch>> raw;
     for (size_t item = 0; item < payloads.size(); ++item) {
@@ -222,7 +215,7 @@ std::vector<int64_t> write_tensors(const Kernels& kernels, Context& context,
                                    std::span<const Source> sources, const Output& output) {
   std::vector<Draft> drafts = drafts_of(sources, output);
   Packer packer(kernels, context, sources);
-  Survey* surveys = packer.survey([](size_t /*item*/) { return true; });
+  Survey* surveys = packer.survey();
   if (output.level > 0 && sources[0].base == nullptr) packer.find_third_values();
   const std::vector<Survey> found = fetch_array(kernels, context, surveys, sources.size());
   std::vector<int64_t> marked(sources.size());
@@ -243,7 +236,7 @@ void write_raw_tensors(const Kernels& kernels, Context& context, std::span<const
     draft.choose_raw();
     if (output.level > 0) draft.choose_trial();
   }
-  Packer packer(kernels, context, sources);
+  const Packer packer(kernels, context, sources);
   write(kernels, context, drafts, sources, output, std::bind_front(&Packer::fill, &packer));
 }
 

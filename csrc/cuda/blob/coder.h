@@ -102,9 +102,12 @@ class ChunkEncoder {
   }
 
   // Codes the plane again, since keeping every chunk until its place is known would take as much
-  // memory as the tensor. `bytes` is what `measure` gave, and is neither raw nor constant.
+  // memory as the tensor. `bytes` is what `measure` gave, and is neither raw nor constant. It
+  // stays within them even if another stream has changed the plane since.
   RLE_DEVICE void write(const Plane& plane, uint8_t* chunk, int bytes) {
     const OwnSymbols own = share_slots(plane);
+    if (rans::head_bytes(static_cast<int>(own.all.symbols), rans::lanes_for(plane.size)) > bytes)
+      return;
     chunk[lane_index()] = static_cast<uint8_t>(own.map);
     uint8_t* weight = chunk + rans::kMapBytes + own.before.symbols;
     RLE_NO_UNROLL
@@ -113,7 +116,7 @@ class ChunkEncoder {
     const uint32_t last = encode(plane, [&](uint32_t spilling, bool spills, uint32_t state) {
       bytes -= 2 * count_bits(spilling);
       uint8_t* word = chunk + static_cast<uint32_t>(bytes + 2 * count_earlier_lanes(spilling));
-      if (!spills) return;
+      if (!spills || bytes < 0) return;
       word[0] = static_cast<uint8_t>(state);
       word[1] = static_cast<uint8_t>(state >> 8);
     });

@@ -71,6 +71,7 @@ RLE_DEVICE void write_bitmask(char* bitmask, const Tile& tile, const WordAt& wor
 
 struct TileSummaries {
   blob::TileSummary of[blob::kMarkings];
+  blob::Marking held;  // In the tile's record.
 };
 
 // What the mask step leaves for the scatter step.
@@ -98,9 +99,9 @@ struct SurveyKernel {
   Bits128 flag_bit;
   const blob::Payload* payloads;
 
-  // The marking in the tile's record. If kBeyondFlag wins but has no marks, as with bools, the
+  // The marking for the tile's record. If kBeyondFlag wins but has no marks, as with bools, the
   // record holds kAnyBit instead, whose marks are then the flags.
-  RLE_DEVICE static blob::Marking held_in(const TileSummaries& own, int size) {
+  RLE_DEVICE static blob::Marking first_held(const TileSummaries& own, int size) {
     const blob::Marking kept = blob::kept_marking(own.of, size, sizeof(T));
     return kept == blob::kBeyondFlag && own.of[blob::kBeyondFlag].count == 0 ? blob::kAnyBit : kept;
   }
@@ -125,10 +126,12 @@ struct SurveyKernel {
       });
     }
     const blob::Marking kept =
-        payloads != nullptr ? payloads[tile.item].marking() : held_in(own, tile.size);
+        payloads != nullptr ? payloads[tile.item].marking() : first_held(own, tile.size);
     if ((markings >> kept & 1) == 0) return;
     MaskedTile(shared.words[kept], tile.size)
         .keep<T>(found.records, found.tiling, tile, shared.room, Memory(found.tensors, tile));
+    sync_warp();
+    if (lane_index() == 0) own.held = kept;
   }
 
   // `markings` has a bit for each one to test.
@@ -158,7 +161,7 @@ struct SurveyKernel {
   RLE_DEVICE uint32_t recall(Shared& shared, const WarpTile& tile, const TileSummaries& own) const {
     const blob::Payload& payload = payloads[tile.item];
     if (payload.method == blob::Method::kRaw) return 0;
-    const blob::Marking held = held_in(own, tile.size);
+    const blob::Marking held = own.held;
     const int count = own.of[held].count;
     uint32_t missing = 0;
     RLE_NO_UNROLL
