@@ -251,6 +251,21 @@ def test_overlapping_entries_move_once(device):
     assert old.equal(new)
 
 
+def test_tied_entries_may_differ_in_level(device):
+    old = noise((9000,), torch.int16).to(device)
+    new, other = nudged(old, 0.3), nudged(old, 0.3, seed=1)
+    plain, coded, wrong = (
+        rle.diff_state_dict({"w": x}, {"w": old}, level=level)["w"]
+        for x, level in ((new, 0), (new, 1), (other, 1))
+    )
+    state = dict.fromkeys("ab", old.clone())
+    with pytest.raises(ValueError, match="are tied, but their deltas differ"):
+        rle.patch_state_dict_(state, {"a": plain, "b": wrong})
+    assert state["a"].equal(old)
+    rle.patch_state_dict_(state, {"a": plain, "b": coded})
+    assert state["a"].equal(new)
+
+
 def test_every_back_end_writes_the_specified_bytes(kernel_device):
     # From flat to steep, so that some chunks lie on each side of the test for noise.
     slopes = np.geomspace(0.002, 0.05, 16)

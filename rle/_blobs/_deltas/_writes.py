@@ -68,6 +68,11 @@ def meeting(tensors: list[Tensor]) -> Iterator[tuple[_Span, list[int]]]:
         yield _Span(device, begin, end), sorted(members)
 
 
+def _gives(write: Write, result: Tensor) -> bool:
+    wanted = patched_copy(write.tensor, write.blob.tensor)
+    return not encode_sparse(result, reference=wanted, capacity=0, check=False).count
+
+
 def _check_agreement(span: _Span, writes: list[Write]) -> None:
     """Applies them all to a copy of their memory, where each must find its own result."""
     begin = span.begin - span.begin % 16  # Keeps every dtype aligned.
@@ -82,8 +87,7 @@ def _check_agreement(span: _Span, writes: list[Write]) -> None:
             twin, _ops._diff.default(patched_copy(tensor, blob.tensor), tensor)
         )
     for twin, write in zip(twins, writes, strict=True):
-        wanted = patched_copy(write.tensor, write.blob.tensor)
-        if encode_sparse(twin, reference=wanted, capacity=0, check=False).count:
+        if not _gives(write, twin):
             others = (each for each in writes if each is not write)
             names = [each.name for each in others if _native.overlap(each.tensor, write.tensor)]
             raise ValueError(
@@ -146,6 +150,8 @@ def checked(given: list[Write]) -> Checked:
     if given:
         _check(writes + twins)
     for first, write in clashes:
+        if _gives(write, patched_copy(first.tensor, first.blob.tensor)):  # As at two levels.
+            continue
         with blaming(write.key):
             raise ValueError(f"{first.name} and {write.name} are tied, but their deltas differ")
 
