@@ -55,7 +55,9 @@ def unpack(blob: Tensor, max_bytes: int, itemsizes: list[int]) -> Runs | SparseR
     shape = resized(values_shape, dim, size[0])
     if (dense := math.prod(shape) * itemsizes[dtype]) > max_bytes:
         raise ValueError(f"blob declares {dense} bytes, which is above max_bytes, {max_bytes}")
-    steps = _ops._read_blob.default(first, sys.maxsize)[1]
+    # Version 1 stores each step, so its own size bounds them. Version 2 may hold far more.
+    is_version_1 = first[4].item() == 1
+    steps = _ops._read_blob.default(first, sys.maxsize if is_version_1 else max_bytes)[1]
     if len(steps) != values_shape[dim]:
         raise ValueError(
             f"blob is malformed: it has {len(steps)} steps for {values_shape[dim]} values"

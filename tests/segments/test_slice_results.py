@@ -154,6 +154,16 @@ def test_max_bytes_counts_the_decoded_tensor():
         rle.decompress(blob, max_bytes=15_999)
 
 
+def test_max_bytes_bounds_the_steps_of_empty_slices():
+    runs = rle.Runs(torch.ones(9000, 0), torch.ones(9000, dtype=torch.int32), (9000, 0), dim=0)
+    plain, coded = (rle.compress(runs, level=level) for level in (0, 1))
+    assert len(plain) > 9000 > 10 * len(coded)
+    assert rle.decompress(plain, max_bytes=0).lengths.equal(runs.lengths)
+    assert rle.decompress(coded, max_bytes=9000).lengths.equal(runs.lengths)
+    with pytest.raises(ValueError, match=r"\(9000,\), which takes more than max_bytes"):
+        rle.decompress(coded, max_bytes=8999)
+
+
 def test_an_embeddings_gradient_does_not_grow(device):
     table = torch.nn.Embedding(10**5, 8, sparse=True, device=device)
     table(torch.tensor([7, 99_999, 7, 3], device=device)).sum().backward()
