@@ -166,6 +166,15 @@ def test_small_and_random_tensors(device):
     assert seen >= {(1, RAW), (1, RUNS), (1, SPARSE), (1, FLAGGED), (2, FLAGGED)}
 
 
+def test_a_second_pack_finds_the_flags(device):
+    """The survey keeps this tile's marks as sparse, and the trial, which loses, replaces them."""
+    x = torch.zeros(128, dtype=torch.float16)
+    x[3::32] = torch.tensor([0.1, 2.7, 31.3, 499.0])
+    x[11::25] = -0.0
+    _, parts = round_trip(x.to(device))
+    assert (parts.version, parts.method) == (1, FLAGGED)
+
+
 def test_encodings(device):
     x = discs(300, 200, torch.int32).to(device)
     sparse = [samples.with_density((90_000,), torch.int16, share) for share in (0.01, 0.3)]
