@@ -22,6 +22,7 @@ MODELS = {
     "distilgpt2": (lambda: pretrained.language_model(pretrained.GPT2, 2, 256), "GPT2Block"),
     "SmolLM2": (lambda: pretrained.language_model(pretrained.SMOL_LM, 2, 256), "LlamaDecoderLayer"),
 }
+LEVELS = {f"level {n}": functools.partial(rle.compress_saved_tensors, level=n) for n in (0, 1)}
 
 
 @contextlib.contextmanager
@@ -33,42 +34,52 @@ def checkpointing(blocks: list[nn.Module]) -> Iterator[None]:
         del block.forward
 
 
-def run_case(options: argparse.Namespace, name: str, dtype: torch.dtype) -> dict[str, Any]:
+def stored(name: str, dtype: torch.dtype) -> dict[str, Any]:
+    """Needs only the forward pass, which is bearable in bfloat16 on any processor."""
+    torch.manual_seed(0)
+    model, batches = MODELS[name][0]()
+    model.to(dtype)
+    batch = {key: x.to(dtype) if x.is_floating_point() else x for key, x in batches().items()}
+    row: dict[str, Any] = {"model": name, "dtype": str(dtype).removeprefix("torch.")}
+    for way, context in LEVELS.items():
+        with context() as stats:
+            loss = model(**batch).loss
+        del loss  # Only now, since the end of the block still compresses.
+        row["saved MiB"] = stats.original_bytes / MIB
+        row[way] = f"{stats.stored_bytes / stats.original_bytes - 1:+.0%}"
+    return row
+
+
+def costs(options: argparse.Namespace, name: str) -> dict[str, Any]:
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)
     load, block_class = MODELS[name]
     model, batches = load()
-    model.to(dtype)
-    batch = {key: x.to(dtype) if x.is_floating_point() else x for key, x in batches().items()}
+    batch = batches()
     blocks = [module for module in model.modules() if type(module).__name__ == block_class]
 
-    def step(context: Any) -> Any:
+    def step(context: Any) -> None:
         torch.manual_seed(0)
         model.zero_grad(set_to_none=False)  # So that the gradients are no part of the peak.
-        with context() as stats:
+        with context():
             loss = model(**batch).loss
         loss.backward()
-        return stats
 
-    levels = {f"level {n}": functools.partial(rle.compress_saved_tensors, level=n) for n in (0, 1)}
     contexts = {
         "plain": contextlib.nullcontext,
-        **levels,
+        **LEVELS,
         "checkpoints": lambda: checkpointing(blocks),
     }
     steps = {way: functools.partial(step, context) for way, context in contexts.items()}
     steps["plain"]()
     expected = [parameter.grad.clone() for parameter in model.parameters()]
-    row: dict[str, Any] = {"model": name, "dtype": str(dtype).removeprefix("torch.")}
-    for way in levels:
-        stats = steps[way]()
+    for way in LEVELS:
+        steps[way]()
         if not all(map(torch.equal, expected, (each.grad for each in model.parameters()))):
             raise AssertionError("compression changed the gradients")
-        row["saved MiB"] = stats.original_bytes / MIB
-        row[f"{way} stored"] = f"{stats.stored_bytes / stats.original_bytes - 1:+.0%}"
     peaks = {way: measure.peak_extra_bytes(call) for way, call in steps.items()}
     seconds = measure.race(steps, options.rounds)
-    row |= {"peak MiB": peaks["plain"] / MIB, "step s": seconds["plain"]}
+    row = {"model": name, "peak MiB": peaks["plain"] / MIB, "step s": seconds["plain"]}
     for way in list(steps)[1:]:
         row[way] = ", ".join(f"{of[way] / of['plain'] - 1:+.0%}" for of in (peaks, seconds))
     return row
@@ -77,11 +88,12 @@ def run_case(options: argparse.Namespace, name: str, dtype: torch.dtype) -> dict
 def main() -> None:
     options = measure.parser(__doc__).parse_args()
     report = measure.Report("saved_models", options)
-    cases = [(options, name, dtype) for name in MODELS for dtype in (torch.float32, torch.bfloat16)]
+    rows = [stored(name, dtype) for name in MODELS for dtype in (torch.float32, torch.bfloat16)]
+    report.table("The change of the saved bytes", rows)
     # A process for each case, since the heap that one leaves behind would change the next.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        rows = [pool.apply(run_case, case) for case in cases]
-    report.table("The last three columns have the change of the peak, and of the time", rows)
+        rows = [pool.apply(costs, (options, name)) for name in MODELS]
+    report.table("In float32, the change of the peak, and of the time", rows)
 
 
 if __name__ == "__main__":
