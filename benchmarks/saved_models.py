@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import rle
 
 from . import measure, pretrained
+from .saved_tensors import ALLOCATORS, release_freed_memory_at_once
 
 MIB = 2**20
 # Each model, and the class of the blocks that are checkpointed.
@@ -35,7 +36,7 @@ def checkpointing(blocks: list[nn.Module]) -> Iterator[None]:
 
 
 def stored(name: str, dtype: torch.dtype) -> dict[str, Any]:
-    """Needs only the forward pass, which is bearable in bfloat16 on any processor."""
+    """Runs no backward pass, which takes minutes in bfloat16 on a processor that lacks it."""
     torch.manual_seed(0)
     model, batches = MODELS[name][0]()
     model.to(dtype)
@@ -50,7 +51,9 @@ def stored(name: str, dtype: torch.dtype) -> dict[str, Any]:
     return row
 
 
-def costs(options: argparse.Namespace, name: str) -> dict[str, Any]:
+def costs(options: argparse.Namespace, name: str, release: bool) -> dict[str, Any]:
+    if release:
+        release_freed_memory_at_once()
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)
     load, block_class = MODELS[name]
@@ -92,7 +95,11 @@ def main() -> None:
     report.table("The change of the saved bytes", rows)
     # A process for each case, since the heap that one leaves behind would change the next.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        rows = [pool.apply(costs, (options, name)) for name in MODELS]
+        rows = [
+            {"allocator": allocator, **pool.apply(costs, (options, name, release))}
+            for allocator, release in ALLOCATORS.items()
+            for name in MODELS
+        ]
     report.table("In float32, the change of the peak, and of the time", rows)
 
 

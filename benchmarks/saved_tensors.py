@@ -15,6 +15,8 @@ from benchmarks import measure
 
 MIB = 2**20
 TRAINING_STEPS = 30
+# Whether freed memory goes back to the system at once.
+ALLOCATORS = {"default": False, "MALLOC_MMAP_THRESHOLD_=65536": True}
 
 
 def digit_images(size: int) -> tuple[Tensor, Tensor]:
@@ -114,9 +116,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=32, help="height and width of the images")
     options = parser.parse_args()
     report = measure.Report("saved_tensors", options)
-    allocators = {"default": False}
-    if options.device.type == "cpu":
-        allocators["MALLOC_MMAP_THRESHOLD_=65536"] = True
+    allocators = ALLOCATORS if options.device.type == "cpu" else {"default": False}
     networks = {"conv, ReLU": False, "conv, batch norm, ReLU": True}
 
     rows = []

@@ -17,7 +17,7 @@ class HeapTrimmer:
         self._bytes = 0
 
     def note(self, turnover: int) -> None:
-        """Counts the bytes of a tensor that was packed or unpacked."""
+        """Counts the bytes of a tensor that was compressed or decompressed."""
         self._bytes += turnover
         if self._bytes >= _BYTES_BETWEEN_TRIMS and _TRIM is not None:
             self._bytes = 0

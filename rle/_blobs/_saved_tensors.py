@@ -88,7 +88,7 @@ class _Contents:
             blob = compress(self.stored, checksum=False, level=self._level)
         if blob.nbytes <= _LARGEST_SHARE * self._nbytes:
             self.stored, self.is_blob = blob, True
-            self._note_turnover()
+        self._note_turnover()  # A blob that is dropped leaves a hole in the heap too.
         return self._nbytes - self.stored.nbytes
 
     def expand(self) -> Tensor:

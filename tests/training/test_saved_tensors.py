@@ -385,15 +385,25 @@ def test_nothing_leaks_even_without_the_cycle_collector(monkeypatch, backward):
         gc.enable()
 
 
-def test_the_heap_is_trimmed_only_for_much_compressed_data(monkeypatch):
+def test_the_heap_is_trimmed_after_each_8_mib(monkeypatch):
     trims = []
     monkeypatch.setattr("rle._blobs._heap._TRIM", trims.append)
-    save(torch.zeros(2**20), torch.rand(2**21))
+    save(torch.zeros(2**20))
     assert not trims
     result, _ = save(*(torch.zeros(2**20) for _ in range(4)))
     assert len(trims) == 2
     assert len(result.grad_fn.saved_tensors) == 4
     assert len(trims) == 4
+
+
+def test_the_heap_is_trimmed_after_blobs_that_are_dropped(monkeypatch):
+    trims = []
+    monkeypatch.setattr("rle._blobs._heap._TRIM", trims.append)
+    result, stats = save(torch.rand(2**21))
+    assert stats.stored_bytes == stats.original_bytes
+    assert len(trims) == 1
+    assert len(result.grad_fn.saved_tensors) == 1
+    assert len(trims) == 1
 
 
 def test_it_ends_with_its_block():
