@@ -28,11 +28,11 @@ RANKS = 2
 BATCH = 8  # On each rank.
 TUNING_SEED = 100
 SEEDS = (0, 1, 2)
-OPTIMIZERS = {
-    "AdamW": torch.optim.AdamW,
-    "SGD with momentum 0.9": functools.partial(torch.optim.SGD, momentum=0.9),
+OPTIMIZERS: dict[str, Callable[[float], Any]] = {
+    "AdamW": lambda momentum: functools.partial(torch.optim.AdamW, betas=(momentum, 0.999)),
+    "SGD": lambda momentum: functools.partial(torch.optim.SGD, momentum=momentum),
 }
-FIRST_RATES = {"AdamW": 0.002, "SGD with momentum 0.9": 0.1}
+FIRST_RATES = {"AdamW": 0.002, "SGD": 0.1}
 RATE_FACTOR = 2
 
 # Makes a hook's state for a model. The hook also gets the bytes that a step may send.
@@ -42,6 +42,7 @@ MakeState = Callable[[DistributedDataParallel, float], Any]
 class Method(NamedTuple):
     make_state: MakeState
     hook: Callable[..., Any]
+    momentum: float = 0.9  # The optimizer's, which is Adam's first beta.
 
 
 class Result(NamedTuple):
@@ -70,17 +71,26 @@ def sparse(half: bool, **settings: Any) -> Method:
 
 
 DENSE = Method(lambda *_: None, default_hooks.allreduce_hook)
+
+
+def whole_model(half: bool, carry_over: float, momentum: float) -> Method:
+    return sparse(half, per_parameter=False, carry_over=carry_over)._replace(momentum=momentum)
+
+
 # In each group PowerSGD comes first, and the others may send as many bytes as it did.
 GROUPS = [
-    {
-        "PowerSGD, rank 1": power_sgd(1, half=False),
-        "hook, defaults": sparse(half=False),
-        "hook, both keywords": sparse(half=False, per_parameter=False, carry_over=0.5),
-    },
-    {
-        "PowerSGD, rank 3, float16": power_sgd(3, half=True),
-        "hook, both keywords, float16": sparse(half=True, per_parameter=False, carry_over=0.5),
-    },
+    [
+        ("PowerSGD, rank 1", power_sgd(1, half=False)),
+        ("hook, defaults", sparse(half=False)),
+        ("hook, carry 0.5", whole_model(half=False, carry_over=0.5, momentum=0.9)),
+        ("hook, carry 0.95", whole_model(half=False, carry_over=0.95, momentum=0.0)),
+    ],
+    [
+        ("PowerSGD, rank 3, float16", power_sgd(3, half=True)),
+        ("PowerSGD, rank 3, float16", power_sgd(3, half=True)._replace(momentum=0.0)),
+        ("hook, carry 0.5, float16", whole_model(half=True, carry_over=0.5, momentum=0.9)),
+        ("hook, carry 0.95, float16", whole_model(half=True, carry_over=0.95, momentum=0.0)),
+    ],
 ]
 
 
@@ -111,7 +121,7 @@ def train(
     # With one bucket, since PowerSGD's callbacks would start those of several in any order.
     model = DistributedDataParallel(gpt.GPT(kinds), bucket_cap_mb=25)
     model.register_comm_hook(method.make_state(model, budget / steps), method.hook)
-    optimizer = OPTIMIZERS[optimizer_name](model.parameters(), lr=rate, fused=True)
+    optimizer = OPTIMIZERS[optimizer_name](method.momentum)(model.parameters(), lr=rate, fused=True)
     rising = steps // 10
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / rising, (steps - step) / (steps - rising))
@@ -143,11 +153,11 @@ def best_rate(run: Callable[[float, int], Result], rate: float) -> float:
 
 
 def compare(optimizer_name: str, steps: int) -> Iterator[dict[str, Any]]:
-    for group in [{"dense": DENSE}, *GROUPS]:
+    for group in [[("dense", DENSE)], *GROUPS]:
         budget = 0
-        for name, method in group.items():
+        for name, method in group:
             if dist.get_rank() == 0:
-                print(f"{optimizer_name}, {name}", flush=True)
+                print(f"{optimizer_name}, momentum {method.momentum}: {name}", flush=True)
             run = functools.partial(train, method, optimizer_name, steps, budget)
             rate = best_rate(run, FIRST_RATES[optimizer_name])
             results = [run(rate, seed) for seed in SEEDS]
@@ -157,6 +167,7 @@ def compare(optimizer_name: str, steps: int) -> Iterator[dict[str, Any]]:
                 raise AssertionError(f"{name} sent {sent} bytes, where PowerSGD sent {budget}")
             yield {
                 "method": name,
+                "momentum": method.momentum,
                 "MB sent": f"{sent / 1e6:.2f}",
                 "learning rate": rate,
                 **{f"seed {s}": f"{r.loss:.3f}" for s, r in zip(SEEDS, results, strict=True)},
