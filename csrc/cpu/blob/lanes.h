@@ -122,8 +122,8 @@ class RansLanes {
         const Numbers stays = reinterpret_cast<Numbers>(state >> (32 - kSlotBits)) < count;
         next = Simd::keep_lanes(state, Simd::lane_bits(~stays), next);
         state = stays ? state : state >> 16;
-        state += (ranges & 0xFFFF) +
-                 reinterpret_cast<Words>(quotient(state, count) * (int{kSlots} - count));
+        state += (ranges & 0xFFFF) + reinterpret_cast<Words>(quotient(state, count)) *
+                                         reinterpret_cast<Words>(int{kSlots} - count);
       }
     }
     std::memcpy(room.states, states, sizeof(states));
