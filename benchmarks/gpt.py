@@ -1,5 +1,6 @@
 """A small GPT, and the text of Python's own help topics for it to learn by the character."""
 
+import functools
 from pydoc_data.topics import topics
 
 import torch
@@ -12,6 +13,7 @@ HEADS = 4
 LAYERS = 2
 
 
+@functools.cache
 def load_text() -> tuple[Tensor, Tensor, int]:
     """Characters to train on, characters to validate on, and how many kinds there are."""
     # Topics quote each other, and a repeated paragraph could land on both sides.
