@@ -23,6 +23,7 @@ struct Backend {
   const coco::Kernels& coco;
   const SegmentKernels& segments;
   const MapKernels& maps;
+  bool waits = false;  // Whether the host must wait to see a result, as that of a check.
 };
 
 enum class DeviceKind : bool { kCpu, kCuda };

@@ -30,11 +30,15 @@ class Context {
   // Keeps a resource of the back end alive until the call ends.
   void keep(std::shared_ptr<void> resource) { kept_.push_back(std::move(resource)); }
 
+  // The back end's state for this call, which starts empty.
+  std::shared_ptr<void>& state() { return state_; }
+
  protected:
   ~Context() = default;
 
  private:
   std::vector<std::shared_ptr<void>> kept_;
+  std::shared_ptr<void> state_;
 };
 
 }  // namespace rle

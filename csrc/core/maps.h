@@ -7,7 +7,6 @@
 
 #include "core/coco/paint.h"
 #include "core/context.h"
-#include "core/runs/ragged.h"
 #include "core/segments/maps.h"
 #include "core/selector.h"
 #include "core/topk/maps.h"
@@ -33,9 +32,9 @@ struct ReadThreshold {
   }
 };
 
-using Any = std::variant<Fill, ReadThreshold, CheckRagged, PlaceRagged, StepsBetween,
-                         ListBoundaries, FlagWindow, MergeEnds, NumberPieces, FindElements,
-                         MagnitudeKeys, EntriesAt, FlagSlicesAt, PaintLabels>;
+using Any = std::variant<Fill, ReadThreshold, KeepEntries, StepsBetween, ListBoundaries, FlagWindow,
+                         MergeEnds, NumberPieces, FindElements, MagnitudeKeys, EntriesAt,
+                         FlagSlicesAt, PaintLabels>;
 
 }  // namespace maps
 

@@ -17,7 +17,7 @@ namespace {
   static const CudaCocoKernels coco_masks;
   static const CudaSegmentKernels segments;
   static const CudaMapKernels maps;
-  static const Backend kernels{runs, blobs, topk, coco_masks, segments, maps};
+  static const Backend kernels{runs, blobs, topk, coco_masks, segments, maps, /*waits=*/true};
   install_backend(kDeviceKind, kernels);
 }
 

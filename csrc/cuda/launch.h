@@ -1,11 +1,10 @@
-// Launches kernels with a block, a thread or a warp for each task, and moves small tables and
-// results between host and device.
+// Launches kernels with a block, a thread or a warp for each task.
 #pragma once
 
 #include <type_traits>
 
 #include "core/integers.h"
-#include "cuda/platform.h"
+#include "cuda/queue.h"
 #include "cuda/tuning.h"
 
 namespace rle::cuda {
@@ -58,13 +57,15 @@ struct IndexLoop : WholeBlocks<Kernel> {
       kernel(index);
     }
   }
+
+  int64_t blocks() const { return lesser(ceil_div(count, kBlockThreads), kMaxLoopBlocks); }
 };
 
 // Runs kernel(index) with one thread for each index.
 template <class Kernel>
 void for_each_index(Context& context, int64_t count, const Kernel& kernel) {
-  const int64_t blocks = lesser(ceil_div(count, kBlockThreads), kMaxLoopBlocks);
-  if (count > 0) launch(context, blocks, IndexLoop<Kernel>{{}, kernel, count});
+  const IndexLoop<Kernel> loop{{}, kernel, count};
+  if (count > 0) launch(context, loop.blocks(), loop);
 }
 
 inline constexpr int kBlockWarps = tuning::kThreads / kWarpThreads;
@@ -89,17 +90,6 @@ struct WarpTasks {
   RLE_DEVICE void operator()(Shared& shared) const {
     const int task = first_task();
     if (task < tasks) kernel(own(shared), task);
-  }
-
-  // For a grid that may have fewer warps than there are tasks.
-  RLE_DEVICE void stride(Shared& shared) const {
-    typename Kernel::Shared& mine = own(shared);
-    RLE_NO_UNROLL
-    for (int task = first_task(); task < tasks;
-         task += static_cast<int>(grid_blocks()) * kBlockWarps) {
-      kernel(mine, task);
-      sync_warp();  // The next task reuses shared memory.
-    }
   }
 
   int64_t blocks() const { return ceil_div(tasks, kBlockWarps); }
@@ -132,6 +122,33 @@ void for_each_warp(Context& context, int64_t count, const Kernel& kernel) {
   if (count > 0) launch(context, tasks.blocks(), tasks);
 }
 
+// Note [Last block]
+// A short step that needs the results of all blocks, such as a scan of their counts, costs less as
+// the end of their kernel than as a launch of its own. Each block counts itself when it is done,
+// and the one that comes last takes the step. No block waits for another. The counter is back at 0
+// by then, so each stream keeps one that never needs clearing.
+class BlockCounter {
+ public:
+  BlockCounter() = default;
+
+  BlockCounter(Context& context, int64_t blocks)
+      : index_(blocks > 1 ? stream_counter(context) : 0) {
+    if (index_ >= 0) return;
+    own_ = scratch<uint32_t>(context, 1);
+    fill_bytes(context, own_, 0, sizeof(uint32_t));
+  }
+
+  // Needs the whole of every block.
+  RLE_DEVICE bool is_last() const {
+    return arrives_last(own_ != nullptr ? own_ : stream_counters + index_,
+                        static_cast<uint32_t>(grid_blocks()));
+  }
+
+ private:
+  int index_ = 0;
+  uint32_t* own_ = nullptr;
+};
+
 // last_at_most, with the whole warp probing 32 keys at a time. It never calls key(low).
 template <class Key>
 RLE_DEVICE int warp_last_at_most(int low, int high, int64_t target, const Key& key) {
@@ -158,69 +175,6 @@ RLE_DEVICE int count_earlier_lanes(uint32_t lanes) { return count_bits(earlier_l
 template <class T, class Combine>
 RLE_DEVICE T warp_reduce(T value, Combine combine) {
   return shuffle(warp_inclusive_scan(value, combine), kWarpThreads - 1);
-}
-
-template <class T>
-T* upload(Context& context, const T* host, int64_t count) {
-  T* device = scratch<T>(context, count);
-  copy_to_device(context, static_cast<void*>(device), static_cast<const void*>(host),
-                 count * static_cast<int64_t>(sizeof(T)));
-  return device;
-}
-
-// A result that kernels write and the host waits for, once. Without `waits`, place() is null.
-template <class T>
-class Mailbox {
-  static_assert(sizeof(T) <= kMailboxBytes);
-
- public:
-  Mailbox(Context& context, bool waits)
-      : context_(context), place_(waits ? static_cast<T*>(open_mailbox(context)) : nullptr) {}
-
-  T* place() const { return place_; }
-
-  T wait() const {
-    T result;
-    wait_and_read_mailbox(context_, &result, place_, sizeof(T));
-    return result;
-  }
-
- private:
-  Context& context_;
-  T* place_;
-};
-
-// The source of a scan over an array, whose items may be widened on the way.
-template <class T, class Result = T>
-struct ItemAt {
-  const T* items;
-
-  RLE_HOST_DEVICE Result operator()(int64_t index) const { return items[index]; }
-};
-
-template <class T>
-struct StoreAt {
-  T* items;
-
-  RLE_HOST_DEVICE void operator()(int64_t index, const T& item) const { items[index] = item; }
-};
-
-// The output of a scan that also reports the last sum to the host.
-struct StoreAndReportTotal {
-  int64_t* running;
-  int64_t last_tile;
-  int64_t* report;
-
-  RLE_HOST_DEVICE void operator()(int64_t tile, int64_t total) const {
-    running[tile] = total;
-    if (tile == last_tile) *report = total;
-  }
-};
-
-template <class T, class Source, class Combine>
-void inclusive_scan(Context& context, int64_t count, Source source, Combine combine, T* out) {
-  static_assert(std::is_same_v<decltype(source(0)), T>, "CUB accumulates in the source's type.");
-  inclusive_scan(context, count, source, combine, StoreAt<T>{out});
 }
 
 // Ways to combine, for scans and reductions.

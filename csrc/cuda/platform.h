@@ -3,20 +3,16 @@
 #pragma once
 
 #include <cuda_runtime.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/iterator/transform_iterator.h>
 
 #include <cstdint>
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
-#include <cub/device/device_run_length_encode.cuh>
-#include <cub/device/device_scan.cuh>
 #include <cub/warp/warp_scan.cuh>
-#include <iterator>
 #include <memory>
 #include <mutex>
 #include <stdexcept>
 #include <type_traits>
+#include <unordered_map>
 #include <vector>
 
 #include "core/backend.h"
@@ -25,6 +21,7 @@
 #include "core/integers.h"
 
 #define RLE_DEVICE __device__ __forceinline__
+#define RLE_DEVICE_TABLE static __device__ const
 #define RLE_UNROLL _Pragma("unroll")
 #define RLE_NO_UNROLL _Pragma("unroll 1")
 
@@ -124,6 +121,24 @@ RLE_DEVICE void atomic_add(uint64_t* target, uint64_t value) {
 }
 RLE_DEVICE void atomic_add(double* target, double value) { atomicAdd(target, value); }
 
+// Counts this block, and tells whether it is the last of `blocks` to come. That one sees all that
+// the others wrote before they came. The counter must start at 0, and ends at 0 again.
+RLE_DEVICE bool arrives_last(uint32_t* counter, uint32_t blocks) {
+  __syncthreads();
+  if (blocks == 1) return true;
+  bool last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicInc(counter, blocks - 1) == blocks - 1;
+    if (last) __threadfence();
+  }
+  return __syncthreads_or(last) != 0;
+}
+
+// Each device has its own, which are 0 between kernels. See Note [Last block] in launch.h.
+inline constexpr int kStreamCounters = 1024;
+static __device__ uint32_t stream_counters[kStreamCounters];
+
 struct alignas(16) Vector {
   uint32_t words[4];
 };
@@ -140,9 +155,9 @@ RLE_DEVICE void store_vector(void* address, Vector vector) {
 }
 
 // Combines the values of all earlier threads, and gives every thread the total. Ends in a barrier.
-template <class T, class Combine>
+template <int kThreads = kBlockThreads, class T, class Combine>
 RLE_DEVICE T block_exclusive_scan(T value, T identity, Combine combine, T& total) {
-  using Scan = cub::BlockScan<T, kBlockThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  using Scan = cub::BlockScan<T, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ typename Scan::TempStorage storage;
   T before;
   Scan(storage).ExclusiveScan(value, before, identity, combine, total);
@@ -178,30 +193,7 @@ __global__ void __launch_bounds__(Kernel::kThreads,
   kernel(shared);
 }
 
-// An output iterator that calls sink(index, value).
-template <class T, class Sink>
-struct SinkIterator {
-  using iterator_category = std::random_access_iterator_tag;
-  using value_type = T;
-  using difference_type = int64_t;
-  using pointer = void;
-
-  struct reference {
-    Sink sink;
-    int64_t index;
-
-    RLE_HOST_DEVICE void operator=(const T& value) const { sink(index, value); }
-  };
-
-  Sink sink;
-  int64_t first = 0;
-
-  RLE_HOST_DEVICE reference operator[](int64_t index) const { return {sink, first + index}; }
-  RLE_HOST_DEVICE reference operator*() const { return {sink, first}; }
-  RLE_HOST_DEVICE SinkIterator operator+(int64_t offset) const { return {sink, first + offset}; }
-};
-
-// On the host. All work goes to torch's current stream.
+// On the host. All work goes to torch's current stream. Launchers reach it through queue.h.
 
 // What to do about an error that comes from the installation, or nothing for any other.
 inline std::string remedy_for(cudaError_t status) {
@@ -242,13 +234,33 @@ inline cudaStream_t stream_of(Context& context) {
   return static_cast<cudaStream_t>(context.stream());
 }
 
-// A graph would replay a copy long after its host memory is gone, and cannot hold a wait.
-inline void require_no_capture(Context& context, const char* reason) {
+inline bool is_capturing(Context& context) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   check(cudaStreamIsCapturing(stream_of(context), &status), "query the stream");
-  if (status != cudaStreamCaptureStatusNone) {
-    throw std::runtime_error(concat("this rle call cannot be captured in a CUDA graph: ", reason));
-  }
+  return status != cudaStreamCaptureStatusNone;
+}
+
+// A graph would replay a copy long after its host memory is gone, and cannot hold a wait.
+inline void require_no_capture(Context& context, const char* reason) {
+  if (!is_capturing(context)) return;
+  throw std::runtime_error(concat("this rle call cannot be captured in a CUDA graph: ", reason));
+}
+
+// The index of the stream's own counter, or -1. The kernels of a stream run one after another, so
+// they can share it. That holds neither for a graph, which may be replayed on any stream, nor for
+// the one handle that stands for a stream of each thread.
+inline int stream_counter(Context& context) {
+  struct Table {
+    std::mutex mutex;
+    std::unordered_map<cudaStream_t, int> indices;
+  };
+  static auto& table = *new Table;  // Other threads may still be in a call at exit.
+  const cudaStream_t stream = stream_of(context);
+  if (stream == cudaStreamPerThread || is_capturing(context)) return -1;
+  const std::scoped_lock lock(table.mutex);
+  const auto next = static_cast<int>(table.indices.size());
+  if (next == kStreamCounters && !table.indices.contains(stream)) return -1;
+  return table.indices.try_emplace(stream, next).first->second;
 }
 
 template <class T>
@@ -267,7 +279,7 @@ inline int64_t on_all_multiprocessors(int each) {
 
 // Runs kernel(shared) on 1 to kMaxGridBlocks blocks of Kernel::kThreads threads.
 template <class Kernel>
-void launch(Context& context, int64_t blocks, const Kernel& kernel) {
+void launch_now(Context& context, int64_t blocks, const Kernel& kernel) {
   run_kernel<<<static_cast<unsigned>(blocks), Kernel::kThreads, 0, stream_of(context)>>>(kernel);
   check(cudaGetLastError(), "launch a kernel");
 }
@@ -280,40 +292,7 @@ void load_kernel() {
   check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(entry)), "load a kernel");
 }
 
-// CUB's algorithms are called twice: first to ask how much scratch they need.
-template <class Algorithm>
-void run_with_scratch(Context& context, const char* action, const Algorithm& algorithm) {
-  size_t bytes = 0;
-  check(algorithm(nullptr, bytes), action);
-  check(algorithm(context.allocate(static_cast<int64_t>(bytes)), bytes), action);
-}
-
-// Calls sink(i, combine(source(0), ..., source(i))), for 1 to 2^31 - 1 items. All three are
-// RLE_HOST_DEVICE, and `source` must not read what `sink` writes.
-template <class Source, class Combine, class Sink>
-void inclusive_scan(Context& context, int64_t count, Source source, Combine combine, Sink sink) {
-  if (count > INT32_MAX) refuse("a CUDA call takes under 2^31 tiles or items, but got ", count);
-  const auto in = thrust::make_transform_iterator(thrust::counting_iterator<int64_t>(0), source);
-  const SinkIterator<decltype(source(0)), Sink> out{sink};
-  run_with_scratch(context, "scan", [&](void* storage, size_t& bytes) {
-    return cub::DeviceScan::InclusiveScan(storage, bytes, in, out, combine, static_cast<int>(count),
-                                          stream_of(context));
-  });
-}
-
-// Calls values(i, value) and lengths(i, length) for each run of at least one element, and counts
-// the runs. Reads the elements once.
-template <class T, class Values, class Lengths>
-void encode_in_one_pass(Context& context, const T* elements, int size, Values values,
-                        Lengths lengths, int64_t* count) {
-  run_with_scratch(context, "encode", [&](void* storage, size_t& bytes) {
-    return cub::DeviceRunLengthEncode::Encode(
-        storage, bytes, elements, SinkIterator<T, Values>{values},
-        SinkIterator<int32_t, Lengths>{lengths}, count, size, stream_of(context));
-  });
-}
-
-inline void fill_bytes(Context& context, void* device, uint8_t byte, int64_t bytes) {
+inline void fill_now(Context& context, void* device, uint8_t byte, int64_t bytes) {
   check(cudaMemsetAsync(device, byte, bytes, stream_of(context)), "fill device memory");
 }
 
@@ -331,11 +310,15 @@ inline void require_waiting_allowed(Context& context) {
                      "do not when given check=False");
 }
 
-inline void wait_and_copy_to_host(Context& context, void* host, const void* device, int64_t bytes) {
+inline void wait_for_stream(Context& context) {
+  check(cudaStreamSynchronize(stream_of(context)), "wait for the device");
+}
+
+// `host` is only filled once the stream has been waited for.
+inline void copy_to_host(Context& context, void* host, const void* device, int64_t bytes) {
   require_waiting_allowed(context);
   check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream_of(context)),
         "copy from the device");
-  check(cudaStreamSynchronize(stream_of(context)), "wait for the device");
 }
 
 inline constexpr int kMailboxBytes = 4096;
@@ -367,10 +350,9 @@ inline void* open_mailbox(Context& context) {
   return mailbox;
 }
 
-// This also gives the mailbox back. If a call fails earlier, its mailbox is never used again,
-// because a kernel that is still queued could overwrite the result of a call on another stream.
-inline void wait_and_read_mailbox(Context& context, void* host, void* mailbox, int64_t bytes) {
-  check(cudaStreamSynchronize(stream_of(context)), "wait for the device");
+// Follows a wait, and gives the mailbox back. If a call fails earlier, its mailbox is never used
+// again, because a kernel that is still queued could overwrite the result of another call.
+inline void close_mailbox(void* host, void* mailbox, int64_t bytes) {
   memcpy(host, mailbox, bytes);
   MailboxPool& pool = mailbox_pool();
   const std::scoped_lock lock(pool.mutex);

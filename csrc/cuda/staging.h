@@ -50,7 +50,7 @@ struct WarpTile : Tile {
 // one.
 struct WarpTiling : Tiling {
   Divider per_item;
-  const int64_t* ends = nullptr;  // Of each item, if there are tables.
+  const int64_t* ends = nullptr;  // Of each item, if they differ in size.
 
   // Needs the whole warp.
   RLE_DEVICE WarpTile operator[](int index) const {
@@ -68,6 +68,7 @@ struct WarpTiling : Tiling {
       item = tiles_per_item > 1 ? static_cast<int>(per_item.divide(index)) : index;
       skipped -= item * static_cast<int>(tiles_per_item);
       start = item * size;
+      if (ends != nullptr) size = ends[item] - start;
     }
     const int64_t begin = int64_t{skipped} * tile_size;
     const int64_t left = size - begin;

@@ -49,9 +49,9 @@
 #define RLE_TUNE_ONE_PASS_ONE_IN 8  // Or 2, 32.
 #endif
 
-// Up to so many tiles, one block both sums and scans them, which spares two launches.
-#ifndef RLE_TUNE_ONE_BLOCK_TILES
-#define RLE_TUNE_ONE_BLOCK_TILES 32  // Or 8, 128.
+// Up to so many tiles for each multiprocessor, the kernel that sums them also scans them.
+#ifndef RLE_TUNE_LAST_BLOCK_TILES
+#define RLE_TUNE_LAST_BLOCK_TILES 64  // Or 16, 128.
 #endif
 
 namespace rle::cuda::tuning {
@@ -66,7 +66,7 @@ inline constexpr int kMaskLoads = RLE_TUNE_MASK_LOADS;
 inline constexpr int kScatterLoads = RLE_TUNE_SCATTER_LOADS;
 inline constexpr int kSparseOneIn = RLE_TUNE_SPARSE_ONE_IN;
 inline constexpr int kOnePassOneIn = RLE_TUNE_ONE_PASS_ONE_IN;
-inline constexpr int kOneBlockTiles = RLE_TUNE_ONE_BLOCK_TILES;
+inline constexpr int kLastBlockTiles = RLE_TUNE_LAST_BLOCK_TILES;
 
 // Fewer for a kernel that would spill with less than `registers` of a multiprocessor's 64 Ki.
 constexpr int resident_threads(bool packed, int registers = 1) {

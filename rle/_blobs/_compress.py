@@ -135,13 +135,14 @@ def _fake_deltas(news: list[Tensor], olds: list[Tensor]) -> list[Tensor]:
     return [_fake_blob(new) for new in news]
 
 
-@register_fake("rle::_write_joined")
-def _fake_joined(news: list[Tensor], olds: list[Tensor], lead: int) -> tuple[Tensor, Tensor]:
+@register_fake("rle::_write_keyframe")
+def _fake_keyframe(news: list[Tensor], lead: int) -> tuple[Tensor, Tensor]:
     return _fake_blob(news[0]), news[0].new_empty((len(news), 2), dtype=torch.int64, device="cpu")
 
 
 @register_fake("rle::_read_blob")
 @register_fake("rle::_blob_heads")
+@register_fake("rle::_open_message")
 def _needs_values(*_: Any) -> Any:
     raise ValueError("blob must have values, but is on the meta device or fake")
 
@@ -171,5 +172,7 @@ def _fake_entries(
 @register_fake("rle::_check_deltas")
 @register_fake("rle::_apply_deltas")
 @register_fake("rle::_patch_all")
+@register_fake("rle::_write_step")
+@register_fake("rle::_seal_message")
 def _fake_in_place(*_: Any) -> None:
     return None

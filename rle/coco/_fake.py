@@ -79,7 +79,7 @@ def _area(edges: Tensor, offsets: Tensor) -> Tensor:
 
 
 @register_fake("rle::_coco_measure")
-def _measure(edges: Tensor, offsets: Tensor, heights: Tensor) -> Tensor:
+def _measure(edges: Tensor, offsets: Tensor, heights: Tensor | None, height: int = 0) -> Tensor:
     return offsets.new_empty((offsets.shape[0] - 1, 5))
 
 

@@ -22,8 +22,9 @@ _VERSION = 1
 _START = struct.Struct("<4sIqI")  # The magic, the version, the sum of words, and the head's CRC.
 _FIELDS = struct.Struct("<IQQ8sQQIIII")  # The number of blobs, the head's words, and a Header.
 _FIXED_BYTES = _START.size + _FIELDS.size
-_HEAD_WORDS_AT = 3  # In words.
-_BLOB_START_WORDS = 32  # See _blobs/_deltas/_heads.py.
+_BLOB_HEAD_WORDS = 33  # See _blobs/_deltas/_heads.py.
+
+_ops = torch.ops.rle
 
 
 class Flag(enum.IntFlag):
@@ -58,28 +59,40 @@ class Draft(NamedTuple):
     header: Header
     table: bytes
     data: Tensor
-    counts: list[list[int]]  # The bytes and the changed elements of each blob.
+    counts: Tensor  # On the CPU: the bytes and the changed elements of each blob.
 
 
-def draft(
-    header: Header, table: bytes, news: list[Tensor], olds: list[Tensor], device: torch.device
-) -> Draft:
-    lead = _FIXED_BYTES + 8 * len(news) + len(table)
-    if not news:
-        return Draft(header, table, torch.empty(lead, dtype=torch.uint8, device=device), [])
-    data, counts = torch.ops.rle._write_joined.default(news, olds, lead)
-    return Draft(header, table, data, counts.tolist())
+def _lead(table: bytes, blobs: int) -> int:
+    return _FIXED_BYTES + 8 * blobs + len(table)
+
+
+def blank(header: Header, table: bytes, blobs: int, device: torch.device) -> Draft:
+    """For `write_step` to fill in. Without blobs, it is complete."""
+    data = torch.empty(0 if blobs else _lead(table, 0), dtype=torch.uint8, device=device)
+    return Draft(header, table, data, torch.empty(blobs, 2, dtype=torch.int64, device="cpu"))
+
+
+def write_step(draft: Draft, news: list[Tensor], olds: list[Tensor], applied: Tensor) -> None:
+    """Fills in the deltas and makes `olds` equal to `news`: both or neither, as `applied` tells."""
+    if news:
+        lead = _lead(draft.table, len(news))
+        _ops._write_step.default(news, olds, lead, draft.data, draft.counts, applied)
+
+
+def keyframe(header: Header, table: bytes, tensors: list[Tensor], device: torch.device) -> Draft:
+    if not tensors:
+        return blank(header, table, 0, device)
+    return Draft(header, table, *_ops._write_keyframe.default(tensors, _lead(table, len(tensors))))
 
 
 def seal(draft: Draft) -> Tensor:
     """Writes the head, without waiting for the device."""
     header, table, data, counts = draft
-    rest = b"".join(struct.pack("<II", size // 8, changed) for size, changed in counts) + table
+    rest = b"".join(struct.pack("<II", size // 8, changed) for size, changed in counts.tolist())
+    rest += table
     rest = _FIELDS.pack(len(counts), (_FIXED_BYTES + len(rest)) // 8, *header) + rest
     head = bytearray(_START.pack(_MAGIC, _VERSION, 0, zlib.crc32(rest)) + rest)
-    data[: len(head)].copy_(torch.frombuffer(head, dtype=torch.uint8), non_blocking=True)
-    words = data.view(torch.int64)
-    words[1].copy_(words[2:].sum())
+    _ops._seal_message.default(data, torch.frombuffer(head, dtype=torch.uint8))
     return data
 
 
@@ -92,18 +105,16 @@ class Message(NamedTuple):
     heads: Tensor  # Of the blobs, as the operators take them.
 
 
-def _fetch(words: Tensor, head_words: int, blobs: int) -> tuple[bytes, Tensor, int]:
-    """The head, the blobs' heads and the sum of words, in one copy from the device.
+def _fetch(data: Tensor, head_words: int, blobs: int) -> tuple[bytes, Tensor, int]:
+    """The head, the blobs' heads and the sum of words, in one wait.
 
     The caller guesses both sizes. Rows beyond the true number of blobs mean nothing.
     """
-    sizes = words[_FIXED_BYTES // 8 :][:blobs, None] & 0xFFFFFFFF
-    ends = words[_HEAD_WORDS_AT] + sizes.cumsum(0)
-    starts = ends - sizes + torch.arange(_BLOB_START_WORDS, device=words.device)
-    places = torch.cat([starts, ends - 1], 1).clamp_(0, len(words) - 1)
-    parts = [words[:head_words], words.take(places).flatten(), words[2:].sum()[None]]
-    head, heads, total = torch.cat(parts).cpu().split([len(part) for part in parts])
-    return head.numpy().tobytes(), heads.view(places.shape).view(torch.uint8), int(total)
+    head_words, blobs = min(head_words, len(data) // 8), min(blobs, len(data) // 8)
+    found = _ops._open_message.default(data, head_words, blobs)
+    heads = found[1 + head_words :].view(blobs, _BLOB_HEAD_WORDS).view(torch.uint8)
+    words = found.numpy()
+    return words[1 : 1 + head_words].tobytes(), heads, int(words[0])
 
 
 def _aligned(given: object) -> Tensor:
@@ -122,8 +133,7 @@ def read(given: object, head_bytes: int, blobs: int, max_text: int) -> Message:
     It fetches the heads of at most `blobs` blobs, and inflates the table to at most `max_text`.
     """
     data = _aligned(given)
-    words = data[: len(data) // 8 * 8].view(torch.int64)
-    head, heads, total = _fetch(words, (_FIXED_BYTES + head_bytes) // 8, blobs)
+    head, heads, total = _fetch(data, (_FIXED_BYTES + head_bytes) // 8, blobs)
     magic, version, wanted_total, crc = _START.unpack_from(head)
     if magic != _MAGIC:
         raise ValueError("message is damaged, or does not come from rle.sync.Sender")

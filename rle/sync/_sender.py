@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from .. import _checks
 from .._blobs._deltas._entries import check_keys
 from . import _message, _state
-from ._buckets import copy_all, filled_buckets
+from ._buckets import filled_buckets
 from ._message import Draft, Flag, Header
 from ._records import Record, dtype_name
 from ._shards import Ranks
@@ -163,7 +163,8 @@ class Sender:
                 )
             completes = is_whole and index == len(self._buckets) - 1
             flags = Flag.KEYFRAME | (Flag.COMPLETES if completes else 0)
-            yield _message.seal(self._draft(flags, step, index, self._buckets[index].copies, []))
+            head, copies = self._head(flags, step, index), self._buckets[index].copies
+            yield _message.seal(_message.keyframe(*head, copies, self._device))
 
     def _entries(self) -> dict[str, Entry]:
         trainer = self._trainer
@@ -195,14 +196,11 @@ class Sender:
         versions = {key: _version(entry) for key, entry in entries.items()}
         self._progress = self._progress._replace(current=_Pass(step, entries, versions))
 
-    def _draft(
-        self, flags: int, step: int, index: int, news: list[Tensor], olds: list[Tensor]
-    ) -> Draft:
+    def _head(self, flags: int, step: int, index: int) -> tuple[Header, bytes]:
         bucket, serial = self._buckets[index], self._progress.serial
         place = index, len(self._buckets), self._ranks.index, self._ranks.count
         header = Header(flags, self._stream, serial, step, *place)
-        table = bucket.opening_table if header.opens else bucket.table
-        return _message.draft(header, table, news, olds, self._device)
+        return header, bucket.opening_table if header.opens else bucket.table
 
     def _advance(self) -> None:
         """Makes the next delta. See Note [A chain of deltas]."""
@@ -221,19 +219,18 @@ class Sender:
                 stacklevel=3,
             )
         news = bucket.news(entries)
-        draft = self._draft(Flag.COMPLETES if is_whole else 0, step, index, news, bucket.copies)
+        head = self._head(Flag.COMPLETES if is_whole else 0, step, index)
+        draft = _message.blank(*head, len(news), news[0].device if news else self._device)
         after = _Progress(
             serial + 1, step, is_whole, (*unsent, draft), None if is_last else current
         )
-
-        def commit() -> None:
-            copy_all(bucket.copies, news)
-            self._progress = after
-
+        applied = torch.zeros((), dtype=torch.bool, device="cpu")
         try:
-            commit()
-        except BaseException:  # Part of the copy may be new.
-            commit()
+            _message.write_step(draft, news, bucket.copies, applied)
+            self._progress = after
+        except BaseException:
+            if applied:
+                self._progress = after
             raise
 
     def _hand_over(self) -> Tensor:

@@ -365,7 +365,7 @@ def test_operators():
         (ops._compress_level1, (x, True)),
         (ops._compress_entries_level1, (*sparse, [2, 3], True, True)),
         (ops._diff_all_level1, ([x, x], [x + 1, x])),
-        (ops._write_joined, ([x, x], [x + 1, x], 0)),
+        (ops._write_keyframe, ([x, x + 1], 0)),
     ):
         torch.library.opcheck(op.default, arguments)
     assert [f"torch.{name}" for name in blob_format.DTYPE_NAMES] == [

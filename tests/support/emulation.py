@@ -39,7 +39,7 @@ def unlaunched_kernels():
 class Work:
     """What rle's own kernels asked of the device. Torch's operators are not counted."""
 
-    launches: int  # A device-wide scan or a fill counts as one.
+    launches: int  # A fill counts as one, and so does CUB's encoder.
     waits: int
     uploads: int
 

@@ -33,6 +33,14 @@ RLE_HOST_DEVICE constexpr uint64_t page_term(uint64_t sum, int64_t page) {
   return scramble(sum + scramble(page));
 }
 
+// Where the terms of an item's pages are added up. A kernel that has just written whole pages of a
+// large blob may add those while they are in the cache, and marks them as done.
+struct PageSums {
+  uint64_t* total = nullptr;
+  const char* blob = nullptr;
+  uint8_t* done = nullptr;  // For each page. Null if none is added early.
+};
+
 struct PageKeys {
   alignas(64) uint64_t keys[kPageWords]{};
 

@@ -12,6 +12,7 @@ struct Draft {
   Sections at{};
   std::optional<Header::Body> trial{};  // A body of version 2 that may turn out smaller.
   char* data = nullptr;
+  PageSums sums{};
 
   Draft(Kind kind, std::span<const int64_t> shape, Dtype dtype, bool checksum);
 

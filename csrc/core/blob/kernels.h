@@ -1,11 +1,13 @@
-// What a back end provides for blobs. Pointers are to device memory unless named `host`. Only fetch
-// and count_longs wait for the device, and no launch count grows with the number of items.
+// What a back end provides for blobs. Pointers are to device memory unless named `host`. Only
+// fetch, count_longs and fetch_message wait for the device, and no launch count grows with the
+// number of items.
 #pragma once
 
 #include <functional>
 #include <span>
 
 #include "core/blob/batch.h"
+#include "core/blob/message.h"
 #include "core/blob/payload.h"
 #include "core/blob/steps.h"
 #include "core/runs/kernels.h"
@@ -30,6 +32,7 @@ struct Survey {
   Summary summaries[kMarkings];
   uint64_t base_checksum;
   uint64_t third_values;  // Not 0 if find_third_values has found any.
+  bool lacks[kMarkings];  // A back end may set it for a marking that a tile has not kept.
 };
 
 // The totals of a blob's bitmask or codes, which the reader compares with its header.
@@ -53,24 +56,35 @@ enum class Direction : bool { kEncode, kDecode };
 
 class Kernels {
  public:
+  // Calls `body`, whose steps on `items` blobs may then share their uploads. Until it returns, only
+  // these kernels may give the device work, and what they read must stay alive.
+  virtual void together(Context&, int64_t /*items*/, const std::function<void()>& body) const {
+    body();
+  }
+
   virtual void* zeroed_scratch(Context&, int64_t bytes) const = 0;
   virtual void fetch(Context&, std::span<const Snippet>, std::span<char> host) const = 0;
   virtual void store(Context&, std::span<const Snippet>, std::span<const char> host) const = 0;
 
   // Of each pair of items, at least one is contiguous. Both batches must outlive the job.
-  virtual Job copy(Context&, const Batch& from, const Batch& to) const = 0;
+  // `sums` is empty, or has one for the blob in which each item of `to` lies.
+  virtual Job copy(Context&, const Batch& from, const Batch& to,
+                   std::span<const PageSums> sums = {}) const = 0;
 
   // Adds the checksum of each item's bytes, in logical order, to its sum. See Note [Checksum].
-  virtual void checksum(Context&, const Batch&, std::span<uint64_t* const> sums) const = 0;
+  virtual void checksum(Context&, const Batch&, std::span<const PageSums> sums) const = 0;
 
   // Mask and scan, which read each tensor and base once. `surveys` start as zeros. The result is
   // private to the back end.
   virtual const void* survey(Context&, const Batch&, const Batch* bases, Survey* surveys) const = 0;
 
-  // Compact and scatter, into each item's blob. Leaves out those that are raw. One survey
-  // serves any number of calls.
-  virtual void pack(Context&, const Batch&, const void* surveyed,
+  // Compact and scatter, into each item's blob, and Predictor::kBase if a payload has that. Leaves
+  // out those that are raw. One survey serves any number of calls.
+  virtual void pack(Context&, const Batch&, const Batch* bases, const void* surveyed,
                     std::span<const Payload>) const = 0;
+
+  // Makes the bases of a survey equal to their tensors, and writes little where little differs.
+  virtual Job refresh(Context&, const Batch&, const Batch& bases, const void* surveyed) const = 0;
 
   // Like survey and pack, for the steps of an encoding that has been checked and has no padding.
   virtual LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const = 0;
@@ -90,7 +104,7 @@ class Kernels {
   virtual void unpack_steps(Context&, const Payload&, const void* located,
                             const Column& steps) const = 0;
 
-  // The rest is for version 2. See Note [Streams] in streams.h.
+  // These are for version 2. See Note [Streams] in streams.h.
 
   // Follows `survey`, and tells the items with over two different values. It stops at the first.
   virtual void find_third_values(Context&, const Batch&, Survey* surveys) const = 0;
@@ -112,6 +126,14 @@ class Kernels {
 
   // Fills the streams from chunks that may hold anything. Sets a blob's fault if one is invalid.
   virtual void read_chunks(Context&, std::span<const Streams>, uint64_t* faults) const = 0;
+
+  // The rest is for messages. See message.h.
+
+  // Writes the head, and then the sum of words into it.
+  virtual void seal_message(Context&, const Message&, std::span<const char> host_head) const = 0;
+
+  // Fills `host` with what the reader writes.
+  virtual void fetch_message(Context&, MessageReader, std::span<uint64_t> host) const = 0;
 
  protected:
   ~Kernels() = default;

@@ -38,6 +38,9 @@ struct Payload {
   Predictor predictor = Predictor::kNone;
   uint8_t* moves = nullptr;  // See Note [Row prediction] in predictors.h.
   int64_t row = 0;
+  // The last two only serve writing.
+  PageSums sums{};
+  bool is_kept = false;  // Survey::lacks is not set for its marking.
 
   RLE_HOST_DEVICE bool has_codes() const { return entries.steps.data != nullptr; }
   RLE_HOST_DEVICE bool has_bits() const { return bitmask != nullptr || flags != nullptr; }

@@ -5,6 +5,8 @@
 namespace rle::blob {
 namespace {
 
+static_assert(sizeof(Head::start) == MessageReader::kStartWords * sizeof(uint64_t));
+
 constexpr size_t kReachWords = sizeof(Reach) / sizeof(uint64_t);
 
 // A reader keeps the bytes that a blob holds, also those of bools.
@@ -112,6 +114,10 @@ Batch Reader::batch_of(Dtype dtype, const Group& group,
 }
 
 void Reader::check(bool checksums, std::span<const Operand* const> bases) {
+  kernels_.together(context_, std::ssize(blobs_), [&] { check_all(checksums, bases); });
+}
+
+void Reader::check_all(bool checksums, std::span<const Operand* const> bases) {
   locate();
   const size_t own_sums = blobs_.size() * (kReachWords + 1);
   const size_t base_sums = own_sums + blobs_.size();
@@ -119,18 +125,18 @@ void Reader::check(bool checksums, std::span<const Operand* const> bases) {
     return checksums && !bases.empty() && blobs_[item].header.kind == Kind::kDelta;
   };
   Batch words(Dtype::kUInt64);
-  std::vector<uint64_t*> word_sums;
+  std::vector<PageSums> word_sums;
   for (const auto& [dtype, group] : groups_) {
     Batch olds(dtype);
-    std::vector<uint64_t*> sums;
+    std::vector<PageSums> sums;
     for (const size_t item : group.items) {
       if (has_base(item)) {
         olds.add(bases[item]->data, bases[item]->layout, blobs_[item].header.elements);
-        sums.push_back(findings_ + base_sums + item);
+        sums.push_back({findings_ + base_sums + item});
       }
       if (!checksums || !blobs_[item].header.has_checksum) continue;
       words.add({blobs_[item].data}, blobs_[item].at.checksum / 8);
-      word_sums.push_back(findings_ + own_sums + item);
+      word_sums.push_back({findings_ + own_sums + item});
     }
     kernels_.checksum(context_, olds, sums);
   }
@@ -159,9 +165,9 @@ void Reader::check_base(const Blob& blob, const Operand& base, uint64_t found) c
   if (found != header.base_checksum && header.dtype == Dtype::kBool) {
     Batch bytes(Dtype::kUInt8);
     bytes.add(base.data, base.layout, header.elements);
-    auto* sum = zeroed_scratch<uint64_t>(kernels_, context_, 1);
+    const PageSums sum{zeroed_scratch<uint64_t>(kernels_, context_, 1)};
     kernels_.checksum(context_, bytes, {&sum, 1});
-    found = fetch_array(kernels_, context_, sum, 1)[0];
+    found = fetch_array(kernels_, context_, sum.total, 1)[0];
   }
   if (found == header.base_checksum) return;
   refuse("the tensor is not the base that the delta was made against: was a delta skipped, ",
@@ -169,6 +175,14 @@ void Reader::check_base(const Blob& blob, const Operand& base, uint64_t found) c
 }
 
 Job Reader::read_into(std::span<const Operand* const> tensors) {
+  std::vector<Job> jobs;
+  kernels_.together(context_, std::ssize(blobs_), [&] { jobs = jobs_for(tensors); });
+  return [jobs = std::move(jobs)] {
+    for (const Job& job : jobs) job();
+  };
+}
+
+std::vector<Job> Reader::jobs_for(std::span<const Operand* const> tensors) {
   locate();
   std::vector<Job> jobs;
   for (const auto& [dtype, group] : groups_) {
@@ -191,9 +205,7 @@ Job Reader::read_into(std::span<const Operand* const> tensors) {
     }
     jobs.push_back(kernels_.copy(context_, raw_values, raw_tensors));
   }
-  return [jobs = std::move(jobs)] {
-    for (const Job& job : jobs) job();
-  };
+  return jobs;
 }
 
 void Reader::read_entries(char* values, char* steps) {

@@ -59,6 +59,8 @@ class Reader {
 
   void decode(Group& group, int width, uint64_t* faults);
   void locate();
+  void check_all(bool checksums, std::span<const Operand* const> bases);
+  std::vector<Job> jobs_for(std::span<const Operand* const> tensors);
   Batch batch_of(Dtype dtype, const Group& group, std::span<const Operand* const> tensors) const;
   void check_base(const Blob& blob, const Operand& base, uint64_t found) const;
 

@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-#include "core/integers.h"
+#include "core/blob/checksum.h"
 
 namespace rle::blob {
 
@@ -37,7 +37,8 @@ struct Streams {
   Stream of[3];     // The values, the places, and the flags or moves.
   uint16_t* sizes;  // Of each chunk. Null if the blob leaves them out, as all are raw.
   uint8_t* chunks;
-  int64_t bytes;  // Of all chunks.
+  int64_t bytes;    // Of all chunks.
+  PageSums sums{};  // For writing.
 
   RLE_HOST_DEVICE int64_t chunk_count() const {
     return of[0].chunks() + of[1].chunks() + of[2].chunks();

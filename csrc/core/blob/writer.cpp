@@ -11,6 +11,16 @@ namespace {
 // those whose payload is empty.
 using Fill = std::function<void(std::span<const Payload>)>;
 
+// Reading a blob again only costs time once it no longer fits the cache. Each blob that has marks
+// costs a launch to clear them, so of several none has.
+PageSums page_sums(const Kernels& kernels, Context& context, const Draft& draft, size_t drafts) {
+  constexpr int64_t kCachedBytes = 1 << 20;
+  const bool has_marks = drafts == 1 && draft.at.end > kCachedBytes;
+  return {reinterpret_cast<uint64_t*>(draft.data + draft.at.checksum), draft.data,
+          has_marks ? zeroed_scratch<uint8_t>(kernels, context, ceil_div(draft.at.end, kPageBytes))
+                    : nullptr};
+}
+
 // Allocates the blobs and writes their headers. Zeroes the last word of each section, which clears
 // the padding and starts the checksum at 0.
 void begin(const Kernels& kernels, Context& context, std::span<Draft> drafts,
@@ -25,6 +35,7 @@ void begin(const Kernels& kernels, Context& context, std::span<Draft> drafts,
   for (Draft& draft : drafts) {
     const Sections& at = draft.at;
     draft.data = *place++;
+    if (draft.header.has_checksum) draft.sums = page_sums(kernels, context, draft, drafts.size());
     snippets.push_back({draft.data, at.values, std::ssize(host)});
     host += write_header(draft.header);
     int64_t start = at.values;
@@ -40,10 +51,10 @@ void begin(const Kernels& kernels, Context& context, std::span<Draft> drafts,
 void finish(const Kernels& kernels, Context& context, std::span<const Draft> drafts) {
   if (!drafts[0].header.has_checksum) return;
   Batch words(Dtype::kUInt64);
-  std::vector<uint64_t*> sums;
+  std::vector<PageSums> sums;
   for (const Draft& draft : drafts) {
     words.add({draft.data}, draft.at.checksum / 8);
-    sums.push_back(reinterpret_cast<uint64_t*>(draft.data + draft.at.checksum));
+    sums.push_back(draft.sums);
   }
   kernels.checksum(context, words, sums);
 }
@@ -79,6 +90,7 @@ class Trials {
     for (size_t index = 0; index < drafts_.size(); ++index) {
       const Draft& draft = *drafts_[index];
       if (draft.header.body.version == 2) link(streams_[index], draft.header, draft.at, draft.data);
+      streams_[index].sums = draft.sums;
     }
     if (!drafts_.empty()) kernels_.write_chunks(context_, streams_, measured_);
   }
@@ -104,6 +116,7 @@ void write(const Kernels& kernels, Context& context, std::span<Draft> drafts,
   for (const Draft& draft : drafts) {
     const bool has_sections = draft.at.sizes > draft.at.values;
     payloads.push_back(has_sections ? payload_of(draft.header, draft.at, draft.data) : Payload{});
+    payloads.back().sums = draft.sums;
   }
   fill(payloads);
   finish(kernels, context, drafts);
@@ -115,8 +128,8 @@ class Packer {
   Packer(const Kernels& kernels, Context& context, std::span<const Source> sources)
       : kernels_(kernels), context_(context), sources_(sources) {}
 
-  // Returns a Survey on the device for each item, in the order of items().
-  Survey* survey() {
+  // Gives a Survey for each source, and waits for the device.
+  std::span<const Survey> survey(bool finds_third_values) {
     for (size_t item = 0; item < sources_.size(); ++item) {
       const auto& [shape, dtype, tensor, base] = sources_[item];
       Group& group = groups_.try_emplace(dtype, dtype).first->second;
@@ -129,25 +142,25 @@ class Packer {
     auto* surveys = zeroed_scratch<Survey>(kernels_, context_, sources_.size());
     Survey* next = surveys;
     for (auto& [dtype, group] : groups_) {
-      group.surveys = next;
-      group.surveyed = kernels_.survey(context_, group.tensors,
-                                       sources_[0].base != nullptr ? &group.bases : nullptr, next);
+      group.surveyed = kernels_.survey(context_, group.tensors, group.bases_or_null(), next);
+      if (finds_third_values && dtype != Dtype::kBool)
+        kernels_.find_third_values(context_, group.tensors, next);
       next += group.items.size();
     }
-    return surveys;
-  }
-
-  std::vector<size_t> items() const {
-    std::vector<size_t> all;
-    for (const auto& [dtype, group] : groups_)
-      all.insert(all.end(), group.items.begin(), group.items.end());
-    return all;
-  }
-
-  void find_third_values() const {
+    const std::vector<Survey> found = fetch_array(kernels_, context_, surveys, sources_.size());
+    surveys_.resize(found.size());
+    auto own = found.begin();
     for (const auto& [dtype, group] : groups_) {
-      if (dtype != Dtype::kBool) kernels_.find_third_values(context_, group.tensors, group.surveys);
+      for (const size_t item : group.items) surveys_[item] = *own++;
     }
+    return surveys_;
+  }
+
+  std::vector<Job> refresh_jobs() const {
+    std::vector<Job> jobs;
+    for (const auto& [dtype, group] : groups_)
+      jobs.push_back(kernels_.refresh(context_, group.tensors, group.bases, group.surveyed));
+    return jobs;
   }
 
   // See Fill. Only raw payloads need no survey.
@@ -163,7 +176,9 @@ class Packer {
       from.add(tensor->data, tensor->layout, payload.size);
       to.add(payload.entries.values, payload.size);
     }
-    for (const auto& [dtype, pair] : raw) kernels_.copy(context_, pair.first, pair.second)();
+    // Only a single blob has marks for its pages.
+    const std::span<const PageSums> sums(&payloads[0].sums, payloads.size() == 1 ? 1 : 0);
+    for (const auto& [dtype, pair] : raw) kernels_.copy(context_, pair.first, pair.second, sums)();
   }
 
  private:
@@ -173,8 +188,9 @@ class Packer {
     std::vector<size_t> items;
     Batch tensors;
     Batch bases;
-    Survey* surveys = nullptr;
     const void* surveyed = nullptr;
+
+    const Batch* bases_or_null() const { return bases.items().count > 0 ? &bases : nullptr; }
   };
 
   void pack(const Group& group, std::span<const Payload> all) const {
@@ -182,22 +198,20 @@ class Packer {
     for (const size_t item : group.items) {
       payloads.push_back(all[item]);
       payloads.back().is_delta = sources_[item].base != nullptr;
+      payloads.back().is_kept = !surveys_[item].lacks[all[item].marking()];
     }
     if (std::ranges::count(payloads, Method::kRaw, &Payload::method) == std::ssize(payloads))
       return;
-    kernels_.pack(context_, group.tensors, group.surveyed, payloads);
+    kernels_.pack(context_, group.tensors, group.bases_or_null(), group.surveyed, payloads);
     if (any_has(Predictor::kRows, payloads))
       kernels_.predict_rows(context_, payloads, group.tensors.width(), Direction::kEncode, nullptr);
-    if (!any_has(Predictor::kBase, payloads)) return;
-    auto* reaches = zeroed_scratch<Reach>(kernels_, context_, payloads.size());
-    kernels_.predict_from_bases(context_, payloads, kernels_.locate(context_, payloads, reaches),
-                                group.bases, Direction::kEncode);
   }
 
   const Kernels& kernels_;
   Context& context_;
   std::span<const Source> sources_;
   std::map<Dtype, Group> groups_;
+  std::vector<Survey> surveys_;
 };
 
 std::vector<Draft> drafts_of(std::span<const Source> sources, const Output& output) {
@@ -215,17 +229,19 @@ std::vector<int64_t> write_tensors(const Kernels& kernels, Context& context,
                                    std::span<const Source> sources, const Output& output) {
   std::vector<Draft> drafts = drafts_of(sources, output);
   Packer packer(kernels, context, sources);
-  Survey* surveys = packer.survey();
-  if (output.level > 0 && sources[0].base == nullptr) packer.find_third_values();
-  const std::vector<Survey> found = fetch_array(kernels, context, surveys, sources.size());
-  std::vector<int64_t> marked(sources.size());
-  auto survey = found.begin();
-  for (const size_t item : packer.items()) {
-    drafts[item].choose(*survey);
-    if (output.level > 0) drafts[item].choose_trial(*survey);
-    marked[item] = survey++->summaries[kAnyBit].count;
-  }
-  write(kernels, context, drafts, sources, output, std::bind_front(&Packer::fill, &packer));
+  std::vector<int64_t> marked;
+  std::vector<Job> refreshes;
+  kernels.together(context, std::ssize(sources), [&] {
+    for (const Survey& survey : packer.survey(output.level > 0 && sources[0].base == nullptr)) {
+      Draft& draft = drafts[marked.size()];
+      draft.choose(survey);
+      if (output.level > 0) draft.choose_trial(survey);
+      marked.push_back(survey.summaries[kAnyBit].count);
+    }
+    write(kernels, context, drafts, sources, output, std::bind_front(&Packer::fill, &packer));
+    if (output.refreshes) refreshes = packer.refresh_jobs();
+  });
+  for (const Job& job : refreshes) job();
   return marked;
 }
 
@@ -237,7 +253,9 @@ void write_raw_tensors(const Kernels& kernels, Context& context, std::span<const
     if (output.level > 0) draft.choose_trial();
   }
   const Packer packer(kernels, context, sources);
-  write(kernels, context, drafts, sources, output, std::bind_front(&Packer::fill, &packer));
+  kernels.together(context, std::ssize(sources), [&] {
+    write(kernels, context, drafts, sources, output, std::bind_front(&Packer::fill, &packer));
+  });
 }
 
 void write_entries(const Kernels& kernels, Context& context, const Entries& entries,
@@ -249,7 +267,7 @@ void write_entries(const Kernels& kernels, Context& context, const Entries& entr
   draft.choose(entries.coding, entries.capacity, longs);
   if (output.level > 0) draft.choose_trial(longs);
 
-  write(kernels, context, {&draft, 1}, {}, output, [&](std::span<const Payload> payloads) {
+  const Fill fill = [&](std::span<const Payload> payloads) {
     if (payloads[0].method == Method::kRaw) return;
     Batch given(dtype);
     Batch stored(dtype);
@@ -259,7 +277,8 @@ void write_entries(const Kernels& kernels, Context& context, const Entries& entr
     kernels.pack_steps(context, entries, index, payloads[0]);
     if (any_has(Predictor::kRows, payloads))
       kernels.predict_rows(context, payloads, width_of(dtype), Direction::kEncode, nullptr);
-  });
+  };
+  kernels.together(context, 1, [&] { write(kernels, context, {&draft, 1}, {}, output, fill); });
 }
 
 }  // namespace rle::blob

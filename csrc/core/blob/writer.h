@@ -18,6 +18,8 @@ struct Output {
   int level;
   // Takes the exact size of each blob, and returns device memory for each, aligned to 8 bytes.
   std::function<std::vector<char*>(std::span<const int64_t> bytes)> allocate;
+  // Makes the bases of deltas equal to their tensors. That comes last, and is done for all or none.
+  bool refreshes = false;
 };
 
 // All of them have a base, or none has. Waits for the device once. Returns how many elements of

@@ -2,7 +2,7 @@
 // A generator makes new masks without their pixels. Given a mask and a range of its columns, it
 // gives a sink the edges of that part in order: as runs, or one by one. Two edges at one
 // pixel cancel. Each is written once. The CPU runs it on whole masks, and
-// CUDA twice on narrow strips: to count, and then to write.
+// CUDA on narrow strips.
 #pragma once
 
 #include "core/coco/axis.h"

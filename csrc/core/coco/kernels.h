@@ -12,6 +12,16 @@
 
 namespace rle::coco {
 
+// The height of each mask.
+struct Heights {
+  const int64_t* each;  // Null if they share one.
+  int64_t common;
+
+  RLE_HOST_DEVICE int64_t operator[](int64_t mask) const {
+    return each != nullptr ? each[mask] : common;
+  }
+};
+
 struct MeasuredMasks {
   MaskList runs;
   const Extent* extents;
@@ -92,8 +102,7 @@ class Kernels {
 
   virtual void count_pixels(Context&, const MaskList&, int64_t* areas) const = 0;
 
-  virtual void measure(Context&, const MaskList&, const int64_t* heights,
-                       Extent* extents) const = 0;
+  virtual void measure(Context&, const MaskList&, const Heights&, Extent* extents) const = 0;
 
   virtual void compare(Context&, const Comparison&) const = 0;
 

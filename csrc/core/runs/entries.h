@@ -38,6 +38,14 @@ struct Column {
   RLE_HOST_DEVICE T& at(int64_t index) const {
     return reinterpret_cast<T*>(data)[index * stride];
   }
+  // An element of up to 8 bytes, in the form that set_integer stores unchanged.
+  RLE_HOST_DEVICE int64_t bits(int64_t index) const {
+    const int width = width_of(dtype);
+    return width == 8   ? at<int64_t>(index)
+           : width == 4 ? at<uint32_t>(index)
+           : width == 2 ? at<uint16_t>(index)
+                        : at<uint8_t>(index);
+  }
   RLE_HOST_DEVICE void set_integer(int64_t index, int64_t value) const {
     const int width = width_of(dtype);
     if (width == 1) at<uint8_t>(index) = static_cast<uint8_t>(value);

@@ -6,10 +6,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "core/context.h"
 #include "core/items.h"
 #include "core/runs/entries.h"
+#include "core/runs/ragged.h"
 #include "core/runs/updates.h"
 #include "core/selector.h"
 
@@ -23,6 +25,11 @@ struct EncodeTask {
   const Operand* source;     // Gives the values.
   const Operand* tested;     // The source, or a mask.
   const Operand* reference;  // Only if the test has_reference.
+  // If set, the mask step fills the tables of the items from it.
+  const RaggedTables* ragged = nullptr;
+  // The values are not the marked bytes of the source, but their numbers as int64. See Note
+  // [Bounds] in core/segments/bounds.h.
+  bool numbers = false;
 };
 
 // The outcome of mask and scan.
@@ -30,6 +37,7 @@ struct Marks {
   const void* tiles = nullptr;  // Private to the back end.
   int64_t count = 0;            // The entries needed, if the caller waited.
   double threshold = 0;         // As kernels read it, if the caller waited.
+  RaggedFaults ragged{};        // If the caller waited.
 };
 
 // Contiguous outputs. Entries past the capacity are dropped, and room left over is zeroed.
@@ -39,14 +47,16 @@ struct EncodeOutput {
   bool wide;  // Steps are int64, not int32.
   int64_t capacity;
   int64_t* offsets;  // items.count + 1 of them, or null.
-  int64_t* count;    // Null only if the capacity is the count.
+  int64_t* count;    // May be null only if the capacity is the count.
 };
 
 // Where entries lie on their line.
 struct EntryIndex {
   const void* tiles = nullptr;           // Private to the back end.
   const int64_t* item_starts = nullptr;  // Only with offsets.
-  Validation validation;                 // If the caller waited.
+  Validation validation;                 // Only once it has been fetched.
+  // Fetches the validation from a device, and waits unless the call has done so since.
+  std::function<Validation()> fetch{};
 };
 
 // Only a call with `wait` set waits for the device, and only once. The other steps stay in bounds
@@ -67,8 +77,8 @@ class RunKernels {
     return marks;
   }
 
-  // Sums and checks the steps.
-  virtual EntryIndex index(Context&, const Entries&, const Items&, bool wait) const = 0;
+  // Sums the steps, and with `check` also checks them. That does not wait yet.
+  virtual EntryIndex index(Context&, const Entries&, const Items&, bool check) const = 0;
 
   // Writes every element of `dense`, which must not overlap itself or the entries.
   virtual void expand(Context&, const Entries&, const EntryIndex&, const Items&,

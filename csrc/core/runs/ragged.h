@@ -1,12 +1,13 @@
 // Note [Ragged items]
 // The sizes of padded or jagged items lie on the device, and the host must not wait for them. So
-// two maps write the tables of Items there. Item i gets a slot of the tensor, from starts[i] to
-// starts[i + 1], and uses it up to ends[i]. Whatever is given, the slots do not overlap.
+// the encoder first writes the tables of Items there, by a scan. Item i gets a slot of the tensor,
+// from starts[i] to starts[i + 1], and uses it up to ends[i]. Whatever is given, the slots do not
+// overlap.
 #pragma once
 
 #include "core/runs/entries.h"
 
-namespace rle::maps {
+namespace rle {
 
 // Rows are the slices along the ragged dim.
 struct RaggedRows {
@@ -24,50 +25,52 @@ struct RaggedRows {
   }
 };
 
-// What is wrong with RaggedRows. Each is an item, or kNowhere.
+// What is wrong with RaggedRows. Each is the first such item, or kNowhere.
 struct RaggedFaults {
-  int64_t falling;  // Its slot ends before it begins. All items are then taken as empty.
-  int64_t offset;   // Its slot lies outside the tensor.
-  int64_t length;
+  int64_t offset = kNowhere;  // Its slot lies outside the tensor, or ends before it begins.
+  int64_t length = kNowhere;
 };
 
-struct CheckRagged {
-  RaggedRows given;
-  RaggedFaults* faults;
+// What is known of the items up to one.
+struct RaggedProgress {
+  int64_t start = 0;  // The greatest of their starts.
+  RaggedFaults faults{};
 
-  RLE_HOST_DEVICE void operator()(int64_t item) const {
-    const int64_t begin = given.start(item);
-    const int64_t end = given.start(item + 1);
-    if (end < begin) note_fault(&faults->falling, item);
-    if (begin != given.given_start(item) || end != given.given_start(item + 1)) {
-      note_fault(&faults->offset, item);
-    }
-    if (given.lengths.data == nullptr) return;
-    const int64_t length = given.lengths.integer(item);
-    if (length < 0 || length > end - begin) note_fault(&faults->length, item);
+  RLE_HOST_DEVICE RaggedProgress then(const RaggedProgress& next) const {
+    return {greater(start, next.start),
+            {lesser(faults.offset, next.faults.offset), lesser(faults.length, next.faults.length)}};
   }
 };
 
-// For each item, and one more.
-struct PlaceRagged {
-  RaggedRows given;
-  const RaggedFaults* faults;
+struct RaggedTables {
+  RaggedRows given;  // With an item or more.
   int64_t row_size;
   int64_t* starts;
   int64_t* ends;
-  int64_t* used_rows;
+  int64_t* used_rows;  // Or null.
 
-  RLE_HOST_DEVICE void operator()(int64_t item) const {
-    const bool sound = faults->falling == kNowhere;
-    starts[item] = sound ? given.start(item) * row_size : 0;
-    if (item == given.items) return;
-    int64_t rows = sound ? given.start(item + 1) - given.start(item) : 0;
-    if (given.lengths.data != nullptr) {
+  RLE_HOST_DEVICE RaggedProgress read(int64_t item) const {
+    const int64_t first = given.given_start(item);
+    const int64_t next = given.given_start(item + 1);
+    const bool fits = first >= 0 && first <= next && next <= given.rows;
+    const int64_t length = given.lengths.data != nullptr ? given.lengths.integer(item) : 0;
+    const bool length_fits = !fits || (length >= 0 && length <= next - first);
+    return {clamped<int64_t>(first, 0, given.rows),
+            {fits ? kNowhere : item, length_fits ? kNowhere : item}};
+  }
+
+  // `progress` covers the items up to this one. Returns where its slot ends.
+  RLE_HOST_DEVICE int64_t write(int64_t item, const RaggedProgress& progress) const {
+    const int64_t next = greater(progress.start, given.start(item + 1));
+    int64_t rows = next - progress.start;
+    if (given.lengths.data != nullptr)
       rows = clamped<int64_t>(given.lengths.integer(item), 0, rows);
-    }
-    used_rows[item] = rows;
-    ends[item] = starts[item] + rows * row_size;
+    if (item == 0) starts[0] = progress.start * row_size;
+    starts[item + 1] = next * row_size;
+    ends[item] = (progress.start + rows) * row_size;
+    if (used_rows != nullptr) used_rows[item] = rows;
+    return next * row_size;
   }
 };
 
-}  // namespace rle::maps
+}  // namespace rle

@@ -15,10 +15,23 @@ struct Update {
   int64_t integer_alpha = 1;
   double real_alpha = 1;
   double imaginary_alpha = 0;
+  // If set, the factor is instead this one element of device memory.
+  const void* on_device = nullptr;
+  Dtype alpha_dtype = Dtype::kFloat64;
+
+  // The same, with that element read.
+  RLE_HOST_DEVICE Update loaded() const {
+    if (on_device == nullptr) return *this;
+    const Dtype real = real_part_of(alpha_dtype);
+    const Dtype exact = alpha_dtype == Dtype::kUInt64 ? Dtype::kInt64 : alpha_dtype;
+    const bool whole = alpha_dtype == Dtype::kBool || is_integer(alpha_dtype);
+    return {action, whole ? load_integer(on_device, 0, exact) : 0, load_real(on_device, 0, real),
+            is_complex(alpha_dtype) ? load_real(on_device, 1, real) : 0};
+  }
 };
 
 // Each rule is called with the dense element and the entry's value. It changes the former, unless
-// it has kChangesValue.
+// it has kChangesValue. A rule that adds is made by `of`, from an Update that is loaded.
 
 template <class T>
 struct Patch {
@@ -36,6 +49,7 @@ struct Gather {
 struct AddBool {
   using Element = uint8_t;
   bool alpha;
+  RLE_HOST_DEVICE static AddBool of(const Update& how) { return {how.integer_alpha != 0}; }
   RLE_HOST_DEVICE void operator()(uint8_t& dense, uint8_t value) const {
     dense = dense != 0 || (alpha && value != 0) ? 1 : 0;
   }
@@ -46,6 +60,9 @@ template <class T>
 struct AddInteger {
   using Element = T;
   uint64_t alpha;
+  RLE_HOST_DEVICE static AddInteger of(const Update& how) {
+    return {static_cast<uint64_t>(how.integer_alpha)};
+  }
   RLE_HOST_DEVICE void operator()(T& dense, T value) const {
     dense = static_cast<T>(dense + alpha * value);
   }
@@ -55,12 +72,16 @@ template <class T>
 struct AddReal {
   using Element = T;
   T alpha;
+  RLE_HOST_DEVICE static AddReal of(const Update& how) { return {static_cast<T>(how.real_alpha)}; }
   RLE_HOST_DEVICE void operator()(T& dense, T value) const { dense += alpha * value; }
 };
 
 struct AddFloat16 {
   using Element = uint16_t;
   float alpha;
+  RLE_HOST_DEVICE static AddFloat16 of(const Update& how) {
+    return {static_cast<float>(how.real_alpha)};
+  }
   RLE_HOST_DEVICE void operator()(uint16_t& dense, uint16_t value) const {
     dense = float_to_float16(float16_to_float(dense) + alpha * float16_to_float(value));
   }
@@ -69,6 +90,9 @@ struct AddFloat16 {
 struct AddBFloat16 {
   using Element = uint16_t;
   float alpha;
+  RLE_HOST_DEVICE static AddBFloat16 of(const Update& how) {
+    return {static_cast<float>(how.real_alpha)};
+  }
   RLE_HOST_DEVICE void operator()(uint16_t& dense, uint16_t value) const {
     dense = float_to_bfloat16(bfloat16_to_float(dense) + alpha * bfloat16_to_float(value));
   }
@@ -81,6 +105,9 @@ struct AddComplex {
     T imaginary;
   };
   Element alpha;
+  RLE_HOST_DEVICE static AddComplex of(const Update& how) {
+    return {{static_cast<T>(how.real_alpha), static_cast<T>(how.imaginary_alpha)}};
+  }
   RLE_HOST_DEVICE void operator()(Element& dense, Element value) const {
     // A real factor leaves the parts apart, so that one infinite part does not make the other NaN.
     const bool mixes = alpha.imaginary != 0;
@@ -97,27 +124,24 @@ void with_rule(const Update& update, Dtype dtype, const Body& body) {
       return update.action == Action::kPatch ? body(Patch<T>{}) : body(Gather<T>{});
     });
   }
-  const auto alpha = static_cast<float>(update.real_alpha);
   switch (dtype) {
     case Dtype::kBool:
-      return body(AddBool{update.integer_alpha != 0});
+      return body(AddBool::of(update));
     case Dtype::kFloat16:
-      return body(AddFloat16{alpha});
+      return body(AddFloat16::of(update));
     case Dtype::kBFloat16:
-      return body(AddBFloat16{alpha});
+      return body(AddBFloat16::of(update));
     case Dtype::kFloat32:
-      return body(AddReal<float>{alpha});
+      return body(AddReal<float>::of(update));
     case Dtype::kFloat64:
-      return body(AddReal<double>{update.real_alpha});
+      return body(AddReal<double>::of(update));
     case Dtype::kComplex64:
-      return body(AddComplex<float>{{alpha, static_cast<float>(update.imaginary_alpha)}});
+      return body(AddComplex<float>::of(update));
     case Dtype::kComplex128:
-      return body(AddComplex<double>{{update.real_alpha, update.imaginary_alpha}});
+      return body(AddComplex<double>::of(update));
     default:
       return with_width(width_of(dtype), [&]<class T>() {
-        if constexpr (sizeof(T) <= 8) {
-          body(AddInteger<T>{static_cast<uint64_t>(update.integer_alpha)});
-        }
+        if constexpr (sizeof(T) <= 8) body(AddInteger<T>::of(update));
       });
   }
 }

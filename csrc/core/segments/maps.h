@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/segments/bounds.h"
+#include "core/segments/slices.h"
 
 namespace rle::maps {
 
@@ -21,6 +22,24 @@ struct StepsBetween {
   RLE_HOST_DEVICE void operator()(int64_t entry) const {
     const int64_t previous = entry > 0 ? end_of(entry - 1) : begin;
     steps.set_integer(entry, end_of(entry) - previous - span_bias(coding));
+  }
+};
+
+// Gathers the steps of the numbered entries, and their values if those have data. An entry whose
+// number names none becomes zeros.
+struct KeepEntries {
+  Numbering sources;
+  Column steps;
+  Column kept_steps;
+  Column values{};  // Of up to 8 bytes each.
+  Column kept_values{};
+
+  RLE_HOST_DEVICE void operator()(int64_t entry) const {
+    const int64_t source = sources[entry];
+    const int64_t step = source >= 0 ? steps.bits(source) : 0;
+    const int64_t value = source >= 0 && values.data != nullptr ? values.bits(source) : 0;
+    kept_steps.set_integer(entry, step);
+    if (kept_values.data != nullptr) kept_values.set_integer(entry, value);
   }
 };
 

@@ -44,10 +44,11 @@ inline int64_t line_length(const Slices& major, const Slices& other) {
 struct SliceTest {
   Predicate predicate;  // Not one that ends runs: those compare with the same slices, one later.
   Slices tested;
-  Slices reference;      // The tested slices again, unless the predicate has a reference.
-  Bits128 bits;          // For kAnyBit.
-  const int64_t* limit;  // For a threshold: its magnitude_limit.
-  uint8_t* flags;        // Zeroed beforehand. A slice that passes gets a 1.
+  Slices reference;         // The tested slices again, unless the predicate has a reference.
+  Bits128 bits;             // For kAnyBit.
+  const int64_t* limit;     // For a threshold: its magnitude_limit.
+  uint8_t* flags;           // Zeroed beforehand. A slice that passes gets a 1.
+  bool flags_next = false;  // The flag after those of the slices gets a 1 too.
 
   // Widens the units where the predicate allows.
   void widen();

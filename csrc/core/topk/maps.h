@@ -65,10 +65,8 @@ struct EntriesAt {
       values.at<Bits128>(entry) = reinterpret_cast<const Bits128*>(data)[offset];
       return;
     }
-    const Dtype bits = values.dtype == Dtype::kBool ? Dtype::kBool
-                       : width == 8                 ? Dtype::kInt64
-                                                    : unsigned_of(width);
-    values.set_integer(entry, load_integer(data, offset, bits));
+    const int64_t bits = Column{const_cast<char*>(data), 1, values.dtype}.bits(offset);
+    values.set_integer(entry, values.dtype == Dtype::kBool ? bits != 0 : bits);
   }
 };
 

@@ -26,8 +26,8 @@ void CpuBlobKernels::store(Context&, std::span<const blob::Snippet> snippets,
   }
 }
 
-blob::Job CpuBlobKernels::copy(Context& context, const blob::Batch& from,
-                               const blob::Batch& to) const {
+blob::Job CpuBlobKernels::copy(Context& context, const blob::Batch& from, const blob::Batch& to,
+                               std::span<const blob::PageSums> /*sums*/) const {
   return [&] {
     const Items& items = from.items();
     const int width = from.width();
@@ -46,7 +46,7 @@ blob::Job CpuBlobKernels::copy(Context& context, const blob::Batch& from,
 }
 
 void CpuBlobKernels::checksum(Context& context, const blob::Batch& batch,
-                              std::span<uint64_t* const> sums) const {
+                              std::span<const blob::PageSums> sums) const {
   const int64_t width = batch.width();
   const Operand& operand = batch.operand();
   std::vector<int64_t> table;
@@ -62,7 +62,7 @@ void CpuBlobKernels::checksum(Context& context, const blob::Batch& batch,
     };
   });
   for (int64_t index = 0; index < tiling.tiles; ++index)
-    *sums[tiling.tile(index).item] += terms[index];
+    *sums[tiling.tile(index).item].total += terms[index];
 }
 
 }  // namespace rle::cpu

@@ -10,13 +10,16 @@ class CpuBlobKernels final : public blob::Kernels {
   void* zeroed_scratch(Context&, int64_t bytes) const override;
   void fetch(Context&, std::span<const blob::Snippet>, std::span<char> host) const override;
   void store(Context&, std::span<const blob::Snippet>, std::span<const char> host) const override;
-  blob::Job copy(Context&, const blob::Batch& from, const blob::Batch& to) const override;
-  void checksum(Context&, const blob::Batch&, std::span<uint64_t* const> sums) const override;
+  blob::Job copy(Context&, const blob::Batch& from, const blob::Batch& to,
+                 std::span<const blob::PageSums>) const override;
+  void checksum(Context&, const blob::Batch&, std::span<const blob::PageSums>) const override;
   // pack.cpp
   const void* survey(Context&, const blob::Batch&, const blob::Batch* bases,
                      blob::Survey*) const override;
-  void pack(Context&, const blob::Batch&, const void* surveyed,
+  void pack(Context&, const blob::Batch&, const blob::Batch* bases, const void* surveyed,
             std::span<const blob::Payload>) const override;
+  blob::Job refresh(Context&, const blob::Batch&, const blob::Batch& bases,
+                    const void* surveyed) const override;
   // steps.cpp
   blob::LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const override;
   void pack_steps(Context&, const Entries&, const EntryIndex&, const blob::Payload&) const override;
@@ -38,6 +41,9 @@ class CpuBlobKernels final : public blob::Kernels {
                              int64_t* totals) const override;
   void write_chunks(Context&, std::span<const blob::Streams>, const void* measured) const override;
   void read_chunks(Context&, std::span<const blob::Streams>, uint64_t* faults) const override;
+  // message.cpp
+  void seal_message(Context&, const blob::Message&, std::span<const char> host_head) const override;
+  void fetch_message(Context&, blob::MessageReader, std::span<uint64_t> host) const override;
 };
 
 }  // namespace rle::cpu

@@ -1,6 +1,7 @@
 // Tensors and deltas on the pipeline: a mask step with three markings, and a sink for blobs.
 #include <algorithm>
 #include <cstring>
+#include <memory>
 
 #include "cpu/blob/kernels.h"
 #include "cpu/blob/tiles.h"
@@ -167,6 +168,19 @@ void write_codes(const uint16_t* positions, const TileMarks& marks, const Survey
   }
 }
 
+// Writes the values that a tile has stashed to their places in another tensor.
+void write_stashed(const ItemView& to, int width, const Tile& tile, const TileMarks& marks) {
+  const char* positions = marks.kept + int64_t{marks.count} * width;
+  with_width(width, [&]<class T>() {
+    for (int mark = 0; mark < marks.count; ++mark) {
+      uint16_t position = 0;
+      std::memcpy(&position, positions + mark * sizeof(position), sizeof(position));
+      const int64_t offset = to.layout->locate(to.origin + tile.begin + position).offset;
+      std::memcpy(to.data + offset * width, marks.kept + mark * sizeof(T), sizeof(T));
+    }
+  });
+}
+
 // One thread's share of packing.
 class Packer {
  public:
@@ -265,8 +279,8 @@ const void* CpuBlobKernels::survey(Context& context, const blob::Batch& tensors,
   return new (scratch<Surveyed>(context, 1)) Surveyed{marks, tiles};
 }
 
-void CpuBlobKernels::pack(Context& context, const blob::Batch& tensors, const void* survey,
-                          std::span<const blob::Payload> payloads) const {
+void CpuBlobKernels::pack(Context& context, const blob::Batch& tensors, const blob::Batch* bases,
+                          const void* survey, std::span<const blob::Payload> payloads) const {
   const Surveyed& surveyed = *static_cast<const Surveyed*>(survey);
   const EncodeTask task = task_of(tensors, nullptr);
   std::vector<int64_t> table;
@@ -284,6 +298,32 @@ void CpuBlobKernels::pack(Context& context, const blob::Batch& tensors, const vo
       packer.pack(tile, marks, surveyed.tiles[index], payloads[tile.item]);
     };
   });
+  if (!blob::any_has(blob::Predictor::kBase, payloads)) return;
+  auto* reaches = blob::zeroed_scratch<blob::Reach>(*this, context, payloads.size());
+  predict_from_bases(context, payloads, locate(context, payloads, reaches), *bases,
+                     blob::Direction::kEncode);
+}
+
+blob::Job CpuBlobKernels::refresh(Context& context, const blob::Batch& tensors,
+                                  const blob::Batch& bases, const void* survey) const {
+  const TileMarks* all = static_cast<const Surveyed*>(survey)->marks;
+  const auto table = std::make_shared<std::vector<int64_t>>();
+  const Tiling tiling = make_tiling(tensors.items(), kBlobTileSize, *table);
+  const int width = tensors.width();
+  const int parts = parts_for(context, tiling, width);
+  const StagingBuffers buffers(context, &tensors.operand(), width, kBlobTileSize, parts);
+  return [=, &context, &bases, table = table, task = task_of(tensors, nullptr)] {
+    for_each_tile(context, tiling, parts, [&](int part) {
+      return [&, emitter = Emitter(task, StagedReader(buffers, part))](int64_t index,
+                                                                       const Tile& tile) mutable {
+        const TileMarks& marks = all[index];
+        if (marks.count == 0) return;
+        const ItemView base = bases.operand().view(tiling.items, tile.item);
+        if (!marks.stashed) return spread(base, width, tile.begin, tile.size, emitter.read(tile));
+        write_stashed(base, width, tile, marks);
+      };
+    });
+  };
 }
 
 }  // namespace rle::cpu

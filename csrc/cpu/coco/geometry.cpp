@@ -30,8 +30,8 @@ void CpuCocoKernels::count_pixels(Context& context, const coco::MaskList& masks,
                  [&](int64_t mask) { areas[mask] = coco::area_of(masks[mask]); });
 }
 
-void CpuCocoKernels::measure(Context& context, const coco::MaskList& masks, const int64_t* heights,
-                             coco::Extent* extents) const {
+void CpuCocoKernels::measure(Context& context, const coco::MaskList& masks,
+                             const coco::Heights& heights, coco::Extent* extents) const {
   const int parts = parts_for_walks(context, masks.count, masks);
   for_each_index(context, masks.count, parts, [&](int64_t mask) {
     extents[mask] = coco::extent_of(masks[mask], heights[mask]);

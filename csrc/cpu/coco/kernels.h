@@ -14,7 +14,7 @@ class CpuCocoKernels final : public coco::Kernels {
               uint8_t* pixels) const override;
   // geometry.cpp
   void count_pixels(Context&, const coco::MaskList&, int64_t* areas) const override;
-  void measure(Context&, const coco::MaskList&, const int64_t* heights,
+  void measure(Context&, const coco::MaskList&, const coco::Heights&,
                coco::Extent* extents) const override;
   void compare(Context&, const coco::Comparison&) const override;
   void suppress(Context&, const coco::RankedMasks&, double threshold, uint8_t* kept) const override;

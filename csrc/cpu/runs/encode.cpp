@@ -19,9 +19,19 @@ void zero_from(void* data, int64_t first, int64_t end, int width) {
   if (first < end) std::memset(static_cast<char*>(data) + first * width, 0, (end - first) * width);
 }
 
+RaggedFaults place_items(const RaggedTables& tables) {
+  RaggedProgress progress;
+  for (int64_t item = 0; item < tables.given.items; ++item) {
+    progress = progress.then(tables.read(item));
+    tables.write(item, progress);
+  }
+  return progress.faults;
+}
+
 }  // namespace
 
 Marks CpuRunKernels::mark(Context& context, const EncodeTask& task, bool /*wait*/) const {
+  const RaggedFaults faults = task.ragged != nullptr ? place_items(*task.ragged) : RaggedFaults{};
   std::vector<int64_t> table;
   const Tiling tiling = make_tiling(task.items, tile_size_for(task), table);
   TileMarks* tiles =
@@ -29,7 +39,7 @@ Marks CpuRunKernels::mark(Context& context, const EncodeTask& task, bool /*wait*
                  [](Marker& marker, int64_t /*index*/, const Tile& tile, TileMarks& marks) {
                    marker.keep(tile, marker.bits(), marker.mask(tile), marks);
                  });
-  return {tiles, scan_tiles(tiling, tiles), task.selector.threshold.load()};
+  return {tiles, scan_tiles(tiling, tiles), task.selector.threshold.load(), faults};
 }
 
 void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& marks,
@@ -39,10 +49,11 @@ void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& 
   const auto* tiles = static_cast<const TileMarks*>(marks.tiles);
   const TileKernels& kernels = tile_kernels();
   const int step_width = output.wide ? 8 : 4;
+  const int value_width = task.numbers ? 8 : task.width;
 
   // Shared by entries, not by tiles, as marks may crowd into a few of them.
   const int64_t written = lesser(marks.count, output.capacity);
-  const int parts = parts_for(context, written, task.width + step_width);
+  const int parts = parts_for(context, written, value_width + step_width);
   const StagingBuffers for_source(context, task.source, task.width, tiling.tile_size, parts);
   const auto tile_from = [&](int64_t entry) {
     return std::ranges::lower_bound(tiles, tiles + tiling.tiles, entry, {}, &TileMarks::offset) -
@@ -50,27 +61,32 @@ void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& 
   };
   auto* const values = static_cast<char*>(output.values);
   auto* const steps = static_cast<char*>(output.steps);
-  const FreshPages value_pages(context, values, written * task.width);
+  const FreshPages value_pages(context, values, written * value_width);
   const FreshPages step_pages(context, steps, written * step_width);
 
   const auto emit_tiles = [&](Emitter& emitter, int64_t begin, int64_t end) {
     const int64_t first = tiles[begin].offset;
     const int64_t entries = lesser(tiles[end].offset, written) - first;
-    value_pages.map(values + first * task.width, entries * task.width);
+    value_pages.map(values + first * value_width, entries * value_width);
     step_pages.map(steps + first * step_width, entries * step_width);
     visit_tiles(tiling, begin, end, [&](int64_t index, const Tile& tile) {
       const TileMarks& own = tiles[index];
       if (own.count == 0) return;
       const auto count = static_cast<int>(lesser<int64_t>(own.count, written - own.offset));
-      emitter.emit(tile, own, count, values + own.offset * task.width,
-                   [&](const uint16_t* positions) {
-                     kernels.write_steps(positions, count, own.previous, span_bias(task.coding),
-                                         output.wide, steps + own.offset * step_width);
-                   });
+      char* own_values = values + own.offset * value_width;
+      // The marked bytes land where their numbers then go.
+      emitter.emit(tile, own, count, own_values, [&](const uint16_t* positions) {
+        kernels.write_steps(positions, count, own.previous, span_bias(task.coding), output.wide,
+                            steps + own.offset * step_width);
+        if (!task.numbers) return;
+        const int64_t number = task.items.start(tile.item) + tile.begin + 1;
+        std::transform(positions, positions + count, reinterpret_cast<int64_t*>(own_values),
+                       [number](int position) { return number + position; });
+      });
     });
   };
   // Last batch first, while the mask step's last reads are still in the cache.
-  const int64_t batch = 2 * FreshPages::kBatchBytes / (task.width + step_width);
+  const int64_t batch = 2 * FreshPages::kBatchBytes / (value_width + step_width);
   const auto start_part = [&](int part) {
     return [&, emitter = Emitter(task, StagedReader(for_source, part))](int64_t begin,
                                                                         int64_t end) mutable {
@@ -81,7 +97,7 @@ void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& 
   };
   for_each_piece(context, written, parts, start_part, Order::kBackward);
 
-  zero_from(output.values, written, output.capacity, task.width);
+  zero_from(output.values, written, output.capacity, value_width);
   zero_from(output.steps, written, output.capacity, step_width);
   if (output.count != nullptr) *output.count = marks.count;
   for (int64_t item = 0; output.offsets != nullptr && item <= task.items.count; ++item) {

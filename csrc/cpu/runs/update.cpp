@@ -8,6 +8,7 @@ namespace rle::cpu {
 void CpuRunKernels::update(Context& context, const Entries& entries, const EntryIndex& index,
                            const Items& items, const Operand& dense, const Update& update) const {
   if (items.elements == 0) return;
+  const Update loaded = update.loaded();
   // Each entry is likely to touch a cache line of its own.
   const int parts = parts_for(context, entries.live(), 32);
   parallel_for(context, entries.live(), parts, [&](int /*part*/, int64_t begin, int64_t end) {
@@ -17,7 +18,7 @@ void CpuRunKernels::update(Context& context, const Entries& entries, const Entry
     int64_t next = greater<int64_t>(reader.start_of(begin) - item_start(index, item), 0);
     for (; begin < end && item < items.count; ++item, next = 0) {
       const int64_t stop = clamped(entries.first_entry(item + 1), begin, end);
-      with_rule(update, entries.values.dtype, [&](const auto& rule) {
+      with_rule(loaded, entries.values.dtype, [&](const auto& rule) {
         update_item(entries, reader, begin, stop, next, dense.view(items, item), items.size(item),
                     rule);
       });

@@ -82,6 +82,7 @@ void copy_block(const SliceCopy& copy, const Block block) {
 }  // namespace
 
 void CpuSegmentKernels::test(Context& context, const SliceTest& test) const {
+  if (test.flags_next) test.flags[test.tested.count] = 1;
   with_width(test.tested.width, [&]<class T>() {
     void (*test_one)(const SliceTest&, const Block&) = nullptr;
     with_unit_predicate<T>(test.predicate,

@@ -1,37 +1,11 @@
 // Copies and checksums.
 #include "cuda/blob/kernels.h"
-#include "cuda/blob/pages.h"
+#include "cuda/blob/survey.h"
 
 namespace rle::cuda {
 namespace {
 
-template <class T>
-constexpr int kBytesTileSize = 4 * kPageSize<T>;
-
-// A warp moves a snippet to or from a copy of the host's buffer.
-struct MoveSnippetKernel {
-  using Shared = NoShared;
-  static constexpr int kResidentThreads = tuning::kResidentThreads;
-  const blob::Snippet* snippets;
-  char* buffer;
-  bool stores;
-
-  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
-    const blob::Snippet snippet = snippets[index];
-    for (int64_t byte = lane_index(); byte < snippet.size; byte += kWarpThreads) {
-      char& own = snippet.data[byte * snippet.stride];
-      char& buffered = buffer[snippet.host_offset + byte];
-      (stores ? own : buffered) = stores ? buffered : own;
-    }
-  }
-};
-
-void move_snippets(Context& context, std::span<const blob::Snippet> snippets, char* buffer,
-                   bool stores) {
-  const int64_t count = std::ssize(snippets);
-  for_each_warp(context, count,
-                MoveSnippetKernel{upload(context, snippets.data(), count), buffer, stores});
-}
+constexpr int kMostTilePages = 4;
 
 template <class T>
 struct CopyKernel {
@@ -40,14 +14,44 @@ struct CopyKernel {
   WarpTiling tiling;
   Tensors from;
   Tensors to;
+  blob::PageSums sums;
+  // Of a survey of the two, or null. A sparse tile then needs only its marks written.
+  const TileSummaries* summaries;
+  Records records;
 
   RLE_DEVICE void operator()(Shared& staged, int index) const {
-    for_each_page<T>(tiling[index], [&](const WarpTile& page, int /*start*/) {
+    const WarpTile tile = tiling[index];
+    if (summaries != nullptr) {
+      const int count = summaries[index].of[blob::kAnyBit].count;
+      const Record record = records.of(tiling, tile, count);
+      if (record.sparse || count == 0) {
+        const StridedTile<T> out(to, tile);
+        RLE_NO_UNROLL
+        for (int slot = lane_index(); slot < count; slot += kWarpThreads)
+          out[record.positions()[slot]] = record.values<T>()[slot];
+        return;
+      }
+    }
+    for_each_page<T>(tile, [&](const WarpTile& page, int /*start*/) {
       staged.read(from, page);
       staged.write(to, page);
     });
   }
+
+  // For one contiguous item.
+  RLE_DEVICE Written written(int first, int last) const {
+    const auto place = [&](int64_t tile) {
+      return to.operand.data + lesser(tile * tiling.tile_size, tiling.items.elements) * to.width;
+    };
+    return {sums, place(first), place(last + 1)};
+  }
 };
+
+template <class T>
+blob::Job copy_job(Context& context, const CopyKernel<T>& kernel) {
+  return job_of(context, ThenSumPages<CopyKernel<T>>{warp_tasks(kernel.tiling.tiles, kernel),
+                                                     kernel.sums.done != nullptr});
+}
 
 template <class T>
 struct ChecksumKernel {
@@ -55,56 +59,54 @@ struct ChecksumKernel {
   static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
   WarpTiling tiling;
   Tensors tensors;
-  uint64_t* const* sums;
+  const blob::PageSums* sums;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
     const WarpTile tile = tiling[index];
+    const blob::PageSums& own = sums[tile.item];
+    const bool has_page = lane_index() * kPageSize<T> < tile.size;
+    const uint32_t done = ballot(own.done != nullptr && has_page &&
+                                 own.done[tile.begin / kPageSize<T> + lane_index()] != 0);
     uint64_t sum = 0;
-    for_each_page<T>(tile, [&](const WarpTile& page, int /*start*/) {
+    for_each_page<T>(tile, [&](const WarpTile& page, int start) {
+      if ((done >> start / kPageSize<T> & 1) != 0) return;
       sum += checksum_page<T>(tensors, StridedTile<T>(tensors, page), page);
     });
-    if (lane_index() == 0) atomic_add(hold_global(sums[tile.item]), sum);
+    if (lane_index() == 0 && sum != 0) atomic_add(hold_global(own.total), sum);
   }
 };
 
 }  // namespace
 
-void* CudaBlobKernels::zeroed_scratch(Context& context, int64_t bytes) const {
-  char* memory = scratch<char>(context, bytes);
-  fill_bytes(context, memory, 0, bytes);
-  return memory;
-}
-
-void CudaBlobKernels::fetch(Context& context, std::span<const blob::Snippet> snippets,
-                            std::span<char> host) const {
-  const bool is_whole =
-      snippets.size() == 1 && snippets[0].stride == 1 && snippets[0].size == std::ssize(host);
-  char* buffer =
-      is_whole ? snippets[0].data : static_cast<char*>(zeroed_scratch(context, std::ssize(host)));
-  if (!is_whole) move_snippets(context, snippets, buffer, false);
-  wait_and_copy_to_host(context, host.data(), buffer, std::ssize(host));
-}
-
-void CudaBlobKernels::store(Context& context, std::span<const blob::Snippet> snippets,
-                            std::span<const char> host) const {
-  move_snippets(context, snippets, upload(context, host.data(), std::ssize(host)), true);
-}
-
-blob::Job CudaBlobKernels::copy(Context& context, const blob::Batch& from,
-                                const blob::Batch& to) const {
+blob::Job CudaBlobKernels::copy(Context& context, const blob::Batch& from, const blob::Batch& to,
+                                std::span<const blob::PageSums> sums) const {
   if (from.items().elements == 0) return [] {};
-  return with_width(from.width(), [&]<class T>() -> blob::Job {
-    const CopyKernel<T> kernel{warp_tiling(context, from.items(), kBytesTileSize<T>),
-                               strided_on_device(context, from), strided_on_device(context, to)};
-    return warp_job(context, kernel.tiling.tiles, kernel);
+  return with_width(from.width(), [&]<class T>() {
+    return copy_job<T>(context, {page_tiling<T>(context, from.items(), kMostTilePages),
+                                 strided_on_device(context, from),
+                                 strided_on_device(context, to),
+                                 sums.size() == 1 ? sums[0] : blob::PageSums{},
+                                 nullptr,
+                                 {}});
+  });
+}
+
+blob::Job CudaBlobKernels::refresh(Context& context, const blob::Batch& tensors,
+                                   const blob::Batch& /*bases*/, const void* surveyed) const {
+  const Surveyed& found = *static_cast<const Surveyed*>(surveyed);
+  return with_width(tensors.width(), [&]<class T>() {
+    return copy_job<T>(
+        context, {found.tiling, found.tensors, found.bases, {}, found.summaries, found.records});
   });
 }
 
 void CudaBlobKernels::checksum(Context& context, const blob::Batch& batch,
-                               std::span<uint64_t* const> sums) const {
+                               std::span<const blob::PageSums> sums) const {
   if (batch.items().elements == 0) return;
+  // Few pages are left of a blob that has marks, so a warp looks through more.
+  const int most_pages = sums[0].done != nullptr ? 16 : kMostTilePages;
   with_width(batch.width(), [&]<class T>() {
-    const ChecksumKernel<T> kernel{warp_tiling(context, batch.items(), kBytesTileSize<T>),
+    const ChecksumKernel<T> kernel{page_tiling<T>(context, batch.items(), most_pages),
                                    strided_on_device(context, batch),
                                    upload(context, sums.data(), std::ssize(sums))};
     for_each_warp(context, kernel.tiling.tiles, kernel);

@@ -1,7 +1,8 @@
 // Chunks, with a warp for each. See Note [Streams] in core/blob/streams.h.
 #include <memory>
 
-#include "cuda/blob/coder.h"
+#include "cuda/blob/decoder.h"
+#include "cuda/blob/encoder.h"
 #include "cuda/blob/kernels.h"
 #include "cuda/blob/pages.h"
 #include "cuda/pipeline/scan.h"
@@ -47,6 +48,15 @@ Chunks chunks_of(Context& context, std::span<const blob::Streams> blobs) {
 struct MeasuredChunks {
   Chunks chunks;
   uint16_t* sizes;
+  uint8_t* const* slots;  // Of each blob.
+
+  // With this much more room for each, every slot can begin at a multiple of 16.
+  static constexpr int64_t kSlack = sizeof(Vector);
+
+  RLE_DEVICE Slot slot_of(const Chunks::Own& own) const {
+    const int64_t offset = (own.raw_offset + (own.tile.begin + 1) * kSlack) & -kSlack;
+    return {hold_global(slots[own.tile.item] + offset), own.plane.size};
+  }
 };
 
 struct MeasureChunksKernel {
@@ -55,7 +65,8 @@ struct MeasureChunksKernel {
   MeasuredChunks measured;
 
   RLE_DEVICE void operator()(Shared& encoder, int index) const {
-    const int size = encoder.measure(measured.chunks[index].plane);
+    const Chunks::Own own = measured.chunks[index];
+    const int size = encoder.encode(own.plane, measured.slot_of(own));
     if (lane_index() == 0) measured.sizes[index] = static_cast<uint16_t>(size);
   }
 };
@@ -66,35 +77,44 @@ struct SizesScan {
   const uint16_t* sizes;
   int64_t* totals;
 
-  RLE_HOST_DEVICE int64_t operator()(int64_t index, const Tile& tile) const {
+  RLE_DEVICE int64_t operator()(int64_t index, const Tile& tile) const {
     if (sizes != nullptr) return sizes[index];
     const uint16_t* stored = chunks.blobs[tile.item].sizes;
     return stored != nullptr ? stored[tile.begin] : 0;
   }
-  RLE_HOST_DEVICE void operator()(int64_t index, const Tile& tile, int64_t end) const {
+  RLE_DEVICE void operator()(int64_t index, const Tile& tile, int64_t end) const {
     chunks.ends[index] = end;
     if (totals != nullptr && tile.ends_item) totals[tile.item] = end;
   }
 };
 
 struct WriteChunksKernel {
-  using Shared = ChunkEncoder;
+  using Shared = NoShared;
   static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
   MeasuredChunks measured;
 
-  RLE_DEVICE void operator()(Shared& encoder, int index) const {
-    const auto [streams, tile, plane, raw_offset] = measured.chunks[index];
+  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
+    const Chunks::Own own = measured.chunks[index];
+    const blob::Streams& streams = own.streams;
     if (streams.chunks == nullptr) return;
     const bool has_sizes = streams.sizes != nullptr;
-    const int size = has_sizes ? measured.sizes[index] : plane.size;
-    uint8_t* chunk =
-        hold_global(streams.chunks + (has_sizes ? measured.chunks.ends[index] - size : raw_offset));
-    if (has_sizes && lane_index() == 0) streams.sizes[tile.begin] = static_cast<uint16_t>(size);
-    if (size == plane.size || size == 1) {
-      copy_plane({plane.first, plane.stride, size}, {chunk, 1, size});
-    } else {
-      encoder.write(plane, chunk, size);
-    }
+    const int size = measured.sizes[index];
+    uint8_t* chunk = hold_global(streams.chunks +
+                                 (has_sizes ? measured.chunks.ends[index] - size : own.raw_offset));
+    if (has_sizes && lane_index() == 0) streams.sizes[own.tile.begin] = static_cast<uint16_t>(size);
+    // A blob without sizes holds even those chunks raw that would have shrunk a little.
+    if (!has_sizes && size < own.plane.size)
+      return copy_plane(own.plane, {chunk, 1, own.plane.size});
+    copy_bytes(measured.slot_of(own).chunk(size), chunk, size);
+  }
+
+  // For one blob.
+  RLE_DEVICE Written written(int first, int last) const {
+    const blob::Streams& streams = *measured.chunks.blobs;
+    if (streams.sizes == nullptr) return {};
+    const auto* chunks = reinterpret_cast<const char*>(streams.chunks);
+    const int64_t* ends = measured.chunks.ends;
+    return {streams.sums, chunks + (first > 0 ? ends[first - 1] : 0), chunks + ends[last]};
   }
 };
 
@@ -127,12 +147,22 @@ struct ReadChunksKernel {
 const void* CudaBlobKernels::measure_chunks(Context& context, std::span<const blob::Streams> blobs,
                                             int64_t* totals) const {
   const Chunks chunks = chunks_of(context, blobs);
+  const auto room_for = [](const blob::Streams& own) {
+    constexpr int64_t kSlack = MeasuredChunks::kSlack;
+    return (own.raw_bytes() / kSlack + own.chunk_count() + 1) * kSlack;
+  };
+  int64_t bytes = 0;
+  for (const blob::Streams& own : blobs) bytes += room_for(own);
+  auto* next = scratch<uint8_t>(context, bytes);
+  std::vector<uint8_t*> slots;
+  for (const blob::Streams& own : blobs) slots.push_back(std::exchange(next, next + room_for(own)));
   const auto measured = std::make_shared<MeasuredChunks>(
-      MeasuredChunks{chunks, scratch<uint16_t>(context, chunks.tiling.tiles)});
+      MeasuredChunks{chunks, scratch<uint16_t>(context, chunks.tiling.tiles),
+                     upload(context, slots.data(), std::ssize(slots))});
   context.keep(measured);
   for_each_warp(context, chunks.tiling.tiles, MeasureChunksKernel{*measured});
   const SizesScan scan{chunks, measured->sizes, totals};
-  scan_items(context, chunks.tiling, scan, Sum{}, scan);
+  scan_items<int64_t>(context, chunks.tiling, scan, Sum{});
   return measured.get();
 }
 
@@ -140,14 +170,15 @@ void CudaBlobKernels::write_chunks(Context& context, std::span<const blob::Strea
                                    const void* measurement) const {
   MeasuredChunks measured = *static_cast<const MeasuredChunks*>(measurement);
   measured.chunks.blobs = upload(context, blobs.data(), std::ssize(blobs));
-  for_each_warp(context, measured.chunks.tiling.tiles, WriteChunksKernel{measured});
+  const auto tasks = warp_tasks(measured.chunks.tiling.tiles, WriteChunksKernel{measured});
+  job_of(context, ThenSumPages<WriteChunksKernel>{tasks, blobs[0].sums.done != nullptr})();
 }
 
 void CudaBlobKernels::read_chunks(Context& context, std::span<const blob::Streams> blobs,
                                   uint64_t* faults) const {
   const Chunks chunks = chunks_of(context, blobs);
   const SizesScan scan{chunks, nullptr, nullptr};
-  scan_items(context, chunks.tiling, scan, Sum{}, scan);
+  scan_items<int64_t>(context, chunks.tiling, scan, Sum{});
   for_each_warp(context, chunks.tiling.tiles, ReadChunksKernel{chunks, faults});
 }
 

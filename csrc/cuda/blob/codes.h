@@ -9,13 +9,16 @@ namespace rle::cuda {
 // Like PlainSteps, for codes. Each call needs the whole warp.
 struct CodeSteps {
   Entries entries;
-  const int64_t* running_longs;  // For each tile, the escapes in it and before it.
+  // For each tile, the escapes in it and before it. Null if there are no long steps, so that any
+  // escape is a fault.
+  const int64_t* running_longs;
 
   struct Cursor {
     LaneNumbers codes;
     int escape;
     LongSteps longs;
     int64_t next_long;
+    bool has_escapes;  // In any lane.
 
     RLE_DEVICE int64_t next() {
       const int code = codes.of[0];
@@ -33,13 +36,15 @@ struct CodeSteps {
     uint32_t own = 0;
     RLE_UNROLL
     for (const int code : codes.of) own += code == escape ? 1 : 0;
-    return {codes, escape, entries.longs, longs_before(tile) + warp_inclusive_sum(own) - own};
+    if (ballot(own > 0) == 0) return {codes, escape, entries.longs, 0, false};
+    const int64_t before = running_longs != nullptr && tile > 0 ? running_longs[tile - 1] : 0;
+    return {codes, escape, entries.longs, before + warp_inclusive_sum(own) - own, true};
   }
 
   RLE_DEVICE ShortSpans short_spans(int tile) const {
     const Cursor own = cursor(tile);
     const bool is_full = int64_t{tile + 1} * kEntryTileSize <= entries.capacity;
-    if (!is_full || running_longs[tile] > longs_before(tile)) {
+    if (!is_full || own.has_escapes) {
       return spans_from(own, entries.capacity - first_entry_of_lane(tile), entries.coding);
     }
     ShortSpans mine{};
@@ -47,8 +52,6 @@ struct CodeSteps {
     for (const int code : own.codes.of) mine.take(static_cast<uint32_t>(code), entries.coding);
     return mine;
   }
-
-  RLE_DEVICE int64_t longs_before(int tile) const { return tile > 0 ? running_longs[tile - 1] : 0; }
 
   template <class Code>
   RLE_DEVICE LaneNumbers load(int tile) const {
@@ -74,7 +77,8 @@ struct CodeIndex {
   // For the blob whose tiles begin at `first`.
   RLE_HOST_DEVICE Indexed<CodeSteps> of(const Entries& entries, int64_t first) const {
     const auto tiles = static_cast<int>(ceil_div(entries.capacity, kEntryTileSize));
-    return {{entries, running_longs + first}, running + first, kinds + first, nullptr, tiles};
+    const int64_t* longs = running_longs != nullptr ? running_longs + first : nullptr;
+    return {{entries, longs}, running + first, kinds + first, nullptr, tiles};
   }
 
   // Calls visit(item, its index, the tile within it) with the whole warp.

@@ -6,16 +6,21 @@ namespace rle::cuda {
 
 class CudaBlobKernels final : public blob::Kernels {
  public:
-  // bytes.cu
+  // snippets.cu
+  void together(Context&, int64_t items, const std::function<void()>& body) const override;
   void* zeroed_scratch(Context&, int64_t bytes) const override;
   void fetch(Context&, std::span<const blob::Snippet>, std::span<char> host) const override;
   void store(Context&, std::span<const blob::Snippet>, std::span<const char> host) const override;
-  blob::Job copy(Context&, const blob::Batch& from, const blob::Batch& to) const override;
-  void checksum(Context&, const blob::Batch&, std::span<uint64_t* const> sums) const override;
+  // bytes.cu
+  blob::Job refresh(Context&, const blob::Batch&, const blob::Batch& bases,
+                    const void* surveyed) const override;
+  blob::Job copy(Context&, const blob::Batch& from, const blob::Batch& to,
+                 std::span<const blob::PageSums>) const override;
+  void checksum(Context&, const blob::Batch&, std::span<const blob::PageSums>) const override;
   // pack.cu
   const void* survey(Context&, const blob::Batch&, const blob::Batch* bases,
                      blob::Survey*) const override;
-  void pack(Context&, const blob::Batch&, const void* surveyed,
+  void pack(Context&, const blob::Batch&, const blob::Batch* bases, const void* surveyed,
             std::span<const blob::Payload>) const override;
   // steps.cu
   blob::LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const override;
@@ -38,6 +43,9 @@ class CudaBlobKernels final : public blob::Kernels {
                              int64_t* totals) const override;
   void write_chunks(Context&, std::span<const blob::Streams>, const void* measured) const override;
   void read_chunks(Context&, std::span<const blob::Streams>, uint64_t* faults) const override;
+  // message.cu
+  void seal_message(Context&, const blob::Message&, std::span<const char> host_head) const override;
+  void fetch_message(Context&, blob::MessageReader, std::span<uint64_t> host) const override;
 };
 
 }  // namespace rle::cuda

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "core/blob/predictors.h"
 #include "cuda/blob/kernels.h"
 #include "cuda/blob/survey.h"
 #include "cuda/pipeline/scatter.h"
@@ -9,7 +10,7 @@
 namespace rle::cuda {
 namespace {
 
-// Writes steps as codes, or nothing if `width` is 0. See Note [Narrow steps].
+// Writes steps as codes. See Note [Narrow steps].
 struct CodeSink {
   using Step = int64_t;
   char* codes;
@@ -27,10 +28,38 @@ struct CodeSink {
   RLE_DEVICE uintptr_t place() const { return 0; }
 };
 
+// A bitmask tells the positions, so the compiler drops all work on steps.
+template <class T>
+struct NoSteps {
+  using Step = int;
+  const T* values;
+
+  RLE_DEVICE NoSteps from(int entry) const { return {values + entry}; }
+  RLE_DEVICE void set(int /*entry*/, Step /*step*/) const {}
+  RLE_DEVICE uintptr_t place() const { return reinterpret_cast<uintptr_t>(values) / sizeof(T); }
+};
+
+// The values of a blob: bools as 0 or 1, and with Predictor::kBase their distances from the base.
+template <class T, class Memory>
+struct BlobValues {
+  bool bools;
+  bool predicts;
+  const Memory& base;
+
+  RLE_DEVICE T operator()(int position, T element) const {
+    if (sizeof(T) == 1 && bools) element = as_bools(element);
+    if constexpr (sizeof(T) <= 8) {
+      if (predicts) blob::FromBase<T>{blob::Direction::kEncode}(base[position], element);
+    }
+    return element;
+  }
+};
+
 // A warp takes a tile.
-template <class T, bool kBools>
+template <class T, bool kPacked>
 struct PackKernel {
-  static constexpr int kResidentThreads = tuning::resident_threads(false, 96);
+  using Memory = TileMemory<T, kPacked>;
+  static constexpr int kResidentThreads = tuning::resident_threads(kPacked, kPacked ? 48 : 128);
   union Shared {
     uint32_t words[kBlobTileWords];
     Positions<kChunkSize> positions;
@@ -38,34 +67,62 @@ struct PackKernel {
 
   Surveyed found;
   const blob::Payload* payloads;
-  const blob::Summary* running;
+
+  RLE_DEVICE const RunningSummary* running_of(const blob::Payload& payload) const {
+    return found.running + payload.marking() * found.tiling.tiles;
+  }
 
   RLE_DEVICE void operator()(Shared& shared, int index) const {
     const WarpTile tile = found.tiling[index];
     const blob::Payload& payload = payloads[tile.item];
     if (payload.method == blob::Method::kRaw) return;
-    const blob::Summary before = tile.begin > 0 ? running[index - 1] : blob::Summary{};
-    const auto count = static_cast<int>(running[index].count - before.count);
+    const RunningSummary* running = running_of(payload) + index;
+    const RunningSummary before = tile.begin > 0 ? running[-1] : RunningSummary{};
+    const auto count = static_cast<int>(running->count - before.count);
     const Record record = found.records.of(found.tiling, tile, count);
     const int64_t previous = (before.count > 0 ? before.last : -1) - tile.begin;
-    const int bias = span_bias(payload.entries.coding);
     const int width = payload.has_codes() ? width_of(payload.entries.steps.dtype) : 0;
 
-    if (width == 0) {
+    if (width == 0 || before.longs(width) < running->longs(width)) {
       recall_words(record, count, tile.size, shared.words);
-      write_bitmask(payload.bitmask, tile, [&](int word) { return shared.words[word]; });
-    } else if (const int64_t next = before.all_longs(bias).at(width);
-               next < running[index].all_longs(bias).at(width)) {
-      recall_words(record, count, tile.size, shared.words);
-      write_long_steps(shared.words, tile.size, previous, payload.entries, next);
+      if (width == 0) {
+        write_bitmask(payload.bitmask, tile, [&](int word) { return shared.words[word]; });
+      } else {
+        write_long_steps(shared.words, tile.size, previous, payload.entries, before.longs(width));
+      }
     }
     if (count == 0) return;
     sync_warp();
     T* values = &payload.entries.values.at<T>(before.count);
-    char* codes = width > 0 ? payload.entries.steps.data + before.count * width : payload.bitmask;
-    TileScatter<T, StridedTile<T>, kBools>{
-        record, {found.tensors, tile}, tile.size, count, previous, bias}
-        .run(shared.positions, values, CodeSink{codes, width});
+    const bool predicts = payload.predictor == blob::Predictor::kBase;
+    const Memory base(found.bases, tile);
+    const auto scatter = [&](bool uses_base) {
+      return TileScatter<T, Memory, BlobValues<T, Memory>>{
+          record,
+          {found.tensors, tile},
+          tile.size,
+          count,
+          previous,
+          span_bias(payload.entries.coding),
+          {found.tensors.operand.bools, uses_base, base}};
+    };
+    constexpr int kLoads = kPacked ? lesser<int>(32 / sizeof(T), 8) : 2;
+    if (width == 0) {
+      scatter(false).template run<kLoads>(shared.positions, values, NoSteps<T>{values});
+    } else {
+      const CodeSink codes{payload.entries.steps.data + before.count * width, width};
+      scatter(predicts).template run<kPacked && sizeof(T) < 8 ? 2 : 1>(shared.positions, values,
+                                                                       codes);
+    }
+  }
+
+  // For the values of one item.
+  RLE_DEVICE Written written(int first, int last) const {
+    const RunningSummary* running = running_of(*payloads);
+    const T* values = &payloads->entries.values.at<T>(0);
+    return {payloads->sums,
+            reinterpret_cast<const char*>(values + (first > 0 ? running[first - 1].count : 0)),
+            reinterpret_cast<const char*>(values + running[last].count)};
   }
 
   // `earlier` is the position of the mark before the tile.
@@ -89,28 +146,30 @@ void with_elements(const blob::Batch& batch, const Body& body) {
   with_width(batch.width(), [&]<class T>() { body.template operator()<T, false>(); });
 }
 
-void survey_tiles(Context& context, const blob::Batch& tensors, const Surveyed& found,
-                  const blob::Payload* payloads) {
+// A survey, as the host keeps it.
+struct SurveyState : Surveyed {
+  bool packed;
+  mutable bool is_redone;  // Some records may no longer be those that Survey::lacks tells of.
+};
+
+void survey_tiles(Context& context, const blob::Batch& tensors, const SurveyState& found,
+                  blob::Survey* surveys, const blob::Payload* payloads) {
   const Bits128 flag_bit = blob::flag_bit_of(tensors.dtype());
   with_elements(tensors, [&]<class T, bool kBools>() {
-    with_packing(is_packed(tensors.items(), tensors.operand(), sizeof(T)), [&]<bool kPacked>() {
+    with_packing(found.packed, [&]<bool kPacked>() {
       for_each_warp(context, found.tiling.tiles,
-                    SurveyKernel<T, kBools, kPacked>{found, flag_bit, payloads});
+                    SurveyKernel<T, kBools, kPacked>{found, flag_bit, surveys, payloads});
     });
   });
 }
 
-void survey_changes(Context& context, const blob::Batch& tensors, const blob::Batch& bases,
-                    const Surveyed& found, blob::Survey* surveys) {
-  const bool packed = is_packed(tensors.items(), tensors.operand(), tensors.width()) &&
-                      is_packed(bases.items(), bases.operand(), bases.width());
-  const Tensors old =
-      tensors_on_device(context, bases.items(), bases.operand(), bases.width(), packed);
+void survey_changes(Context& context, const blob::Batch& tensors, const SurveyState& found,
+                    blob::Survey* surveys) {
   with_elements(tensors, [&]<class T, bool kBools>() {
-    with_packing(packed, [&]<bool kPacked>() {
+    with_packing(found.packed, [&]<bool kPacked>() {
       constexpr Predicate kDiffers = kBools ? Predicate::kBoolDiffers : Predicate::kDiffers;
       for_each_warp(context, found.tiling.tiles,
-                    SurveyChangesKernel<kDiffers, T, kPacked>{found, old, surveys});
+                    SurveyChangesKernel<kDiffers, T, kPacked>{found, surveys});
     });
   });
 }
@@ -119,38 +178,45 @@ void survey_changes(Context& context, const blob::Batch& tensors, const blob::Ba
 
 const void* CudaBlobKernels::survey(Context& context, const blob::Batch& tensors,
                                     const blob::Batch* bases, blob::Survey* surveys) const {
+  const auto suits_vectors = [](const blob::Batch& batch) {
+    return is_packed(batch.items(), batch.operand(), batch.width());
+  };
   const WarpTiling tiling = warp_tiling(context, tensors.items(), kBlobTileSize);
-  const auto found = std::make_shared<Surveyed>(
-      Surveyed{tiling, strided_on_device(context, tensors),
-               Records::allocate(context, tensors.items(), tensors.width()),
-               scratch<TileSummaries>(context, tiling.tiles)});
+  const Tensors own = strided_on_device(context, tensors);
+  const int markings = bases != nullptr ? 1 : blob::kMarkings;
+  const auto found = std::make_shared<SurveyState>(SurveyState{
+      {tiling, own, bases != nullptr ? strided_on_device(context, *bases) : own,
+       Records::allocate(context, tensors.items(), tensors.width()),
+       scratch<TileSummaries>(context, tiling.tiles), scratch<blob::Marking>(context, tiling.tiles),
+       scratch<RunningSummary>(context, markings * tiling.tiles)},
+      suits_vectors(tensors) && (bases == nullptr || suits_vectors(*bases)),
+      false});
   context.keep(found);
   if (bases != nullptr) {
-    survey_changes(context, tensors, *bases, *found, surveys);
+    survey_changes(context, tensors, *found, surveys);
   } else {
-    survey_tiles(context, tensors, *found, nullptr);
+    survey_tiles(context, tensors, *found, surveys, nullptr);
   }
-  for (int marking = 0; marking < (bases != nullptr ? 1 : blob::kMarkings); ++marking) {
-    const SummaryScan scan{found->summaries, static_cast<blob::Marking>(marking), surveys, nullptr,
-                           nullptr};
-    scan_items(context, tiling, scan, scan, scan);
-  }
-  return found.get();
+  const SummaryScan scan{found->summaries, tiling.tiles, found->running, surveys};
+  scan_items<MarkedSummary>(context, tiling, scan, scan, markings);
+  return static_cast<const Surveyed*>(found.get());
 }
 
-void CudaBlobKernels::pack(Context& context, const blob::Batch& tensors, const void* surveyed,
-                           std::span<const blob::Payload> payloads) const {
-  const Surveyed& found = *static_cast<const Surveyed*>(surveyed);
+void CudaBlobKernels::pack(Context& context, const blob::Batch& tensors, const blob::Batch* bases,
+                           const void* surveyed, std::span<const blob::Payload> payloads) const {
+  const auto& found = static_cast<const SurveyState&>(*static_cast<const Surveyed*>(surveyed));
   const blob::Payload* table = upload(context, payloads.data(), std::ssize(payloads));
-  auto* running = scratch<blob::Summary>(context, found.tiling.tiles);
-  if (!payloads[0].is_delta) survey_tiles(context, tensors, found, table);
-  for (const blob::Marking marking : {blob::kAnyBit, blob::kBeyondFlag, blob::kRunEnd}) {
-    if (std::ranges::count(payloads, marking, &blob::Payload::marking) == 0) continue;
-    const SummaryScan scan{found.summaries, marking, nullptr, table, running};
-    scan_items(context, found.tiling, scan, scan, scan);
-  }
-  with_elements(tensors, [&]<class T, bool kBools>() {
-    for_each_warp(context, found.tiling.tiles, PackKernel<T, kBools>{found, table, running});
+  const auto needs_tests = [](const blob::Payload& own) {
+    return own.method != blob::Method::kRaw && (!own.is_kept || own.flags != nullptr);
+  };
+  found.is_redone |= bases == nullptr && std::ranges::any_of(payloads, needs_tests);
+  if (found.is_redone) survey_tiles(context, tensors, found, nullptr, table);
+  with_width(tensors.width(), [&]<class T>() {
+    with_packing(found.packed, [&]<bool kPacked>() {
+      using Kernel = PackKernel<T, kPacked>;
+      job_of(context, ThenSumPages<Kernel>{warp_tasks(found.tiling.tiles, Kernel{found, table}),
+                                           payloads[0].sums.done != nullptr})();
+    });
   });
 }
 

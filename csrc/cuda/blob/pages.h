@@ -90,6 +90,17 @@ struct StagedPage {
   }
 };
 
+RLE_DEVICE_TABLE blob::PageKeys kDeviceKeys = blob::kPageKeys;
+
+// The terms of the two words that begin `bytes` into a page, or only of the first.
+RLE_DEVICE uint64_t vector_terms(const Vector& vector, int bytes, bool both = true) {
+  const Vector keys = load_vector(kDeviceKeys.keys + static_cast<uint32_t>(bytes) / 8);
+  const auto term = [&](int word) {
+    return blob::word_term(get_lane<uint64_t>(vector, word), get_lane<uint64_t>(keys, word));
+  };
+  return term(0) + (both ? term(1) : 0);
+}
+
 // Needs the whole warp. See Note [Checksum] in core/blob/checksum.h.
 template <class T, class Memory>
 RLE_DEVICE uint64_t checksum_page(const Tensors& tensors, const Memory& elements,
@@ -97,21 +108,78 @@ RLE_DEVICE uint64_t checksum_page(const Tensors& tensors, const Memory& elements
   constexpr int kWidth = sizeof(T);
   uint64_t sum = 0;
   read_page<T>(tensors, elements, page, [&](int first, const Vector& vector) {
-    const int word = first * kWidth / 8;
-    sum += blob::word_term(get_lane<uint64_t>(vector, 0), blob::scramble(word));
-    if ((word + 1) * 8 >= page.size * kWidth) return;
-    sum += blob::word_term(get_lane<uint64_t>(vector, 1), blob::scramble(word + 1));
+    sum += vector_terms(vector, first * kWidth, first * kWidth + 8 < page.size * kWidth);
   });
   return blob::page_term(warp_reduce(sum, Sum{}), page.begin / kPageSize<T>);
 }
 
-// A for_each_warp to run later. Whatever could fail for lack of memory is done now.
+// The bytes of a blob that a block has written, with no gap.
+struct Written {
+  blob::PageSums sums;
+  const char* begin;
+  const char* end;
+};
+
+// After its tasks, a block adds the whole pages that it has written to their blob's checksum.
+// Kernel::written(first task, last task) tells which those are.
+template <class Kernel>
+struct ThenSumPages : WarpTasks<Kernel> {
+  bool has_marks;  // See PageSums.
+
+  RLE_DEVICE void operator()(typename WarpTasks<Kernel>::Shared& shared) const {
+    WarpTasks<Kernel>::operator()(shared);
+    if (!has_marks) return;
+    const int first = static_cast<int>(block_index()) * kBlockWarps;
+    const auto [sums, begin, end] =
+        this->kernel.written(first, lesser(first + kBlockWarps, this->tasks) - 1);
+    sync_block();
+    if (begin == end || !is_vector_aligned(sums.blob)) return;
+    uint64_t total = 0;
+    RLE_NO_UNROLL
+    for (int64_t page = ceil_div(begin - sums.blob, blob::kPageBytes) + warp_index();
+         (page + 1) * blob::kPageBytes <= end - sums.blob; page += kBlockWarps) {
+      total += blob::page_term(sum_page(hold_global(sums.blob + page * blob::kPageBytes)), page);
+      if (lane_index() == 0) sums.done[page] = 1;
+    }
+    if (lane_index() == 0 && total != 0) atomic_add(sums.total, total);
+  }
+
+ private:
+  RLE_DEVICE static uint64_t sum_page(const char* page) {
+    constexpr int kLoads = 4;
+    constexpr int kLoadBytes = kWarpThreads * sizeof(Vector);
+    uint64_t sum = 0;
+    RLE_NO_UNROLL
+    for (int first = lane_index() * kLanes<char>; first < blob::kPageBytes;
+         first += kLoads * kLoadBytes) {
+      RLE_UNROLL
+      for (int bytes = first; bytes < first + kLoads * kLoadBytes; bytes += kLoadBytes)
+        sum += vector_terms(load_vector(page + bytes), bytes);
+    }
+    return warp_reduce(sum, Sum{});
+  }
+};
+
+// Tiles of whole pages, which are small where large ones would not fill the device.
+template <class T>
+WarpTiling page_tiling(Context& context, const Items& items, int most_pages) {
+  const int64_t pages =
+      items.elements / kPageSize<T> / on_all_multiprocessors(tuning::kTilesPerMultiprocessor);
+  return warp_tiling(context, items,
+                     static_cast<int>(clamped<int64_t>(pages, 1, most_pages)) * kPageSize<T>);
+}
+
+// A launch to make later. Whatever could fail for lack of memory is done now.
+template <class Work>
+blob::Job job_of(Context& context, const Work& work) {
+  if (work.blocks() == 0) return [] {};
+  load_kernel<Work>();
+  return [&context, work] { launch(context, work.blocks(), work); };
+}
+
 template <class Kernel>
 blob::Job warp_job(Context& context, int64_t count, const Kernel& kernel) {
-  if (count == 0) return [] {};
-  const WarpTasks<Kernel> tasks = warp_tasks(count, kernel);
-  load_kernel<WarpTasks<Kernel>>();
-  return [&context, tasks] { launch(context, tasks.blocks(), tasks); };
+  return job_of(context, warp_tasks(count, kernel));
 }
 
 // For a kernel that takes any strides.

@@ -48,13 +48,12 @@ struct LongsScan {
   int64_t* running;
   blob::LongCounts* totals;
 
-  RLE_HOST_DEVICE blob::LongCounts operator()(int64_t index, const Tile& /*tile*/) const {
+  RLE_DEVICE blob::LongCounts operator()(int64_t index, const Tile& /*tile*/) const {
     constexpr uint32_t kLow = (1 << kCountBits) - 1;
     return {counts[index] & kLow, counts[index] >> kCountBits & kLow,
             counts[index] >> 2 * kCountBits};
   }
-  RLE_HOST_DEVICE void operator()(int64_t index, const Tile& tile,
-                                  const blob::LongCounts& longs) const {
+  RLE_DEVICE void operator()(int64_t index, const Tile& tile, const blob::LongCounts& longs) const {
     running[index] =
         longs.at(code_width > 0 ? code_width : width_of(payloads[tile.item].entries.steps.dtype));
     if (totals != nullptr && tile.ends_item) totals[tile.item] = longs;
@@ -114,7 +113,7 @@ int64_t* count_long_steps(Context& context, const WarpTiling& tiling, const blob
   for_each_warp(context, tiling.tiles, CountLongsKernel{tiling, payloads, counts});
   const LongsScan scan{counts, payloads, code_width, scratch<int64_t>(context, tiling.tiles),
                        totals};
-  scan_items(context, tiling, scan, Sum{}, scan);
+  scan_items<blob::LongCounts>(context, tiling, scan, Sum{});
   return scan.running;
 }
 

@@ -27,17 +27,43 @@ RLE_DEVICE void for_each_first_mark(const uint32_t* words, int size, const Visit
   }
 }
 
-// Needs the whole warp.
-RLE_DEVICE blob::TileSummary summarize(const uint32_t* words, int size, TileMarks marks, int bias) {
-  uint32_t first = 0;
-  uint32_t longs = 0;
-  for_each_first_mark(words, size, [&](int position, int previous) {
-    if (position < 0) return;
-    if (previous < 0) first = position;
-    longs += previous >= 0 && position - previous - bias >= escape_of(1) ? 1 : 0;
-  });
-  return {marks.count, static_cast<int>(warp_sum(first)), marks.last,
-          static_cast<int>(warp_sum(longs))};
+// A TileSummary in less memory.
+struct alignas(8) ShortSummary {
+  uint16_t count;
+  uint16_t first;
+  uint16_t last;
+  uint16_t long_steps;
+};
+
+// Needs the whole warp, and words that are aligned as vectors. Each lane takes one of those, within
+// which no step can be long.
+RLE_DEVICE blob::TileSummary summarize(const uint32_t* words, int size, int bias) {
+  constexpr int kLaneWords = kBlobTileWords / kWarpThreads;
+  static_assert(kLaneWords == kLanes<uint32_t>);
+  const Vector own = load_vector(words + lane_index() * kLaneWords);
+  uint32_t count = 0;
+  uint32_t first_word = 0;
+  uint32_t last_word = 0;
+  int first = 0;
+  int last = 0;
+  RLE_UNROLL
+  for (int index = 0; index < kLaneWords; ++index) {
+    const int start = (lane_index() * kLaneWords + index) * kWordBits;
+    const uint32_t word = start < size ? own.words[index] : 0;
+    count += count_bits(word);
+    first = first_word == 0 ? start : first;
+    first_word = first_word == 0 ? word : first_word;
+    last = word != 0 ? start : last;
+    last_word = word != 0 ? word : last_word;
+  }
+  first += lowest_bit(first_word);
+  last += highest_bit(last_word);
+  const uint32_t lanes = ballot(count > 0);
+  const int previous = shuffle(last, highest_bit(earlier_lanes(lanes)));
+  const bool is_long =
+      count > 0 && earlier_lanes(lanes) != 0 && first - previous - bias >= escape_of(1);
+  return {static_cast<int>(warp_sum(count)), shuffle(first, lowest_bit(lanes)),
+          shuffle(last, highest_bit(lanes)), count_bits(ballot(is_long))};
 }
 
 // The whole warp rebuilds the bits of a tile with `count` marks from its record, and pads them with
@@ -70,17 +96,50 @@ RLE_DEVICE void write_bitmask(char* bitmask, const Tile& tile, const WordAt& wor
 }
 
 struct TileSummaries {
-  blob::TileSummary of[blob::kMarkings];
-  blob::Marking held;  // In the tile's record.
+  ShortSummary of[blob::kMarkings];
+
+  RLE_DEVICE void set(int marking, const blob::TileSummary& own) {
+    of[marking] = {static_cast<uint16_t>(own.count), static_cast<uint16_t>(own.first),
+                   static_cast<uint16_t>(own.last), static_cast<uint16_t>(own.long_steps)};
+  }
+
+  RLE_DEVICE blob::TileSummary get(int marking) const {
+    const ShortSummary own = of[marking];
+    return {own.count, own.first, own.last, own.long_steps};
+  }
 };
 
-// What the mask step leaves for the scatter step.
+// What the scatter step needs of an item's tiles up to one, under one marking.
+struct alignas(Vector) RunningSummary {
+  int64_t count;
+  int64_t last;
+  int64_t past8;
+  uint32_t past16;
+  uint32_t past32;
+
+  // With the step to the first mark.
+  RLE_DEVICE int64_t longs(int width) const {
+    return width == 1 ? past8 : width == 2 ? past16 : past32;
+  }
+};
+
+// What the mask and scan steps leave for the scatter step.
 struct Surveyed {
   WarpTiling tiling;
   Tensors tensors;
+  Tensors bases;  // Of deltas.
   Records records;
   TileSummaries* summaries;
+  blob::Marking* held;      // In each tile's record.
+  RunningSummary* running;  // For each marking, and in that for each tile.
 };
+
+// Whether a record of the marking `held` has the marks of `wanted` too. Without flags among its
+// elements, a tile's two sparse markings are the same.
+RLE_DEVICE bool serves(int held, int held_count, int wanted, int wanted_count) {
+  return wanted_count == 0 || wanted == held ||
+         (wanted != blob::kRunEnd && held != blob::kRunEnd && wanted_count == held_count);
+}
 
 // A warp tests a tile under every marking. See Note [Kept marks] in core/blob/kernels.h. A second
 // launch, with `payloads`, writes the flags, and redoes the records that hold another marking than
@@ -91,88 +150,117 @@ struct SurveyKernel {
   static constexpr int kResidentThreads = tuning::resident_threads(kPacked, kPacked ? 64 : 128);
 
   struct Shared {
-    uint32_t words[blob::kMarkings][kBlobTileWords];
-    MaskRoom<T, kPageSize<T>, kBlobTileSize> room;
+    alignas(Vector) uint32_t words[blob::kMarkings][kBlobTileWords];
+    union {
+      Pieces<T, kPageSize<T>> pieces[blob::kMarkings];
+      Positions<kBlobTileSize / tuning::kSparseOneIn> positions;
+    } room;
   };
 
   Surveyed found;
   Bits128 flag_bit;
+  blob::Survey* surveys;
   const blob::Payload* payloads;
-
-  // The marking for the tile's record. If kBeyondFlag wins but has no marks, as with bools, the
-  // record holds kAnyBit instead, whose marks are then the flags.
-  RLE_DEVICE static blob::Marking first_held(const TileSummaries& own, int size) {
-    const blob::Marking kept = blob::kept_marking(own.of, size, sizeof(T));
-    return kept == blob::kBeyondFlag && own.of[blob::kBeyondFlag].count == 0 ? blob::kAnyBit : kept;
-  }
 
   RLE_DEVICE void operator()(Shared& shared, int index) const {
     const WarpTile tile = found.tiling[index];
-    TileSummaries& own = found.summaries[index];
-    const uint32_t markings = payloads != nullptr ? recall(shared, tile, own) : ~0U;
-    if (markings != 0) test(shared, tile, markings);
-    if (payloads == nullptr) {
-      RLE_NO_UNROLL
-      for (int marking = 0; marking < blob::kMarkings; ++marking) {
-        const uint32_t* words = shared.words[marking];
-        const TileMarks marks = MaskedTile(words, tile.size).marks();
-        const auto summary = summarize(words, tile.size, marks, blob::bias_of(marking));
-        if (lane_index() == 0) own.of[marking] = summary;
-      }
-      sync_warp();
-    } else if (char* flags = payloads[tile.item].flags; flags != nullptr) {
-      write_bitmask(flags, tile, [&](int word) {
-        return shared.words[blob::kAnyBit][word] ^ shared.words[blob::kBeyondFlag][word];
-      });
+    const uint32_t missing = payloads != nullptr ? recall(shared, tile, index) : ~0U;
+    if (missing != 0) {
+      for_each_page<T>(tile, [&](const WarpTile& page, int start) { test(shared, page, start); });
     }
-    const blob::Marking kept =
-        payloads != nullptr ? payloads[tile.item].marking() : first_held(own, tile.size);
-    if ((markings >> kept & 1) == 0) return;
+    blob::Marking kept{};
+    if (payloads == nullptr) {
+      kept = summarize_all(shared, tile, index);
+    } else {
+      kept = payloads[tile.item].marking();
+      if (char* flags = payloads[tile.item].flags; flags != nullptr) {
+        write_bitmask(flags, tile, [&](int word) {
+          return shared.words[blob::kAnyBit][word] ^ shared.words[blob::kBeyondFlag][word];
+        });
+      }
+    }
+    if ((missing >> kept & 1) == 0) return;
     MaskedTile(shared.words[kept], tile.size)
         .keep<T>(found.records, found.tiling, tile, shared.room, Memory(found.tensors, tile));
     sync_warp();
-    if (lane_index() == 0) own.held = kept;
+    if (lane_index() == 0) found.held[index] = kept;
   }
 
-  // `markings` has a bit for each one to test.
-  RLE_DEVICE void test(Shared& shared, const WarpTile& tile, uint32_t markings) const {
+  // Returns the marking for the tile's record. If kBeyondFlag wins but has no marks, as with bools,
+  // that is kAnyBit instead, whose marks are then the flags.
+  RLE_DEVICE blob::Marking summarize_all(Shared& shared, const WarpTile& tile, int index) const {
+    blob::TileSummary own[blob::kMarkings];
+    RLE_UNROLL
+    for (int marking = 0; marking < blob::kMarkings; ++marking) {
+      own[marking] = summarize(shared.words[marking], tile.size, blob::bias_of(marking));
+      if (lane_index() == 0) found.summaries[index].set(marking, own[marking]);
+    }
+    blob::Marking kept = blob::kept_marking(own, tile.size, sizeof(T));
+    if (kept == blob::kBeyondFlag && own[blob::kBeyondFlag].count == 0) kept = blob::kAnyBit;
+    const auto count_of = [&](int marking) {
+      return marking == 0 ? own[0].count : marking == 1 ? own[1].count : own[2].count;
+    };
+    const int lane = lane_index();
+    if (lane < blob::kMarkings && !serves(kept, count_of(kept), lane, count_of(lane))) {
+      // Many warps set the same flag, so each looks first.
+      bool& lacks = surveys[tile.item].lacks[lane];
+      if (!lacks) lacks = true;
+    }
+    return kept;
+  }
+
+  // Fills in a page's words under every marking, from one read. See Masker for the method.
+  RLE_DEVICE void test(Shared& shared, const WarpTile& page, int start) const {
     constexpr Predicate kEnds = kBools ? Predicate::kEndsBoolRun : Predicate::kEndsRun;
     const T all = narrow_bits<T>({~uint64_t{0}, ~uint64_t{0}});
     const T beyond = kBools ? T{} : narrow_bits<T>({~flag_bit.low, ~flag_bit.high});
-    for_each_page<T>(tile, [&](const WarpTile& page, int start) {
-      const Memory elements(found.tensors, page);
-      RLE_NO_UNROLL
-      for (int marking = 0; marking < blob::kMarkings; ++marking) {
-        uint32_t* words = shared.words[marking] + start / kWordBits;
-        if ((markings >> marking & 1) == 0) continue;
-        if (marking == blob::kRunEnd) {
-          Masker<kEnds, T, Memory>{elements, elements, T{}}.mask(page, shared.room, words);
-        } else {
-          const T bits = marking == blob::kAnyBit ? all : beyond;
-          Masker<Predicate::kAnyBit, T, Memory>{elements, elements, bits}.mask(page, shared.room,
-                                                                               words);
-        }
-      }
+    const Memory elements(found.tensors, page);
+    const Masker<kEnds, T, Memory> ends{elements, elements, T{}};
+    auto& pieces = shared.room.pieces;
+
+    const int vector_words = ends.vector_words(page);
+    ends.read_vectors(
+        vector_words * kWordBits, [&](int piece, const Vector& own, const Vector& next) {
+          pieces[blob::kAnyBit].set(piece, test_lanes<Predicate::kAnyBit, T>(own, repeated(all)));
+          pieces[blob::kBeyondFlag].set(piece,
+                                        test_lanes<Predicate::kAnyBit, T>(own, repeated(beyond)));
+          pieces[blob::kRunEnd].set(piece, test_lanes<kEnds, T>(own, next));
+        });
+    sync_warp();
+    const int first_word = start / kWordBits;
+    RLE_NO_UNROLL
+    for (int word = lane_index(); word < vector_words; word += kWarpThreads) {
+      RLE_UNROLL
+      for (int marking = 0; marking < blob::kMarkings; ++marking)
+        shared.words[marking][first_word + word] = pieces[marking].word(word);
+    }
+    ends.read_elements(page, vector_words, [&](int word, bool exists, T own, bool ends_run) {
+      const uint32_t any = ballot(exists && passes<Predicate::kAnyBit>(own, all));
+      const uint32_t other = ballot(exists && passes<Predicate::kAnyBit>(own, beyond));
+      const uint32_t last = ballot(exists && ends_run);
+      if (lane_index() != 0) return;
+      shared.words[blob::kAnyBit][first_word + word] = any;
+      shared.words[blob::kBeyondFlag][first_word + word] = other;
+      shared.words[blob::kRunEnd][first_word + word] = last;
     });
+    sync_warp();
   }
 
   // Loads the words that the blob needs from the tile's record. Returns a bit for each marking that
   // the record lacks.
-  RLE_DEVICE uint32_t recall(Shared& shared, const WarpTile& tile, const TileSummaries& own) const {
+  RLE_DEVICE uint32_t recall(Shared& shared, const WarpTile& tile, int index) const {
+    const TileSummaries& own = found.summaries[index];
     const blob::Payload& payload = payloads[tile.item];
     if (payload.method == blob::Method::kRaw) return 0;
-    const blob::Marking held = own.held;
+    const blob::Marking held = found.held[index];
     const int count = own.of[held].count;
     uint32_t missing = 0;
     RLE_NO_UNROLL
     for (int marking = 0; marking < blob::kMarkings; ++marking) {
       if (marking != payload.marking() && (marking != blob::kAnyBit || payload.flags == nullptr))
         continue;
-      // Without flags among its elements, a tile's two sparse markings are the same.
       const int wanted = own.of[marking].count;
-      const bool is_held =
-          marking == held || (marking != blob::kRunEnd && held != blob::kRunEnd && wanted == count);
-      if (wanted > 0 && !is_held) {
+      if (!serves(held, count, marking, wanted)) {
         missing |= 1U << marking;
       } else if (payload.flags != nullptr) {
         recall_words(found.records.of(found.tiling, tile, wanted), wanted, tile.size,
@@ -190,56 +278,62 @@ struct SurveyChangesKernel {
   static constexpr int kResidentThreads = tuning::resident_threads(kPacked, kPacked ? 64 : 128);
 
   struct Shared {
-    uint32_t words[kBlobTileWords];
+    alignas(Vector) uint32_t words[kBlobTileWords];
     MaskRoom<T, kPageSize<T>, kBlobTileSize> room;
   };
 
   Surveyed found;
-  Tensors bases;
   blob::Survey* surveys;
 
   RLE_DEVICE void operator()(Shared& shared, int index) const {
     const WarpTile tile = found.tiling[index];
     uint64_t sum = 0;
     for_each_page<T>(tile, [&](const WarpTile& page, int start) {
-      const Memory old(bases, page);
+      const Memory old(found.bases, page);
       Masker<kPredicate, T, Memory>{Memory(found.tensors, page), old, T{}}.mask(
           page, shared.room, shared.words + start / kWordBits);
-      sum += checksum_page<T>(bases, old, page);
+      sum += checksum_page<T>(found.bases, old, page);
     });
-    const MaskedTile masked(shared.words, tile.size);
-    const auto summary =
-        summarize(shared.words, tile.size, masked.marks(), blob::bias_of(blob::kAnyBit));
+    const auto summary = summarize(shared.words, tile.size, blob::bias_of(blob::kAnyBit));
     if (lane_index() == 0) {
-      found.summaries[index].of[blob::kAnyBit] = summary;
+      found.summaries[index].set(blob::kAnyBit, summary);
       atomic_add(&surveys[tile.item].base_checksum, sum);
     }
-    masked.keep<T>(found.records, found.tiling, tile, shared.room, Memory(found.tensors, tile));
+    MaskedTile(shared.words, tile.size)
+        .keep<T>(found.records, found.tiling, tile, shared.room, Memory(found.tensors, tile));
   }
 };
 
-// The source, the way to combine, and the sink of a scan of one marking's summaries. The sink
-// writes each item's total to `surveys`, or else fills in `running` where that marking was chosen.
+// A Summary that knows the bias of its marking, so that one scan can take all markings.
+struct MarkedSummary {
+  blob::Summary summary;
+  int bias;
+};
+
+// The source, the way to combine, and the sink of that scan, which has a part for each marking.
 struct SummaryScan {
   const TileSummaries* summaries;
-  blob::Marking marking;
+  int64_t tiles;
+  RunningSummary* running;
   blob::Survey* surveys;
-  const blob::Payload* payloads;
-  blob::Summary* running;
 
-  RLE_HOST_DEVICE blob::Summary operator()(int64_t index, const Tile& tile) const {
-    return blob::Summary::of(summaries[index].of[marking], tile.begin);
+  RLE_DEVICE int marking_at(int64_t index) const {
+    return (index >= tiles ? 1 : 0) + (index >= 2 * tiles ? 1 : 0);
   }
-  RLE_HOST_DEVICE blob::Summary operator()(const blob::Summary& a, const blob::Summary& b) const {
-    return a.then(b, blob::bias_of(marking));
+
+  RLE_DEVICE MarkedSummary operator()(int64_t index, const Tile& tile) const {
+    const int marking = marking_at(index);
+    return {blob::Summary::of(summaries[index - marking * tiles].get(marking), tile.begin),
+            blob::bias_of(marking)};
   }
-  RLE_HOST_DEVICE void operator()(int64_t index, const Tile& tile,
-                                  const blob::Summary& summary) const {
-    if (surveys == nullptr) {
-      if (payloads[tile.item].marking() == marking) running[index] = summary;
-    } else if (tile.ends_item) {
-      surveys[tile.item].summaries[marking] = summary;
-    }
+  RLE_DEVICE MarkedSummary operator()(const MarkedSummary& a, const MarkedSummary& b) const {
+    return {a.summary.then(b.summary, b.bias), b.bias};
+  }
+  RLE_DEVICE void operator()(int64_t index, const Tile& tile, const MarkedSummary& own) const {
+    const blob::LongCounts longs = own.summary.all_longs(own.bias);
+    running[index] = {own.summary.count, own.summary.last, longs.past8,
+                      static_cast<uint32_t>(longs.past16), static_cast<uint32_t>(longs.past32)};
+    if (tile.ends_item) surveys[tile.item].summaries[marking_at(index)] = own.summary;
   }
 };
 

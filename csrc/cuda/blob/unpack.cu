@@ -1,4 +1,5 @@
 // From blobs to elements or steps. Codes are decoded as runs are.
+#include <algorithm>
 #include <memory>
 
 #include "cuda/blob/kernels.h"
@@ -45,11 +46,10 @@ struct BitsScan {
   const TileMarks* tiles;
   blob::Reach* reaches;
 
-  RLE_HOST_DEVICE RunningMarks operator()(int64_t index, const Tile& tile) const {
+  RLE_DEVICE RunningMarks operator()(int64_t index, const Tile& tile) const {
     return {tiles[index].count, tiles[index].count > 0 ? tile.begin + tiles[index].last : -1};
   }
-  RLE_HOST_DEVICE void operator()(int64_t index, const Tile& tile,
-                                  const RunningMarks& marks) const {
+  RLE_DEVICE void operator()(int64_t index, const Tile& tile, const RunningMarks& marks) const {
     bits.running[index] = marks;
     if (tile.ends_item && !bits.payloads[tile.item].has_codes())
       reaches[tile.item] = {marks.count, marks.last + 1};
@@ -74,15 +74,15 @@ struct CodesScan {
   const StepSum* sums;
   blob::Reach* reaches;
 
-  RLE_HOST_DEVICE StepSum operator()(int64_t index, const Tile& /*tile*/) const {
-    return sums[index];
-  }
-  RLE_HOST_DEVICE void operator()(int64_t index, const Tile& tile, const StepSum& sum) const {
+  RLE_DEVICE StepSum operator()(int64_t index, const Tile& /*tile*/) const { return sums[index]; }
+  RLE_DEVICE void operator()(int64_t index, const Tile& tile, const StepSum& sum) const {
     codes.running[index] = sum;
     if (!tile.ends_item) return;
     const Entries& entries = codes.payloads[tile.item].entries;
-    reaches[tile.item] = {codes.running_longs[index] == entries.longs.count ? entries.capacity : -1,
-                          sum.total};
+    const bool longs_match = codes.running_longs != nullptr
+                                 ? codes.running_longs[index] == entries.longs.count
+                                 : sum.first_negative == kNowhere;
+    reaches[tile.item] = {longs_match ? entries.capacity : -1, sum.total};
   }
 };
 
@@ -126,19 +126,28 @@ struct UnpackKernel {
     const T flag_bit = narrow_bits<T>(payload.flag_bit);
     for_each_page<T>(tile, [&](const WarpTile& page, int start) {
       if (is_delta) shared.staged.read(out, page);
-      RLE_NO_UNROLL
-      for (int first = lane_index() * kLanes<T>; first < page.size;
-           first += kWarpThreads * kLanes<T>) {
+      const auto vector_at = [&](int first) {
         const uint32_t word = static_cast<uint32_t>(start + first) / kWordBits;
         const uint32_t shift = static_cast<uint32_t>(start + first) % kWordBits;
         const uint32_t marks = shared.marks[word];
         const T* next = values + shared.marks_before[word] + count_bits(marks & ~(~0U << shift));
         // The elements of a run all read its value, and only the last moves on.
         const uint32_t reads =
-            fills_runs ? (1U << lesser(page.size - first, kLanes<T>)) - 1 : marks >> shift;
-        T* own = shared.staged.elements + first;
-        store_vector(own, unpack(next, marks >> shift, reads, shared.flags[word] >> shift, flag_bit,
-                                 is_delta ? load_vector(own) : Vector{}));
+            fills_runs ? (1U << clamped(page.size - first, 0, kLanes<T>)) - 1 : marks >> shift;
+        return unpack(next, marks >> shift, reads, shared.flags[word] >> shift, flag_bit,
+                      is_delta ? load_vector(shared.staged.elements + first) : Vector{});
+      };
+      // The values of several vectors are in flight.
+      constexpr int kVectors = lesser(16 / kLanes<T>, 4);
+      constexpr int kStride = kWarpThreads * kLanes<T>;
+      RLE_NO_UNROLL
+      for (int first = lane_index() * kLanes<T>; first < page.size; first += kVectors * kStride) {
+        Vector vectors[kVectors];
+        RLE_UNROLL
+        for (int own = 0; own < kVectors; ++own) vectors[own] = vector_at(first + own * kStride);
+        RLE_UNROLL
+        for (int own = 0; own < kVectors; ++own)
+          store_vector(shared.staged.elements + first + own * kStride, vectors[own]);
       }
       shared.staged.write(out, page);
     });
@@ -244,18 +253,20 @@ const void* CudaBlobKernels::locate(Context& context, std::span<const blob::Payl
   auto* marks = scratch<TileMarks>(context, elements.tiles);
   for_each_warp(context, elements.tiles, CountMarksKernel{bits, marks});
   const BitsScan bits_scan{bits, marks, reaches};
-  scan_items(context, elements, bits_scan, JoinMarks{}, bits_scan);
+  scan_items<RunningMarks>(context, elements, bits_scan, JoinMarks{});
 
   const WarpTiling entries = tiling_of(
       context, payloads, kEntryTileSize,
       [](const blob::Payload& own) { return own.has_codes() ? own.entries.capacity : 0; });
-  const CodeIndex codes{entries, table, count_long_steps(context, entries, table, 0, nullptr),
-                        scratch<StepSum>(context, entries.tiles),
-                        scratch<StepKind>(context, entries.tiles)};
+  const bool has_longs = std::ranges::any_of(
+      payloads, [](const blob::Payload& own) { return own.entries.longs.count > 0; });
+  const CodeIndex codes{
+      entries, table, has_longs ? count_long_steps(context, entries, table, 0, nullptr) : nullptr,
+      scratch<StepSum>(context, entries.tiles), scratch<StepKind>(context, entries.tiles)};
   auto* sums = scratch<StepSum>(context, entries.tiles);
   for_each_warp(context, entries.tiles, SumCodesKernel{codes, sums});
   const CodesScan codes_scan{codes, sums, reaches};
-  scan_items(context, entries, codes_scan, JoinSums{}, codes_scan);
+  scan_items<StepSum>(context, entries, codes_scan, JoinSums{});
 
   const auto located = std::make_shared<Located>(Located{bits, codes});
   context.keep(located);

@@ -2,6 +2,7 @@
 #include "cuda/coco/changes.h"
 #include "cuda/coco/kernels.h"
 #include "cuda/pipeline/compact.h"
+#include "cuda/scan.h"
 
 namespace rle::cuda {
 namespace {
@@ -90,13 +91,16 @@ struct EmitEdgesKernel {
   }
 };
 
-void find_changes(Context& context, const coco::Pixels& pixels, const coco::Foreground& foreground,
-                  const ChangeWords& changes) {
+void mask_and_scan(Context& context, const coco::Pixels& pixels, const coco::Foreground& foreground,
+                   const ChangeWords& changes, const StoreAndReportTotal& sink) {
+  const Scan scan{sink.last_tile + 1, ItemAt<uint32_t, int64_t>{changes.counts}, Sum{}, sink,
+                  int64_t{0}};
   coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
     const WordPredicate<kThresholded, T> test(foreground);
     const auto run = [&]<Reading kReading>() {
-      const FindChangesKernel<kThresholded, T, kReading> kernel{pixels, foreground, test, changes};
-      for_each_index(context, kernel.threads(), kernel);
+      using Kernel = FindChangesKernel<kThresholded, T, kReading>;
+      const Kernel kernel{pixels, foreground, test, changes};
+      launch_and_scan(context, IndexLoop<Kernel>{{}, kernel, kernel.threads()}, scan);
     };
     // Vectors across a narrow mask would leave most threads idle.
     if (pixels.column_stride == 1 && pixels.width >= 4 * kLanes<T>) {
@@ -128,9 +132,7 @@ void CudaCocoKernels::encode(Context& context, const coco::Pixels& pixels,
   auto* running = scratch<int64_t>(context, tiles);
 
   fill_bytes(context, changes.counts, 0, tiles * int64_t{sizeof(uint32_t)});
-  find_changes(context, pixels, foreground, changes);
-  inclusive_scan(context, tiles, ItemAt<uint32_t, int64_t>{changes.counts}, Sum{},
-                 StoreAndReportTotal{running, tiles - 1, total.place()});
+  mask_and_scan(context, pixels, foreground, changes, {running, tiles - 1, total.place()});
   for_each_warp(context, tiles + pixels.count + 1,
                 EmitEdgesKernel{
                     changes, static_cast<int>(tiles), static_cast<uint32_t>(pixels.height),

@@ -20,14 +20,27 @@ RLE_DEVICE int64_t overlap_by_warp(const coco::MaskRuns& a, const coco::MaskRuns
   const int lane = lane_index();
   const coco::MaskRuns share =
       longer.slice(longer.count * lane / kWarpThreads, longer.count * (lane + 1) / kWarpThreads);
-  return warp_sum(coco::OverlapWalk(share, shorter).finish());
+  if (shorter.count == 0) return 0;
+
+  // The lanes load 32 ends of the other mask at once, which spares each the first steps of a
+  // search.
+  const auto first_of = [&](int part) { return shorter.count * part / kWarpThreads; };
+  const uint32_t pivot = shorter.end(first_of(lane));
+  const uint32_t begin = share.count > 0 ? share.begin(0) : 0;
+  int part = 0;
+  RLE_UNROLL
+  for (int step = kWarpThreads / 2; step > 0; step /= 2)
+    part += shuffle(pivot, part + step) <= begin ? step : 0;
+  const coco::MaskRuns near = shorter.slice(first_of(part), first_of(part + 1));
+  const int64_t first = first_of(part + 1) - near.from(begin).count;
+  return warp_sum(coco::OverlapWalk(share, shorter.slice(first, shorter.count)).finish());
 }
 
 // A block for each mask.
 struct MeasureKernel {
   using Shared = NoShared;
   coco::MaskList masks;
-  const int64_t* heights;
+  coco::Heights heights;
   coco::Extent* extents;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t mask) const {
@@ -73,16 +86,19 @@ struct SuppressionMatrix {
   int64_t row_words;
 };
 
-// A warp for each word of the matrix. Each lane tests one pair by its boxes and areas, and then the
-// whole warp computes the exact IoU of each pair that is left.
+// A warp takes a word of the matrix, or only one of its bytes. Each lane tests one pair by its
+// boxes and areas, and then the whole warp computes the exact IoU of each pair that is left.
 struct FillMatrixKernel {
   using Shared = NoShared;
   coco::RankedMasks ranked;
   double threshold;
   SuppressionMatrix matrix;
+  bool by_bytes;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t tile) const {
-    const int64_t word = global_warp_index(tile);
+    const int64_t task = global_warp_index(tile);
+    const int64_t word = by_bytes ? task / 4 : task;
+    const auto shift = static_cast<int>(task % 4 * 8);
     const int64_t rank = word / matrix.row_words;
     if (rank >= ranked.count()) return;
     const int64_t first = word % matrix.row_words * kWarpThreads;
@@ -90,6 +106,7 @@ struct FillMatrixKernel {
     const coco::Extent& extent = ranked.extent(rank);
     uint32_t bits =
         ballot(mine > rank && mine < ranked.count() && ranked.may_suppress(rank, mine, threshold));
+    if (by_bytes) bits &= 0xFFU << shift;
     for (uint32_t left = bits; left != 0; left &= left - 1) {
       const int64_t other = first + lowest_bit(left);
       const int64_t overlap = overlap_by_warp(ranked.runs(rank), ranked.runs(other));
@@ -97,7 +114,12 @@ struct FillMatrixKernel {
         bits &= ~(1U << lowest_bit(left));
       }
     }
-    if (lane_index() == 0) matrix.words[word] = bits;
+    if (lane_index() != 0) return;
+    if (by_bytes) {
+      reinterpret_cast<uint8_t*>(matrix.words)[task] = static_cast<uint8_t>(bits >> shift);
+    } else {
+      matrix.words[word] = bits;
+    }
   }
 };
 
@@ -115,14 +137,16 @@ struct SuppressKernel {
       const int64_t first = word * kWarpThreads;
       const auto ranks = static_cast<int>(lesser<int64_t>(kWarpThreads, count - first));
       const uint32_t* rows = matrix.words + first * matrix.row_words;
-      uint32_t survivors = ~suppressed[word] & ~0U >> (kWarpThreads - ranks);
+      uint32_t survivors = (word > 0 ? ~suppressed[word] : ~0U) & ~0U >> (kWarpThreads - ranks);
+      const uint32_t own = lane_index() < ranks ? rows[lane_index() * matrix.row_words + word] : 0;
       for (int rank = 0; rank < ranks; ++rank) {
-        if ((survivors >> rank & 1) != 0) survivors &= ~rows[rank * matrix.row_words + word];
+        const uint32_t row = shuffle(own, rank);
+        if ((survivors >> rank & 1) != 0) survivors &= ~row;
       }
       if (thread_index() < ranks) kept[first + thread_index()] = survivors >> thread_index() & 1;
       for (int64_t later = word + 1 + thread_index(); later < matrix.row_words;
            later += kBlockThreads) {
-        uint32_t bits = suppressed[later];
+        uint32_t bits = word > 0 ? suppressed[later] : 0;
         for (uint32_t left = survivors; left != 0; left &= left - 1) {
           bits |= rows[lowest_bit(left) * matrix.row_words + later];
         }
@@ -140,8 +164,8 @@ void CudaCocoKernels::count_pixels(Context& context, const coco::MaskList& masks
   for_each_tile(context, masks.count, AreaKernel{masks, areas});
 }
 
-void CudaCocoKernels::measure(Context& context, const coco::MaskList& masks, const int64_t* heights,
-                              coco::Extent* extents) const {
+void CudaCocoKernels::measure(Context& context, const coco::MaskList& masks,
+                              const coco::Heights& heights, coco::Extent* extents) const {
   for_each_tile(context, masks.count, MeasureKernel{masks, heights, extents});
 }
 
@@ -156,8 +180,10 @@ void CudaCocoKernels::suppress(Context& context, const coco::RankedMasks& ranked
   const int64_t words = ranked.count() * row_words;
   const SuppressionMatrix matrix{scratch<uint32_t>(context, words), row_words};
   auto* suppressed = scratch<uint32_t>(context, row_words);
-  fill_bytes(context, suppressed, 0, row_words * static_cast<int64_t>(sizeof(uint32_t)));
-  for_each_tile(context, ceil_div(words, kTileWarps), FillMatrixKernel{ranked, threshold, matrix});
+  // Exact IoUs take long, so more warps share them while the device has room.
+  const bool by_bytes = words <= 2048;
+  for_each_tile(context, ceil_div(by_bytes ? 4 * words : words, kTileWarps),
+                FillMatrixKernel{ranked, threshold, matrix, by_bytes});
   for_each_tile(context, 1, SuppressKernel{matrix, ranked.count(), suppressed, kept});
 }
 

@@ -33,18 +33,31 @@ struct Masker {
   // Fills in the tile's words, for all lanes to read.
   template <class Room>
   RLE_DEVICE void mask(const WarpTile& tile, Room& room, uint32_t* words) const {
-    // Vectors stop short of the item's end, so that they need no bounds checks.
-    const auto left = static_cast<int>(lesser<int64_t>(tile.left, tile.size + kReadMargin<T>));
-    const bool reads_vectors = elements.reads_vectors() && others.reads_vectors();
-    const int vector_words = reads_vectors ? greater(left - kReadMargin<T>, 0) / kWordBits : 0;
-    test_vectors(room, vector_words * kWordBits);
+    const int in_vectors = vector_words(tile);
+    read_vectors(in_vectors * kWordBits, [&](int piece, const Vector& own, const Vector& other) {
+      room.pieces.set(piece, test_lanes<kPredicate, T>(own, other));
+    });
     sync_warp();
     RLE_NO_UNROLL
-    for (int word = lane_index(); word < vector_words; word += kWarpThreads) {
+    for (int word = lane_index(); word < in_vectors; word += kWarpThreads) {
       words[word] = room.pieces.word(word);
     }
-    test_elements(words, vector_words * kWordBits, tile.size, left);
+    read_elements(tile, in_vectors, [&](int word, bool exists, T /*own*/, bool is_marked) {
+      const uint32_t bits = ballot(exists && is_marked);
+      if (lane_index() == 0) words[word] = bits;
+    });
     sync_warp();
+  }
+
+  // How many elements the item has from the tile on, as far as that matters.
+  RLE_DEVICE static int left_of(const WarpTile& tile) {
+    return static_cast<int>(lesser<int64_t>(tile.left, tile.size + kReadMargin<T>));
+  }
+
+  // Vectors stop short of the item's end, so that they need no bounds checks.
+  RLE_DEVICE int vector_words(const WarpTile& tile) const {
+    const bool reads_vectors = elements.reads_vectors() && others.reads_vectors();
+    return reads_vectors ? greater(left_of(tile) - kReadMargin<T>, 0) / kWordBits : 0;
   }
 
   // The next lane's `own`. The last lane gets the first lane's `one_load_later`.
@@ -52,8 +65,10 @@ struct Masker {
     return shuffle(lane_index() == 0 ? one_load_later : own, lane_index() + 1);
   }
 
-  template <class Room>
-  RLE_DEVICE void test_vectors(Room& room, int end) const {
+  // Calls visit(its index, vector, what to test that against) for each vector before `end`, and for
+  // a few more.
+  template <class Visit>
+  RLE_DEVICE void read_vectors(int end, const Visit& visit) const {
     const Vector constants = repeated(constant);
     RLE_NO_UNROLL
     for (int start = 0; start < end; start += kLoads * kLoadSize) {
@@ -75,15 +90,19 @@ struct Masker {
         if (kReadsReference) other = others.finish_read(other_reads[load], first_of(load));
         if (kReadsNext) other = shift_in(vector, next_element(get_lane<T>(vector, 0), later));
         later = get_lane<T>(vector, 0);
-        room.pieces.set(start / kLanes<T> + load * kWarpThreads + lane_index(),
-                        test_lanes<kPredicate, T>(vector, other));
+        visit(start / kLanes<T> + load * kWarpThreads + lane_index(), vector, other);
       }
     }
   }
 
-  // The elements from `begin` to `end`, of the `left` that the item has. Each is loaded one turn
-  // before its test, so the first turn only loads.
-  RLE_DEVICE void test_elements(uint32_t* words, int begin, int end, int left) const {
+  // Calls visit(word, whether the lane has an element, that element, whether it is a mark) with the
+  // whole warp, from `first_word` on. Each element is loaded one turn before its test, so the first
+  // turn only loads.
+  template <class Visit>
+  RLE_DEVICE void read_elements(const WarpTile& tile, int first_word, const Visit& visit) const {
+    const int begin = first_word * kWordBits;
+    const int end = tile.size;
+    const int left = left_of(tile);
     if (begin == end) return;
     T element{};
     T other = constant;
@@ -94,9 +113,9 @@ struct Masker {
       const T later = has_later ? elements[index + kWordBits] : T{};
       if (kReadsNext) other = next_element(element, later);
       const bool ends_item = kReadsNext && index + 1 == left;
-      const uint32_t word =
-          ballot(index < end && (ends_item || passes<kPredicate>(element, other)));
-      if (start >= begin && lane_index() == 0) words[start / kWordBits] = word;
+      if (start >= begin)
+        visit(start / kWordBits, index < end, element,
+              ends_item || passes<kPredicate>(element, other));
       element = later;
       if (kReadsReference && has_later) other = others[index + kWordBits];
     }
@@ -200,18 +219,16 @@ struct MaskKernel {
   }
 };
 
-// Masks all tiles, and scans them too if they fit one block.
+// Masks all tiles, and reports a threshold even if there are none.
 template <class Kernel>
-struct MaskLoop : WarpTasks<Kernel> {
-  MarkScan scan;
+struct MaskTiles : WarpTasks<Kernel> {
+  MarkReport* report;  // Or null.
 
   RLE_DEVICE void operator()(typename WarpTasks<Kernel>::Shared& shared) const {
-    MarkReport* report = scan.sink.report;
     if (Kernel::kIsThresholded && report != nullptr && block_index() == 0 && thread_index() == 0) {
       report->threshold = this->kernel.selector.threshold.load();
     }
-    this->stride(shared);
-    if (scan.fits_one_block()) scan.run_in_block();
+    WarpTasks<Kernel>::operator()(shared);
   }
 };
 

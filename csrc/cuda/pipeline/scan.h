@@ -2,74 +2,64 @@
 #pragma once
 
 #include "core/items.h"
-#include "cuda/launch.h"
+#include "core/runs/ragged.h"
+#include "cuda/scan.h"
 
 namespace rle::cuda {
 
-// The arguments of inclusive_scan.
-template <class Source, class Combine, class Sink>
-struct TileScan {
-  int64_t tiles;
-  Source source;
-  Combine combine;
-  Sink sink;
-
-  // Few tiles are summarised by a single block, which then scans them without another launch.
-  RLE_HOST_DEVICE bool fits_one_block() const { return tiles <= tuning::kOneBlockTiles; }
-
-  // That block calls this when its warps have written their summaries.
-  RLE_DEVICE void run_in_block() const {
-    sync_block();
-    if (thread_index() >= kWarpThreads) return;
-    const auto count = static_cast<int>(tiles);
-    decltype(source(0)) earlier{};
-    RLE_NO_UNROLL
-    for (int first = 0; first < count; first += kWarpThreads) {
-      const int tile = first + lane_index();
-      auto running = warp_inclusive_scan(source(lesser(tile, count - 1)), combine);
-      if (first > 0) running = combine(earlier, running);
-      if (tile < count) sink(tile, running);
-      earlier = shuffle(running, kWarpThreads - 1);
-    }
-  }
-
-  void run(Context& context) const { inclusive_scan(context, tiles, source, combine, sink); }
-};
-
-// Not nested in ItemScan: nvcc would then mistake this namespace for CUB's own `rle`.
 template <class Summary>
 struct ItemSummary {
-  int64_t item;
+  int item;  // Or -1 for no tiles at all.
   Summary summary;
 };
 
 // A scan that starts anew with each item. It takes source(index, tile), and calls sink(index, tile,
 // the summary of the item's tiles up to that one).
-template <class Source, class Combine, class Sink>
+template <class Summary, class Steps, class Combine>
 struct ItemScan {
-  using OfItem = ItemSummary<std::invoke_result_t<Source, int64_t, Tile>>;
+  using OfItem = ItemSummary<Summary>;
 
-  Tiling tiling;
-  Source source;
-  Combine combine;
-  Sink sink;
+  struct Tiles {
+    Tiling tiling;
+    Steps steps;
 
-  RLE_HOST_DEVICE OfItem operator()(int64_t index) const {
-    const Tile tile = tiling.tile(index);
-    return {tile.item, source(index, tile)};
-  }
-  RLE_HOST_DEVICE OfItem operator()(const OfItem& a, const OfItem& b) const {
-    return {b.item, a.item == b.item ? combine(a.summary, b.summary) : b.summary};
-  }
-  RLE_HOST_DEVICE void operator()(int64_t index, const OfItem& running) const {
-    sink(index, tiling.tile(index), running.summary);
-  }
+    RLE_DEVICE OfItem operator()(int64_t index) const {
+      const Tile tile = find(index);
+      return {static_cast<int>(tile.item), steps(index, tile)};
+    }
+    RLE_DEVICE void operator()(int64_t index, const OfItem& running) const {
+      steps(index, tiling.tile_in(running.item, within_part(index)), running.summary);
+    }
+
+   private:
+    // See run_scan for parts, of which there are few.
+    RLE_DEVICE int64_t within_part(int64_t index) const {
+      while (index >= tiling.tiles) index -= tiling.tiles;
+      return index;
+    }
+    RLE_DEVICE Tile find(int64_t index) const { return tiling.tile(within_part(index)); }
+  };
+
+  struct Join {
+    Combine combine;
+
+    RLE_DEVICE OfItem operator()(const OfItem& a, const OfItem& b) const {
+      if (b.item < 0) return a;
+      return {b.item, a.item == b.item ? combine(a.summary, b.summary) : b.summary};
+    }
+  };
 };
 
-template <class Source, class Combine, class Sink>
-void scan_items(Context& context, const Tiling& tiling, Source source, Combine combine, Sink sink) {
-  const ItemScan<Source, Combine, Sink> scan{tiling, source, combine, sink};
-  if (tiling.tiles > 0) inclusive_scan(context, tiling.tiles, scan, scan, scan);
+// `steps` is both the source and the sink.
+template <class Summary, class Steps, class Combine>
+void scan_items(Context& context, const Tiling& tiling, Steps steps, Combine combine,
+                int parts = 1) {
+  using Own = ItemScan<Summary, Steps, Combine>;
+  const typename Own::Tiles tiles{tiling, steps};
+  run_scan(context,
+           Scan{tiling.tiles, tiles, typename Own::Join{combine}, tiles,
+                typename Own::OfItem{-1, Summary{}}},
+           parts);
 }
 
 // How many marks a stretch has, and where its last one is, or -1.
@@ -103,10 +93,11 @@ struct WidenMarks {
   }
 };
 
-// What the host waits for. A threshold on the device comes back too, so that it can be checked.
+// What the host waits for. What it must check of the inputs on the device comes back too.
 struct MarkReport {
   int64_t count;
   double threshold;
+  RaggedFaults ragged;
 };
 
 struct KeepMarks {
@@ -120,7 +111,11 @@ struct KeepMarks {
   }
 };
 
-using MarkScan = TileScan<WidenMarks, JoinMarks, KeepMarks>;
+inline auto mark_scan(const Tiling& tiling, const TileMarks* tiles, RunningMarks* running,
+                      MarkReport* report) {
+  return Scan{tiling.tiles, WidenMarks{tiles, tiling.tile_size}, JoinMarks{},
+              KeepMarks{running, tiling.tiles - 1, report}, RunningMarks{0, -1}};
+}
 
 RLE_DEVICE RunningMarks marks_before(const RunningMarks* running, int64_t tile) {
   return tile > 0 ? running[tile - 1] : RunningMarks{0, -1};

@@ -12,7 +12,22 @@
 
 namespace rle::cuda {
 
-template <class T, class Memory, bool kBools>
+// Ways to turn the element at a position into the value that is stored.
+struct SameValues {
+  template <class T>
+  RLE_DEVICE T operator()(int /*position*/, T element) const {
+    return element;
+  }
+};
+
+// See Note [Bools] in core/bits.h.
+struct BoolValues {
+  RLE_DEVICE uint8_t operator()(int /*position*/, uint8_t element) const {
+    return as_bools(element);
+  }
+};
+
+template <class T, class Memory, class Values>
 struct TileScatter {
   static constexpr int kLoads = greater<int>(tuning::kScatterLoads / (sizeof(T) > 8 ? 2 : 1), 1);
 
@@ -22,6 +37,7 @@ struct TileScatter {
   int marks;         // How many to write, from the first on.
   int64_t previous;  // The position of the mark before the first.
   int bias;          // See span_bias.
+  Values value_of{};
 
   // Needs the whole warp.
   template <int kInFlight = kLoads, class Sink>
@@ -33,12 +49,6 @@ struct TileScatter {
     }
   }
 
-  // See Note [Bools] in core/bits.h.
-  RLE_DEVICE static T value_of(T element) {
-    if constexpr (kBools) return as_bools(element);
-    return element;
-  }
-
   template <class Sink>
   RLE_DEVICE void scatter_listed(T* values, Sink steps) const {
     using Step = typename Sink::Step;
@@ -47,8 +57,8 @@ struct TileScatter {
     for (int slot = lane_index(); slot < marks; slot += kWarpThreads) {
       const int position = positions[slot];
       const auto before = slot > 0 ? Step{positions[slot - 1]} : static_cast<Step>(previous);
-      values[slot] =
-          value_of(record.value_bytes > 0 ? record.values<T>()[slot] : elements[position]);
+      values[slot] = value_of(
+          position, record.value_bytes > 0 ? record.values<T>()[slot] : elements[position]);
       steps.set(slot, position - bias - before);
     }
   }
@@ -106,7 +116,7 @@ struct TileScatter {
       for (int load = 0; load < kInFlight; ++load) {
         if (!exists(load)) continue;
         own_steps.set(load * kWarpThreads, places[load] - bias - before[load]);
-        own_values[load * kWarpThreads] = value_of(loaded[load]);
+        own_values[load * kWarpThreads] = value_of(places[load], loaded[load]);
       }
     }
   }

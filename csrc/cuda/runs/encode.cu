@@ -26,30 +26,50 @@ int tile_size_for(int64_t elements) {
       std::bit_floor(static_cast<uint64_t>(clamped<int64_t>(even, kChunkSize, kMaxTileSize<T>))));
 }
 
-// Gives each ragged item enough tiles for its slot, without a scan. Those past its end are empty.
-struct RaggedTilesKernel {
-  const int64_t* starts;
-  int tile_size;
-  int64_t* first_tiles;
+// The source, the way to combine, and the sink of the scan that places ragged items.
+struct RaggedScan {
+  RaggedTables tables;
+  int tile_shift;
+  int64_t* first_tiles;  // Or null.
+  MarkReport* report;    // Or null.
 
-  RLE_DEVICE void operator()(int64_t item) const {
-    first_tiles[item] = item > 0 ? starts[item] / tile_size + item : 0;
+  RLE_DEVICE RaggedProgress operator()(int64_t item) const { return tables.read(item); }
+  RLE_DEVICE RaggedProgress operator()(const RaggedProgress& a, const RaggedProgress& b) const {
+    return a.then(b);
+  }
+  RLE_DEVICE void operator()(int64_t item, const RaggedProgress& progress) const {
+    const int64_t end = tables.write(item, progress);
+    if (report != nullptr && item == tables.given.items - 1) report->ragged = progress.faults;
+    if (first_tiles == nullptr) return;
+    if (item == 0) first_tiles[0] = 0;
+    first_tiles[item + 1] = (end >> tile_shift) + item + 1;
   }
 };
 
-WarpTiling ragged_tiling(Context& context, const Items& items, int tile_size) {
-  auto* first_tiles = scratch<int64_t>(context, items.count + 1);
-  for_each_index(context, items.count + 1, RaggedTilesKernel{items.starts, tile_size, first_tiles});
-  return {
-      {items, tile_size, items.elements / tile_size + items.count, 0, first_tiles}, {}, items.ends};
+// Gives each item enough tiles for its slot. Those past its end are empty. The slots of a padded
+// batch are all alike, so that its tiles need no search.
+WarpTiling ragged_tiling(Context& context, const EncodeTask& task, int tile_size,
+                         MarkReport* report) {
+  const Items& items = task.items;
+  const bool is_even = task.ragged->given.offsets.data == nullptr && items.count > 1;
+  auto* first_tiles = is_even ? nullptr : scratch<int64_t>(context, items.count + 1);
+  const RaggedScan scan{*task.ragged, std::countr_zero(static_cast<unsigned>(tile_size)),
+                        first_tiles, report};
+  run_scan(context, Scan{items.count, scan, scan, scan, RaggedProgress{}});
+  WarpTiling tiling{{items, tile_size, items.elements / tile_size + items.count, 0, first_tiles},
+                    {}};
+  if (is_even)
+    tiling = warp_tiling(context, Items::uniform(items.count, items.common_size), tile_size);
+  tiling.ends = items.ends;
+  return tiling;
 }
 
 template <Predicate kPredicate, class T>
 Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* report) {
   const Items& items = task.items;
   const int tile_size = tile_size_for<T>(items.elements);
-  const WarpTiling tiling = items.ends != nullptr ? ragged_tiling(context, items, tile_size)
-                                                  : warp_tiling(context, items, tile_size);
+  const WarpTiling tiling = task.ragged != nullptr ? ragged_tiling(context, task, tile_size, report)
+                                                   : warp_tiling(context, items, tile_size);
   const bool packed = is_packed(items, *task.tested, sizeof(T)) &&
                       (task.reference == nullptr || is_packed(items, *task.reference, sizeof(T)));
   const auto stage = [&](const Operand& operand) {
@@ -57,20 +77,17 @@ Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* repor
   };
   const Tensors tested = stage(*task.tested);
   const Tensors reference = task.reference != nullptr ? stage(*task.reference) : tested;
-  const Records records =
-      Records::allocate(context, items, task.tested == task.source ? sizeof(T) : 0);
+  const Records records = Records::allocate(
+      context, items, task.tested == task.source && !task.numbers ? sizeof(T) : 0);
   auto* tiles = scratch<TileMarks>(context, tiling.tiles);
   auto* running = scratch<RunningMarks>(context, tiling.tiles);
 
-  const MarkScan scan{
-      tiling.tiles, {tiles, tiling.tile_size}, {}, {running, tiling.tiles - 1, report}};
   with_packing(packed, [&]<bool kPacked>() {
     using Kernel = MaskKernel<kPredicate, T, kPacked>;
     const Kernel kernel{tiling, task.selector, tested, reference, records, tiles};
-    const MaskLoop<Kernel> loop{warp_tasks(tiling.tiles, kernel), scan};
-    launch(context, scan.fits_one_block() ? 1 : loop.blocks(), loop);
+    launch_and_scan(context, MaskTiles<Kernel>{warp_tasks(tiling.tiles, kernel), report},
+                    mark_scan(tiling, tiles, running, report));
   });
-  if (!scan.fits_one_block()) scan.run(context);
   return {tiling, tested, records, running};
 }
 
@@ -82,27 +99,31 @@ Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* repor
   return masked;
 }
 
+// `room` is how many entries may be padding.
 void compact_and_scatter(Context& context, const EncodeTask& task, const Masked& masked,
-                         const EncodeOutput& output) {
+                         const EncodeOutput& output, int64_t room) {
   if (output.capacity == 0 && output.count == nullptr && output.offsets == nullptr) return;
   const Tensors source = task.source == task.tested
                              ? masked.tested
                              : tensors_on_device(context, task.items, *task.source, task.width);
-  const auto scatter = [&]<class T, bool kBools = false>() {
-    const int64_t padded = output.count != nullptr ? output.capacity : 0;
-    const int64_t warps = Padding<T>::warps_for(greater(padded, task.items.count * kWarpThreads));
+  const auto scatter = [&]<class T, bool kPacked, bool kBools, class Memory>() {
+    const int64_t warps = Padding<T>::warps_for(greater(room, task.items.count * kWarpThreads));
+    for_each_warp(context, masked.tiling.tiles + warps,
+                  ScatterKernel<T, kPacked, kBools, Memory>{masked.tiling,
+                                                            source,
+                                                            span_bias(task.coding),
+                                                            masked.records,
+                                                            masked.running,
+                                                            {output, warps}});
+  };
+  if (task.numbers) return scatter.operator()<uint64_t, true, false, ElementNumbers>();
+  const auto of_elements = [&]<class T, bool kBools = false>() {
     with_packing(source.packed, [&]<bool kPacked>() {
-      for_each_warp(context, masked.tiling.tiles + warps,
-                    ScatterKernel<T, kPacked, kBools>{masked.tiling,
-                                                      source,
-                                                      span_bias(task.coding),
-                                                      masked.records,
-                                                      masked.running,
-                                                      {output, warps}});
+      scatter.template operator()<T, kPacked, kBools, TileMemory<T, kPacked>>();
     });
   };
-  if (task.source->bools) return scatter.operator()<uint8_t, true>();
-  with_width(task.width, scatter);
+  if (task.source->bools) return of_elements.operator()<uint8_t, true>();
+  with_width(task.width, of_elements);
 }
 
 Marks wait_for_marks(const Mailbox<MarkReport>& mailbox, const EncodeTask& task) {
@@ -110,7 +131,8 @@ Marks wait_for_marks(const Mailbox<MarkReport>& mailbox, const EncodeTask& task)
   const MarkReport report = mailbox.wait();
   const Threshold& threshold = task.selector.threshold;
   return {nullptr, task.items.elements > 0 ? report.count : 0,
-          threshold.on_device != nullptr ? report.threshold : threshold.value};
+          threshold.on_device != nullptr ? report.threshold : threshold.value,
+          task.ragged != nullptr ? report.ragged : RaggedFaults{}};
 }
 
 }  // namespace
@@ -126,7 +148,8 @@ Marks CudaRunKernels::mark(Context& context, const EncodeTask& task, bool wait) 
 
 void CudaRunKernels::emit(Context& context, const EncodeTask& task, const Marks& marks,
                           const EncodeOutput& output) const {
-  compact_and_scatter(context, task, *static_cast<const Masked*>(marks.tiles), output);
+  compact_and_scatter(context, task, *static_cast<const Masked*>(marks.tiles), output,
+                      output.capacity - marks.count);
 }
 
 // Waits last, so that the device does not idle between the steps.
@@ -134,7 +157,8 @@ Marks CudaRunKernels::encode(Context& context, const EncodeTask& task, const Enc
                              bool wait) const {
   const Mailbox<MarkReport> mailbox(context, wait);
   if (!suits_one_pass(task, output)) {
-    compact_and_scatter(context, task, mask_and_scan(context, task, mailbox.place()), output);
+    compact_and_scatter(context, task, mask_and_scan(context, task, mailbox.place()), output,
+                        output.capacity);
   } else if (task.width == 4) {
     launch_one_pass<uint32_t>(context, task, output, mailbox.place());
   } else {

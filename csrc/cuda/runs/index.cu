@@ -1,9 +1,9 @@
 // Sums and checks the steps.
 #include <memory>
 
-#include "cuda/pipeline/scan.h"
 #include "cuda/runs/index.h"
 #include "cuda/runs/kernels.h"
+#include "cuda/scan.h"
 
 namespace rle::cuda {
 namespace {
@@ -30,7 +30,6 @@ struct SumStepsKernel {
   PlainSteps steps;
   StepSum* sums;
   StepKind* kinds;
-  IndexReport* report;  // Or null.
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int tile) const {
     sum_tile(steps, tile, sums + tile, kinds + tile);
@@ -103,47 +102,45 @@ struct CheckItemsKernel {
   }
 };
 
-using SumScan = TileScan<ItemAt<StepSum>, JoinSums, KeepSums>;
+using SumScan = Scan<StepSum, ItemAt<StepSum>, JoinSums, KeepSums>;
 
-// Sums all tiles, and scans them too if they fit one block.
-struct SumLoop {
-  using Tasks = WarpTasks<SumStepsKernel>;
-  using Shared = Tasks::Shared;
-  static constexpr int kThreads = Tasks::kThreads;
-  static constexpr int kResidentThreads = Tasks::kResidentThreads;
-  Tasks tasks;
-  SumScan scan;
+// Sums all tiles, and reports the count even if there are none.
+struct SumTiles : WarpTasks<SumStepsKernel> {
+  IndexReport* report;  // Or null.
 
   RLE_DEVICE void operator()(Shared& shared) const {
-    const SumStepsKernel& kernel = tasks.kernel;
-    if (kernel.report != nullptr && block_index() == 0 && thread_index() == 0) {
-      kernel.report->count = kernel.steps.entries.given_count();
+    if (report != nullptr && block_index() == 0 && thread_index() == 0) {
+      report->count = kernel.steps.entries.given_count();
     }
-    tasks.stride(shared);
-    if (scan.fits_one_block()) scan.run_in_block();
+    WarpTasks::operator()(shared);
   }
 };
 
-// All of the above in one block, for a batch of few entries and items.
-struct SmallBatchKernel {
-  static constexpr int kThreads = tuning::kThreads;
-  static constexpr int kResidentThreads = tuning::kThreads;
+// For a batch of few items, the last block does all that follows the sums.
+constexpr int kFewItems = 32;
 
-  struct Shared {
-    SumLoop::Shared sum;
-    WarpTasks<LocateItemsKernel>::Shared locate;
-    WarpTasks<CheckItemsKernel>::Shared check;
-  };
-  SumLoop sum;
-  WarpTasks<LocateItemsKernel> locate;
-  WarpTasks<CheckItemsKernel> check;
+struct SmallBatchKernel {
+  using Shared = SumTiles::Shared;
+  static constexpr int kThreads = tuning::kThreads;
+  static constexpr int kResidentThreads = 2 * kBlockThreads;
+
+  SumTiles sum;
+  BlockCounter counter;
+  SumScan scan;
+  LocateItemsKernel locate;
+  int offsets;
+  CheckItemsKernel check;
 
   RLE_DEVICE void operator()(Shared& shared) const {
-    sum(shared.sum);
+    sum(shared);
+    if (!counter.is_last()) return;
+    scan.in_block<kThreads>(0, scan.count, scan.identity, true);
     sync_block();
-    locate.stride(shared.locate);
+    NoShared none;
+    RLE_NO_UNROLL
+    for (int item = warp_index(); item < offsets; item += kBlockWarps) locate(none, item);
     sync_block();
-    check.stride(shared.check);
+    if (warp_index() < check.warps) check(none, warp_index());
   }
 };
 
@@ -167,8 +164,8 @@ Validation validation_of(const IndexReport& report, const Entries& entries, cons
 }  // namespace
 
 EntryIndex CudaRunKernels::index(Context& context, const Entries& entries, const Items& items,
-                                 bool wait) const {
-  const Mailbox<IndexReport> mailbox(context, wait);
+                                 bool check) const {
+  const Mailbox<IndexReport> mailbox(context, check);
   IndexReport* report = mailbox.place();
   const int64_t tiles = ceil_div(entries.capacity, kEntryTileSize);
   const int64_t offsets = entries.offsets.data != nullptr ? items.count + 1 : 0;
@@ -179,27 +176,29 @@ EntryIndex CudaRunKernels::index(Context& context, const Entries& entries, const
                              offsets > 0 ? scratch<int64_t>(context, offsets) : nullptr,
                              static_cast<int>(tiles)};
 
-  const SumScan scan{tiles, {sums}, {}, {index.running, tiles - 1, report}};
-  const SumLoop sum{warp_tasks(tiles, SumStepsKernel{{entries}, sums, index.kinds, report}), scan};
+  const SumScan scan{tiles, {sums}, {}, {index.running, tiles - 1, report}, {0, kNowhere}};
+  const SumTiles sum{warp_tasks(tiles, SumStepsKernel{{entries}, sums, index.kinds}), report};
   const LocateItemsKernel locate{index};
   const int64_t warps =
-      wait ? lesser<int64_t>(ceil_div(offsets, kWarpThreads), kMaxCheckingWarps) : 0;
-  const CheckItemsKernel check{index, warps > 0 ? on_device(context, items) : Items{}, warps,
-                               report};
-  if (offsets > 0 && items.count <= tuning::kOneBlockTiles && scan.fits_one_block()) {
-    launch(context, 1,
-           SmallBatchKernel{sum, warp_tasks(offsets, locate), warp_tasks(warps, check)});
+      check ? lesser<int64_t>(ceil_div(offsets, kWarpThreads), kMaxCheckingWarps) : 0;
+  const CheckItemsKernel checker{index, warps > 0 ? on_device(context, items) : Items{}, warps,
+                                 report};
+  if (offsets > 0 && items.count <= kFewItems && tiles <= kStripItems) {
+    const int64_t blocks = greater<int64_t>(sum.blocks(), 1);
+    launch(context, blocks,
+           SmallBatchKernel{sum, BlockCounter(context, blocks), scan, locate,
+                            static_cast<int>(offsets), checker});
   } else {
-    launch(context, scan.fits_one_block() ? 1 : sum.tasks.blocks(), sum);
-    if (!scan.fits_one_block()) scan.run(context);
+    launch_and_scan(context, sum, scan);
     for_each_warp(context, offsets, locate);
-    for_each_warp(context, warps, check);
+    for_each_warp(context, warps, checker);
   }
 
   const auto kept = std::make_shared<IndexedEntries>(index);
   context.keep(kept);
-  return {kept.get(), index.item_starts,
-          wait ? validation_of(mailbox.wait(), entries, items, warps) : Validation{}};
+  EntryIndex made{kept.get(), index.item_starts, {}};
+  if (check) made.fetch = [=] { return validation_of(mailbox.wait(), entries, items, warps); };
+  return made;
 }
 
 }  // namespace rle::cuda

@@ -108,9 +108,32 @@ struct PlainSteps {
         mine.take(static_cast<int64_t>(get_lane<uint64_t>(vector, 0)), entries.coding);
         mine.take(static_cast<int64_t>(get_lane<uint64_t>(vector, 1)), entries.coding);
       }
+    } else if (steps.dtype == Dtype::kInt32 || steps.dtype == Dtype::kInt64) {
+      mine =
+          spans_by_words(first, static_cast<int>(clamped<int64_t>(live - first, 0, kLaneEntries)));
     } else {
       mine = spans_from(cursor(tile), live - first, entries.coding);
     }
+    return mine;
+  }
+
+ private:
+  // Unlike a cursor's, these loads overlap. That counts in a small call, whose one tile is not
+  // full.
+  RLE_DEVICE ShortSpans spans_by_words(int64_t first, int left) const {
+    const bool wide = entries.steps.dtype == Dtype::kInt64;
+    const int64_t stride = entries.steps.stride * (wide ? 2 : 1);
+    const uint32_t* next = reinterpret_cast<const uint32_t*>(entries.steps.data) + first * stride;
+    ShortSpans mine{};
+    uint32_t high_bits = 0;
+    RLE_UNROLL
+    for (int entry = 0; entry < kLaneEntries; ++entry, next += stride) {
+      const uint32_t low = entry < left ? next[0] : 0;
+      high_bits |= entry < left && wide ? next[1] : 0;
+      mine.spans.of[entry] = entry < left ? static_cast<int>(low + span_bias(entries.coding)) : 0;
+      mine.step_bits |= low;
+    }
+    mine.step_bits |= high_bits != 0 ? kLongStep : 0;
     return mine;
   }
 };

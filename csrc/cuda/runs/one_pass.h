@@ -2,6 +2,7 @@
 // CUB reads it once, and on wide elements with short runs that outweighs its many instructions.
 #pragma once
 
+#include "cuda/platform_encoder.h"
 #include "cuda/runs/scatter.h"
 
 namespace rle::cuda {
@@ -30,12 +31,13 @@ struct PadKernel {
   }
 };
 
-// Only the capacity hints at how many runs there are.
+// Only the capacity hints at how many runs there are. A small input is bound by its launches, of
+// which the pipeline has fewer.
 inline bool suits_one_pass(const EncodeTask& task, const EncodeOutput& output) {
   const int64_t size = task.items.elements;
   return task.coding == Coding::kRuns && (task.width == 4 || task.width == 8) &&
-         output.offsets == nullptr && task.source->layout.contiguous() && !output.wide &&
-         size <= INT32_MAX && size > tuning::kOneBlockTiles * int64_t{kChunkSize} &&
+         output.offsets == nullptr && task.ragged == nullptr && task.source->layout.contiguous() &&
+         !output.wide && size <= INT32_MAX && size > 32 * kChunkSize &&
          output.capacity >= size / tuning::kOnePassOneIn;
 }
 

@@ -44,10 +44,20 @@ struct Padding {
   }
 };
 
+// Stands in for the elements of a tile, and gives their numbers.
+struct ElementNumbers {
+  int64_t first;
+
+  RLE_DEVICE ElementNumbers(const Tensors& /*tensors*/, const WarpTile& tile)
+      : first(tile.first + 1) {}
+
+  RLE_DEVICE uint64_t operator[](int index) const { return first + index; }
+};
+
 // A warp takes a tile. The warps after the last tile write the padding, the count and the offsets.
-template <class T, bool kPacked, bool kBools = false>
+template <class T, bool kPacked, bool kBools = false, class Memory = TileMemory<T, kPacked>>
 struct ScatterKernel {
-  using Scatter = TileScatter<T, TileMemory<T, kPacked>, kBools>;
+  using Scatter = TileScatter<T, Memory, std::conditional_t<kBools, BoolValues, SameValues>>;
   using Shared = Positions<kChunkSize>;
   static constexpr int kResidentThreads =
       tuning::resident_threads(kPacked, !kPacked && sizeof(T) >= 8 ? 80 : 40);

@@ -5,6 +5,13 @@
 namespace rle::cuda {
 namespace {
 
+struct LoadAlphaKernel {
+  Update update;
+  Update* loaded;
+
+  RLE_DEVICE void operator()(int64_t /*index*/) const { *loaded = update.loaded(); }
+};
+
 // A warp takes a tile of entries.
 template <class Rule>
 struct UpdateKernel {
@@ -14,6 +21,14 @@ struct UpdateKernel {
   Items items;
   Operand dense;
   Rule rule;
+  const Update* loaded;  // Replaces the rule's factor, unless it is null.
+
+  RLE_DEVICE Rule own_rule() const {
+    if constexpr (requires { Rule::of(*loaded); }) {
+      if (loaded != nullptr) return Rule::of(*loaded);
+    }
+    return rule;
+  }
 
   RLE_DEVICE void operator()(Shared& targets, int tile) const {
     if (int64_t{tile} * kEntryTileSize >= index.entries.live()) return;
@@ -22,7 +37,7 @@ struct UpdateKernel {
     } else {
       targets.find_in_batch(index, tile, items, dense);
     }
-    targets.apply(rule, index.entries.values, tile);
+    targets.apply(own_rule(), index.entries.values, tile);
   }
 };
 
@@ -34,8 +49,11 @@ void CudaRunKernels::update(Context& context, const Entries& entries, const Entr
   const IndexedEntries indexed = with_index(entries, index);
   const Items sizes = on_device(context, items);
   const Operand elements = on_device(context, items, dense);
+  Update* loaded = update.on_device != nullptr ? scratch<Update>(context, 1) : nullptr;
+  if (loaded != nullptr) for_each_index(context, 1, LoadAlphaKernel{update, loaded});
   with_rule(update, entries.values.dtype, [&]<class Rule>(const Rule& rule) {
-    for_each_warp(context, indexed.tiles, UpdateKernel<Rule>{indexed, sizes, elements, rule});
+    for_each_warp(context, indexed.tiles,
+                  UpdateKernel<Rule>{indexed, sizes, elements, rule, loaded});
   });
 }
 

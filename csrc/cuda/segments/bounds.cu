@@ -1,6 +1,7 @@
 // From steps to bounds, and from bounds to a label for each place.
 #include "cuda/runs/index.h"
 #include "cuda/segments/kernels.h"
+#include "cuda/segments/search.h"
 
 namespace rle::cuda {
 namespace {
@@ -79,20 +80,26 @@ struct LabelKernel {
     int64_t numbers[kLabelTileSize];
   };
   Labelling labelling;
-  const int64_t* first_entries;
+  const int64_t* first_entries;  // Null if each warp searches for its own.
+
+  RLE_DEVICE int64_t first_entry(int tile) const {
+    if (first_entries != nullptr) return first_entries[tile];
+    return warp_ending_after(labelling.bounds, labelling.first + int64_t{tile} * kLabelTileSize);
+  }
 
   RLE_DEVICE void operator()(Shared& shared, int tile) const {
     const Bounds& bounds = labelling.bounds;
     const int lane = lane_index();
     const int64_t skipped = int64_t{tile} * kLabelTileSize;
     const int64_t first = labelling.first + skipped;
-    const int64_t end_entry = lesser(first_entries[tile + 1] + 1, bounds.count);
+    const int64_t begin_entry = first_entry(tile);
+    const int64_t end_entry = lesser(first_entry(tile + 1) + 1, bounds.count);
     RLE_UNROLL
     for (int start = 0; start < kLabelTileSize; start += kWarpThreads)
       shared.numbers[start + lane] = 0;
     sync_warp();
     RLE_NO_UNROLL
-    for (int64_t entry = first_entries[tile] + lane; entry < end_entry; entry += kWarpThreads) {
+    for (int64_t entry = begin_entry + lane; entry < end_entry; entry += kWarpThreads) {
       const int64_t begin = greater(bounds.begins[entry], first);
       if (begin < bounds.ends[entry] && begin - first < kLabelTileSize)
         shared.numbers[begin - first] = entry + 1;
@@ -128,8 +135,12 @@ void CudaSegmentKernels::bound(Context& context, const EntryIndex& index,
 void CudaSegmentKernels::label(Context& context, const Labelling& labelling) const {
   if (labelling.count == 0) return;
   const int64_t tiles = ceil_div(labelling.count, kLabelTileSize);
-  auto* first_entries = scratch<int64_t>(context, tiles + 1);
-  for_each_index(context, tiles + 1, PartitionKernel{labelling, first_entries});
+  // While all tiles run at once, their searches take less time than a launch.
+  const bool partitions =
+      tiles > greater<int64_t>(on_all_multiprocessors(tuning::kTilesPerMultiprocessor), 64) ||
+      !suits_warp_search(labelling.bounds);
+  auto* first_entries = partitions ? scratch<int64_t>(context, tiles + 1) : nullptr;
+  if (partitions) for_each_index(context, tiles + 1, PartitionKernel{labelling, first_entries});
   for_each_warp(context, tiles, LabelKernel{labelling, first_entries});
 }
 

@@ -36,6 +36,7 @@ struct TestSlicesKernel : UnitLoop<kPlain> {
   SliceTest test;
 
   RLE_DEVICE void operator()(int64_t thread) const {
+    if (thread == 0 && test.flags_next) test.flags[test.tested.count] = 1;
     const T constant = test.constant<T>();
     typename UnitLoop<kPlain>::Index slices[kLoads];
     T units[kLoads];

@@ -1,146 +1,201 @@
-// The radix select: finds each segment's k-th greatest magnitude, one digit per pass.
+// The passes that narrow each segment's range down to its cutoff, the k-th greatest magnitude.
 #pragma once
 
-#include "cuda/topk/workspace.h"
+#include "cuda/pipeline/compact.h"
+#include "cuda/topk/histogram.h"
 
 namespace rle::cuda::topk {
 
-inline constexpr int kDigitBits = 11;
-inline constexpr int kBins = 1 << kDigitBits;
-inline constexpr int kThreadBins = kBins / kBlockThreads;
+// A block takes a chunk, and counts the magnitudes in each bin of the range. The segment's last
+// block then narrows the range. The first pass also makes the shortlists, which later ones read.
+template <class T, bool kFirst>
+struct NarrowKernel {
+  static constexpr int kResidentThreads = tuning::resident_threads(false, 64);
 
-// The bits [shift, end) of a magnitude. The cutoff's bits from `end` up are already known.
-struct Digit {
-  int shift;
-  int end;
-
-  Digit next() const { return {greater(shift - kDigitBits, 0), shift}; }
-};
-
-// Finds the bin that holds the k-th greatest magnitude, and appends its number to the cutoff. It
-// also clears the histogram for the next pass. All threads of the block must call this together.
-template <class Count>
-RLE_DEVICE void choose_digit(RadixState& state, Digit digit, Count* histogram) {
-  const int64_t wanted = state.ties;
-  const int highest = kBins - 1 - thread_index() * kThreadBins;
-  int64_t own = 0;
-  RLE_UNROLL
-  for (int lower = 0; lower < kThreadBins; ++lower) {
-    own += static_cast<int64_t>(histogram[highest - lower]);
-  }
-  int64_t total = 0;
-  int64_t above = block_exclusive_scan(own, int64_t{0}, Sum{}, total);
-  if (own == 0) return;
-  RLE_NO_UNROLL
-  for (int bin = highest; bin > highest - kThreadBins; --bin) {
-    const auto count = static_cast<int64_t>(histogram[bin]);
-    histogram[bin] = 0;
-    if (above < wanted && wanted <= above + count) {
-      state.cutoff += static_cast<uint64_t>(bin) << digit.shift;
-      state.ties = wanted - above;
-    }
-    above += count;
-  }
-}
-
-enum class Pass : uint8_t { kFirst, kSecond, kLater };
-
-// Builds the histogram of one digit, over the elements whose higher digits match the cutoff's.
-template <class T, Pass kPass>
-struct CountDigitsKernel {
-  static constexpr int kResidentThreads = tuning::resident_threads(true, sizeof(T) == 8 ? 48 : 40);
-  struct Shared {
-    uint32_t counts[kBins];
-    uint32_t accepted_words[kChunkTiles][kTileWords];
+  union Room {
+    struct {
+      Pieces<T, kTileSize / 2> reaching;
+      Pieces<T, kTileSize / 2> above;
+    } tested;
+    Positions<kTileSize / kShortlistOneIn> places;
   };
+
+  struct Shared {
+    uint32_t counts[kCounts];
+    std::conditional_t<kFirst, Room, NoShared> rooms[kChunkWarps];
+  };
+
   Workspace<T> workspace;
-  Digit digit;
 
   RLE_DEVICE void operator()(Shared& shared, int64_t chunk) const {
-    RLE_UNROLL
-    for (int first = 0; first < kBins; first += kBlockThreads) {
-      shared.counts[first + thread_index()] = 0;
-    }
-    const SegmentTile tile = workspace.tile(chunk * kChunkTiles + warp_index());
-    sync_block();
-    count(shared, tile);
-    sync_block();
-    double* histogram = tile.state->histogram;
-    if (histogram == nullptr) return choose_digit(*tile.state, digit, shared.counts);
-    histogram = hold_global(histogram + thread_index());
-    RLE_UNROLL
-    for (int first = 0; first < kBins; first += kBlockThreads) {
-      const uint32_t own = shared.counts[first + thread_index()];
-      if (own > 0) atomic_add(histogram + first, own);
-    }
-  }
-
-  RLE_DEVICE void count(Shared& shared, const SegmentTile& tile) const {
-    if constexpr (kPass == Pass::kFirst) {
-      workspace.all_of(tile).for_each([&](int /*index*/, bool exists, Key<T> magnitude) {
-        if (exists) tally(shared, magnitude);
-      });
-    } else if constexpr (kPass == Pass::kSecond) {
-      count_and_shortlist(shared, tile);
-    } else {
-      const auto cutoff = static_cast<Key<T>>(tile.state->cutoff);
-      workspace.shortlist_of(tile).for_each([&](int /*index*/, bool exists, Key<T> magnitude) {
-        if (exists && magnitude - cutoff < Key<T>{1} << digit.end)
-          tally(shared, magnitude - cutoff);
+    Search* search = workspace.search_of(chunk);
+    if (!kFirst && search->is_done()) return;
+    const Bins<T> bins(search->range);
+    clear_counts(shared.counts);
+    RLE_NO_UNROLL
+    for (int own = warp_index(); own < 1 << workspace.chunk_bits; own += kChunkWarps) {
+      const SegmentTile tile = workspace.tile(search, (chunk << workspace.chunk_bits) + own);
+      if constexpr (kFirst) {
+        if (shortlist(shared.counts, shared.rooms[warp_index()], tile, bins)) continue;
+      }
+      workspace.candidates_of(tile).for_each([&](int /*index*/, bool exists, Key<T> magnitude) {
+        if (exists && bins.has(magnitude)) bins.tally(shared.counts, magnitude);
       });
     }
-  }
-
-  // `low_bits` is a magnitude without the digits that it shares with the cutoff.
-  RLE_DEVICE void tally(Shared& shared, Key<T> low_bits) const {
-    atomic_add(&shared.counts[static_cast<uint32_t>(low_bits >> digit.shift)], 1U);
-  }
-
-  RLE_DEVICE void count_and_shortlist(Shared& shared, const SegmentTile& tile) const {
-    const auto cutoff = static_cast<Key<T>>(tile.state->cutoff);
-    const Key<T> range = Key<T>{1} << digit.end;
-    uint32_t* words = hold_shared(shared.accepted_words[warp_index()]);
-    T* shortlisted = hold_global(workspace.shortlisted + tile.shortlist());
-    uint16_t* positions = hold_global(workspace.positions + tile.shortlist());
-    const int capacity = tile.capacity();
-    int listed = 0;
-    workspace.all_of(tile).for_each([&](int index, bool exists, Key<T> magnitude) {
-      const uint32_t word = ballot(magnitude > cutoff + (range - 1));
-      if (lane_index() == 0) *words = word;
-      ++words;
-      const bool is_candidate = exists && magnitude - cutoff < range;
-      const uint32_t lanes = ballot(is_candidate);
-      if (lanes == 0) return;
-      const int slot = listed + count_earlier_lanes(lanes);
-      listed += count_bits(lanes);
-      if (is_candidate) tally(shared, magnitude - cutoff);
-      if (!is_candidate || slot >= capacity) return;
-      shortlisted[slot] = static_cast<T>(magnitude);
-      positions[slot] = static_cast<uint16_t>(index);
+    sync_block();
+    uint64_t* histogram = search->histogram;
+    if (histogram != nullptr) {
+      RLE_NO_UNROLL
+      for (int bin = thread_index(); bin < kCounts; bin += kBlockThreads) {
+        if (shared.counts[bin] > 0) atomic_add(histogram + bin, uint64_t{shared.counts[bin]});
+      }
+    }
+    if (!arrives_last(&search->arrivals, search->chunks)) return;
+    narrow(*search, bins, [&](int bin) {
+      return static_cast<int64_t>(histogram != nullptr ? histogram[bin] : shared.counts[bin]);
     });
-    sync_warp();
-    uint32_t own = 0;
-    RLE_UNROLL
-    for (int first = 0; first < kTileWords; first += kWarpThreads) {
-      if (first + lane_index() >= tile.words()) break;
-      const uint32_t word = shared.accepted_words[warp_index()][first + lane_index()];
-      workspace.accepted_words[tile.first_word() + first + lane_index()] = word;
-      own += count_bits(word);
-    }
-    const TileCounts tile_counts{static_cast<int32_t>(warp_sum(own)), listed};
-    if (lane_index() == 0) workspace.tile_counts[tile.index] = tile_counts;
+    if (histogram != nullptr) clear_counts(histogram);
   }
-};
 
-// A block for each segment whose histogram several blocks have added to.
-struct ChooseDigitKernel {
-  using Shared = NoShared;
-  RadixState* states;
-  Digit digit;
+ private:
+  template <class CountAt>
+  RLE_DEVICE void narrow(Search& search, const Bins<T>& bins, const CountAt& count_at) const {
+    const Range range = search.range;
+    const int64_t wanted = search.wanted - count_at(kBins);
+    const Ranking ranking(count_at);
+    ranking.find(wanted, [&](int bin, int64_t rank) {
+      search.range = bins.range_of(bin);
+      search.wanted = rank;
+    });
+    if (!kFirst || thread_index() != 0 || (wanted > 0 && wanted <= ranking.total())) return;
+    search.missed = true;
+    search.range =
+        wanted > 0 ? Range{0, range.low - 1} : Range{range.high + 1, workspace.magnitude.ceiling};
+    if (wanted > 0) search.wanted = wanted - ranking.total();
+  }
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int64_t segment) const {
-    RadixState& state = states[segment];
-    if (state.histogram != nullptr) choose_digit(state, digit, state.histogram);
+  // Accepts what lies above the range, and lists and counts what lies within it. Returns false if
+  // that is too much to list, and then leaves the counting to the caller.
+  RLE_DEVICE bool shortlist(uint32_t* counts, Room& room, const SegmentTile& tile,
+                            const Bins<T>& bins) const {
+    constexpr int kLaneWords = kTileWords / kWarpThreads;
+    uint32_t within[kLaneWords];
+    uint32_t own_accepted = 0;
+    uint32_t own_candidates = 0;
+    // Each lane takes words that follow each other in a half of the tile.
+    RLE_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      sync_warp();
+      test_half(room, tile, bins, half * kTileSize / 2);
+      sync_warp();
+      RLE_UNROLL
+      for (int own = 0; own < kLaneWords / 2; ++own) {
+        const int local = lane_index() * kLaneWords / 2 + own;
+        const int word = half * kTileWords / 2 + local;
+        const uint32_t valid =
+            low_bits(tile.end - word * kWordBits) & ~low_bits(tile.begin - word * kWordBits);
+        const uint32_t above = room.tested.above.word(local) & valid;
+        const uint32_t inside = room.tested.reaching.word(local) & valid & ~above;
+        if (word < tile.words()) workspace.accepted_words[tile.first_word() + word] = above;
+        within[half * kLaneWords / 2 + own] = inside;
+        own_accepted += count_bits(above);
+        own_candidates += count_bits(inside) << 16 * half;
+      }
+    }
+    const uint32_t through = warp_inclusive_sum(own_candidates);
+    const uint32_t halves = shuffle(through, kWarpThreads - 1);
+    const TileCounts found{static_cast<int32_t>(warp_sum(own_accepted)),
+                           static_cast<int32_t>((halves & 0xFFFF) + (halves >> 16))};
+    if (lane_index() == 0) {
+      workspace.tile_counts[tile.index] = found;
+      atomic_add(counts + kBins, static_cast<uint32_t>(found.accepted));
+    }
+    sync_warp();
+    if (found.candidates > tile.capacity()) return false;
+
+    RLE_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      auto end =
+          static_cast<int>(half == 0 ? through & 0xFFFF : (halves & 0xFFFF) + (through >> 16));
+      RLE_UNROLL
+      for (int own = kLaneWords / 2 - 1; own >= 0; --own) {
+        const uint32_t bits = within[half * kLaneWords / 2 + own];
+        room.places.list(
+            bits, (half * kTileWords / 2 + lane_index() * kLaneWords / 2 + own) * kWordBits, end);
+        end -= count_bits(bits);
+      }
+    }
+    sync_warp();
+    RLE_NO_UNROLL
+    for (int slot = lane_index(); slot < found.candidates; slot += kWarpThreads) {
+      const uint16_t place = room.places.at(slot);
+      const Key<T> magnitude = workspace.magnitude(Key<T>{workspace.elements[tile.origin + place]});
+      workspace.shortlisted[tile.shortlist() + slot] = static_cast<T>(magnitude);
+      workspace.places[tile.shortlist() + slot] = place;
+      if (bins.has(magnitude)) bins.tally(counts, magnitude);  // Unless the input has changed.
+    }
+    return true;
+  }
+
+  RLE_DEVICE static uint32_t low_bits(int count) {
+    return count >= kWordBits ? ~0U : (1U << greater(count, 0)) - 1;
+  }
+
+  // The pieces of places outside the tile may hold anything.
+  RLE_DEVICE void test_half(Room& room, const SegmentTile& tile, const Bins<T>& bins,
+                            int start) const {
+    constexpr int kLoads = 4;
+    constexpr int kLoadSize = kWarpThreads * kLanes<T>;
+    const T* elements = hold_global(workspace.elements + tile.origin);
+    const Key<T> high = bins.low + bins.span;
+    const auto mask = static_cast<Key<T>>(workspace.magnitude.mask);
+    // NaNs that tie are not above a range that has them.
+    const Key<T> limit = high < workspace.magnitude.ceiling ? high : mask;
+    const auto test = [&](int place, const Vector& vector) {
+      uint32_t reaching = 0;
+      uint32_t above = 0;
+      if constexpr (sizeof(T) == 2) {
+        reaching = test_lanes<Predicate::kAbove, T>(vector, repeated(static_cast<T>(bins.low - 1)));
+        above = test_lanes<Predicate::kAbove, T>(vector, repeated(static_cast<T>(limit)));
+      } else {
+        RLE_UNROLL
+        for (int lane = 0; lane < kLanes<T>; ++lane) {
+          const Key<T> magnitude = get_lane<T>(vector, lane) & mask;
+          reaching |= magnitude >= bins.low ? 1U << lane : 0;
+          above |= magnitude > limit ? 1U << lane : 0;
+        }
+      }
+      const auto piece = static_cast<int>(static_cast<uint32_t>(place - start) / kLanes<T>);
+      room.tested.reaching.set(piece, reaching);
+      room.tested.above.set(piece, above);
+    };
+
+    // Vectors cover the places from `first` to `last`. Those before and after are read singly.
+    const int end = lesser(tile.end, start + kTileSize / 2);
+    const int first = greater(start, tile.begin > 0 ? kLanes<T> : 0);
+    const int last = end & -kLanes<T>;
+    RLE_NO_UNROLL
+    for (int place = first + lane_index() * kLanes<T>; place < last; place += kLoads * kLoadSize) {
+      const auto place_of = [&](int load) {
+        return lesser(place + load * kLoadSize, last - kLanes<T>);
+      };
+      Vector vectors[kLoads];
+      RLE_UNROLL
+      for (int load = 0; load < kLoads; ++load)
+        vectors[load] = load_vector(elements + static_cast<uint32_t>(place_of(load)));
+      RLE_UNROLL
+      for (int load = 0; load < kLoads; ++load) {
+        if (place + load * kLoadSize < last) test(place + load * kLoadSize, vectors[load]);
+      }
+    }
+    const int edge = lane_index() == 0 ? start : last;
+    if (lane_index() == 0 ? first == start : lane_index() > 1 || last < first || last >= end)
+      return;
+    Vector vector{};
+    RLE_NO_UNROLL
+    for (int place = edge; place < edge + kLanes<T>; ++place)
+      vector = shift_in(vector, place >= tile.begin && place < end ? elements[place] : T{});
+    test(edge, vector);
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/pipeline/compact.h"
+#include "cuda/scan.h"
 #include "cuda/topk/workspace.h"
 
 namespace rle::cuda::topk {
@@ -25,10 +26,10 @@ struct CountSelectedKernel {
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
     const SegmentTile tile = workspace.tile(index);
-    const auto cutoff = static_cast<Key<T>>(tile.state->cutoff);
+    const auto cutoff = static_cast<Key<T>>(tile.search->range.low);
     uint32_t above = 0;
     uint32_t tied = 0;
-    const Candidates<T> candidates = workspace.shortlist_of(tile);
+    const Candidates<T> candidates = workspace.candidates_of(tile);
     candidates.for_each([&](int /*index*/, bool exists, Key<T> magnitude) {
       above += magnitude > cutoff ? 1 : 0;
       tied += exists && magnitude == cutoff ? 1 : 0;
@@ -41,11 +42,15 @@ struct CountSelectedKernel {
 // A warp for each tile writes the positions of its elements that are in the top k.
 template <class T>
 struct ListSelectedKernel {
-  struct Shared {
-    uint32_t words[kTileWords];
-    Positions<kWarpThreads * kWordBits> positions;
-  };
+  static constexpr int kLaneWords = kTileWords / kWarpThreads;
+  static constexpr int kListed = kWarpThreads * kWordBits;
   static constexpr int kResidentThreads = tuning::kResidentThreads;
+
+  struct Shared {
+    alignas(Vector) uint32_t words[kTileWords];
+    Positions<kListed> places;
+  };
+
   Workspace<T> workspace;
   const Counts* running;
   int64_t* positions;
@@ -56,39 +61,57 @@ struct ListSelectedKernel {
 
   RLE_DEVICE void operator()(Shared& shared, int index) const {
     const SegmentTile tile = workspace.tile(index);
-    const RadixState& state = *tile.state;
-    const Counts start = before(state.first_chunk * kChunkTiles);
+    const Search& search = *tile.search;
+    const Counts start = before(search.first_chunk << workspace.chunk_bits);
     const auto selected_among = [&](Counts counts) {
-      return counts.above - start.above + lesser(counts.tied - start.tied, state.ties);
+      return counts.above - start.above + lesser(counts.tied - start.tied, search.wanted);
     };
     const Counts earlier = before(index);
     const int64_t first = selected_among(earlier);
     // Only an input that changed between the kernels could select more than k.
-    const int64_t end = lesser(selected_among(running[index]), state.segment.k);
+    const int64_t end = lesser(selected_among(running[index]), search.segment.k);
     if (end <= first) return;
 
-    const int64_t ties = state.ties - (earlier.tied - start.tied);
+    const int64_t ties = search.wanted - (earlier.tied - start.tied);
     build_bitmask(shared.words, tile, static_cast<int>(clamped<int64_t>(ties, 0, kTileSize)));
-    int64_t* next = positions + state.segment.first_output + first;
+    int64_t* next = positions + search.segment.first_output + first;
     auto left = static_cast<int>(end - first);
-    RLE_NO_UNROLL
-    for (int word = lane_index(); word < kTileWords; word += kWarpThreads) {
-      const int count =
-          lesser(shared.positions.list_warp(shared.words[word], word * kWordBits), left);
+    const auto write = [&](int listed) {
+      const int count = lesser(listed, left);
       RLE_NO_UNROLL
-      for (int slot = lane_index(); slot < count; slot += kWarpThreads) {
-        next[slot] = tile.begin + shared.positions.at(slot);
-      }
+      for (int slot = lane_index(); slot < count; slot += kWarpThreads)
+        next[slot] = tile.origin + shared.places.at(slot);
       sync_warp();
       next += count;
       left -= count;
+    };
+
+    // Most tiles have so few that one scan places them all.
+    static_assert(kLaneWords == kLanes<uint32_t>);
+    const Vector own = load_vector(shared.words + lane_index() * kLaneWords);
+    uint32_t count = 0;
+    RLE_UNROLL
+    for (const uint32_t word : own.words) count += count_bits(word);
+    auto through = static_cast<int>(warp_inclusive_sum(count));
+    if (const int all = shuffle(through, kWarpThreads - 1); all <= kListed) {
+      RLE_UNROLL
+      for (int word = kLaneWords - 1; word >= 0; --word) {
+        shared.places.list(own.words[word], (lane_index() * kLaneWords + word) * kWordBits,
+                           through);
+        through -= count_bits(own.words[word]);
+      }
+      sync_warp();
+      return write(all);
     }
+    RLE_NO_UNROLL
+    for (int word = lane_index(); word < kTileWords; word += kWarpThreads)
+      write(shared.places.list_warp(shared.words[word], word * kWordBits));
   }
 
   // Builds the tile's bitmask: the elements accepted before, the candidates above the cutoff, and
   // the first `ties` candidates that equal it.
   RLE_DEVICE void build_bitmask(uint32_t* words, const SegmentTile& tile, int ties) const {
-    const Candidates<T> candidates = workspace.shortlist_of(tile);
+    const Candidates<T> candidates = workspace.candidates_of(tile);
     const int accepted_words = candidates.accepted > 0 ? tile.words() : 0;
     RLE_UNROLL
     for (int first = 0; first < kTileWords; first += kWarpThreads) {
@@ -96,7 +119,7 @@ struct ListSelectedKernel {
       words[word] = word < accepted_words ? workspace.accepted_words[tile.first_word() + word] : 0;
     }
     sync_warp();
-    const auto cutoff = static_cast<Key<T>>(tile.state->cutoff);
+    const auto cutoff = static_cast<Key<T>>(tile.search->range.low);
     candidates.for_each([&](int index, bool exists, Key<T> magnitude) {
       bool selected = magnitude > cutoff;
       if (ties > 0) {
@@ -106,9 +129,8 @@ struct ListSelectedKernel {
         ties -= count_bits(lanes);
       }
       if (!selected) return;
-      const uint32_t position =
-          candidates.positions != nullptr ? candidates.positions[index] : index;
-      atomic_or(words + position / kWordBits, 1U << position % kWordBits);
+      const uint32_t place = candidates.place(index);
+      atomic_or(words + place / kWordBits, 1U << place % kWordBits);
     });
     sync_warp();
   }

@@ -7,43 +7,54 @@
 
 namespace rle::cuda::topk {
 
-// A warp takes a tile, and a block takes a chunk of consecutive tiles. Each segment starts a new
-// chunk, so the last tiles of a chunk may be empty.
-inline constexpr int kTileSize = 2048;
+// A warp takes a tile at a time, and a block a chunk of consecutive tiles. Each segment starts a
+// new chunk, so the last tiles of a chunk may be empty.
+inline constexpr int kTileSize = 4096;
 inline constexpr int kTileWords = kTileSize / kWordBits;
-inline constexpr int kChunkTiles = kBlockThreads / kWarpThreads;
-inline constexpr int kChunkSize = kChunkTiles * kTileSize;
+inline constexpr int kChunkWarps = kBlockThreads / kWarpThreads;
 
 // A tile's shortlist holds at most 1 / kShortlistOneIn of its elements. If it has more candidates,
 // each later pass reads the whole tile again.
 inline constexpr int kShortlistOneIn = 16;
 
-// The progress of the radix select in one segment.
-struct RadixState {
-  Segment segment;
-  int64_t first_chunk;
-  // Null if one block takes the whole segment. The counts may pass 2^32, and doubles hold them
-  // exactly, so the order of the atomic additions does not matter.
-  double* histogram;
-  uint64_t cutoff;  // The leading digits of the k-th greatest magnitude. The others are still 0.
-  int64_t ties;     // How many of the elements with those leading digits belong to the top k.
+// The magnitudes from `low` to `high`, both included.
+struct Range {
+  uint64_t low;
+  uint64_t high;
 };
 
-struct SegmentTile {
-  RadixState* state;
-  int64_t index;
-  int64_t begin;
-  int size;
+// The progress of the search in one segment.
+struct Search {
+  Segment segment;
+  int64_t first_chunk;
+  uint32_t chunks;
+  uint32_t arrivals = 0;
+  uint64_t* histogram = nullptr;  // Null if one block takes the whole segment.
+  Range range{};                  // Holds the cutoff. Before the first pass, it is a guess.
+  int64_t wanted = 0;             // How many of the elements in the range are in the top k.
+  bool missed = false;            // The guess was wrong, so the shortlists are of no use.
 
-  RLE_DEVICE int64_t first_word() const { return begin / kWordBits + index; }
-  RLE_DEVICE int words() const { return (size + kWordBits - 1) / kWordBits; }
-  RLE_DEVICE int64_t shortlist() const { return begin / kShortlistOneIn; }
+  RLE_DEVICE bool is_done() const { return range.low == range.high; }
+};
+
+// Tiles begin at multiples of 16 bytes, so a segment's first may begin before the segment does.
+struct SegmentTile {
+  Search* search;
+  int64_t index;
+  int64_t origin;  // The position of its place 0.
+  int begin;       // The places from here to `end` belong to the segment.
+  int end;
+
+  RLE_DEVICE int size() const { return end - begin; }
+  RLE_DEVICE int64_t first_word() const { return (origin + begin) / kWordBits + 2 * index; }
+  RLE_DEVICE int words() const { return size() > 0 ? words_in(end) : 0; }
+  RLE_DEVICE int64_t shortlist() const { return (origin + begin) / kShortlistOneIn; }
   RLE_DEVICE int capacity() const {
-    return static_cast<int>((begin + size) / kShortlistOneIn - shortlist());
+    return static_cast<int>((origin + end) / kShortlistOneIn - shortlist());
   }
 };
 
-// How many of a tile's elements have a first digit above the cutoff's, and how many the same.
+// How many of a tile's elements lie above the guessed range, and how many within it.
 struct alignas(8) TileCounts {
   int32_t accepted;
   int32_t candidates;
@@ -57,33 +68,35 @@ using Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
 template <class T>
 struct Candidates {
   const T* elements;
-  const uint16_t* positions;  // Null if they are the whole tile.
+  const uint16_t* places;  // Null if they are the whole tile, from place `first` on.
+  int first;
   int count;
   int accepted;  // How many elements outside this list are known to be in the top k.
   Magnitude magnitude;
+
+  RLE_DEVICE uint32_t place(int index) const {
+    return places != nullptr ? places[index] : first + index;
+  }
 
   // Calls visit(index, exists, magnitude) on every lane, so that `visit` may use ballots. Lanes
   // past the last element get false and 0.
   template <class Visit>
   RLE_DEVICE void for_each(const Visit& visit) const {
-    constexpr int kLoads = 32 / sizeof(Key<T>);
-    int start = 0;
+    constexpr int kLoads = 4;
     RLE_NO_UNROLL
-    for (; start + kLoads * kWarpThreads <= count; start += kLoads * kWarpThreads) {
-      const int first = start + lane_index();
-      const T* own = hold_global(elements + first);
+    for (int start = 0; start < count; start += kLoads * kWarpThreads) {
+      const int own = start + lane_index();
       Key<T> loaded[kLoads];
       RLE_UNROLL
-      for (int load = 0; load < kLoads; ++load) loaded[load] = own[load * kWarpThreads];
-      RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
-        visit(first + load * kWarpThreads, true, magnitude(loaded[load]));
+        const int index = own + load * kWarpThreads;
+        loaded[load] = index < count ? elements[index] : 0;
       }
-    }
-    RLE_NO_UNROLL
-    for (; start < count; start += kWarpThreads) {
-      const int index = start + lane_index();
-      visit(index, index < count, index < count ? magnitude(Key<T>{elements[index]}) : Key<T>{});
+      RLE_UNROLL
+      for (int load = 0; load < kLoads && start + load * kWarpThreads < count; ++load) {
+        const int index = own + load * kWarpThreads;
+        visit(index, index < count, magnitude(loaded[load]));
+      }
     }
   }
 };
@@ -93,33 +106,50 @@ template <class T>
 struct Workspace {
   const T* elements;
   Magnitude magnitude;
-  RadixState* states;
+  Search* searches;
   int segments;
+  int chunk_bits;  // A chunk has 2^chunk_bits tiles.
   T* shortlisted;
-  uint16_t* positions;
-  uint32_t* accepted_words;  // A bitmask of the elements that the first digit accepted.
+  uint16_t* places;
+  uint32_t* accepted_words;  // A bitmask of the elements above the guessed range.
   TileCounts* tile_counts;
 
+  // How many places of its first tile lie before a segment.
+  RLE_HOST_DEVICE int skipped(const Segment& segment) const {
+    return misalignment(elements + segment.begin) / static_cast<int>(sizeof(T));
+  }
+
   // All lanes of the warp must call this together.
+  RLE_DEVICE Search* search_of(int64_t chunk) const {
+    return searches + warp_last_at_most(0, segments, chunk,
+                                        [this](int later) { return searches[later].first_chunk; });
+  }
+
+  RLE_DEVICE SegmentTile tile(Search* search, int64_t index) const {
+    const Segment& segment = search->segment;
+    const int64_t end = segment.begin + segment.size;
+    const int64_t earlier = index - (search->first_chunk << chunk_bits);
+    const int before = skipped(segment);
+    const int64_t origin = lesser(segment.begin - before + earlier * kTileSize, end);
+    return {search, index, origin, earlier == 0 ? before : 0,
+            static_cast<int>(lesser<int64_t>(end - origin, kTileSize))};
+  }
+
   RLE_DEVICE SegmentTile tile(int64_t index) const {
-    RadixState* state =
-        states + warp_last_at_most(0, segments, index / kChunkTiles,
-                                   [this](int later) { return states[later].first_chunk; });
-    const Segment& segment = state->segment;
-    const int64_t skipped = (index - state->first_chunk * kChunkTiles) * kTileSize;
-    return {state, index, segment.begin + lesser(skipped, segment.size),
-            static_cast<int>(clamped<int64_t>(segment.size - skipped, 0, kTileSize))};
+    return tile(search_of(index >> chunk_bits), index);
   }
 
-  RLE_DEVICE Candidates<T> all_of(const SegmentTile& tile) const {
-    return {elements + tile.begin, nullptr, tile.size, 0, magnitude};
-  }
-
-  RLE_DEVICE Candidates<T> shortlist_of(const SegmentTile& tile) const {
+  RLE_DEVICE Candidates<T> candidates_of(const SegmentTile& tile) const {
     const TileCounts own = tile_counts[tile.index];
-    if (own.candidates > tile.capacity()) return all_of(tile);
-    return {shortlisted + tile.shortlist(), positions + tile.shortlist(), own.candidates,
-            own.accepted, magnitude};
+    if (own.candidates > tile.capacity() || tile.search->missed)
+      return {
+          elements + (tile.origin + tile.begin), nullptr, tile.begin, tile.size(), 0, magnitude};
+    return {shortlisted + tile.shortlist(),
+            places + tile.shortlist(),
+            0,
+            own.candidates,
+            own.accepted,
+            magnitude};
   }
 };
 

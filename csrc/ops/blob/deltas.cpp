@@ -2,50 +2,15 @@
 #include <algorithm>
 #include <cstring>
 #include <list>
-#include <numeric>
-#include <tuple>
 
 #include "core/errors.h"
 #include "core/overlap.h"
-#include "ops/blob/open.h"
+#include "ops/blob/sources.h"
 
 namespace rle::ops {
 namespace {
 
 constexpr int64_t kHeadBytes = sizeof(blob::Head);
-
-void require_as_many(const Tensors& items, const char* name, const Tensors& others,
-                     const char* others_name) {
-  if (items.size() == others.size()) return;
-  refuse(name, " must have as many items as ", others_name, ", ", others.size(), ", but has ",
-         items.size());
-}
-
-// Tensors of one device, with or without their bases, as a writer takes them.
-struct Sources {
-  Sources(Call& call, Tensors& news, Tensors& olds) {
-    for (size_t item = 0; item < news.size(); ++item) {
-      const Dense& changed = add(call, news[item], "new");
-      all.push_back({shape_of(news[item]), changed.dtype(), &changed.operand()});
-      if (olds.empty()) continue;
-      const Dense& base = add(call, olds[item], "old");
-      base.require_shapes_of(changed);
-      if (base.dtype() != changed.dtype()) {
-        refuse("old must have the dtype of new, ", name_of(changed.dtype()), ", but got ",
-               name_of(base.dtype()));
-      }
-      all.back().base = &base.operand();
-    }
-  }
-
-  const Dense& add(Call& call, Tensor& tensor, const char* name) {
-    return tensors.emplace_back(call, std::span(&tensor, 1), Grouping::kSingle, name,
-                                Dense::Access::kRead);
-  }
-
-  std::deque<Dense> tensors;
-  std::vector<blob::Source> all;
-};
 
 // Waits once, and twice at level 1.
 template <int kLevel>
@@ -61,40 +26,6 @@ Tensors diff_all(Tensors news, Tensors olds) {
 
 Tensor diff(Tensor changed, Tensor old) {
   return diff_all<0>({std::move(changed)}, {std::move(old)})[0];
-}
-
-// Deltas at level 1 in one tensor, after `lead` bytes that are left to the caller. Without `olds`
-// they are whole tensors, which _patch_all takes too. A row on the CPU has each blob's bytes, and
-// the elements that it changes. Waits at most twice.
-std::tuple<Tensor, Tensor> write_joined(Tensors news, Tensors olds, int64_t lead) {
-  if (news.empty()) refuse("new must hold a tensor or more");
-  if (!olds.empty()) require_as_many(olds, "old", news, "new");
-  if (lead < 0 || lead % 8 != 0) refuse("lead must be a multiple of 8 from 0 on, but got ", lead);
-  Call call(news[0], "new");
-  const Sources sources(call, news, olds);
-  const Tensor table = empty_on({DeviceKind::kCpu, -1}, Shape{std::ssize(news), 2}, Dtype::kInt64);
-  auto* rows = data_of<int64_t>(table);
-  Tensors joined;
-  const auto allocate = [&](std::span<const int64_t> sizes) {
-    const int64_t bytes = std::accumulate(sizes.begin(), sizes.end(), lead, saturating_add);
-    char* next = data_of<char>(joined.emplace_back(call.empty(bytes, Dtype::kUInt8))) + lead;
-    std::vector<char*> places;
-    for (const int64_t size : sizes) {
-      rows[2 * places.size()] = size;
-      places.push_back(std::exchange(next, next + size));
-    }
-    return places;
-  };
-  const blob::Output output{true, 1, allocate};
-  std::vector<int64_t> changed;
-  if (olds.empty()) {
-    blob::write_raw_tensors(call.backend().blobs, call, sources.all, output);
-    for (const Tensor& tensor : news) changed.push_back(tensor.numel());
-  } else {
-    changed = blob::write_tensors(call.backend().blobs, call, sources.all, output);
-  }
-  for (size_t item = 0; item < changed.size(); ++item) rows[2 * item + 1] = changed[item];
-  return {joined[0], table};
 }
 
 // A row on the CPU for each of one or more blobs of one device. Waits once.
@@ -207,13 +138,6 @@ class Patches {
   std::list<Patch> patches_;
 };
 
-char* flag_in(const Tensor& applied) {
-  if (!applied.is_cpu() || applied.numel() != 1 || dtype_of(applied, "applied") != Dtype::kBool) {
-    refuse("applied must be one bool on the CPU");
-  }
-  return Call(applied, "applied").write(applied, "applied");
-}
-
 void check_deltas(Tensors olds, Tensors blobs, Tensor heads) {
   Patches(olds, blobs, heads, Whole::kRefused).check();
 }
@@ -259,8 +183,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
       "_apply_deltas(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads, Tensor(b!) applied) -> ()");
   library.def("_diff_all_level1(Tensor[] news, Tensor[] olds) -> Tensor[]");
   library.def(
-      "_write_joined(Tensor[] news, Tensor[] olds, int lead) -> (Tensor joined, Tensor table)");
-  library.def(
       "_patch_all(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads, Tensor(b!) applied) -> ()");
 }
 
@@ -273,7 +195,6 @@ RLE_REGISTER_KERNELS(library) {
   library.impl("_check_deltas", RLE_BOX(&check_deltas));
   library.impl("_apply_deltas", RLE_BOX(&apply_deltas));
   library.impl("_diff_all_level1", RLE_BOX(&diff_all<1>));
-  library.impl("_write_joined", RLE_BOX(&write_joined));
   library.impl("_patch_all", RLE_BOX(&patch_all));
 }
 

@@ -21,12 +21,13 @@ Tensor count_pixels(Tensor edges, Tensor offsets) {
   return areas;
 }
 
-Tensor measure(Tensor edges, Tensor offsets, Tensor heights) {
+// Without `heights`, all masks have that `height`.
+Tensor measure(Tensor edges, Tensor offsets, OptionalTensor heights, int64_t height) {
   Call call(edges, "edges");
   const coco::MaskList masks = read_masks(call, edges, offsets);
   const auto* rows = read_table<int64_t>(call, heights, "heights", Dtype::kInt64, {masks.count});
   Tensor extents = call.empty(Shape{masks.count, coco::kExtentColumns}, Dtype::kInt64);
-  call.backend().coco.measure(call, masks, rows, data_of<coco::Extent>(extents));
+  call.backend().coco.measure(call, masks, {rows, height}, data_of<coco::Extent>(extents));
   return extents;
 }
 
@@ -74,7 +75,8 @@ Tensor suppress(const Tensor& edges, const Tensor& offsets, const Tensor& extent
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("_coco_area(Tensor edges, Tensor offsets) -> Tensor");
-  library.def("_coco_measure(Tensor edges, Tensor offsets, Tensor heights) -> Tensor");
+  library.def(
+      "_coco_measure(Tensor edges, Tensor offsets, Tensor? heights, SymInt height=0) -> Tensor");
   library.def(
       "_coco_iou(Tensor a_edges, Tensor a_offsets, Tensor a_extents, Tensor b_edges, "
       "Tensor b_offsets, Tensor b_extents, Tensor? iscrowd) -> Tensor");

@@ -75,8 +75,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> encode_ragged(
     refuse("xs must have a dim for its items and one for their lengths, but got shape ",
            shape_text(shape));
   }
-  maps::RaggedRows rows{
-      shape[0], checked_numel(shape.first(leading), "xs"), {}, shape[leading - 1], {}};
+  RaggedRows rows{shape[0], checked_numel(shape.first(leading), "xs"), {}, shape[leading - 1], {}};
   if (starts) {
     rows.offsets = read_integers(call, *starts, "starts", 1);
     rows.items = greater<int64_t>(starts->numel() - 1, 0);
@@ -89,13 +88,13 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> encode_ragged(
     }
   }
   const int64_t row_size = checked_numel(shape.subspan(leading), "xs");
-  const Sizing sizing{wide, capacity, check, /*batched=*/true};
+  const Sizing sizing{wide, capacity, check, /*batched=*/true, /*counted=*/true};
   sizing.require_room(request.coding, rows.even * row_size);
   const Tensor sizes = call.empty(rows.items, Dtype::kInt64);
   const RaggedItems ragged(call, rows, row_size, data_of<int64_t>(sizes));
-  if (check) ragged.check();
-  const Encoded encoded = run_encoder(call, inputs.task(ragged.items()), inputs.dtype(), sizing);
-  return {encoded.values, encoded.steps, given(encoded.offsets), count_of(call, encoded), sizes};
+  const Encoded encoded = run_encoder(call, ragged.in(inputs.task({})), inputs.dtype(), sizing,
+                                      [&](const Marks& marks) { ragged.check(marks.ragged); });
+  return {encoded.values, encoded.steps, given(encoded.offsets), given(encoded.count), sizes};
 }
 
 }  // namespace

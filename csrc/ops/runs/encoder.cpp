@@ -14,13 +14,6 @@ std::span<Tensor> as_span(OptionalTensor& tensor) {
   return tensor ? std::span(&*tensor, 1) : std::span<Tensor>();
 }
 
-void check_marks(const Marks& marks, int64_t capacity) {
-  check_threshold(marks.threshold);
-  if (marks.count > capacity) {
-    refuse("capacity ", capacity, " is too small: x needs ", marks.count, " entries");
-  }
-}
-
 Threshold read_threshold(const Call& call, Tensor& threshold, Dtype x_dtype) {
   if (!is_real_floating(x_dtype)) {
     refuse("threshold needs x of a real floating dtype with one sign bit, but got ",
@@ -111,10 +104,15 @@ void Sizing::require_room(Coding coding, int64_t size) const {
          " elements: from 2^31 on, pass wide=True for int64");
 }
 
-Encoded run_encoder(Call& call, const EncodeTask& task, Dtype dtype, const Sizing& sizing) {
+Encoded run_encoder(Call& call, const EncodeTask& task, Dtype dtype, const Sizing& sizing,
+                    const InputCheck& check_inputs) {
   const RunKernels& kernels = call.backend().runs;
+  const auto check = [&](const Marks& found) {
+    if (sizing.check && check_inputs) check_inputs(found);
+    check_threshold(found.threshold);
+  };
   Marks marks = sizing.capacity ? Marks{} : kernels.mark(call, task, true);
-  check_threshold(marks.threshold);
+  if (!sizing.capacity) check(marks);
   const int64_t capacity = sizing.capacity.value_or(marks.count);
   Encoded encoded{call.empty(capacity, dtype), call.empty(capacity, sizing.step_dtype()), {}, {}};
   EncodeOutput output{encoded.values.mutable_data_ptr(),
@@ -127,21 +125,19 @@ Encoded run_encoder(Call& call, const EncodeTask& task, Dtype dtype, const Sizin
     output.offsets =
         data_of<int64_t>(encoded.offsets.emplace(call.empty(task.items.count + 1, Dtype::kInt64)));
   }
+  if (sizing.capacity || sizing.counted)
+    output.count = data_of<int64_t>(encoded.count.emplace(call.empty(Shape{}, Dtype::kInt64)));
   if (!sizing.capacity) {
     kernels.emit(call, task, marks, output);
     return encoded;
   }
-  output.count = data_of<int64_t>(encoded.count.emplace(call.empty(Shape{}, Dtype::kInt64)));
   marks = kernels.encode(call, task, output, sizing.check);
-  if (sizing.check) check_marks(marks, capacity);
+  if (!sizing.check) return encoded;
+  check(marks);
+  if (marks.count > capacity) {
+    refuse("capacity ", capacity, " is too small: x needs ", marks.count, " entries");
+  }
   return encoded;
-}
-
-Tensor count_of(Call& call, const Encoded& encoded) {
-  if (encoded.count) return *encoded.count;
-  Tensor count = call.empty(Shape{}, Dtype::kInt64);
-  call.map(1, maps::Fill{data_of<int64_t>(count), encoded.steps.numel()});
-  return count;
 }
 
 }  // namespace rle::ops

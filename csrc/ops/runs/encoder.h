@@ -46,6 +46,7 @@ struct Sizing {
   std::optional<int64_t> capacity{};
   bool check = true;
   bool batched = false;
+  bool counted = false;  // Gives a count even without a capacity.
 
   Dtype step_dtype() const { return wide ? Dtype::kInt64 : Dtype::kInt32; }
 
@@ -56,21 +57,22 @@ struct Sizing {
 struct Encoded {
   Tensor values;
   Tensor steps;
-  OptionalTensor count;    // With a capacity.
+  OptionalTensor count;    // With a capacity, or if the sizing is counted.
   OptionalTensor offsets;  // Of a batch.
 
   std::tuple<Tensor, Tensor> pair() && { return {std::move(values), std::move(steps)}; }
 };
 
+// Checks of a call's inputs, which share the wait of its encoder.
+using InputCheck = std::function<void(const Marks&)>;
+
 // Runs the pipeline. Waits once, unless there is a capacity and no check.
-Encoded run_encoder(Call& call, const EncodeTask& task, Dtype dtype, const Sizing& sizing);
+Encoded run_encoder(Call& call, const EncodeTask& task, Dtype dtype, const Sizing& sizing,
+                    const InputCheck& check_inputs = {});
 
 // A part of an Encoded that its sizing asked for.
 inline Tensor given(const OptionalTensor& part) { return part ? *part : Tensor(); }
 
 void check_threshold(double value);
-
-// For an operator that returns a count with or without a capacity.
-Tensor count_of(Call& call, const Encoded& encoded);
 
 }  // namespace rle::ops

@@ -44,25 +44,33 @@ Encoding::Encoding(Call& call, Coding coding, Tensor values, Tensor steps, Optio
 }
 
 EntryIndex Encoding::index(const Items& items, bool check) const {
+  EntryIndex index = start_index(items, check);
+  if (check) finish_check(index, items);
+  return index;
+}
+
+EntryIndex Encoding::start_index(const Items& items, bool check) const {
   if (offsets_ && offsets_->numel() != items.count + 1) {
     refuse("offsets must have ", items.count + 1, " entries for ", items.count, " items, but has ",
            offsets_->numel());
   }
-  const EntryIndex index = call_.backend().runs.index(call_, entries_, items, check);
-  if (check) {
-    check_entries(index.validation);
-    check_fit(index.validation, items);
-  }
-  return index;
+  return call_.backend().runs.index(call_, entries_, items, check);
+}
+
+void Encoding::finish_check(EntryIndex& index, const Items& items) const {
+  check_entries(index);
+  check_fit(index.validation, items);
 }
 
 EntryIndex Encoding::index_any_size() const {
-  const EntryIndex index = call_.backend().runs.index(call_, entries_, Items{}, true);
-  check_entries(index.validation);
+  EntryIndex index = call_.backend().runs.index(call_, entries_, Items{}, true);
+  check_entries(index);
   return index;
 }
 
-void Encoding::check_entries(const Validation& validation) const {
+void Encoding::check_entries(EntryIndex& index) const {
+  if (index.fetch) index.validation = std::exchange(index.fetch, nullptr)();
+  const Validation& validation = index.validation;
   if (validation.count < 0) refuse("count must be at least 0, but got ", validation.count);
   if (validation.count > entries_.capacity) {
     refuse("the encoding is cut off: its count is ", validation.count, ", but it has room for ",

@@ -25,7 +25,11 @@ class Encoding {
   // Sums the steps. With `check`, waits and refuses entries that are malformed or do not fit.
   EntryIndex index(const Items& items, bool check) const;
 
-  // The same for value runs without a shape. Their size is then index.validation.total.
+  // The same in two steps, so that one wait can serve this check and what comes between.
+  EntryIndex start_index(const Items& items, bool check) const;
+  void finish_check(EntryIndex& index, const Items& items) const;
+
+  // Like `index`, for value runs without a shape. Their size is then index.validation.total.
   EntryIndex index_any_size() const;
 
   // Refuses a destination of another dtype, or one that shares memory with these tensors.
@@ -33,7 +37,7 @@ class Encoding {
 
  private:
   const char* steps_name() const { return entries_.coding == Coding::kRuns ? "lengths" : "gaps"; }
-  void check_entries(const Validation& validation) const;
+  void check_entries(EntryIndex& index) const;
   void check_fit(const Validation& validation, const Items& items) const;
 
   Call& call_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/runs/kernels.h"
 #include "ops/dense.h"
 
 namespace rle::ops {
@@ -7,18 +8,17 @@ namespace rle::ops {
 // Items whose sizes only the device knows. See Note [Ragged items] in core/runs/ragged.h.
 class RaggedItems {
  public:
-  // `used_rows` receives the rows of each item.
-  RaggedItems(Call& call, const maps::RaggedRows& given, int64_t row_size, int64_t* used_rows);
+  // Encoding writes the rows of each item to `used_rows`, unless that is null.
+  RaggedItems(Call& call, const RaggedRows& given, int64_t row_size, int64_t* used_rows);
 
-  const Items& items() const { return items_; }
+  // Makes these the task's items. It must not outlive them.
+  EncodeTask in(EncodeTask task) const;
 
-  // Waits for the device, and refuses offsets and lengths that do not fit.
-  void check() const;
+  // Refuses the offsets and lengths that encoding has found not to fit.
+  void check(const RaggedFaults& faults) const;
 
  private:
-  Call& call_;
-  maps::RaggedRows given_;
-  maps::RaggedFaults* faults_ = nullptr;
+  RaggedTables tables_;
   Items items_;
 };
 

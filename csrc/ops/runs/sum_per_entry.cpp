@@ -1,6 +1,4 @@
 // The transpose of decoding, which gradients need: each entry sums the elements that it fills.
-#include <torch/csrc/stable/ops.h>
-
 #include "core/errors.h"
 #include "ops/runs/encoding.h"
 
@@ -20,7 +18,8 @@ Tensor sum_per_entry(Tensors xs, Tensor steps, OptionalTensor count, const Optio
   }
   const Dtype sum_dtype = is_complex(dense.dtype()) ? Dtype::kComplex128 : Dtype::kFloat64;
   Tensor values = call.empty(steps.numel(), sparse ? dense.dtype() : sum_dtype);
-  torch::stable::zero_(values);
+  call.backend().maps.fill(call, values.mutable_data_ptr(), 0,
+                           values.numel() * static_cast<int64_t>(values.element_size()));
 
   const Encoding encoding(call, Coding{sparse}, values, std::move(steps), std::move(count),
                           offsets);

@@ -17,22 +17,26 @@ void update(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count,
   call.backend().runs.update(call, encoding.entries(), index, items, dense.operand(), how);
 }
 
-Update addition(OptionalTensor alpha, Dtype dtype) {
+// `alpha` must outlive the result.
+Update addition(OptionalTensor& alpha, const Tensor& values) {
+  const Dtype dtype = dtype_of(values, "values");
   if (is_float8(dtype) || is_microscaling(dtype)) {
     refuse("add_ needs a dtype that torch.add takes, but got ", name_of(dtype));
   }
   if (!alpha) return {Action::kAdd};
   const Dtype given = dtype_of(*alpha, "alpha");
-  if (!alpha->is_cpu() || alpha->dim() != 0) refuse("alpha must be a 0-dim tensor on the CPU");
+  if (alpha->dim() != 0)
+    refuse("alpha must be 0-dim, but got shape ", shape_text(shape_of(*alpha)));
   if (given == Dtype::kFloat4E2M1FNX2) refuse("alpha must be one number, but got ", name_of(given));
   const bool whole = given == Dtype::kBool || is_integer(given);
   if (!is_complex(dtype) && (is_complex(given) || (!whole && !is_real_floating(dtype)))) {
     refuse("alpha must not need a promotion of ", name_of(dtype), ", but got ", name_of(given));
   }
-  const char* data = Call(*alpha, "alpha").read(*alpha, "alpha");
-  return {Action::kAdd, whole ? load_integer(data, 0, given) : 0,
-          load_real(data, 0, real_part_of(given)),
-          is_complex(given) ? load_real(data, 1, real_part_of(given)) : 0};
+  const bool is_apart = alpha->is_cpu() && !values.is_cpu();
+  const char* data = is_apart ? Call(*alpha, "alpha").read(*alpha, "alpha")
+                              : Call(values, "values").read(*alpha, "alpha");
+  const Update how{.action = Action::kAdd, .on_device = data, .alpha_dtype = given};
+  return is_apart ? how.loaded() : how;
 }
 
 void patch(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count, bool check) {
@@ -41,8 +45,7 @@ void patch(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count, 
 
 void add(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count, bool check,
          OptionalTensor alpha) {
-  update(std::move(dst), values, std::move(gaps), std::move(count), check,
-         addition(std::move(alpha), dtype_of(values, "values")));
+  update(std::move(dst), values, std::move(gaps), std::move(count), check, addition(alpha, values));
 }
 
 }  // namespace

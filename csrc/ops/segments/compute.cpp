@@ -116,34 +116,47 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> select_runs(
     refuse("keep must have a bool for each of the ", runs, " entries, but got ",
            name_of(flags.dtype()), " of shape ", shape_text(shape_of(keep)));
   }
-  const Sizing sizing{runs > INT32_MAX, capacity, check, /*batched=*/true};
+  const Sizing sizing{runs > INT32_MAX, capacity, check, /*batched=*/true, /*counted=*/true};
   sizing.require_room(Coding::kRuns, runs);
   const bool batched = offsets.has_value();
-  const Structure structure(
-      call, {Coding::kRuns, lengths, std::move(count), std::move(offsets), std::move(sizes)},
-      check);
+  Structure structure(
+      call, {Coding::kRuns, lengths, std::move(count), std::move(offsets), std::move(sizes)});
+  if (check) structure.start_check();
 
   // The entries are themselves ragged items, which leaves out the padding.
   const int64_t items = structure.items().count;
   const Entries& entries = structure.entries();
-  const Tensor item_sizes = call.empty(items, Dtype::kInt64);
-  const RaggedItems ragged(call,
-                           {items, runs, entries.offsets, runs, batched ? Column{} : entries.count},
-                           1, data_of<int64_t>(item_sizes));
-  const Encoded picked = pick(call, flags.operand(), ragged.items(), Coding::kRuns, sizing);
+  const RaggedItems ragged(
+      call, {items, runs, entries.offsets, runs, batched ? Column{} : entries.count}, 1, nullptr);
+  const EncodeTask all = picking(flags.operand(), runs, Coding::kRuns);
+  const bool is_whole = !batched && entries.count.data == nullptr;
+  const Encoded picked = run_encoder(call, is_whole ? all : ragged.in(all), Dtype::kInt64, sizing,
+                                     [&](const Marks& /*marks*/) { structure.finish_check(); });
+
   const int64_t* numbers = data_of<int64_t>(picked.values);
   const int64_t kept = picked.values.numel();
-  const Tensor kept_lengths = gather(call, Sliced(call, lengths, 0, "lengths"), numbers, kept);
+  const Tensor kept_lengths = call.empty(kept, entries.steps.dtype);
+  maps::KeepEntries keeping{{numbers, runs}, entries.steps, column_of(kept_lengths)};
+  const bool are_scalars = values.dim() == 1 && width_of(sliced.dtype()) <= 8;
+  const Tensor kept_values =
+      are_scalars ? call.empty(kept, sliced.dtype()) : gather(call, sliced, numbers, kept);
+  if (are_scalars) {
+    keeping.values = {sliced.slices().data, sliced.slices().stride, sliced.dtype()};
+    keeping.kept_values = column_of(kept_values);
+  }
+  call.map(kept, keeping);
 
-  const Structure result(call, {Coding::kRuns, kept_lengths, picked.count, picked.offsets}, false);
-  call.map(items, maps::StepsBetween{result.index().item_starts + 1, nullptr, 0, kInt64Max,
-                                     Coding::kRuns, column_of(item_sizes)});
-  return {gather(call, sliced, numbers, kept),
-          kept_lengths,
-          picked.values,
-          given(picked.offsets),
-          count_of(call, picked),
-          item_sizes};
+  const Sliced item_sizes(call, call.empty(items, Dtype::kInt64), 0, "sizes");
+  auto* starts = data_of<int64_t>(given(picked.offsets));
+  if (items > 0) {
+    call.backend().segments.reduce(call, {ReduceOp::kSum,
+                                          entries.steps.dtype,
+                                          Sliced(call, kept_lengths, 0, "lengths").slices(),
+                                          item_sizes.slices(),
+                                          {starts, starts + 1, items}});
+  }
+  return {kept_values,           kept_lengths,        picked.values,
+          given(picked.offsets), given(picked.count), item_sizes.tensor()};
 }
 
 }  // namespace

@@ -89,7 +89,7 @@ std::tuple<Tensor, Tensor, Tensor> encode_slices_fixed(Tensor x, int64_t dim, bo
   const Request request =
       Request::single(Coding{sparse}, x, mask, std::move(threshold), reference, exact);
   const Encoded encoded = encode_along(call, request, dim, topk, {wide, capacity, check});
-  return {encoded.values, encoded.steps, count_of(call, encoded)};
+  return {encoded.values, encoded.steps, given(encoded.count)};
 }
 
 }  // namespace

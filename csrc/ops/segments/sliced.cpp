@@ -1,7 +1,6 @@
 #include "ops/segments/sliced.h"
 
 #include "core/errors.h"
-#include "ops/segments/structure.h"
 
 namespace rle::ops {
 namespace {
@@ -72,35 +71,41 @@ uint8_t* flag_run_ends(Call& call, const Sliced& x) {
   if (x.count() == 0) return flags;
   Slices earlier = x.slices();
   --earlier.count;
+  const bool compares = earlier.count > 0 && earlier.size > 0;
   call.backend().maps.fill(call, flags, 0, earlier.count);
-  call.backend().maps.fill(call, flags + earlier.count, 1, 1);
-  if (earlier.count == 0 || earlier.size == 0) return flags;
+  if (!compares) {
+    call.backend().maps.fill(call, flags + earlier.count, 1, 1);
+    return flags;
+  }
   Slices later = earlier;
   later.data += later.stride * later.width;
-  SliceTest test{Selector::changed(x.dtype()).predicate, earlier, later, {}, nullptr, flags};
+  SliceTest test{Selector::changed(x.dtype()).predicate,
+                 earlier,
+                 later,
+                 {},
+                 nullptr,
+                 flags,
+                 /*flags_next=*/true};
   test.widen();
   call.backend().segments.test(call, test);
   return flags;
 }
 
-Encoded pick(Call& call, const Operand& flags, const Items& items, Coding coding,
-             const Sizing& sizing) {
-  const EncodeTask task{coding, Selector::any_bit(Dtype::kUInt8), items, 1, &flags, &flags,
-                        nullptr};
-  Encoded picked = run_encoder(call, task, Dtype::kUInt8, sizing);
-  picked.values = call.empty(picked.steps.numel(), Dtype::kInt64);
-  // An entry ends at its flag, so its end is the flag's number.
-  const Structure structure(call, {coding, picked.steps, picked.count, picked.offsets}, false);
-  structure.bounds({.origin = items.starts != nullptr ? Origin::kGiven : Origin::kZero,
-                    .origins = {reinterpret_cast<char*>(const_cast<int64_t*>(items.starts))},
-                    .ends = data_of<int64_t>(picked.values),
-                    .only_ends = true});
-  return picked;
+EncodeTask picking(const Operand& flags, int64_t count, Coding coding) {
+  return {coding,
+          Selector::any_bit(Dtype::kUInt8),
+          Items::uniform(1, count),
+          1,
+          &flags,
+          &flags,
+          nullptr,
+          nullptr,
+          /*numbers=*/true};
 }
 
 Encoded pick(Call& call, uint8_t* flags, int64_t count, Coding coding, const Sizing& sizing) {
   const Operand operand{.data = reinterpret_cast<char*>(flags), .layout = {1, {count}, {1}}};
-  return pick(call, operand, Items::uniform(1, count), coding, sizing);
+  return run_encoder(call, picking(operand, count, coding), Dtype::kInt64, sizing);
 }
 
 }  // namespace rle::ops

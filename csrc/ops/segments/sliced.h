@@ -47,10 +47,9 @@ void spread(Call& call, const Sliced& values, const Bounds& bounds, const Sliced
 // A flag for each slice that ends a run, as scratch.
 uint8_t* flag_run_ends(Call& call, const Sliced& x);
 
-// The flagged ones among some things, found by the shared pipeline. Its `values` are their numbers.
-// With a batch of items, the numbers count across them.
-Encoded pick(Call& call, const Operand& flags, const Items& items, Coding coding,
-             const Sizing& sizing);
+// Finds the flagged ones among some things with the shared pipeline. The values that it gives are
+// their numbers, which count across the items of a batch.
+EncodeTask picking(const Operand& flags, int64_t count, Coding coding);
 Encoded pick(Call& call, uint8_t* flags, int64_t count, Coding coding, const Sizing& sizing);
 
 }  // namespace rle::ops

@@ -5,12 +5,16 @@
 namespace rle::ops {
 
 // No kernel here reads values, so the steps stand in for them.
-Structure::Structure(Call& call, StructureParts parts, bool check)
+Structure::Structure(Call& call, StructureParts parts)
     : call_(call),
       items_(read_items(parts)),
       encoding_(call, parts.coding, parts.steps, parts.steps, std::move(parts.count),
-                std::move(parts.offsets)),
-      index_(encoding_.index(items_, check)) {}
+                std::move(parts.offsets)) {}
+
+Structure::Structure(Call& call, StructureParts parts, bool check)
+    : Structure(call, std::move(parts)) {
+  index_ = encoding_.index(items_, check);
+}
 
 Items Structure::read_items(StructureParts& parts) {
   // Here, as Encoding would blame the values.

@@ -21,6 +21,11 @@ class Structure {
  public:
   Structure(Call& call, StructureParts parts, bool check);
 
+  // This one sums nothing yet. The check is then split as in Encoding, or left out.
+  Structure(Call& call, StructureParts parts);
+  void start_check() { index_ = encoding_.start_index(items_, true); }
+  void finish_check() { encoding_.finish_check(index_, items_); }
+
   Structure(const Structure&) = delete;
   Structure& operator=(const Structure&) = delete;
 

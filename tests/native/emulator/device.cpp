@@ -32,7 +32,7 @@ constexpr int64_t kGuardBytes = 1024;
 constexpr char kGuardByte = 0x6B;
 
 std::recursive_mutex device_mutex;
-std::array<int64_t, 3> work_done{};
+std::array<int64_t, 4> work_done{};
 std::string first_fault;
 
 // Allocations lie one after another in reserved address space, each after a guard.

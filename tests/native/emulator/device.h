@@ -14,7 +14,7 @@ inline constexpr int64_t kMaxGridBlocks = INT32_MAX;
 // So few that small tests take several grid strides.
 inline constexpr int64_t kMaxLoopBlocks = 3;
 
-enum class Work : uint8_t { kLaunch, kWait, kUpload };
+enum class Work : uint8_t { kLaunch, kWait, kUpload, kDownload };
 
 // Throws, and leaves the message for the test, which fails even if it catches the exception.
 [[noreturn]] void fail(const std::string& fault);

@@ -20,6 +20,7 @@
 #include "device.h"
 
 #define RLE_DEVICE inline
+#define RLE_DEVICE_TABLE inline const
 #define RLE_UNROLL
 #define RLE_NO_UNROLL
 
@@ -133,6 +134,18 @@ inline void atomic_add(uint32_t* target, uint32_t value) { *target += value; }
 inline void atomic_add(uint64_t* target, uint64_t value) { *target += value; }
 inline void atomic_add(double* target, double value) { *target += value; }
 
+inline bool arrives_last(uint32_t* counter, uint32_t blocks,
+                         emulator::Site site = emulator::Site::current()) {
+  static bool last = false;
+  if (emulator::meet(emulator::Group::kBlock, site)) {
+    last = blocks == 1 || ++*counter == blocks;
+    if (last && blocks > 1) *counter = 0;
+  }
+  return last;
+}
+
+inline uint32_t stream_counters[1];
+
 struct alignas(16) Vector {
   uint32_t words[4];
 };
@@ -148,20 +161,20 @@ inline void store_vector(void* address, Vector vector,
   *static_cast<Vector*>(address) = vector;
 }
 
-template <class T, class Combine>
+template <int kThreads = kBlockThreads, class T, class Combine>
 T block_exclusive_scan(T value, T identity, Combine combine, T& total,
                        emulator::Site site = emulator::Site::current()) {
   static T values[kBlockThreads];
   static T before[kBlockThreads + 1];
   values[thread_index()] = value;
   if (emulator::meet(emulator::Group::kBlock, site)) {
-    before[0] = identity;
-    for (int i = 0; i < kBlockThreads; ++i) before[i + 1] = combine(before[i], values[i]);
-    // CUB leaves the initial value out of the total.
-    before[kBlockThreads] = values[0];
-    for (int i = 1; i < kBlockThreads; ++i) {
-      before[kBlockThreads] = combine(before[kBlockThreads], values[i]);
+    // Combines as a tree, so that `combine` has to be associative.
+    for (int apart = 1; apart < kThreads; apart *= 2) {
+      for (int i = kThreads - 1; i >= apart; --i) values[i] = combine(values[i - apart], values[i]);
     }
+    before[0] = identity;
+    for (int i = 1; i < kThreads; ++i) before[i] = combine(identity, values[i - 1]);
+    before[kBlockThreads] = values[kThreads - 1];  // CUB leaves the initial value out of the total.
   }
   total = before[kBlockThreads];
   return before[thread_index()];
@@ -189,12 +202,14 @@ T* scratch(Context& context, int64_t count) {
 // Now few and now many, so that small inputs meet tiles of every size.
 inline int64_t on_all_multiprocessors(int /*each*/) { return 1 << 2 * emulator::random_below(3); }
 
+inline int stream_counter(Context& /*context*/) { return 0; }
+
 // Initialised as the library loads, so a kernel is known even if nothing launches it.
 template <class Kernel>
 inline bool& was_launched = emulator::list_kernel(typeid(Kernel));
 
 template <class Kernel>
-void launch(Context& /*context*/, int64_t blocks, const Kernel& kernel) {
+void launch_now(Context& /*context*/, int64_t blocks, const Kernel& kernel) {
   static_assert(std::is_trivially_copyable_v<Kernel>, "A launch copies its kernel's bytes.");
   static_assert(Kernel::kThreads == kBlockThreads, "The emulator has one size of block.");
   using Shared = typename Kernel::Shared;
@@ -206,42 +221,7 @@ void launch(Context& /*context*/, int64_t blocks, const Kernel& kernel) {
 template <class Kernel>
 void load_kernel() {}
 
-// Groups its items at random, as a parallel scan may, so that `combine` has to be associative.
-template <class Source, class Combine, class Sink>
-void inclusive_scan(Context& /*context*/, int64_t count, Source source, Combine combine,
-                    Sink sink) {
-  using T = decltype(source(0));
-  if (count < 1 || count > INT32_MAX) emulator::fail(concat("a scan of ", count, " items"));
-  emulator::run(emulator::Work::kLaunch, [&] {
-    T running{};
-    for (int64_t begin = 0, end = 0; begin < count; begin = end) {
-      end = std::min<int64_t>(begin + 1 + emulator::random_below(4), count);
-      const T earlier = running;
-      T group = source(begin);
-      for (int64_t item = begin; item < end; ++item) {
-        if (item > begin) group = combine(group, source(item));
-        running = begin > 0 ? combine(earlier, group) : group;
-        sink(item, running);
-      }
-    }
-  });
-}
-
-template <class T, class Values, class Lengths>
-void encode_in_one_pass(Context& /*context*/, const T* elements, int size, Values values,
-                        Lengths lengths, int64_t* count) {
-  emulator::run(emulator::Work::kLaunch, [&] {
-    *count = 0;
-    for (int begin = 0, end = 1; end <= size; ++end) {
-      if (end < size && elements[end] == elements[begin]) continue;
-      values(*count, elements[begin]);
-      lengths((*count)++, end - begin);
-      begin = end;
-    }
-  });
-}
-
-inline void fill_bytes(Context& /*context*/, void* device, uint8_t byte, int64_t bytes) {
+inline void fill_now(Context& /*context*/, void* device, uint8_t byte, int64_t bytes) {
   emulator::run(emulator::Work::kLaunch,
                 [&] { std::fill_n(static_cast<uint8_t*>(device), bytes, byte); });
 }
@@ -250,9 +230,12 @@ inline void copy_to_device(Context& /*context*/, void* device, const void* host,
   emulator::copy(emulator::Work::kUpload, device, host, bytes);
 }
 
-inline void wait_and_copy_to_host(Context& /*context*/, void* host, const void* device,
-                                  int64_t bytes) {
-  emulator::copy(emulator::Work::kWait, host, device, bytes);
+inline void wait_for_stream(Context& /*context*/) {
+  emulator::run(emulator::Work::kWait, [] {});
+}
+
+inline void copy_to_host(Context& /*context*/, void* host, const void* device, int64_t bytes) {
+  emulator::copy(emulator::Work::kDownload, host, device, bytes);
 }
 
 inline constexpr int kMailboxBytes = 4096;
@@ -260,9 +243,8 @@ inline constexpr int kMailboxBytes = 4096;
 // Scratch, so that a host that reads it without waiting gets a segmentation fault.
 inline void* open_mailbox(Context& context) { return emulator::allocate(context, kMailboxBytes); }
 
-inline void wait_and_read_mailbox(Context& context, void* host, const void* mailbox,
-                                  int64_t bytes) {
-  wait_and_copy_to_host(context, host, mailbox, bytes);
+inline void close_mailbox(void* host, const void* mailbox, int64_t bytes) {
+  emulator::copy(emulator::Work::kDownload, host, mailbox, bytes);
 }
 
 }  // namespace rle::cuda

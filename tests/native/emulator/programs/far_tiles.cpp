@@ -73,7 +73,7 @@ void encode(Context& context, TileMarks earlier) {
                tiling, Selector::run_ends(Dtype::kUInt8), x, x, records, tiles});
   auto* running = reserve<RunningMarks>(tiling.tiles);
   MarkReport report{};
-  MarkScan{tiling.tiles, {tiles, kTileSize}, {}, {running, tiling.tiles - 1, &report}}.run(context);
+  run_scan(context, mark_scan(tiling, tiles, running, &report));
   const int64_t count = report.count;
 
   auto* values = reserve<Element>(count);

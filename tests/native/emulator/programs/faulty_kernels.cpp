@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "bare_context.h"
-#include "cuda/launch.h"
+#include "cuda/scan.h"
 
 namespace rle::cuda {
 namespace {
@@ -156,8 +156,8 @@ void read_on_host(Context& context, bool faulty, int64_t* out) {
 void scan_with_difference(Context& context, bool faulty, int64_t* out) {
   const auto source = [](int64_t index) -> int64_t { return index > 0 ? 1 : 0; };
   // Right from left to right, but not associative.
-  const auto combine = [=](int64_t a, int64_t b) { return a + (faulty ? 1 : b); };
-  inclusive_scan(context, kSize, source, combine, out);
+  const auto combine = [=](int64_t a, int64_t b) { return a + (faulty ? b > 0 : b); };
+  run_scan(context, Scan{kSize, source, combine, StoreAt<int64_t>{out}, int64_t{0}});
 }
 
 std::string outcome(Run run, bool faulty) {

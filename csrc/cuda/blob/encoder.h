@@ -1,0 +1,175 @@
+// A warp encodes one chunk, with a thread for each lane. See Note [rANS] in core/blob/rans.h. Every
+// call needs the whole warp.
+#pragma once
+
+#include "cuda/blob/planes.h"
+#include "cuda/blob/symbols.h"
+
+namespace rle::cuda {
+
+// Where a chunk waits until its place in the blob is known: aligned memory as large as its plane.
+// Encoding runs backwards, so a coded chunk lies at the end of its slot.
+struct Slot {
+  uint8_t* data;
+  int plane_size;
+
+  RLE_DEVICE int end() const { return plane_size & -2; }
+  RLE_DEVICE bool is_coded(int size) const { return size > 1 && size < plane_size; }
+  RLE_DEVICE uint8_t* chunk(int size) const { return data + (is_coded(size) ? end() - size : 0); }
+};
+
+// It lies in shared memory.
+class ChunkEncoder {
+ public:
+  // Returns the chunk's size.
+  RLE_DEVICE int encode(const Plane& plane, const Slot& slot) {
+    const int size = is_noise(plane) ? plane.size : code(plane, slot);
+    sync_warp();
+    if (!slot.is_coded(size)) gather_plane(plane.part(0, size), slot.data);
+    return size;
+  }
+
+ private:
+  // Symbols pass through shared memory, so many at a time.
+  static constexpr int kWindowSize = 2048;
+
+  struct alignas(8) Coding {
+    uint32_t range;  // The count in the upper half.
+    uint32_t reciprocal;
+  };
+
+  RLE_DEVICE void clear_counts() {
+    sync_warp();
+    RLE_UNROLL
+    for (int symbol = 0; symbol < rans::kSymbols; symbol += kWarpThreads)
+      counts_[symbol + lane_index()] = 0;
+    sync_warp();
+  }
+
+  RLE_DEVICE bool is_noise(const Plane& plane) {
+    clear_counts();
+    for_each_byte((plane.size + rans::kSampleStep - 1) / rans::kSampleStep,
+                  [&](int index) { return plane[index * rans::kSampleStep]; },
+                  [this](int /*index*/, uint8_t symbol) { atomic_add(counts_ + symbol, 1U); });
+    sync_warp();
+    uint32_t pairs = 0;
+    RLE_UNROLL
+    for (int symbol = 0; symbol < rans::kSymbols; symbol += kWarpThreads) {
+      const uint32_t times = counts_[symbol + lane_index()];
+      pairs += times * (times - 1);
+    }
+    return rans::is_noise(warp_sum(pairs), plane.size);
+  }
+
+  // Calls visit(size) with each window's symbols in window_, the last first.
+  template <class Visit>
+  RLE_DEVICE void for_each_window(const Plane& plane, const Visit& visit) {
+    RLE_NO_UNROLL
+    for (int first = (plane.size - 1) & -kWindowSize; first >= 0; first -= kWindowSize) {
+      const int size = lesser(plane.size - first, kWindowSize);
+      gather_plane(plane.part(first, size), window_);
+      sync_warp();
+      visit(size);
+      sync_warp();
+    }
+  }
+
+  RLE_DEVICE OwnSymbols share_slots(const Plane& plane) {
+    clear_counts();
+    for_each_window(plane, [this](int size) {
+      const int in_vectors = size & -kLanes<char>;
+      RLE_NO_UNROLL
+      for (int first = lane_index() * kLanes<char>; first < in_vectors;
+           first += kWarpThreads * kLanes<char>) {
+        const Vector symbols = load_vector(window_ + first);
+        RLE_UNROLL
+        for (int own = 0; own < kLanes<char>; ++own)
+          atomic_add(counts_ + get_lane<uint8_t>(symbols, own), 1U);
+      }
+      if (in_vectors + lane_index() < size)
+        atomic_add(counts_ + window_[in_vectors + lane_index()], 1U);
+    });
+    uint32_t map = 0;
+    uint64_t codes = 0;
+    RLE_NO_UNROLL
+    for (int bit = 7; bit >= 0; --bit) {
+      const uint32_t times = counts_[8 * lane_index() + bit];
+      map |= times > 0 ? 1U << bit : 0;
+      codes = times > 0 ? codes << 8 | rans::weight_code(times) : codes;
+    }
+    const OwnSymbols own(map, codes);
+    own.for_each_range([this](int symbol, uint32_t /*rank*/, const rans::Range& range) {
+      codings_[symbol] = {range.count << 16 | range.start, UINT32_MAX / range.count};
+    });
+    sync_warp();
+    return own;
+  }
+
+  // Returns the size, and writes the chunk unless it is constant or no smaller than the plane.
+  RLE_DEVICE int code(const Plane& plane, const Slot& slot) {
+    const OwnSymbols own = share_slots(plane);
+    if (own.all.symbols == 1) return 1;
+    const int lanes = rans::lanes_for(plane.size);
+    uint32_t state = rans::kLeastState;
+    const int words = code_symbols(plane, lanes, slot, state);
+    const int size = rans::head_bytes(static_cast<int>(own.all.symbols), lanes) + 2 * words;
+    if (size >= plane.size) return plane.size;
+
+    uint8_t* chunk = slot.chunk(size);
+    chunk[lane_index()] = static_cast<uint8_t>(own.map);
+    uint8_t* weight = chunk + rans::kMapBytes + own.before.symbols;
+    RLE_NO_UNROLL
+    for (uint64_t rest = own.codes; rest != 0; rest >>= 8) *weight++ = static_cast<uint8_t>(rest);
+    uint8_t* stored = chunk + rans::kMapBytes + own.all.symbols + 4 * lane_index();
+    RLE_UNROLL
+    for (int byte = 0; byte < 4 && lane_index() < lanes; ++byte)
+      stored[byte] = static_cast<uint8_t>(state >> 8 * byte);
+    return size;
+  }
+
+  // Returns the number of words, of which it writes those that fit the slot.
+  RLE_DEVICE int code_symbols(const Plane& plane, int lanes, const Slot& slot, uint32_t& state) {
+    constexpr int kSteps = 8;
+    auto* words = hold_global(reinterpret_cast<uint16_t*>(slot.data));
+    int next = slot.end() / 2;
+    const auto step = [&](const Coding& coding) {
+      const rans::Range range{coding.range & 0xFFFF, coding.range >> 16};
+      const bool spills = range.overflows(state);
+      const uint32_t spilling = ballot(spills);
+      next -= count_bits(spilling);
+      const auto place = static_cast<uint32_t>(next + count_earlier_lanes(spilling));
+      if (spills && next >= 0) words[place] = static_cast<uint16_t>(state);
+      state = range.encode(spills ? state >> rans::kWordBits : state, coding.reciprocal);
+    };
+    // An idle lane takes all slots, which changes nothing.
+    constexpr Coding kIdle{rans::kSlots << 16, 0};
+    for_each_window(plane, [&](int size) {
+      // The codings of several steps are loaded at once, as they do not depend on the state.
+      const int batch = kSteps * lanes;
+      RLE_NO_UNROLL
+      for (int first = (size - 1) & -batch; first >= 0; first -= batch) {
+        Coding codings[kSteps];
+        if (lanes == kWarpThreads) {  // Only a whole block has so many.
+          RLE_UNROLL
+          for (int own = 0; own < kSteps; ++own)
+            codings[own] = codings_[window_[first + own * kWarpThreads + lane_index()]];
+        } else {
+          RLE_UNROLL
+          for (int own = 0; own < kSteps; ++own) {
+            const int index = first + own * lanes + lane_index();
+            codings[own] = lane_index() < lanes && index < size ? codings_[window_[index]] : kIdle;
+          }
+        }
+        RLE_UNROLL
+        for (int own = kSteps - 1; own >= 0; --own) step(codings[own]);
+      }
+    });
+    return slot.end() / 2 - next;
+  }
+
+  alignas(Vector) uint8_t window_[kWindowSize];
+  uint32_t counts_[rans::kSymbols];
+  Coding codings_[rans::kSymbols];
+};
+
+}  // namespace rle::cuda

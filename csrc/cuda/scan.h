@@ -1,0 +1,176 @@
+// Inclusive scans over the device. They read their source twice, and no block waits for another.
+#pragma once
+
+#include <type_traits>
+
+#include "cuda/launch.h"
+
+namespace rle::cuda {
+
+// The source of a scan over an array, whose items may be widened on the way.
+template <class T, class Result = T>
+struct ItemAt {
+  const T* items;
+
+  RLE_DEVICE Result operator()(int64_t index) const { return items[index]; }
+};
+
+template <class T>
+struct StoreAt {
+  T* items;
+
+  RLE_DEVICE void operator()(int64_t index, const T& item) const { items[index] = item; }
+};
+
+// The output of a scan that also reports the last sum to the host.
+struct StoreAndReportTotal {
+  int64_t* running;
+  int64_t last_tile;
+  int64_t* report;
+
+  RLE_DEVICE void operator()(int64_t tile, int64_t total) const {
+    running[tile] = total;
+    if (tile == last_tile) *report = total;
+  }
+};
+
+// A thread takes so many neighbouring items, and a block so many at a time: a strip.
+inline constexpr int kThreadItems = 4;
+inline constexpr int kStripItems = kThreadItems * kBlockThreads;
+
+// Calls sink(i, combine(source(0), ..., source(i))) for each i below `count`. `source` must not
+// read what `sink` writes.
+template <class T, class Source, class Combine, class Sink>
+struct Scan {
+  using Item = T;
+
+  int64_t count;
+  Source source;
+  Combine combine;
+  Sink sink;
+  T identity;
+
+  // Takes the items from `begin` to `end` with the whole block, and returns `earlier` combined with
+  // them all. It calls the sink only if it `sinks`.
+  template <int kThreads>
+  RLE_DEVICE T in_block(int64_t begin, int64_t end, T earlier, bool sinks) const {
+    RLE_NO_UNROLL
+    for (int64_t strip = begin; strip < end; strip += kThreadItems * kThreads) {
+      // A short strip is spread over all threads.
+      const auto size = static_cast<int>(lesser<int64_t>(end - strip, kThreadItems * kThreads));
+      const int each = (size + kThreads - 1) / kThreads;
+      const int64_t first = strip + int64_t{thread_index()} * each;
+      const int own = lesser(size - thread_index() * each, each);
+      T sum = identity;
+      for_each_item(own, [&](int item) { sum = combine(sum, source(first + item)); });
+      T total;
+      sum = block_exclusive_scan<kThreads>(sum, earlier, combine, total);
+      earlier = combine(earlier, total);
+      for_each_item(sinks ? own : 0, [&](int item) {
+        sum = combine(sum, source(first + item));
+        sink(first + item, sum);
+      });
+    }
+    return earlier;
+  }
+
+ private:
+  // Unrolling lets the loads of small items overlap. Large ones would only make the code long.
+  template <class Visit>
+  RLE_DEVICE static void for_each_item(int own, const Visit& visit) {
+    if constexpr (sizeof(T) <= sizeof(Vector)) {
+      RLE_UNROLL
+      for (int item = 0; item < kThreadItems; ++item) {
+        if (item < own) visit(item);
+      }
+    } else {
+      RLE_NO_UNROLL
+      for (int item = 0; item < own; ++item) visit(item);
+    }
+  }
+};
+
+template <class Source, class Combine, class Sink, class T>
+Scan(int64_t, Source, Combine, Sink, T) -> Scan<T, Source, Combine, Sink>;
+
+// Each block takes a range of one part. A first launch finds the ranges' totals, and in a second
+// each block begins with the totals before it.
+template <class Scanner>
+struct ScanKernel {
+  using T = typename Scanner::Item;
+  using Shared = NoShared;
+  static constexpr int kThreads = kBlockThreads;
+  static constexpr int kResidentThreads = sizeof(T) <= sizeof(Vector) ? 1024 : 512;
+
+  Scanner scan;
+  int64_t range;
+  int part_blocks;
+  T* totals;
+  bool sinks;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/) const {
+    const auto block = static_cast<int>(block_index());
+    const int part = block / part_blocks;
+    const int before = block - part * part_blocks;
+    const Scan<T, ItemAt<T>, decltype(scan.combine), StoreAt<T>> of_totals{
+        before, {totals}, scan.combine, {totals}, scan.identity};
+    const T earlier = of_totals.template in_block<kThreads>(sinks ? block - before : block, block,
+                                                            scan.identity, false);
+    const int64_t begin = part * scan.count + before * range;
+    const T total = scan.template in_block<kThreads>(
+        begin, lesser(begin + range, (part + 1) * scan.count), earlier, sinks);
+    if (!sinks && thread_index() == 0) totals[block] = total;
+  }
+};
+
+// With several `parts`, it runs so many scans side by side, whose indices follow each other. The
+// order of the combinations depends only on the count.
+template <class Scanner>
+void run_scan(Context& context, const Scanner& scan, int parts = 1) {
+  using T = typename Scanner::Item;
+  if (scan.count == 0) return;
+  // A second launch takes as long as a few strips.
+  const int64_t strips = ceil_div(scan.count, kStripItems);
+  const int64_t most_strips = sizeof(T) <= sizeof(Vector) ? 4 : 2;
+  const int64_t range =
+      kStripItems * (strips <= most_strips ? strips : ceil_div(strips, kStripItems));
+  const auto part_blocks = static_cast<int>(ceil_div(scan.count, range));
+  const int64_t blocks = int64_t{parts} * part_blocks;
+  T* totals = part_blocks > 1 ? scratch<T>(context, blocks) : nullptr;
+  if (part_blocks > 1)
+    launch(context, blocks, ScanKernel<Scanner>{scan, range, part_blocks, totals, false});
+  launch(context, blocks, ScanKernel<Scanner>{scan, range, part_blocks, totals, true});
+}
+
+template <class Work, class Scanner>
+struct ThenScan : Work {
+  Scanner scan;
+  BlockCounter counter;
+  bool scans;
+
+  RLE_DEVICE void operator()(typename Work::Shared& shared) const {
+    Work::operator()(shared);
+    if (scans && counter.is_last())
+      scan.template in_block<Work::kThreads>(0, scan.count, scan.identity, true);
+  }
+};
+
+// Launches `work`, on at least one block, and scans what it wrote. Its last block does that if the
+// items are few. See Note [Last block] in launch.h.
+template <class Work, class Scanner>
+void launch_and_scan(Context& context, const Work& work, const Scanner& scan) {
+  const int64_t blocks = greater<int64_t>(work.blocks(), 1);
+  const bool is_short =
+      scan.count <= kBlockThreads || scan.count <= on_all_multiprocessors(tuning::kLastBlockTiles);
+  const BlockCounter counter = is_short ? BlockCounter(context, blocks) : BlockCounter();
+  launch(context, blocks, ThenScan<Work, Scanner>{work, scan, counter, is_short});
+  if (!is_short) run_scan(context, scan);
+}
+
+// Launches the same kernel again, so that it need not be compiled twice.
+template <class Scanner, class Work>
+void launch_without_scan(Context& context, const Work& work) {
+  launch(context, work.blocks(), ThenScan<Work, std::remove_const_t<Scanner>>{work, {}, {}, false});
+}
+
+}  // namespace rle::cuda
