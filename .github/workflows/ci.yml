@@ -18,5 +18,5 @@ jobs:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
       - run: apt-get update && apt-get install --yes clang libclang-rt-dev git python3-dev python3-venv
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: .ci/run

@@ -29,9 +29,9 @@ jobs:
           curl --fail --silent --show-error --location --output /etc/yum.repos.d/cuda.repo \
             https://developer.download.nvidia.com/compute/cuda/repos/rhel8/x86_64/cuda-rhel8.repo
           dnf install --assumeyes cuda-nvcc-13-0 cuda-cudart-devel-13-0 cuda-cccl-13-0
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: make wheel PYTHON=python${{ matrix.python }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ matrix.python }}
           path: dist/*.whl
