@@ -32,6 +32,7 @@ from .coco_peers import (
     on_dicts,
 )
 from .coco_toolbox import rings, toolbox_rows
+from .data import smooth_logits
 from .measure import Report, geometric_mean, parser, peak_extra_bytes, race
 
 Rows = list[dict[str, Any]]
@@ -206,19 +207,6 @@ def evaluation_rows(images: int, rounds: int) -> Rows:
             "speed-up": theirs / ours,
         }
     ]
-
-
-def smooth_logits(count: int) -> Tensor:
-    """A blob in each, with a wavy outline, and values that level off as a model's do."""
-    rng = np.random.default_rng(0)
-    logits = torch.empty(count, 256, 256)
-    for item in logits:
-        y = torch.arange(256)[:, None] - rng.uniform(32, 224)
-        x = torch.arange(256) - rng.uniform(32, 224)
-        waves = torch.sin(rng.integers(2, 7) * torch.atan2(y, x) + rng.uniform(0, 6))
-        inside = 10 * 10 ** rng.random() * (1 + 0.3 * waves) - torch.hypot(y, x)
-        item.copy_(10 * torch.tanh(inside / 10))
-    return logits
 
 
 def _upsample(logits: Tensor) -> Tensor:

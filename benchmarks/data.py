@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,20 +13,44 @@ MEAN_RUNS = (1, 4, 64, 4096)
 DENSITIES = (0.001, 0.01, 0.1, 0.5)
 
 
-def _chances(size: int, chance: float, device: str) -> Tensor:
+def chances(size: int, chance: float, device: str) -> Tensor:
     generator = torch.Generator(device).manual_seed(0)
     return torch.rand(size, generator=generator, device=device) < chance
 
 
 def with_runs(size: int, dtype: torch.dtype, mean_run: int, device: str = "cpu") -> Tensor:
     """Runs of geometrically distributed lengths. Neighbouring runs always differ."""
-    return _chances(size, 1 / mean_run, device).cumsum(0, dtype=torch.int32).to(dtype)
+    return chances(size, 1 / mean_run, device).cumsum(0, dtype=torch.int32).to(dtype)
 
 
 def with_density(size: int, dtype: torch.dtype, density: float, device: str = "cpu") -> Tensor:
     """Each element is nonzero by independent chance."""
     values = torch.arange(size, dtype=torch.int32, device=device).to(dtype) | 1
-    return values * _chances(size, density, device)
+    return values * chances(size, density, device)
+
+
+def run_lengths(size: int, mean_run: int, device: str) -> Tensor:
+    """The lengths of the runs of `with_runs`, as int64."""
+    runs = with_runs(size, torch.int32, mean_run, device)
+    return runs.unique_consecutive(return_counts=True)[1]
+
+
+def normal(shape: tuple[int, ...], device: str) -> Tensor:
+    """Standard normal floats. They have their own seed, and so are independent of `chances`."""
+    return torch.randn(shape, generator=torch.Generator(device).manual_seed(1), device=device)
+
+
+def smooth_logits(count: int) -> Tensor:
+    """A blob in each, with a wavy outline, and values that level off as a model's do."""
+    rng = np.random.default_rng(0)
+    logits = torch.empty(count, 256, 256)
+    for item in logits:
+        y = torch.arange(256)[:, None] - rng.uniform(32, 224)
+        x = torch.arange(256) - rng.uniform(32, 224)
+        waves = torch.sin(rng.integers(2, 7) * torch.atan2(y, x) + rng.uniform(0, 6))
+        inside = 10 * 10 ** rng.random() * (1 + 0.3 * waves) - torch.hypot(y, x)
+        item.copy_(10 * torch.tanh(inside / 10))
+    return logits
 
 
 def label_images() -> Tensor:

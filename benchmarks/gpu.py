@@ -5,10 +5,11 @@ the call with check=False, which for encoding has the exact capacity. Every resu
 A peer that can do the job in several forms counts with its fastest in each cell.
 """
 
+import argparse
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -18,13 +19,13 @@ from torch import Tensor
 
 import rle
 
+from . import gpu_torch
 from .gpu_peers import NativePeer, decoder, encoder
+from .gpu_torch import Forms
 from .measure import Call, Report, geometric_mean, parser
 from .runs import cells
 
 Row = dict[str, Any]
-# Each peer's name with one of its forms. They are made in turn, since each holds much memory.
-Forms = Iterator[tuple[str, Call]]
 
 LOG2_SIZES = range(14, 31)
 DEFAULT_LOG2_SIZE = 28
@@ -37,7 +38,11 @@ class Contest(NamedTuple):
     encoded: Any
     wanted: tuple[Tensor, ...]  # From each peer.
     ours: dict[str, Call]
-    peers: Forms
+    peers: Forms  # Each form under the name of its peer.
+
+
+def _as_torch(forms: Forms) -> Forms:
+    return (("torch", call) for _, call in forms)
 
 
 def value_contests(x: Tensor) -> Iterator[Contest]:
@@ -45,13 +50,12 @@ def value_contests(x: Tensor) -> Iterator[Contest]:
     values, lengths = runs
 
     def encoders() -> Forms:
-        yield "torch", lambda: x.unique_consecutive(return_counts=True)
+        yield from _as_torch(gpu_torch.value_encoders(x))
         yield "CUB", encoder("cub encode", x)
         yield "Thrust", encoder("thrust encode", x)
 
     def decoders() -> Forms:
-        for dtype in (torch.int32, torch.int64):
-            yield "torch", partial(values.repeat_interleave, lengths.to(dtype), output_size=len(x))
+        yield from _as_torch(gpu_torch.value_decoders(x, values, lengths))
         for name in ("thrust search", "thrust spread"):
             yield "Thrust", decoder(name, x, values, lengths)
 
@@ -67,23 +71,14 @@ def sparse_contests(x: Tensor) -> Iterator[Contest]:
     sparse = rle.encode_sparse(x)
     values, indices = sparse.values, sparse.indices
 
-    def select(find: Call, take: Callable[[Tensor], Tensor]) -> Any:
-        found = find().flatten()
-        return take(found), found
-
     def encoders() -> Forms:
-        for find in (x.nonzero, partial(x.nonzero_static, size=len(values))):
-            for take in (x.__getitem__, partial(x.index_select, 0)):
-                yield "torch", partial(select, find, take)
+        yield from _as_torch(gpu_torch.sparse_encoders(x, len(values)))
         yield "CUB", encoder("cub select", x)
         yield "Thrust", encoder("thrust select", x)
 
     def decoders() -> Forms:
-        narrow = indices.int()
-        yield "torch", lambda: torch.zeros_like(x).index_copy_(0, indices, values)
-        yield "torch", lambda: torch.zeros_like(x).scatter_(0, indices, values)
-        yield "torch", lambda: torch.zeros_like(x).index_put_((narrow,), values)
-        yield "Thrust", decoder("thrust scatter", x, values, narrow)
+        yield from _as_torch(gpu_torch.sparse_decoders(x, values, indices))
+        yield "Thrust", decoder("thrust scatter", x, values, indices.int())
 
     ours: dict[str, Call] = {
         "rle": lambda: rle.encode_sparse(x),
@@ -166,8 +161,8 @@ def fitting_log2_size(free_bytes: int) -> int:
     return max(LOG2_SIZES[0], min(fits, DEFAULT_LOG2_SIZE))
 
 
-def main() -> None:
-    options = parser(__doc__)
+def gpu_parser(description: str | None) -> argparse.ArgumentParser:
+    options = parser(description)
     options.add_argument(
         "--log2-size",
         type=int,
@@ -176,10 +171,19 @@ def main() -> None:
         help=f"2^N elements; by default {DEFAULT_LOG2_SIZE}, or what fits the GPU's free memory",
     )
     options.add_argument("--rehearse", action="store_true", help="run the same steps on the CPU")
+    return options
+
+
+def parse(options: argparse.ArgumentParser) -> tuple[argparse.Namespace, str]:
+    """Returns the chosen options, and the device to run on."""
     chosen = options.parse_args()
     if not chosen.rehearse and not torch.cuda.is_available():
         options.error("torch sees no GPU; --rehearse runs the same steps on the CPU")
-    device = "cpu" if chosen.rehearse else "cuda"
+    return chosen, "cpu" if chosen.rehearse else "cuda"
+
+
+def main() -> None:
+    chosen, device = parse(gpu_parser(__doc__))
     where = "a rehearsal with no GPU or CUB" if chosen.rehearse else torch.cuda.get_device_name()
     log2_size = chosen.log2_size or (
         LOG2_SIZES[0] if chosen.rehearse else fitting_log2_size(torch.cuda.mem_get_info()[0])

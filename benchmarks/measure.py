@@ -155,6 +155,11 @@ class Report:
     def table(self, title: str, rows: list[dict[str, Any]]) -> None:
         """`rows` are dicts with the same keys, which become the columns."""
         print(f"\n{title}\n\n{markdown(rows)}", flush=True)
+        self.save(title, rows)
+
+    def save(self, title: str, rows: list[dict[str, Any]]) -> None:
+        """Keeps a table as the last one, without printing it. It replaces any of that title."""
+        self._tables.pop(title, None)
         self._tables[title] = rows
         sections = [f"## {name}\n\n{markdown(table)}" for name, table in self._tables.items()]
         self._path.with_suffix(".md").write_text("\n\n".join([self._machine, *sections]) + "\n")

@@ -16,7 +16,11 @@ from typing import NamedTuple
 from .stages import PYTEST, ROOT, Outcome, Stage, Workspace, table
 
 # Seconds from the start. Time that a step leaves over goes to the next.
-DEADLINES = {"build": 240, "tests": 470, "benchmark": 570}
+DEADLINES = {"build": 240, "tests": 440, "benchmark": 515, "jobs": 585}
+# The steps that measure, each alone on the GPU. A step's tables are named after its module.
+BENCHMARKS = {"benchmark": "gpu", "jobs": "gpu_jobs"}
+# A job that hangs is ended after this long, which leaves time for those after it.
+JOB_SECONDS = 20
 STREAMS = ROOT / "tests/common/test_streams.py"
 LARGE = [ROOT / "tests/common/test_far_offsets.py", ROOT / "tests/segments/test_large.py"]
 EVERY_KERNEL = ROOT / "tests/common/test_every_kernel.py"
@@ -105,11 +109,14 @@ def _test_stages(machine: Machine, rehearse: bool) -> list[Stage]:
     ]
 
 
-def _benchmark_stage(out: Path, log2_size: int | None, rehearse: bool) -> Stage:
+def _benchmark_stage(step: str, out: Path, log2_size: int | None, rehearse: bool) -> Stage:
     options = ["--rehearse", "--rounds=1"] if rehearse else []
     if log2_size is not None:
         options.append(f"--log2-size={log2_size}")
-    return Stage("benchmark", [sys.executable, "-m", "benchmarks.gpu", f"--out={out}", *options])
+    if step == "jobs" and not rehearse:
+        options.append(f"--job-seconds={JOB_SECONDS}")
+    module = f"benchmarks.{BENCHMARKS[step]}"
+    return Stage(step, [sys.executable, "-m", module, f"--out={out}", *options])
 
 
 def _save_summary(out: Path, outcomes: list[Outcome], rehearse: bool) -> None:
@@ -122,9 +129,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="folder for the logs and JSON")
     parser.add_argument("--rehearse", action="store_true", help="on the CPU, with no time limit")
-    parser.add_argument("--skip", action="append", default=[], choices=["tests", "benchmark"])
+    parser.add_argument("--skip", action="append", default=[], choices=["tests", *BENCHMARKS])
     parser.add_argument(
-        "--log2-size", type=int, choices=range(14, 31), metavar="N", help="of the benchmark's cells"
+        "--log2-size", type=int, choices=range(14, 31), metavar="N", help="of cells and large jobs"
     )
     options = parser.parse_args()
     out = options.out.resolve()
@@ -136,9 +143,11 @@ def main() -> int:
     steps = {
         "build": [_build_stage(workspace, machine, options.rehearse)],
         "tests": _test_stages(machine, options.rehearse),
-        "benchmark": [_benchmark_stage(out, options.log2_size, options.rehearse)],
     }
-    for name in ("gpu.json", "gpu.md", *(f"{step}.log" for step in steps)):
+    for step in BENCHMARKS:
+        steps[step] = [_benchmark_stage(step, out, options.log2_size, options.rehearse)]
+    tables = [f"{module}.{kind}" for module in BENCHMARKS.values() for kind in ("json", "md")]
+    for name in (*tables, *(f"{step}.log" for step in steps)):
         (out / name).unlink(missing_ok=True)
 
     outcomes: list[Outcome] = []
@@ -154,7 +163,7 @@ def main() -> int:
             ended = workspace.run(stages, seconds)
         (out / f"{step}.log").write_text("\n".join(outcome.output for outcome in ended))
         for outcome in ended:
-            if outcome.status != "not run" and (not outcome.passed or step == "benchmark"):
+            if outcome.status != "not run" and (not outcome.passed or step in BENCHMARKS):
                 print(*outcome.output.splitlines()[-15:], sep="\n", flush=True)
         outcomes += ended
         _save_summary(out, outcomes, options.rehearse)

@@ -34,18 +34,21 @@ def test_each_way_for_a_stage_to_end(stages):
 @pytest.mark.parametrize(
     ("programs", "statuses", "exit_status"),
     [
-        (["true", "true", "true"], ["passed", "passed", "passed"], 0),
-        (["true", "false", "true"], ["passed", "failed", "passed"], 1),
-        (["false", "true", "true"], ["failed", "not run", "not run"], 1),
+        (["true", "true", "true", "true"], ["passed", "passed", "passed", "passed"], 0),
+        (["true", "false", "true", "true"], ["passed", "failed", "passed", "passed"], 1),
+        (["true", "true", "false", "true"], ["passed", "passed", "failed", "passed"], 1),
+        (["true", "true", "true", "false"], ["passed", "passed", "passed", "failed"], 1),
+        (["false", "true", "true", "true"], ["failed", "not run", "not run", "not run"], 1),
     ],
 )
 def test_gpu_check_carries_on(tool, stages, monkeypatch, tmp_path, programs, statuses, exit_status):
     gpu_check = tool("gpu_check")
-    build, tests, benchmark = (stages.Stage(program, [program]) for program in programs)
+    build, tests, *timed = (stages.Stage(program, [program]) for program in programs)
+    benchmarks = dict(zip(gpu_check.BENCHMARKS, timed, strict=True))
     monkeypatch.setattr(gpu_check, "find_machine", lambda _: None)
     monkeypatch.setattr(gpu_check, "_build_stage", lambda *_: build)
     monkeypatch.setattr(gpu_check, "_test_stages", lambda *_: [tests])
-    monkeypatch.setattr(gpu_check, "_benchmark_stage", lambda *_: benchmark)
+    monkeypatch.setattr(gpu_check, "_benchmark_stage", lambda step, *_: benchmarks[step])
     monkeypatch.setattr(sys, "argv", ["gpu_check", str(tmp_path)])
     assert gpu_check.main() == exit_status
     summary = json.loads((tmp_path / "summary.json").read_text())
