@@ -56,6 +56,15 @@ def current_stream(index: int, name: str) -> int:
     return int(stream.cuda_stream) or _LEGACY_DEFAULT_STREAM
 
 
+def made_current(index: int) -> contextlib.AbstractContextManager[None]:
+    """Makes a device current, as it must be whenever a producer is asked about memory on it.
+
+    Torch refuses to export from another device, and CuPy names and orders the stream of the
+    current one.
+    """
+    return torch.cuda.device(index)
+
+
 class Owner(NamedTuple):
     """What keeps an array's memory alive."""
 
@@ -63,10 +72,10 @@ class Owner(NamedTuple):
     held: object
 
 
-def told_stream(exporter: Any) -> int | None:
+def _told_stream(exporter: Any, index: int) -> int | None:
     """The stream that `__cuda_array_interface__` names now, if there is one to read."""
     # Producers refuse the interface in many ways, as for the dtypes that it lacks.
-    with contextlib.suppress(Exception):
+    with made_current(index), contextlib.suppress(Exception):
         return read_stream(exporter.__cuda_array_interface__, "the array")
     return None
 
@@ -80,7 +89,7 @@ class _Loan:
     """
 
     def __init__(self, owner: Owner, handle: int, index: int) -> None:
-        self._owner, self._handle = owner, handle
+        self._owner, self._handle, self._index = owner, handle, index
         self._thread = threading.current_thread()
         self._ours = torch.cuda.current_stream(index)
         # ExternalStream would take the handle 1 for one of torch's own stream ids.
@@ -98,7 +107,7 @@ class _Loan:
             return threading.current_thread() is self._thread
         # CuPy names its current stream, which the array does not keep alive. CUDA cannot be asked
         # whether a handle is stale, so only one that the producer still names is used.
-        return told_stream(self._owner.exporter) == self._handle
+        return _told_stream(self._owner.exporter, self._index) == self._handle
 
     def __del__(self) -> None:
         if self._handle_is_valid():
@@ -110,6 +119,9 @@ class _Loan:
 def borrow(array: ForeignArray, name: str) -> torch.device:
     """Makes `array` safe to use on torch's current stream, and returns its device."""
     index = _checked_index(array.device_index, 0 if array.empty else array.address, name)
-    if array.stream is not None and not array.empty and array.stream != current_stream(index, name):
-        array.owner = _Loan(array.owner, array.stream, index)
+    # DLPack does not name the producer's stream, but __cuda_array_interface__ may. If that has been
+    # read already, it was before its device was known.
+    stream = _told_stream(array.owner.exporter, index) or array.stream
+    if stream is not None and not array.empty and stream != current_stream(index, name):
+        array.owner = _Loan(array.owner, stream, index)
     return _device(index)

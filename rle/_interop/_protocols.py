@@ -22,19 +22,20 @@ def _read_numpy(obj: Any, name: str) -> ForeignArray:
     return array
 
 
+def _capsule(obj: Any, **options: int) -> object:
+    try:
+        return obj.__dlpack__(max_version=_DLPACK_VERSION, **options)
+    except TypeError:
+        return obj.__dlpack__(**options)
+
+
 def _read_dlpack(obj: Any, name: str) -> ForeignArray:
     kind, index = obj.__dlpack_device__() if hasattr(obj, "__dlpack_device__") else (None, 0)
-    on_cuda = kind in _DLPACK_CUDA_DEVICES
-    options = {"stream": _foreign_cuda.current_stream(index, name)} if on_cuda else {}
-    try:
-        capsule = obj.__dlpack__(max_version=_DLPACK_VERSION, **options)
-    except TypeError:
-        capsule = obj.__dlpack__(**options)
-    array = _native.read_capsule(capsule, name)
-    if on_cuda:
-        # DLPack does not name the producer's stream, but __cuda_array_interface__ may.
-        array.stream = _foreign_cuda.told_stream(obj)
-    return array
+    if kind not in _DLPACK_CUDA_DEVICES:
+        return _native.read_capsule(_capsule(obj), name)
+    stream = _foreign_cuda.current_stream(index, name)
+    with _foreign_cuda.made_current(index):
+        return _native.read_capsule(_capsule(obj, stream=stream), name)
 
 
 def _read_memory(obj: Any, name: str) -> ForeignArray | None:

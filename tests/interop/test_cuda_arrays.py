@@ -1,5 +1,6 @@
 """Foreign CUDA memory: on stand-ins for the driver and torch.cuda, and with CuPy on a GPU."""
 
+import contextlib
 import ctypes
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from producers import (
     CudaInterface,
     CudaWrapper,
     OldProducer,
+    OnlyDLPack,
     Producer,
     pitched_images,
 )
@@ -31,7 +33,16 @@ class StandIn:
     def __init__(self):
         self.log = []
         self.current = 0
+        self.current_device = 1
         self.addresses = {}
+
+    @contextlib.contextmanager
+    def guard(self, index):
+        before, self.current_device = self.current_device, index
+        try:
+            yield
+        finally:
+            self.current_device = before
 
     def upload(self, array, index=0):
         self.addresses[array.ctypes.data] = index
@@ -69,7 +80,8 @@ def gpu(monkeypatch):
     cuda = types.SimpleNamespace(
         is_available=lambda: True,
         device_count=lambda: 2,
-        current_device=lambda: 1,
+        current_device=lambda: gpu.current_device,
+        device=gpu.guard,
         current_stream=lambda index: gpu.stream(gpu.current, index),
         default_stream=lambda index: gpu.stream(0, index),
         ExternalStream=gpu.stream,
@@ -180,6 +192,30 @@ def test_dlpack_producers_get_the_current_stream(gpu, kind, producer_type, curre
     assert gpu.log == ["cuda:1"]
 
 
+@pytest.mark.parametrize("producer_type", [Producer, OldProducer])
+def test_dlpack_producers_export_with_their_device_current(gpu, producer_type):
+    producer = producer_type(Capsule(np.int32([4, 5]), (2,), device=(CUDA, 0)), (CUDA, 0))
+    devices = []
+    producer.requests = types.SimpleNamespace(append=lambda _: devices.append(gpu.current_device))
+    rle.as_tensor(producer)
+    assert (devices, gpu.current_device) == ([0], 1)
+
+
+@pytest.mark.parametrize("has_dlpack", [False, True])
+def test_the_producer_names_its_stream_with_its_device_current(gpu, has_dlpack):
+    x = gpu.upload(np.int32([4, 5]))
+
+    class LikeCuPy(Producer if has_dlpack else object):
+        @property
+        def __cuda_array_interface__(self):
+            return {**x.__array_interface__, "stream": (48, 64)[gpu.current_device]}
+
+    export = (Capsule(x, (2,), device=(CUDA, 0)), (CUDA, 0)) if has_dlpack else ()
+    rle.encode(LikeCuPy(*export))
+    assert gpu.log == ["0 waits for 48 on 0", "cuda:0", "48 waits for 0 on 0"]
+    assert gpu.current_device == 1
+
+
 def test_a_dlpack_producer_that_tells_its_stream_waits_for_ours(gpu):
     producer = Producer(Capsule(np.int32([4, 5]), (2,), device=(CUDA, 0)), (CUDA, 0))
     producer.__cuda_array_interface__ = {"stream": 48}
@@ -247,6 +283,16 @@ def test_the_real_driver_knows_its_memory():
         assert (tensor.device, tensor.data_ptr()) == (x.device, x.data_ptr())
     with pytest.raises(ValueError, match="must be CUDA memory"):
         rle.as_tensor(CudaInterface(np.ones(2)))
+
+
+@pytest.mark.gpu_only
+def test_a_real_producer_exports_from_each_device():
+    current = torch.cuda.current_device()
+    for index in range(torch.cuda.device_count()):
+        x = torch.arange(6, device=f"cuda:{index}")
+        tensor = rle.as_tensor(OnlyDLPack(x), copy=False)
+        assert (tensor.device, tensor.data_ptr()) == (x.device, x.data_ptr())
+        assert torch.cuda.current_device() == current
 
 
 @pytest.mark.gpu_only
