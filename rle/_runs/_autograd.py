@@ -21,6 +21,7 @@ from torch.utils._pytree import tree_leaves
 
 from .. import _checks
 from .._dispatch import below_autograd, in_torch_func, in_transform, uncompiled
+from . import _ordered_sums
 
 _ops = torch.ops.rle
 _library = torch.library.Library("rle", "IMPL")
@@ -40,11 +41,12 @@ class _Structure(NamedTuple):
     offsets: Tensor | None = None
     sparse: bool = False
     listed: bool = False
+    well_formed: bool = False  # True if an encoder made it, or decoding has checked it.
 
     def save(self, ctx: Any, dense: Sequence[Tensor]) -> None:
         ctx.save_for_backward(self.steps, self.live, self.offsets)
         ctx.save_for_forward(self.steps, self.live, self.offsets)
-        ctx.flags = self.sparse, self.listed
+        ctx.flags = self.sparse, self.listed, self.well_formed
         ctx.shapes = [tensor.shape for tensor in dense]
 
     @staticmethod
@@ -52,16 +54,24 @@ class _Structure(NamedTuple):
         return _Structure(*ctx.saved_tensors, *ctx.flags)
 
     def spread(self, values: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
-        steps, count, offsets, sparse, listed = self
+        steps, count, offsets, sparse, listed, _ = self
         if listed and offsets is not None:
             joined = join_shapes(shapes)
             return list(_ops._decode_list.default(values, steps, *joined, offsets, sparse, False))
         return [_ops._decode.default(values, steps, shapes[0], count, offsets, sparse, False)]
 
     def sum_per_entry(self, dense: Sequence[Tensor]) -> Tensor:
-        steps, count, offsets, sparse, listed = self
-        sums: Tensor = _ops._collect.default(list(dense), steps, count, offsets, sparse, not listed)
-        return sums
+        steps, count, offsets, sparse, listed, well_formed = self
+        if sparse or not _ordered_sums.are_needed(dense[0]):
+            parts = steps, count, offsets, sparse, not listed
+            sums: Tensor = _ops._collect.default(list(dense), *parts)
+            return sums
+        if offsets is None or well_formed:
+            return _ordered_sums.by_steps(dense, steps, count, offsets, listed)
+        entries = steps.shape[0]
+        numbers = torch.arange(1, entries + 1, device=steps.device)
+        decoded = self.spread(numbers, [x.shape for x in dense])
+        return _ordered_sums.by_numbers(dense, decoded, entries)
 
     def per_element(self, sums: Tensor) -> Tensor:
         return (sums.float() if sums.itemsize < 4 else sums) / self.steps.clamp(min=1)
@@ -248,16 +258,19 @@ def register_refusal(name: str, reason: str, writes: bool = False) -> None:
 
 def encoded(result: Any, xs: list[Tensor], **structure: Any) -> Any:
     values, steps = result[:2]
-    return _FromElements.attach([values], _Structure(steps, **structure), True, *xs), *result[1:]
+    own = _Structure(steps, **structure, well_formed=True)
+    return _FromElements.attach([values], own, True, *xs), *result[1:]
 
 
 def _decoded(result: Tensor, given: dict[str, Any], steps: str, sparse: bool) -> Any:
-    structure = _Structure(given[steps], given.get("count"), given.get("offsets"), sparse)
+    parts = given[steps], given.get("count"), given.get("offsets"), sparse
+    structure = _Structure(*parts, well_formed=given.get("check", True))
     return _FromValues.attach([result], structure, given["values"])[0]
 
 
 def _decoded_list(result: list[Tensor], given: dict[str, Any]) -> Any:
-    structure = _Structure(given["steps"], None, given["offsets"], given["sparse"], listed=True)
+    parts = given["steps"], None, given["offsets"], given["sparse"]
+    structure = _Structure(*parts, listed=True, well_formed=given["check"])
     return list(_FromValues.attach(result, structure, given["values"])) if result else result
 
 

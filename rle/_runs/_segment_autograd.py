@@ -148,7 +148,7 @@ def _gathered(result: Any, given: _Given) -> Any:
 
     def pull(grad: Tensor, numbers: Tensor) -> Tensor:
         wide = _widened(grad)
-        # Slice 0 collects what has no number.
+        # Slice 0 collects what has no number. Torch orders these sums in deterministic mode.
         index = numbers.clamp(min=0).where(numbers <= count, 0)
         sums = wide.new_zeros(padded).index_add(dim, index, wide)
         return sums.narrow(dim, 1, count).to(grad.dtype)
