@@ -1,5 +1,7 @@
 """Which calls torch.compile(mode="reduce-overhead") puts into CUDA graphs."""
 
+import warnings
+
 import model_code
 import pytest
 import torch
@@ -136,7 +138,20 @@ def test_what_may_be_captured_neither_waits_nor_uploads(device_work):
     assert seen == {*_cuda_graphs._ALWAYS, *_cuda_graphs._SOMETIMES} - {"zero_copy_split"}
 
 
+@pytest.fixture
+def _no_empty_graph_of_ours():
+    """Inductor holds its memory pool with an empty graph, and hides that warning by recording it.
+
+    That works only if the warning is no error. Any other empty graph still fails the test.
+    """
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "The CUDA Graph is empty")
+        yield
+    assert not caught
+
+
 @pytest.mark.gpu_only
+@pytest.mark.usefixtures("_no_empty_graph_of_ours")
 @pytest.mark.parametrize("check", [False, True])
 @pytest.mark.parametrize("threshold_device", ["cpu", "cuda"])
 def test_reduce_overhead_replays_on_new_data(monkeypatch, check, threshold_device):

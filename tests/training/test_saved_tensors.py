@@ -78,9 +78,16 @@ def test_a_convolutional_network_gets_the_same_gradients(device, inplace, order)
     assert stats.stored_bytes < 0.85 * stats.original_bytes
 
 
+class FloatDropout(nn.Dropout):
+    """Saves its mask as floats on every device. Torch's own saves bools on CUDA."""
+
+    def forward(self, x):
+        return x * super().forward(torch.ones_like(x))
+
+
 @pytest.mark.parametrize(("dtype", "share"), [(torch.float32, 0.75), (torch.bfloat16, 0.62)])
 def test_level_1_shrinks_activations_without_zeros(device, dtype, share):
-    model = nn.Sequential(mlp(nn.GELU), nn.Dropout(0.1)).to(device, dtype)
+    model = nn.Sequential(mlp(nn.GELU), FloatDropout(0.1)).to(device, dtype)
     batch = torch.randn(128, 32).to(device, dtype)
     stats = [compare_gradients(model, lambda twin: twin(batch).sum(), level) for level in (0, 1)]
     assert stats[1].stored_bytes < share * stats[1].original_bytes < stats[0].stored_bytes
