@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 from typing_extensions import Self
 
-from . import _checks
+from . import _bits, _checks
 from ._typing import Device
 
 
@@ -13,6 +13,9 @@ class Movable:
     def _map(self, convert: Callable[[Tensor], Tensor]) -> Self:
         """A new object with each tensor converted."""
         raise NotImplementedError
+
+    def _transfer(self, transfer: Callable[[Tensor], Tensor]) -> Self:
+        return self._map(lambda tensor: _bits.moved_plainly(transfer, tensor))
 
     def to(self, device: Device, non_blocking: bool = False) -> Self:
         """Moves all its tensors to a device.
@@ -28,7 +31,7 @@ class Movable:
             TypeError: If `device` is not a device. Unlike `Tensor.to`, this takes no dtype.
         """
         _checks.device(device)
-        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+        return self._transfer(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Self:
         """Copies its tensors to page-locked memory. `DataLoader(pin_memory=True)` calls this.
@@ -36,4 +39,4 @@ class Movable:
         Returns:
             The copy.
         """
-        return self._map(lambda tensor: tensor.pin_memory())
+        return self._transfer(lambda tensor: tensor.pin_memory())

@@ -4,7 +4,8 @@ Decoding and its transpose treat the samples as the items of one batch, and so t
 keeps Jacobians fast. That needs an encoding without a count or offsets. The rest is a loop.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.utils import _pytree as pytree
 
+from . import _bits
 from ._dispatch import uncompiled
 
 _ops = torch.ops.rle
@@ -25,6 +27,11 @@ class _Samples:
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
 
+    @functools.cached_property
+    def rows(self) -> Tensor | Sequence[Tensor]:
+        """Autograd adds up the gradients of indexed rows, which it cannot in a rare dtype."""
+        return self.tensor.unbind() if _bits.is_rare(self.tensor.dtype) else self.tensor
+
 
 class _Call(NamedTuple):
     op: Any
@@ -32,7 +39,7 @@ class _Call(NamedTuple):
     samples: int
 
     def sample(self, index: int) -> Any:
-        given = pytree.tree_map_only(_Samples, lambda held: held.tensor[index], self.arguments)
+        given = pytree.tree_map_only(_Samples, lambda held: held.rows[index], self.arguments)
         return self.op(**given)
 
     def all_of(self, argument: Tensor | _Samples) -> Tensor:
@@ -57,7 +64,7 @@ def _one_by_one(call: _Call) -> Any:
                     f"{tuple(parts[0].shape)} and {tuple(part.shape)}. "
                     "Encode with a capacity, or use encode_batch or encode_sparse_batch"
                 )
-        return torch.stack(parts)
+        return _bits.moved_plainly(lambda *own: torch.stack(own), *parts)
 
     if call.samples == 0:
         raise ValueError(f"vmap of {call.op.name()} needs a sample or more, but got none")
@@ -77,7 +84,8 @@ def _decode(call: _Call) -> Any:
     steps, offsets = call.as_batch(steps)
     sparse, check = given.get("sparse", "gaps" in given), given.get("check", True)
     whole = (call.samples, *shape)
-    return _ops._decode.default(values.flatten(), steps, whole, None, offsets, sparse, check)
+    values = _bits.moved_plainly(torch.flatten, values)
+    return _ops._decode.default(values, steps, whole, None, offsets, sparse, check)
 
 
 def _collect(call: _Call) -> Any:
@@ -95,11 +103,11 @@ def _write(call: _Call) -> None:
     if not isinstance(dst, _Samples):
         raise ValueError(f"under vmap, {name} must be mapped over if what is written to it is")
     # On a copy, so that a sample that is refused leaves the others untouched too.
-    draft = dst.tensor.clone()
+    draft = _bits.moved_plainly(torch.clone, dst.tensor)
     redirected = call._replace(arguments={**call.arguments, name: _Samples(draft)})
     for index in range(call.samples):
         redirected.sample(index)
-    dst.tensor.copy_(draft)
+    _bits.copy_(dst.tensor, draft)
 
 
 def _register(name: str, rule: Callable[[_Call], Any]) -> None:

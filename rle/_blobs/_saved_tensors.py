@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from .. import _checks
+from .. import _bits, _checks
 from ._compress import compress, decompress
 from ._heap import HeapTrimmer
 from ._levels import checked_level
@@ -113,7 +113,7 @@ class _Saved:
             self._offset = tensor.storage_offset()
             self._extent = _checks.extent(tensor)
             # The alias lets go of the memory, but still shares the version counter.
-            self._alias.data = tensor.new_empty(0)
+            self._alias.data = _bits.empty([0], tensor.dtype, tensor.device)
 
     def restore(self) -> Tensor:
         self._check_unchanged()
@@ -125,9 +125,9 @@ class _Saved:
         lead = self._offset % (_ALIGNMENT // elements.itemsize)
         if lead == 0 and elements.numel() == self._extent:
             return elements.as_strided(self._shape, self._strides)
-        memory = elements.new_empty(lead + self._extent)
+        memory = _bits.empty([int(lead) + self._extent], elements.dtype, elements.device)
         tensor = memory.as_strided(self._shape, self._strides, lead)
-        _elements(tensor).copy_(elements)
+        _bits.copy_(_elements(tensor), elements)
         return tensor
 
     def _check_unchanged(self) -> None:

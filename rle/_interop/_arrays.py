@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
+from .. import _bits
 from .._memory import raise_if_out_of_memory
 from .._native import ForeignArray
 from . import _foreign_cuda
@@ -64,7 +65,7 @@ def _import(obj: object, name: str, need: str | None, readonly: bool) -> Importe
                 raise ValueError(f"{name} cannot be {need}, because it {obstacle}")
         device = _foreign_cuda.borrow(array, name) if array.cuda else _CPU
         if array.empty:
-            return Imported(torch.empty(array.shape, dtype=_dtype_of(array), device=device))
+            return Imported(_bits.empty(array.shape, _dtype_of(array), device))
         if array.layout_obstacle() is not None:
             return Imported(_copy(array, device), shared=False)
         return Imported(from_dlpack(array.view_capsule(device.index)), True, array.readonly)

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import _checks, _native
+from .. import _bits, _checks, _native
 from .._runs._autograd import check_constant
 from .._subclasses import naming_wrappers
 from .._typing import Array, ArrayLike
@@ -27,7 +27,7 @@ def _name_of(dtype: torch.dtype) -> str:
 
 def _safe_to_write(obj: object, name: str, readonly: bool) -> Tensor:
     imported = view_or_copy(obj, name)
-    return imported.tensor.clone() if imported.readonly and not readonly else imported.tensor
+    return _bits.clone(imported.tensor) if imported.readonly and not readonly else imported.tensor
 
 
 @naming_wrappers
@@ -62,7 +62,9 @@ def as_tensor(obj: ArrayLike, *, copy: bool | None = None, readonly: bool = Fals
     if not copy:
         return viewed(obj, "obj", readonly)
     imported = view_or_copy(obj, "obj")
-    return _checks.in_memory(imported.tensor, "obj").clone() if imported.shared else imported.tensor
+    if not imported.shared:
+        return imported.tensor
+    return _bits.clone(_checks.in_memory(imported.tensor, "obj"))
 
 
 @naming_wrappers
@@ -122,7 +124,8 @@ def _read_list(source: Any, dst: Tensor) -> Tensor:
             if not isinstance(value, numbers.Number):
                 raise TypeError(f"source must hold numbers, but holds {type(value).__name__}")
     if values.size == 0 and values.shape == dst.shape[: values.ndim]:
-        return dst.new_empty(dst.shape)  # A list cannot show the dims after an empty one.
+        # A list cannot show the dims after an empty one.
+        return _bits.empty(dst.shape, dst.dtype, dst.device)
     try:
         # Straight to the dtype, since NumPy's own choice may be float64, which rounds integers.
         if dst.dtype in _checks.INTEGER_DTYPES and values.dtype.kind != "c":
@@ -167,7 +170,8 @@ def copy_from(dst: Array, source: ArrayLike | NestedNumbers) -> Array:
         `dst`.
 
     Raises:
-        TypeError: If `source` is complex and `dst` is real, or a list holds anything but numbers.
+        TypeError: If `source` is complex and `dst` is real, only one of them is float4, or a list
+            holds anything but numbers.
         ValueError: If the shapes differ, a list's numbers do not fit an integer `dst`, or `dst`
             cannot be written to, or overlaps itself or a part of `source`.
 
@@ -186,7 +190,9 @@ def copy_from(dst: Array, source: ArrayLike | NestedNumbers) -> Array:
         )
     if values.is_complex() and not target.is_complex():
         raise TypeError(f"source must be real as dst is, {target.dtype}, but got {values.dtype}")
+    if torch.float4_e2m1fn_x2 in (values.dtype, target.dtype):  # Torch cannot convert a pair.
+        _checks.same_dtype(values, "source", target, "dst")
     _checks.may_overwrite(target, "dst")
     _refuse_overlap(target, values)
-    target.copy_(values)
+    _bits.copy_(target, values)
     return dst

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import _checks
+from .. import _bits, _checks
 from .._subclasses import naming_wrappers
 from .._typing import ArrayLike
 from ._arrays import view_or_copy, viewed
@@ -76,6 +76,12 @@ def _center(tensor: Tensor, size: Sequence[int]) -> Tensor:
     return tensor
 
 
+def _padded(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    result = tensor.new_zeros(shape)
+    _center(result, tensor.shape).copy_(tensor)
+    return result
+
+
 @naming_wrappers
 def center_crop(x: ArrayLike, size: Sequence[int], *, readonly: bool = False) -> Tensor:
     """Crops or pads the last dims of an array around their center.
@@ -113,6 +119,4 @@ def center_crop(x: ArrayLike, size: Sequence[int], *, readonly: bool = False) ->
     shape = tensor.shape[: tensor.dim() - len(wanted)] + wanted
     if kept.shape == shape and imported.shared and (readonly or not imported.readonly):
         return kept
-    result = tensor.new_zeros(shape)
-    _center(result, kept.shape).copy_(kept)
-    return result
+    return _bits.moved(lambda whole: _padded(_center(whole, wanted), shape), tensor)

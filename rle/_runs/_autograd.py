@@ -33,6 +33,13 @@ def join_shapes(shapes: Sequence[torch.Size]) -> tuple[list[int], list[int]]:
     return [size for shape in shapes for size in shape], [len(shape) for shape in shapes]
 
 
+def widened(x: Tensor) -> Tensor:
+    """`x` in a dtype that is wide enough to compute a derivative in."""
+    if x.dtype == torch.float4_e2m1fn_x2:
+        raise ValueError(f"this call has no gradient for {x.dtype}, as an element is two numbers")
+    return x.float() if x.itemsize < 4 else x
+
+
 class _Structure(NamedTuple):
     """The non-differentiable part of an encoding, which maps its entries to elements."""
 
@@ -74,7 +81,7 @@ class _Structure(NamedTuple):
         return _ordered_sums.by_numbers(dense, decoded, entries)
 
     def per_element(self, sums: Tensor) -> Tensor:
-        return (sums.float() if sums.itemsize < 4 else sums) / self.steps.clamp(min=1)
+        return widened(sums) / self.steps.clamp(min=1)
 
 
 # Note [Unrounded sums]

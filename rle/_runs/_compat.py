@@ -7,7 +7,7 @@ from typing import Any, overload
 import torch
 from torch import Tensor
 
-from .. import _checks
+from .. import _bits, _checks
 from .._typing import ArrayLike
 from ._decode import decode
 from ._encode import encode_sparse
@@ -110,7 +110,7 @@ class RLE:
         if len(encoded) != 2:
             raise ValueError(f"encoded must be (counts, symbols), but has {len(encoded)} parts")
         counts = _checks.integers(encoded[0], "counts").flatten()
-        symbols = _checks.source(encoded[1], "symbols").flatten()
+        symbols = _bits.flatten(_checks.source(encoded[1], "symbols"))
         shape = _checks.shape(size, "size")
         rule = "counts must end in the number of elements of size"
         if torch.compiler.is_compiling():

@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from .. import _checks
+from .. import _bits, _checks
 from .._dispatch import without_autograd, without_gradient
 from .._typing import ArrayLike
 from ._encoding import join_items, merge_neighbours, needs_wide, resized
@@ -155,7 +155,7 @@ def cat(encodings: Sequence[_Single], *, dim: int = 0) -> _Single:
         size = sum(sizes)
     else:
         pieces, steps = _cut_alike(encodings)
-        values, size = torch.cat(pieces, dim), first._size()
+        values, size = _bits.cat(pieces, dim), first._size()
     if not first._SPARSE:
         values, steps = merge_neighbours(values, steps, first._axis, size)
     shape = resized(first.shape, dim, sum([part.shape[dim] for part in encodings]))
@@ -189,7 +189,8 @@ def take(encoded: Runs | SparseRuns, index: ArrayLike, *, check: bool = True) ->
     shape = [encoded._size()] if encoded.dim is None else encoded.shape
     parts = encoded._steps, encoded._count, shape, encoded._axis, encoded._SPARSE
     numbers = without_gradient(_ops._find.default, *parts, indices.flatten(), check)
-    taken: Tensor = without_autograd(_ops._gather.default, encoded.values.flatten(), numbers, 0)
+    values = _bits.flatten(encoded.values)
+    taken: Tensor = without_autograd(_ops._gather.default, values, numbers, 0)
     return taken.view(indices.shape)
 
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from .. import _checks
+from .. import _bits, _checks
 from ._encoding import needs_wide, resized
 
 
@@ -25,7 +25,7 @@ def to_coo(values: Tensor, places: Tensor, shape: torch.Size, dim: int | None) -
     if dim:  # Dense dims come last, so each slice is stored in pieces.
         outer = torch.arange(math.prod(shape[:dim]), device=places.device)
         places = (outer[:, None] * shape[dim] + places).flatten()
-        values = values.flatten(0, dim)
+        values = _bits.flatten(values, dim)
     indices = _unravel(places, shape if dim is None else shape[: dim + 1])
     # In torch 2.11, sparse_coo_tensor warns of unchecked invariants whatever it is told.
     coo: Tensor = torch.ops.aten._sparse_coo_tensor_unsafe(
@@ -40,7 +40,7 @@ def _kept_elements(t: Tensor) -> tuple[Tensor, Tensor]:
         flat = flat * size + index
     block = math.prod(t.shape[t.sparse_dim() :])
     places = flat[:, None] * block + torch.arange(block, device=t.device)
-    return t.values().flatten(), places.flatten()
+    return _bits.flatten(t.values()), places.flatten()
 
 
 def _kept_slices(t: Tensor, dim: int) -> tuple[Tensor, Tensor]:
@@ -50,8 +50,17 @@ def _kept_slices(t: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     if len(indices) == 1:
         return t.values(), indices[0]
     places, indices[dim] = indices[dim].unique(return_inverse=True)
-    slices = t.values().new_zeros(resized(t.shape, dim, len(places)))
-    return slices.index_put(tuple(indices), t.values()), places
+    shape, at = resized(t.shape, dim, len(places)), tuple(indices)
+    return _bits.moved(lambda own: own.new_zeros(shape).index_put(at, own), t.values()), places
+
+
+def _coalesced(t: Tensor) -> Tensor:
+    if t.is_coalesced() or not _bits.is_rare(t.dtype):
+        return t.coalesce()
+    if t.dtype == torch.float4_e2m1fn_x2:
+        raise TypeError(f"t must be coalesced, since duplicates of {t.dtype} cannot be summed")
+    # Torch cannot add in these dtypes.
+    return t.to(torch.float32 if t.is_floating_point() else torch.int64).coalesce().to(t.dtype)
 
 
 def from_coo(t: Tensor, dim: int | None) -> tuple[Tensor, Tensor]:
@@ -59,7 +68,7 @@ def from_coo(t: Tensor, dim: int | None) -> tuple[Tensor, Tensor]:
     if not isinstance(t, Tensor) or t.layout != torch.sparse_coo:
         found = t.layout if isinstance(t, Tensor) else type(t).__name__
         raise TypeError(f"t must be a sparse COO tensor, but got {found}")
-    t = t.coalesce()
+    t = _coalesced(t)
     if dim is None:
         values, places = _kept_elements(t)
     else:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .. import _checks
+from .. import _bits, _checks
 from .._direct import decode_directly
 from .._dispatch import without_autograd
 from .._typing import Array, ArrayLike
@@ -47,10 +47,10 @@ def _decode_slice_batch(batch: BatchEncoding[Any], check: bool) -> Any:
     if batch._stacked:
         items, (size,) = batch._items(), batch._encoded_shape()
         joined = _spread(batch, batch._bounds(check), items * size)
-        return joined.unflatten(dim, (items, size)).movedim(dim, 0).contiguous()
+        return _bits.contiguous(joined.unflatten(dim, (items, size)).movedim(dim, 0))
     sizes = [size for (size,) in batch._encoded_shapes()]
     joined = _spread(batch, batch._bounds(check, sizes), sum(sizes))
-    return [part.contiguous() for part in joined.split(sizes, dim)]
+    return [_bits.contiguous(part) for part in joined.split(sizes, dim)]
 
 
 def _decode_single(runs: SingleEncoding, out: ArrayLike | None, check: bool) -> Any:
@@ -95,7 +95,7 @@ def _decode_batch_into(batch: BatchEncoding[Any], out: ArrayLike, check: bool) -
     tensor = shaped_destination(out, "out", values, shape)
     if batch._sliced:
         with torch.no_grad():
-            tensor.copy_(_decode_slice_batch(batch, check))
+            _bits.copy_(tensor, _decode_slice_batch(batch, check))
         return
     if check and not batch._stacked:
         batch._bounds(True, [math.prod(shape[1:])], padded=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .. import _checks
+from .. import _bits, _checks
 from .._direct import encode_directly
 from .._dispatch import without_autograd
 from .._typing import ArrayLike
@@ -66,8 +66,11 @@ def _encode_topk(
     values, gaps = without_autograd(_ops.encode_topk.default, x, k, wide=needs_wide(x.numel()))
     if capacity is None:
         return SparseRuns._unchecked(values, gaps, x.shape, None, dim)
-    room = max(capacity - k, 0)
-    values, gaps = (torch.cat([part[:capacity], part.new_zeros(room)]) for part in (values, gaps))
+
+    def fitted(part: Tensor) -> Tensor:
+        return torch.cat([part[:capacity], part.new_zeros(max(capacity - k, 0))])
+
+    values, gaps = _bits.moved(fitted, values), fitted(gaps)
     count = gaps.new_full((), k, dtype=torch.int64)
     return SparseRuns._unchecked(values, gaps, x.shape, count, dim)
 

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from .. import _checks
+from .. import _bits, _checks
 from .._dispatch import without_autograd, without_gradient
 from .._movable import Movable
+from .._uploads import uploaded
 
 _ops = torch.ops.rle
 
@@ -43,8 +44,8 @@ def end_to_end(entries: Sequence[tuple[Tensor, Tensor]], dim: int) -> tuple[Tens
     if len({own.dtype for own in steps}) > 1:
         steps = [own.long() for own in steps]
     offsets = [0, *accumulate([own.shape[0] for own in steps])]
-    values = torch.cat([own for own, _ in entries], dim)
-    return values, torch.cat(steps), torch.tensor(offsets, device=values.device)
+    values = _bits.cat([own for own, _ in entries], dim)
+    return values, _bits.cat(steps), uploaded(torch.tensor(offsets, device="cpu"), values.device)
 
 
 def join_items(

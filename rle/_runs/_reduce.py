@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from .. import _checks
+from .. import _bits, _checks
 from .._dispatch import without_autograd, without_gradient
 from .._typing import ArrayLike
 from ._batches import RunsBatch
@@ -26,7 +26,7 @@ def _as_rows(obj: object, name: str, leading: Sequence[int]) -> Tensor:
             f"the shape of {name} must begin with the encoded dims, {tuple(leading)}, "
             f"but is {tuple(y.shape)}"
         )
-    return y.flatten(0, rank - 1) if rank > 0 else y.unsqueeze(0)
+    return _bits.flatten(y, rank - 1) if rank > 0 else y.unsqueeze(0)
 
 
 def _listed(ys: Sequence[Any], batch: RunsBatch, check: bool) -> tuple[Tensor, Tensor]:
@@ -38,7 +38,7 @@ def _listed(ys: Sequence[Any], batch: RunsBatch, check: bool) -> tuple[Tensor, T
         _checks.same_dtype(own, f"y[{item}]", rows[0], "y[0]")
         if own.shape[1:] != rows[0].shape[1:] or own.device != rows[0].device:
             raise ValueError(f"y[{item}] must have the device and the trailing dims of y[0]")
-    joined = torch.cat(rows) if rows else batch.values.new_empty(0, dtype=torch.float32)
+    joined = _bits.cat(rows) if rows else batch.values.new_empty(0, dtype=torch.float32)
     return joined, batch._bounds(check, [math.prod(shape) for shape in shapes])
 
 

@@ -21,6 +21,7 @@ from ._autograd import (
     register_refusal,
     rounded,
     unrounded,
+    widened,
 )
 from ._encoding import REDUCTIONS, resized
 
@@ -64,10 +65,6 @@ def _attach(result: Any, x: Tensor, rule: _Rule) -> Any:
     return _Ruled.attach([result[0]], rule, x), *result[1:]
 
 
-def _widened(x: Tensor) -> Tensor:
-    return x.float() if x.itemsize < 4 else x
-
-
 def _along(numbers: Tensor, dim: int, x: Tensor) -> Tensor:
     """A number for each slice of `x`, shaped to broadcast."""
     return numbers.view(numbers.shape[0], *[1] * (x.dim() - dim % x.dim() - 1))
@@ -79,7 +76,7 @@ def _spread(values: Tensor, bounds: Tensor, dim: int, size: int) -> Tensor:
 
 
 def _reduce(x: Tensor, bounds: Tensor, dim: int, op: int) -> Tensor:
-    summable = x.float() if x.itemsize == 1 else x
+    summable = widened(x) if x.itemsize == 1 else x
     reduced: Tensor = without_autograd(_ops._reduce.default, summable, bounds, dim, op)
     return reduced if summable is x else reduced.to(x.dtype)
 
@@ -103,7 +100,7 @@ def _pooling(
         bounds = bounds_of(*held)
         if op == _MEAN:
             lengths = (bounds[1] - bounds[0]).clamp(min=1)
-            grad = (_widened(unrounded(grad)) / _along(lengths, dim, grad)).to(dtype)
+            grad = (widened(unrounded(grad)) / _along(lengths, dim, grad)).to(dtype)
         return _spread(grad, bounds, dim, size)
 
     return _Rule(lambda t, *held: _reduce(t, bounds_of(*held), dim, op), pull, saved, op == _MEAN)
@@ -117,7 +114,7 @@ def _spreading(
     def pull(grad: Tensor, *held: Any) -> Tensor:
         if not carries:
             return _reduce(grad, bounds_of(*held), dim, _SUM)
-        return rounded(_reduce(_widened(grad), bounds_of(*held), dim, _SUM), grad.dtype, True)
+        return rounded(_reduce(widened(grad), bounds_of(*held), dim, _SUM), grad.dtype, True)
 
     return _Rule(lambda t, *held: _spread(t, bounds_of(*held), dim, size), pull, saved)
 
@@ -132,11 +129,11 @@ def _extreme(y: Tensor, result: Tensor, bounds: Tensor, dim: int) -> _Rule:
 
     def push(tangent: Tensor, y: Tensor, result: Tensor, bounds: Tensor) -> Tensor:
         wins, ties = winners(y, result, bounds)
-        return (_reduce(_widened(tangent).where(wins, 0), bounds, dim, _SUM) / ties).to(dtype)
+        return (_reduce(widened(tangent).where(wins, 0), bounds, dim, _SUM) / ties).to(dtype)
 
     def pull(grad: Tensor, y: Tensor, result: Tensor, bounds: Tensor) -> Tensor:
         wins, ties = winners(y, result, bounds)
-        return _spread((_widened(grad) / ties).to(dtype), bounds, dim, size).where(wins, 0)
+        return _spread((widened(grad) / ties).to(dtype), bounds, dim, size).where(wins, 0)
 
     return _Rule(push, pull, (y, result, bounds))
 
@@ -147,7 +144,7 @@ def _gathered(result: Any, given: _Given) -> Any:
     padded = resized(values.shape, dim, count + 1)
 
     def pull(grad: Tensor, numbers: Tensor) -> Tensor:
-        wide = _widened(grad)
+        wide = widened(grad)
         # Slice 0 collects what has no number. Torch orders these sums in deterministic mode.
         index = numbers.clamp(min=0).where(numbers <= count, 0)
         sums = wide.new_zeros(padded).index_add(dim, index, wide)
@@ -166,12 +163,12 @@ def _merged(result: Any, given: _Given) -> Any:
     count, dtype = values.shape[dim], values.dtype
 
     def push(tangent: Tensor, old: Tensor, new: Tensor, groups: Tensor) -> Tensor:
-        weighted = _widened(tangent) * _along(old, dim, tangent)
+        weighted = widened(tangent) * _along(old, dim, tangent)
         sums = _reduce(weighted, _bounds(groups, None, count, False), dim, _SUM)
         return (sums / _along(new, dim, sums)).to(dtype)
 
     def pull(grad: Tensor, old: Tensor, new: Tensor, groups: Tensor) -> Tensor:
-        each = _widened(unrounded(grad)) / _along(new, dim, grad)
+        each = widened(unrounded(grad)) / _along(new, dim, grad)
         parts = _spread(each, _bounds(groups, None, count, False), dim, count)
         return (parts * _along(old, dim, parts)).to(dtype)
 

@@ -294,7 +294,7 @@ class SparseRuns(SingleEncoding):
             The elements or slices that `t` stores, zeros included. Duplicates are summed.
 
         Raises:
-            TypeError: If `t` is not a sparse COO tensor.
+            TypeError: If `t` is not a sparse COO tensor, or is float4 and not coalesced.
             ValueError: If `dim` is not one of its sparse dims.
         """
         return cls(*_coo.from_coo(t, dim), t.shape, None, dim)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _checks
+from .. import _bits, _checks
 from .._dispatch import in_transform
 from .._subclasses import naming_wrappers
 from .._typing import Array
@@ -36,7 +36,7 @@ def _as_elements(dst: Tensor, sparse: SparseRuns, check: bool) -> tuple[Any, ...
     skipped = torch.diff(begins, prepend=begins.new_full((1,), -1)) - 1
     gaps = skipped.new_zeros(skipped.shape[0], size)
     gaps[:, :1] = skipped[:, None] * size
-    return dst, values.flatten(), gaps.flatten(), None, False
+    return dst, _bits.flatten(values), gaps.flatten(), None, False
 
 
 def patch_(dst: Array, sparse: SparseRuns, *, check: bool = True) -> Array:

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from .. import _checks, _native
+from .. import _bits, _checks, _native
 from .._dispatch import without_gradient
 from .._runs._encode import encode
 from .._typing import ArrayLike, Device
+from .._uploads import uploaded
 from . import _arguments
 from ._morphology import Morphology
 from ._store import MAX_BYTES
@@ -261,9 +262,8 @@ class Formats(Morphology):
         if ids is None:
             own = torch.arange(1, self._count() + 1, dtype=torch.int32, device=self.device)
         else:
-            own = _arguments.integers_per_mask(ids, "ids", self._count(), bools=True).to(
-                self.device
-            )
+            given = _arguments.integers_per_mask(ids, "ids", self._count(), bools=True)
+            own = uploaded(given, self.device)
         background = _checks.integer(background, "background")
         if not _holds(own.dtype, background):
             raise ValueError(
@@ -272,7 +272,7 @@ class Formats(Morphology):
         needed = height * width * own.itemsize
         if _arguments.fails(needed <= _checks.whole_number(max_bytes, "max_bytes")):
             raise ValueError(f"the map does not fit max_bytes={max_bytes}: it needs {needed} bytes")
-        palette = torch.cat([own.new_full((1,), background), own])
+        palette = _bits.cat([own.new_full((1,), background), own])
         parts = self._edges, self._offsets, (height, width), palette
         labels: Tensor = without_gradient(_ops._coco_paint.default, *parts)
         return labels

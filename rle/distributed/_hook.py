@@ -15,6 +15,7 @@ from torch.amp.grad_scaler import GradScaler
 from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
+from .._bits import without_autocast
 from . import _saved
 from ._residuals import Names, Residuals
 from ._settings import Setting, Settings
@@ -284,5 +285,5 @@ def sparse_gradient_hook(state: SparseGradientState, bucket: GradBucket) -> Futu
     """
     if not isinstance(state, SparseGradientState):
         raise TypeError(f"state must be a SparseGradientState, but got {type(state).__name__}")
-    with torch.no_grad():
+    with torch.no_grad(), without_autocast(bucket.buffer()):
         return state._reduce(bucket)

@@ -7,18 +7,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .. import _bits
 from .._memory import raise_if_out_of_memory
 from . import _boxes, _records
 from ._message import MAX_PIECE_ELEMENTS
 from ._records import Record
 from ._state import Entry
 
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
 
 def _empty_like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     try:
-        return torch.empty_like(tensor, dtype=dtype)
+        return _bits.allocated(lambda own: torch.empty_like(tensor, dtype=own), dtype)
     except RuntimeError as error:
         raise_if_out_of_memory(error)
         raise
@@ -30,7 +29,7 @@ def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     for target, source in zip(targets, sources, strict=True):
         if target.dtype == source.dtype and not (source.is_complex() or source.is_neg()):
             # The fused kernel lacks some dtypes.
-            target, source = (x.view(_INTEGERS[x.itemsize]) for x in (target, source))
+            target, source = _bits.as_integers(target), _bits.as_integers(source)
         kind = target.dtype, source.dtype, source.device, target.stride() == source.stride()
         group = groups.setdefault(kind, ([], []))
         group[0].append(target)

@@ -88,6 +88,19 @@ def test_nothing_is_lost_in_any_dtype_or_memory_order(rank, dtype):
         assert_close(residual.to(wide) / rank.world_size, expected, rtol=0, atol=tolerance)
 
 
+@on_every_rank
+def test_autocast_to_the_other_half_type_changes_nothing(rank):
+    found = []
+    for enabled in False, True:
+        weights = [torch.zeros(size, dtype=torch.float16) for size in (300, 200)]
+        trainer = Trainer(rank, 0.1, weights, per_parameter=False)
+        loss = trainer.model(trainer.random(0, rank.index))
+        with torch.autocast(rank.device.type, torch.bfloat16, enabled):
+            loss.backward()
+        found.append([weight.grad for weight in trainer.module.weights])
+    assert_same_bits(*found)
+
+
 @pytest.mark.parametrize(("dtype", "entry_bytes"), [(torch.float32, 6), (torch.bfloat16, 4)])
 @on_every_rank
 def test_an_entry_costs_its_value_and_two_bytes(rank, dtype, entry_bytes):

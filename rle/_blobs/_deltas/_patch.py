@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from ... import _subclasses
+from ... import _bits, _subclasses
 from ..._interop._exchange import to_numpy
 from ..._typing import ArrayLike
 from .._compress import decompress, read_blob
@@ -48,7 +48,7 @@ class _Replacement(NamedTuple):
 
 
 def _copy_of(array: Any) -> Any:
-    return array.detach().clone() if isinstance(array, Tensor) else copy.deepcopy(array)
+    return _bits.clone(array.detach()) if isinstance(array, Tensor) else copy.deepcopy(array)
 
 
 def _maker(entry: Any, name: str, convert: Callable[[Any], object] = lambda x: x) -> _Maker:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ... import _checks, _native
+from ... import _bits, _checks, _native
 from ..._runs._encode import encode_sparse
 from ._entries import blaming
 from ._heads import Blob, moved, table_of, with_heads
@@ -43,7 +43,8 @@ def view_of(tensor: Tensor) -> Hashable:
 
 
 def patched_copy(tensor: Tensor, blob: Tensor) -> Tensor:
-    result, blob = _checks.in_memory(tensor, "the tensor").detach().clone(), blob.to(tensor.device)
+    result = _bits.clone(_checks.in_memory(tensor, "the tensor").detach())
+    blob = blob.to(tensor.device)
     _ops._check_delta.default(result, blob)
     _ops._apply_delta.default(result, blob)
     return result
@@ -80,7 +81,9 @@ def _check_agreement(span: _Span, writes: list[Write]) -> None:
     twins = []
     for _, _, tensor, _ in writes:
         own = memory[tensor.data_ptr() - begin :]
-        twins.append(tensor.new_empty(0).set_(own, 0, tensor.shape, tensor.stride()).copy_(tensor))
+        twin = _bits.empty([0], tensor.dtype, tensor.device)
+        twins.append(twin.set_(own, 0, tensor.shape, tensor.stride()))
+        _bits.copy_(twin, tensor)
     for twin, (_, _, tensor, blob) in zip(twins, writes, strict=True):
         # Made anew at level 0, since level 1 counts from elements that another may have changed.
         _ops._apply_delta.default(
