@@ -12,6 +12,7 @@ from typing_extensions import Self
 
 from .. import _checks
 from .._typing import ArrayLike
+from .._uploads import uploaded
 from ._encoding import Encoding, Structure, bytes_of, resized
 from ._locate import Located
 from ._single import Runs, SingleEncoding, SparseRuns
@@ -144,7 +145,8 @@ class BatchEncoding(Encoding, Generic[_Item]):
         """Each item's size in the dim along which it is padded."""
         if self._sizes is not None:
             return self._sizes
-        return self.offsets.new_tensor([shape[0] for shape in self._encoded_shapes()])
+        rows = [shape[0] for shape in self._encoded_shapes()]
+        return uploaded(torch.tensor(rows, dtype=torch.int64, device="cpu"), self.device)
 
     def _structure(self) -> Structure:
         if self._stacked:

@@ -9,6 +9,7 @@ from torch import Tensor
 from .. import _checks, _native
 from .._dispatch import without_gradient
 from .._typing import ArrayLike, Device
+from .._uploads import uploaded
 from . import _arguments
 from ._masks import Encoded, Masks
 from ._store import MAX_BYTES
@@ -157,9 +158,9 @@ def _compare(
             )
     if rows.device != columns.device:
         if not isinstance(a, Masks) and rows.device.type == "cpu":
-            rows = rows.to(columns.device)
+            rows = rows._uploaded(columns.device)
         elif not isinstance(b, Masks) and columns.device.type == "cpu":
-            columns = columns.to(rows.device)
+            columns = columns._uploaded(rows.device)
         else:
             raise ValueError(
                 f"b must be on the device of a, {rows.device}, but is on {columns.device}"
@@ -167,7 +168,7 @@ def _compare(
     crowds = None
     if iscrowd is not None:
         crowds = _arguments.one_per_mask(iscrowd, "iscrowd", columns._count(), "b")
-        crowds = crowds.to(rows.device, torch.bool).contiguous()
+        crowds = uploaded(crowds.bool(), rows.device).contiguous()
     parts = *rows._measured(), *columns._measured(), crowds, bool(paired), empty
     results: Tensor = without_gradient(_ops._coco_compare.default, *parts)
     return results
@@ -298,9 +299,9 @@ def nms(
     elif ranking.isnan().any():
         first = int(ranking.isnan().nonzero()[0])
         raise ValueError(f"scores must not be NaN, but that of mask {first} is")
-    order = ranking.to(masks.device).argsort(descending=True, stable=True)
+    order = uploaded(ranking, masks.device).argsort(descending=True, stable=True)
     ids = None
     if groups is not None:
         ids = _arguments.integers_per_mask(groups, "groups", masks._count(), bools=True)
-        ids = ids.to(masks.device, torch.int64).contiguous()
+        ids = uploaded(ids.long(), masks.device).contiguous()
     return order[_ops._coco_suppress_groups.default(*masks._measured(), order, iou_threshold, ids)]

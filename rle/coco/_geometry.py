@@ -10,6 +10,7 @@ from typing_extensions import Self
 
 from .. import _checks
 from .._dispatch import without_gradient
+from .._uploads import uploaded
 from . import _arguments
 from ._store import Store
 from ._typing import Numbers
@@ -140,7 +141,7 @@ class Geometry(Store):
         numbers = _arguments.integers_per_mask(given, name, self._count())
         if numbers.dtype == torch.uint64:  # The cast would make a huge one negative.
             numbers = numbers.double().clamp(max=2**40)
-        return numbers.to(self.device, torch.int64)
+        return uploaded(numbers.long(), self.device)
 
     def pad(self, left: int, right: int, top: int, bottom: int) -> Self:
         """Adds background around each mask, as `torch.nn.functional.pad` does.

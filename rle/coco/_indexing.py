@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._dispatch import without_gradient
+from .._uploads import uploaded
 from . import _arguments
 
 _ops = torch.ops.rle
@@ -83,7 +84,7 @@ def copy_stretch(edges: Tensor, offsets: Tensor, bounds: slice) -> tuple[Tensor,
 
 
 def gather(edges: Tensor, offsets: Tensor, picked: Tensor) -> tuple[Tensor, Tensor]:
-    picked = picked.to(edges.device)
+    picked = uploaded(picked, edges.device)
     starts = offsets.index_select(0, picked)
     lengths = offsets.index_select(0, picked + 1) - starts
     ends = lengths.cumsum(0)

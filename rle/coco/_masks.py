@@ -10,6 +10,7 @@ from torch import Tensor
 from .. import _checks, _native
 from .._dispatch import without_gradient
 from .._typing import ArrayLike, Device
+from .._uploads import uploaded
 from . import _arguments, _indexing
 from ._formats import Formats
 from ._geometry import Geometry
@@ -85,7 +86,7 @@ class Masks(Formats, Geometry):
         limit = None if threshold is None else _arguments.number(threshold, "threshold")
         corners = None
         if boxes is not None:
-            corners = _arguments.boxes(boxes, dense.shape[0]).to(dense.device)
+            corners = uploaded(_arguments.boxes(boxes, dense.shape[0]), dense.device)
         if size is None:
             edges, offsets = without_gradient(_ops._coco_encode.default, dense, limit)
             whole = cls._of_one_size(edges, offsets, dense.shape[1:])
@@ -172,7 +173,7 @@ class Masks(Formats, Geometry):
         parts = []
         for index, item in enumerate(items):
             if not isinstance(item, Masks):
-                item = cls._read_dicts((item,), f"{name}[{index}]").to(device)
+                item = cls._read_dicts((item,), f"{name}[{index}]")._uploaded(device)
             elif item.device != device:
                 raise ValueError(
                     f"all of {name} must be on one device, {device}, "
@@ -241,7 +242,7 @@ class Masks(Formats, Geometry):
         if self._mixed is None:
             heights = self._offsets.new_full((self._count(),), self._common_size("masks")[0])
         else:
-            heights = torch.from_numpy(self._mixed[:, 0].copy()).to(self.device)
+            heights = uploaded(torch.from_numpy(self._mixed[:, 0].copy()), self.device)
         extents: Tensor = without_gradient(
             _ops._coco_measure.default, self._edges, self._offsets, heights
         )

@@ -11,6 +11,7 @@ from typing_extensions import Self
 from .. import _checks
 from .._movable import Movable
 from .._runs._encoding import bytes_of
+from .._uploads import uploaded
 
 MAX_BYTES = 2**34
 
@@ -56,6 +57,9 @@ class Store(Movable):
     def _map(self, convert: Callable[[Tensor], Tensor]) -> Self:
         return self._like(convert(self._edges), convert(self._offsets))
 
+    def _uploaded(self, device: torch.device) -> Self:
+        return self._map(lambda tensor: uploaded(tensor, device))
+
     def _on_host(self) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         return self._edges.cpu().numpy(), self._offsets.cpu().numpy()
 
@@ -87,7 +91,7 @@ class Store(Movable):
         """As operators take sizes: those of each mask, or else that of all."""
         if self._mixed is None:
             return None, self._common_size("masks")
-        return torch.from_numpy(self._mixed).to(self.device), (0, 0)
+        return uploaded(torch.from_numpy(self._mixed), self.device), (0, 0)
 
     def _parts(self) -> tuple[Tensor, Tensor, Tensor | None, tuple[int, int]]:
         return self._edges, self._offsets, *self._size_parts()

@@ -50,7 +50,9 @@ class Receiver:
         return self._progress.order.step
 
     def apply_(self, message: ArrayLike) -> bool:
-        """Writes all of a message or none, even if it is interrupted. It waits twice.
+        """Writes all of a message or none, even if it is interrupted.
+
+        It waits once for a message that is on a GPU, and once for each GPU that it writes to.
 
         Args:
             message: From a `Sender`, as a tensor on any device or as bytes. It need not be trusted.
