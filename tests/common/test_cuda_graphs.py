@@ -156,7 +156,7 @@ def _no_empty_graph_of_ours():
 @pytest.mark.parametrize("threshold_device", ["cpu", "cuda"])
 def test_reduce_overhead_replays_on_new_data(monkeypatch, check, threshold_device):
     def function(x, threshold):
-        dst = torch.empty_like(x)
+        dst = torch.full_like(x, -1)  # A mere allocation would get an empty graph of its own.
         return step(x + 1, dst, check, threshold) * 2, dst
 
     replays, replay = [], torch.cuda.CUDAGraph.replay
