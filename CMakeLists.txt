@@ -62,6 +62,7 @@ target_compile_options(_native PRIVATE -idirafter${RLE_TORCH_DIR}/include)
 target_link_libraries(_native PRIVATE rle_core rle_ops ${CMAKE_DL_LIBS})
 
 install(TARGETS rle_ops _native LIBRARY DESTINATION rle)
+add_custom_target(libraries DEPENDS _native) # All that the package needs.
 
 include(cmake/Cuda.cmake)
 

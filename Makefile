@@ -7,7 +7,9 @@ FUZZ_SECONDS ?= 30
 TORCH ?= torch==2.13.0
 BENCHMARKS ?= runs calls stalls layouts scaling views model_code coco compression levels saved_tensors
 BIN := $(abspath $(VENV))/bin
-# Stamps: for what building and testing need, and for the packages of all other targets.
+# Stamps: for the packages that building needs, the demo, the tests, and all other targets.
+BASE := $(VENV)/.base
+DEMO := $(VENV)/.demo
 READY := $(VENV)/.ready
 TOOLS := $(VENV)/.tools
 
@@ -28,19 +30,19 @@ PYTEST := OMP_WAIT_POLICY=passive XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pyt
 RUN_TESTS := $(MAKE) --no-print-directory --jobs=2 --output-sync tests-native tests-emulated
 
 .PHONY: demo test quick tests-native tests-emulated tests-launches
-.PHONY: fuzz configure build format lint docs benchmark clean
+.PHONY: fuzz configure library build format lint docs benchmark clean
 
-demo: build $(TOOLS)
+demo: library $(DEMO)
 	$(BIN)/python examples/demo.py
 
 test: build check-instruction-sets
 	$(RUN_TESTS) tests-launches
 
 # One folder of tests. nvcc does not run, so a GPU would test stale kernels.
-quick: configure
+quick: library $(READY)
 	$(if $(filter $(FAMILIES),$(FAMILY)),,$(error FAMILY must be one of: $(FAMILIES)))
-	cmake --build build/dev --parallel $(shell nproc) --target _native tests/native/all
-	cmake --install build/dev --prefix . --component Unspecified > /dev/null
+	cmake --build build/dev --parallel $(shell nproc) --target tests/native/all
+	cmake --install build/dev --prefix . --component tests > /dev/null
 	$(RUN_TESTS) TESTS="-m 'not gpu_only' $(addprefix tests/,$(FAMILY))"
 
 tests-native:
@@ -116,11 +118,19 @@ DRAFT := $(if $(filter check-kernels,$(MAKECMDGOALS)),OFF,ON)
 endif
 
 # Runs every time, so that a change of these settings or of RLE_CUDA takes effect.
-configure: $(READY)
+configure: $(BASE)
 	$(CMAKE) -B build/dev -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DRLE_CUDA_DRAFT=$(DRAFT)
 
-# Puts the libraries into rle/, so that the checkout can be imported.
-build: configure
+# Puts what this machine can run into rle/, so that the checkout can be imported. `quick` leaves out
+# the CUDA kernels even beside a GPU.
+RUNS_CUDA = $(if $(filter quick,$(MAKECMDGOALS)),,$(shell command -v nvidia-smi))
+library: configure
+	cmake --build build/dev --parallel $(shell nproc) --target $(if $(RUNS_CUDA),libraries,_native)
+	cmake --install build/dev --prefix . --component Unspecified > /dev/null
+	$(if $(RUNS_CUDA),cmake --install build/dev --prefix . --component cuda > /dev/null)
+
+# Everything, with the emulator.
+build: configure $(READY)
 	cmake --build build/dev --parallel $(shell nproc)
 	cmake --install build/dev --prefix . > /dev/null
 
@@ -130,17 +140,25 @@ INSTALL := $(BIN)/pip install --quiet --no-compile
 COMPILE_BYTECODE := cd $(VENV)/lib && \
   $(BIN)/python -m compileall -qq -j0 -x '/(tests?|testing/_internal)/' . || true
 
-$(READY): pyproject.toml
+$(BASE): pyproject.toml
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'pip>=26.3'
 	$(INSTALL) '$(TORCH)' --group build
+	touch $@
+
+# Python compiles the few modules that the demo imports by itself.
+$(DEMO): $(BASE)
+	$(INSTALL) --no-build-isolation --only-deps '.[demo]'
+	touch $@
+
+$(READY): $(BASE)
 	$(INSTALL) --no-build-isolation --only-deps '.[test,interop-test]'
 	$(COMPILE_BYTECODE)
 	touch $@
 
-$(TOOLS): $(READY)
+$(TOOLS): $(READY) $(DEMO)
 	$(INSTALL) --group lint --group docs
-	$(INSTALL) --no-build-isolation --only-deps '.[demo,benchmark]'
+	$(INSTALL) --no-build-isolation --only-deps '.[benchmark]'
 	$(COMPILE_BYTECODE)
 	touch $@
 

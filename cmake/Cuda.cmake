@@ -27,39 +27,14 @@ if(NOT CMAKE_CUDA_COMPILER)
   endif()
 endif()
 
-# Turns torch's notation ("8.0;9.0+PTX" or "Ampere Hopper") into CMake's.
-function(rle_parse_architectures text result)
-  foreach(pair Volta=7.0 Turing=7.5 "Ampere=8.0 8.6" Ada=8.9 Hopper=9.0 "Blackwell=10.0 12.0")
-    string(REPLACE "=" ";" pair "${pair}")
-    list(GET pair 0 name)
-    list(GET pair 1 numbers)
-    string(REPLACE "${name}" "${numbers}" text "${text}")
-  endforeach()
-  string(REGEX MATCHALL "[^ ;,]+" entries "${text}")
-  foreach(entry ${entries})
-    if(NOT entry MATCHES "^([0-9]+)\\.([0-9][af]?)(\\+PTX)?$")
-      message(FATAL_ERROR "TORCH_CUDA_ARCH_LIST has '${entry}', but takes entries like 9.0+PTX")
-    endif()
-    list(APPEND architectures ${CMAKE_MATCH_1}${CMAKE_MATCH_2}-real)
-    if(CMAKE_MATCH_3)
-      list(APPEND architectures ${CMAKE_MATCH_1}${CMAKE_MATCH_2}-virtual)
-    endif()
-  endforeach()
-  set(${result} ${architectures} PARENT_SCOPE)
-endfunction()
-
 enable_language(CUDA)
-
-set(architecture_list "$ENV{TORCH_CUDA_ARCH_LIST}")
-if(architecture_list STREQUAL "")
-  # Code also runs on later minor versions, such as 8.6 and 8.9, and the PTX on every later chip.
-  set(architecture_list "7.5 8.0 9.0+PTX")
-  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
-    string(APPEND architecture_list " Blackwell")
-  endif()
-endif()
-rle_parse_architectures("${architecture_list}" CMAKE_CUDA_ARCHITECTURES)
-message(STATUS "Building rle for CUDA architectures ${CMAKE_CUDA_ARCHITECTURES}")
+include(${CMAKE_CURRENT_LIST_DIR}/Architectures.cmake)
+rle_choose_architectures("$ENV{TORCH_CUDA_ARCH_LIST}" ${CMAKE_CUDA_COMPILER} architectures)
+message(STATUS "Building rle for CUDA architectures ${architectures}")
+# tools/check_kernels.py reads the PTX out of the library.
+rle_architecture_flags("${architectures}" ${RLE_TESTING} architecture_flags)
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${architecture_flags}>")
 
 set(CMAKE_CUDA_STANDARD 20)
 if(CMAKE_VERSION VERSION_LESS 3.25.2) # These do not know that nvcc has C++20.
@@ -78,6 +53,9 @@ function(rle_add_cuda_library target)
   if(RLE_CUDA_DRAFT AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
     target_compile_options(${target} PRIVATE --Ofast-compile=max)
   endif()
+  if(RLE_TESTING)
+    target_compile_options(${target} PRIVATE --no-compress)
+  endif()
   rle_compile_in_units(${target} ${RLE_CUDA_SOURCES})
   target_link_libraries(${target} PRIVATE rle_core rle_ops)
   # The static runtime stays private, so that it never meets torch's own.
@@ -86,6 +64,7 @@ endfunction()
 
 rle_add_cuda_library(rle_cuda)
 install(TARGETS rle_cuda LIBRARY DESTINATION rle COMPONENT cuda) # `make quick` leaves it out.
+add_dependencies(libraries rle_cuda)
 
 # For `make gpu-tune`: a further library for each NAME=VALUE of csrc/cuda/tuning.h.
 foreach(setting ${RLE_TUNINGS})

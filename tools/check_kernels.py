@@ -138,9 +138,11 @@ def main() -> None:
     library = parser.parse_args().library
     if not library.is_file():
         sys.exit(f"{library} is not built: that needs nvcc, and RLE_CUDA not OFF")
-    modules = re.findall(rb"\.version [\d.]+\s+\.target sm_90\s[^\0]*", library.read_bytes())
+    modules = re.findall(
+        rb"\.version [\d.]+\s+\.target sm_(?:8\d|90)\s[^\0]*", library.read_bytes()
+    )
     if not modules:
-        sys.exit(f"{library} has no readable PTX for sm_90: TORCH_CUDA_ARCH_LIST must have 9.0")
+        sys.exit(f"{library} has no PTX for sm_90: TORCH_CUDA_ARCH_LIST must have 8.0 to 9.0")
 
     families = defaultdict(list)
     problems = []

@@ -13,7 +13,7 @@ PATH=$work/environment/bin:$PATH
 pip install --quiet 'pip>=25.1'
 pip install --quiet "$TORCH" numpy --group "$checkout/pyproject.toml:wheel"
 # By way of the sdist, so that nothing built in the checkout gets in.
-RLE_CUDA=ON python -m build --no-isolation --outdir built "$checkout"
+RLE_CUDA=ON TORCH_CUDA_ARCH_LIST=${TORCH_CUDA_ARCH_LIST:-All} python -m build --no-isolation --outdir built "$checkout"
 
 # rle must use the very libraries that `import torch` has loaded, not copies.
 auditwheel repair --exclude 'libtorch*.so' --exclude 'libc10*.so' --wheel-dir repaired built/*.whl

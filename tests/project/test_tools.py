@@ -100,7 +100,7 @@ def test_make_keeps_the_callers_python_path(given, kept):
     [
         ("test", {}, False, "ON"),
         ("test", {}, True, "OFF"),
-        ("test", {"TORCH_CUDA_ARCH_LIST": ""}, False, "OFF"),  # As in .ci/run.
+        ("test", {"TORCH_CUDA_ARCH_LIST": "All"}, False, "OFF"),  # As in .ci/run.
         ("check-kernels", {}, False, "OFF"),
     ],
 )

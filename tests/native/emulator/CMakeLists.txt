@@ -15,4 +15,4 @@ foreach(program far_tiles faulty_kernels)
   target_link_libraries(${program} PRIVATE rle_emulator)
 endforeach()
 
-install(TARGETS rle_emulated far_tiles faulty_kernels DESTINATION tests/native/built)
+install(TARGETS rle_emulated far_tiles faulty_kernels DESTINATION tests/native/built COMPONENT tests)
