@@ -64,7 +64,7 @@ RLE_HOST_DEVICE Bits128 as_bools(Bits128 bits) { return {as_bools(bits.low), as_
 
 // Calls `body.operator()<T>()`, where T is the unsigned type of `width` bytes.
 template <class Body>
-[[gnu::always_inline]] inline decltype(auto) with_width(int width, const Body& body) {
+[[gnu::always_inline]] constexpr decltype(auto) with_width(int width, const Body& body) {
   switch (width) {
     case 1:
       return body.template operator()<uint8_t>();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "core/macros.h"
@@ -68,8 +69,7 @@ RLE_HOST_DEVICE constexpr Dtype real_part_of(Dtype dtype) {
   return dtype == Dtype::kComplex64 ? Dtype::kFloat32 : Dtype::kFloat64;
 }
 
-// Bytes per element.
-RLE_HOST_DEVICE constexpr int width_of(Dtype dtype) {
+constexpr int listed_width(Dtype dtype) {
   switch (dtype) {
     case Dtype::kUInt16:
     case Dtype::kInt16:
@@ -90,6 +90,22 @@ RLE_HOST_DEVICE constexpr int width_of(Dtype dtype) {
     default:
       return 1;
   }
+}
+
+// Three bits for each dtype: the logarithm of its width.
+inline constexpr uint64_t kWidthBits = [] {
+  static_assert(3 * kDtypeCount <= 64);
+  uint64_t bits = 0;
+  for (int code = 0; code < kDtypeCount; ++code) {
+    const auto width = static_cast<unsigned>(listed_width(static_cast<Dtype>(code)));
+    bits |= static_cast<uint64_t>(std::countr_zero(width)) << 3 * code;
+  }
+  return bits;
+}();
+
+// Bytes per element. Kernels ask this often, and a switch would take them twenty instructions.
+RLE_HOST_DEVICE constexpr int width_of(Dtype dtype) {
+  return 1 << (kWidthBits >> 3 * static_cast<int>(dtype) & 7);
 }
 
 // The name that torch gives it.

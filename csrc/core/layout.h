@@ -26,16 +26,16 @@ struct Layout {
 
   // `index` counts in logical row-major order.
   RLE_HOST_DEVICE Place locate(int64_t index) const {
-    if (rank == 1) return {index * strides[0], sizes[0] - index};
-    int64_t outer = index / sizes[0];
-    const int64_t column = index - outer * sizes[0];
-    int64_t offset = column * strides[0];
-    for (int dim = 1; dim < rank - 1; ++dim) {
-      const int64_t next = outer / sizes[dim];
-      offset += (outer - next * sizes[dim]) * strides[dim];
-      outer = next;
+    Place place{0, sizes[0] - index};
+    RLE_ROLLED
+    for (int dim = 0; dim < rank - 1; ++dim) {
+      const int64_t outer = index / sizes[dim];
+      const int64_t within = index - outer * sizes[dim];
+      place = {place.offset + within * strides[dim],
+               dim == 0 ? sizes[0] - within : place.left_in_row};
+      index = outer;
     }
-    return {offset + outer * strides[rank - 1], sizes[0] - column};
+    return {place.offset + index * strides[rank - 1], place.left_in_row};
   }
 };
 

@@ -7,4 +7,12 @@
 #define RLE_HOST_DEVICE inline
 #endif
 
+// Keeps nvcc from unrolling a loop in such a function. It is inlined at every use, so that would
+// make up much of the CUDA code, and of the time to compile it.
+#ifdef __CUDA_ARCH__
+#define RLE_ROLLED _Pragma("unroll 1")
+#else
+#define RLE_ROLLED
+#endif
+
 #define RLE_EXPORT __attribute__((visibility("default")))

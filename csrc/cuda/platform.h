@@ -175,10 +175,9 @@ RLE_DEVICE T block_reduce(T value, Combine combine) {
   return total;
 }
 
+// Some chips hold more, but code for 8.0 also runs on those that do not.
 #if __CUDA_ARCH__ == 750
 inline constexpr int kMaxResidentThreads = 1024;
-#elif __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000 || __CUDA_ARCH__ == 1030
-inline constexpr int kMaxResidentThreads = 2048;
 #else
 inline constexpr int kMaxResidentThreads = 1536;
 #endif

@@ -93,8 +93,9 @@ struct Scan {
 template <class Source, class Combine, class Sink, class T>
 Scan(int64_t, Source, Combine, Sink, T) -> Scan<T, Source, Combine, Sink>;
 
-// Each block takes a range of one part. A first launch finds the ranges' totals, and in a second
-// each block begins with the totals before it.
+// Each block takes a range of one part, and begins with the total of all before it. For a long
+// scan, a first launch leaves each range's own total in `totals`. In a short one each block reads
+// the earlier items itself, which takes less time than a launch.
 template <class Scanner>
 struct ScanKernel {
   using T = typename Scanner::Item;
@@ -114,12 +115,16 @@ struct ScanKernel {
     const int before = block - part * part_blocks;
     const Scan<T, ItemAt<T>, decltype(scan.combine), StoreAt<T>> of_totals{
         before, {totals}, scan.combine, {totals}, scan.identity};
-    const T earlier = of_totals.template in_block<kThreads>(sinks ? block - before : block, block,
-                                                            scan.identity, false);
-    const int64_t begin = part * scan.count + before * range;
-    const T total = scan.template in_block<kThreads>(
-        begin, lesser(begin + range, (part + 1) * scan.count), earlier, sinks);
-    if (!sinks && thread_index() == 0) totals[block] = total;
+    const int first_total = sinks && totals != nullptr ? block - before : block;
+    T sum = of_totals.template in_block<kThreads>(first_total, block, scan.identity, false);
+    const int64_t own = part * scan.count + before * range;
+    RLE_NO_UNROLL
+    for (int turn = totals != nullptr ? 1 : 0; turn < 2; ++turn) {
+      const int64_t end = turn == 0 ? own : lesser(own + range, (part + 1) * scan.count);
+      sum = scan.template in_block<kThreads>(turn == 0 ? part * scan.count : own, end, sum,
+                                             sinks && turn == 1);
+    }
+    if (!sinks && thread_index() == 0) totals[block] = sum;
   }
 };
 
@@ -128,16 +133,16 @@ struct ScanKernel {
 template <class Scanner>
 void run_scan(Context& context, const Scanner& scan, int parts = 1) {
   using T = typename Scanner::Item;
+  constexpr int64_t kMostBlocks = 256;
   if (scan.count == 0) return;
-  // A second launch takes as long as a few strips.
-  const int64_t strips = ceil_div(scan.count, kStripItems);
-  const int64_t most_strips = sizeof(T) <= sizeof(Vector) ? 4 : 2;
-  const int64_t range =
-      kStripItems * (strips <= most_strips ? strips : ceil_div(strips, kStripItems));
+  const bool is_long = scan.count > (sizeof(T) <= sizeof(Vector) ? 4 : 2) * kStripItems;
+  // Items cost a thread far less than the scan of its block does, so long scans take whole strips.
+  const int64_t unit = is_long ? kStripItems : kBlockThreads;
+  const int64_t range = unit * ceil_div(scan.count, unit * kMostBlocks);
   const auto part_blocks = static_cast<int>(ceil_div(scan.count, range));
   const int64_t blocks = int64_t{parts} * part_blocks;
-  T* totals = part_blocks > 1 ? scratch<T>(context, blocks) : nullptr;
-  if (part_blocks > 1)
+  T* totals = is_long ? scratch<T>(context, blocks) : nullptr;
+  if (is_long)
     launch(context, blocks, ScanKernel<Scanner>{scan, range, part_blocks, totals, false});
   launch(context, blocks, ScanKernel<Scanner>{scan, range, part_blocks, totals, true});
 }

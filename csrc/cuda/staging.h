@@ -89,9 +89,8 @@ inline WarpTiling warp_tiling(Context& context, const Items& items, int tile_siz
 }
 
 // Element `index` of the view's item.
-template <class T>
-RLE_DEVICE T* element_at(const ItemView& view, int64_t index) {
-  return reinterpret_cast<T*>(view.data) + view.layout->locate(view.origin + index).offset;
+RLE_DEVICE char* element_at(const ItemView& view, int64_t index, int width) {
+  return view.data + view.layout->locate(view.origin + index).offset * width;
 }
 
 // A layout in a form that takes few instructions. Element i lies i * stride bytes from the first,

@@ -1,6 +1,7 @@
 #include "ops/call.h"
 
 #include <sys/mman.h>
+#include <torch/csrc/inductor/aoti_torch/generated/c_shim_cpu.h>
 #include <torch/csrc/stable/ops.h>
 
 #include <atomic>
@@ -9,6 +10,7 @@
 #include "core/errors.h"
 #include "core/overlap.h"
 #include "cpu/backend.h"
+#include "ops/runs/direct.h"
 #include "ops/shim.h"
 
 namespace rle {
@@ -44,6 +46,8 @@ void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
 
 }  // namespace
 
+bool cpu_calls_wait() { return installed(DeviceKind::kCpu).load()->waits; }
+
 bool cuda_backend_ready() {
   return installed(DeviceKind::kCuda) != nullptr && stream_getter() != nullptr;
 }
@@ -60,14 +64,20 @@ Tensor empty_on(Device device, std::span<const int64_t> shape, Dtype dtype) {
   }
   const int64_t* strides = many.empty() ? &one : many.data();
   const bool on_cpu = device.kind == DeviceKind::kCpu;
+  // In deterministic mode torch fills every new tensor, which on CUDA it cannot do for float4.
+  const bool as_bytes = !on_cpu && dtype == Dtype::kFloat4E2M1FNX2;
   AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(
-          std::ssize(shape), shape.data(), strides, torch_code_of(dtype),
+          std::ssize(shape), shape.data(), strides, torch_code_of(as_bytes ? Dtype::kUInt8 : dtype),
           on_cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda(), device.index,
           &handle) != AOTI_TORCH_SUCCESS) {
     allocation_failed(device.kind, device.index, bytes);
   }
   Tensor tensor(handle);
+  if (as_bytes) {  // Despite its name, this view serves every device.
+    TORCH_ERROR_CODE_CHECK(aoti_torch_cpu_view_dtype(tensor.get(), torch_code_of(dtype), &handle));
+    return Tensor(handle);
+  }
   if (on_cpu && bytes > kSmallBytes) advise_huge_pages(tensor.mutable_data_ptr(), bytes);
   return tensor;
 }

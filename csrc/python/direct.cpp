@@ -166,7 +166,8 @@ py::object decode_plain(const Torch& torch, PyObject* const* arguments) {
 template <auto kCall, Py_ssize_t kArguments>
 PyObject* or_none(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
   try {
-    if (count == kArguments && torch_parts != nullptr && torch_parts->unobserved()) {
+    if (count == kArguments && torch_parts != nullptr && !ops::cpu_calls_wait() &&
+        torch_parts->unobserved()) {
       return kCall(*torch_parts, arguments).release().ptr();
     }
   } catch (py::error_already_set& error) {
@@ -193,6 +194,7 @@ void bind_direct_calls(py::module_& module) {
                                     fast_call<or_none<decode_plain, 4>>("decode_directly"),
                                     {}};
   if (PyModule_AddFunctions(module.ptr(), functions) != 0) throw py::error_already_set();
+  module.def("cpu_calls_wait", &ops::cpu_calls_wait);
   module.def("allow_direct_calls", [](const py::kwargs& parts) { torch_parts = new Torch(parts); });
 }
 

@@ -350,7 +350,7 @@ class RunsBatch(BatchEncoding[Runs], Located):
         values, lengths, _, offsets, count, sizes = self._select(keep, capacity, check)
         whole = torch.Size([self._items(), *resized(values.shape, self._axis, 0)])
         count = None if capacity is None else count
-        return self._unchecked(values, lengths, offsets, whole, count, sizes, self.dim)
+        return self._unchecked(values, lengths, offsets, whole, count, sizes, self.dim)._made(check)
 
 
 class SparseRunsBatch(BatchEncoding[SparseRuns]):

@@ -209,12 +209,15 @@ def decode(
         raise TypeError("dim goes with values and lengths: an encoding knows its own")
     result: ArrayLike | list[Tensor]
     if isinstance(encoded, SingleEncoding):
-        result = _decode_single(encoded, out, check)
+        result = _decode_single(encoded, out, encoded._needs(check))
     elif isinstance(encoded, BatchEncoding) and out is not None:
-        _decode_batch_into(encoded, out, check)
+        # Items that differ in size may not fit `out`, however well formed they are.
+        _decode_batch_into(encoded, out, encoded._needs(check) if encoded._stacked else check)
         result = out
     elif isinstance(encoded, BatchEncoding):
-        result = _decode_batch(encoded, check)
+        # The ordered sums of a gradient take far less memory if they know of a check.
+        is_ordered = encoded.values.requires_grad and torch.are_deterministic_algorithms_enabled()
+        result = _decode_batch(encoded, check if is_ordered else encoded._needs(check))
     else:
         values = _checks.source(encoded, "values")
         result = _decode_parts(values, _checks.integers(lengths, "lengths"), dim, out, check)

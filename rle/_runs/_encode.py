@@ -41,12 +41,12 @@ def _encode_slices(
     if capacity is None:
         op = _ops.encode_sparse_slices if kind._SPARSE else _ops.encode_slices
         values, steps = without_autograd(op.default, x, dim, **selectors, wide=wide)
-        return kind._unchecked(values, steps, x.shape, None, dim)
+        return kind._unchecked(values, steps, x.shape, None, dim)._made()
     given = selectors.values() if kind._SPARSE else (None, None, None, False, None)
     values, steps, count = without_autograd(
         _ops._encode_slices_fixed.default, x, dim, kind._SPARSE, *given, wide, capacity, check
     )
-    return kind._unchecked(values, steps, x.shape, count, dim)
+    return kind._unchecked(values, steps, x.shape, count, dim)._made(check)
 
 
 def _read_topk(topk: object, x: Tensor, others: dict[str, bool]) -> int:
@@ -65,14 +65,14 @@ def _encode_topk(
         raise ValueError(f"capacity {capacity} is too small: x needs {k} entries")
     values, gaps = without_autograd(_ops.encode_topk.default, x, k, wide=needs_wide(x.numel()))
     if capacity is None:
-        return SparseRuns._unchecked(values, gaps, x.shape, None, dim)
+        return SparseRuns._unchecked(values, gaps, x.shape, None, dim)._made()
 
     def fitted(part: Tensor) -> Tensor:
         return torch.cat([part[:capacity], part.new_zeros(max(capacity - k, 0))])
 
     values, gaps = _bits.moved(fitted, values), fitted(gaps)
     count = gaps.new_full((), k, dtype=torch.int64)
-    return SparseRuns._unchecked(values, gaps, x.shape, count, dim)
+    return SparseRuns._unchecked(values, gaps, x.shape, count, dim)._made(check)
 
 
 def encode(
@@ -123,11 +123,11 @@ def encode(
     wide = needs_wide(x.numel())
     if capacity is None:
         values, lengths = without_autograd(_ops.encode.default, x, wide=wide)
-        return Runs._unchecked(values, lengths, x.shape, None, dim)
+        return Runs._unchecked(values, lengths, x.shape, None, dim)._made()
     values, lengths, count = without_autograd(
         _ops._encode_fixed.default, x, False, None, None, None, False, wide, capacity, check
     )
-    return Runs._unchecked(values, lengths, x.shape, count, dim)
+    return Runs._unchecked(values, lengths, x.shape, count, dim)._made(check)
 
 
 def encode_sparse(
@@ -216,8 +216,8 @@ def encode_sparse(
             exact=exact,
             wide=wide,
         )
-        return SparseRuns._unchecked(values, gaps, x.shape, None, dim)
+        return SparseRuns._unchecked(values, gaps, x.shape, None, dim)._made()
     values, gaps, count = without_autograd(
         _ops._encode_fixed.default, x, True, mask, limit, reference, exact, wide, capacity, check
     )
-    return SparseRuns._unchecked(values, gaps, x.shape, count, dim)
+    return SparseRuns._unchecked(values, gaps, x.shape, count, dim)._made(check)

@@ -11,6 +11,7 @@ from torch import Tensor
 from .. import _checks
 from .._dispatch import in_transform, without_autograd, without_autograd_on_list
 from .._typing import ArrayLike
+from .._uploads import uploaded
 from ._batches import BatchEncoding, RunsBatch, Shapes, SparseRunsBatch
 from ._encode import read_threshold
 from ._encoding import needs_wide
@@ -107,7 +108,7 @@ def _encode_items(
         raise
     if type(values) is not Tensor or values.is_meta:  # Fake kernels check less.
         _name_fault(lists)
-    return kind._unchecked(values, steps, offsets, shapes, count)
+    return kind._unchecked(values, steps, offsets, shapes, count)._made(check or capacity is None)
 
 
 def _read_lengths(lengths: Any, x: Tensor) -> Tensor:
@@ -115,7 +116,7 @@ def _read_lengths(lengths: Any, x: Tensor) -> Tensor:
         numbers = [_checks.whole_number(length, "each of lengths") for length in lengths]
         lengths = torch.tensor(numbers, dtype=torch.int64, device="cpu")
     tensor = _checks.integers(lengths, "lengths")
-    return tensor.to(x.device) if tensor.device.type == "cpu" else tensor
+    return uploaded(tensor, x.device) if tensor.is_cpu else tensor
 
 
 def _read_like(obj: Any, name: str, xs: Any, check: bool) -> Tensor | None:
@@ -164,9 +165,8 @@ def _encode_ragged(
     chosen = mask, read_threshold(selectors.threshold, x, "xs"), reference, selectors.exact
     parts = x, starts, lengths, kind._SPARSE, *chosen, needs_wide(largest), capacity, check
     values, steps, offsets, count, sizes = without_autograd(_ops._encode_ragged.default, *parts)
-    return kind._unchecked(
-        values, steps, offsets, whole, None if capacity is None else count, sizes
-    )
+    count = None if capacity is None else count
+    return kind._unchecked(values, steps, offsets, whole, count, sizes)._made(check)
 
 
 def _encode(

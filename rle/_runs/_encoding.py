@@ -12,6 +12,7 @@ from .. import _bits, _checks
 from .._dispatch import without_autograd, without_gradient
 from .._movable import Movable
 from .._uploads import uploaded
+from . import _trust
 
 _ops = torch.ops.rle
 
@@ -85,6 +86,7 @@ class Encoding(Movable):
     """The dim of each item along which it was sliced, from 0. None for single elements."""
     _steps: Tensor
     _count: Tensor | None = None
+    _trusted: _trust.Trust | None = None
 
     def _set_entries(self, values: object, steps: object, count: object, dim: object) -> None:
         self.values = _checks.source(values, "values")
@@ -127,6 +129,27 @@ class Encoding(Movable):
 
     def _structure(self) -> Structure:
         raise NotImplementedError
+
+    def _checked_parts(self) -> tuple[list[Tensor], object]:
+        """All that a check depends on: the tensors but the values, and a copy of the sizes."""
+        tensors = (getattr(self, name) for name in self._TENSORS if name != "values")
+        sizes = (getattr(self, name) for name in self._OTHERS)
+        return (
+            [tensor for tensor in tensors if tensor is not None],
+            [list(own) if isinstance(own, list) else own for own in sizes],
+        )
+
+    def _made(self, whole: bool = True) -> Self:
+        """Marks an encoder's result, if it is surely not cut off. See Note [Trusted results]."""
+        if whole and _trust.is_useful(self._steps):
+            self._trusted = _trust.in_present(*self._checked_parts())
+        return self
+
+    def _needs(self, check: bool) -> bool:
+        """Whether a check that the caller wants has to be made."""
+        if not check or torch.compiler.is_compiling() or self._trusted is None:
+            return check
+        return not self._trusted.covers(*self._checked_parts())
 
     def _bounds(self, check: bool, sizes: list[int] | None = None, padded: bool = False) -> Tensor:
         """Where each entry begins and ends, with the items end to end in `sizes` or their own."""
@@ -186,7 +209,7 @@ class Encoding(Movable):
         result = object.__new__(type(self))
         # In torch 2.10, Dynamo cannot list the attributes.
         for name in self._TENSORS + self._OTHERS if torch.compiler.is_compiling() else vars(self):
-            held = getattr(self, name)
+            held = None if name == "_trusted" else getattr(self, name)
             if name in self._TENSORS and held is not None:
                 held = convert(held)
             setattr(result, name, list(held) if isinstance(held, list) else held)

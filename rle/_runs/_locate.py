@@ -58,8 +58,8 @@ class Located(Encoding):
         return boundaries
 
     def _labels(self, sizes: list[int], positions: bool, check: bool) -> Tensor:
-        parts = self._structure()[:3]
-        labels: Tensor = without_gradient(_ops._label.default, *parts, sizes, positions, check)
+        parts = *self._structure()[:3], sizes, positions, self._needs(check)
+        labels: Tensor = without_gradient(_ops._label.default, *parts)
         return labels
 
     def _select(self, keep: ArrayLike, capacity: int | None, check: bool) -> Any:
@@ -68,5 +68,7 @@ class Located(Encoding):
             raise TypeError(f"keep must be bool, but got {flags.dtype}")
         if capacity is not None:
             capacity = _checks.whole_number(capacity, "capacity")
+        else:  # With a capacity, the check covers that too.
+            check = self._needs(check)
         parts = self.values, *self._structure(), self._axis
         return without_autograd(_ops._select.default, *parts, flags, capacity, check)

@@ -119,14 +119,14 @@ def reduce(
     if op not in REDUCTIONS:
         raise ValueError(f"op must be 'sum', 'mean', 'amax' or 'amin', but got {op!r}")
     if isinstance(runs, Runs):
-        rows, bounds = _as_rows(y, "y", runs._encoded_shape()), runs._bounds(check)
+        rows, bounds = _as_rows(y, "y", runs._encoded_shape()), runs._bounds(runs._needs(check))
     elif isinstance(y, (list, tuple)):
-        rows, bounds = _listed(y, runs, check)
+        rows, bounds = _listed(y, runs, runs._needs(check))
     elif isinstance(y, Tensor) and y.is_nested:
         rows, bounds = _jagged(y, runs, check)
     elif runs._stacked:
         leading = runs._items(), *runs._encoded_shape()
-        rows, bounds = _as_rows(y, "y", leading), runs._bounds(check)
+        rows, bounds = _as_rows(y, "y", leading), runs._bounds(runs._needs(check))
     else:
         rows, bounds = _padded(y, runs, check)
     _check_dtype(rows.dtype, op)

@@ -26,6 +26,7 @@ def _sparse_destination(dst: object, sparse: SparseRuns) -> Tensor:
 def _as_elements(dst: Tensor, sparse: SparseRuns, check: bool) -> tuple[Any, ...]:
     """The operators' first arguments. Kept slices become kept elements, with their dim first."""
     values, gaps, count = sparse.values, sparse.gaps, sparse._count
+    check = sparse._needs(check)
     if not sparse._sliced:
         return dst, values, gaps, count, check
     begins, ends = sparse._bounds(check)
@@ -65,12 +66,21 @@ def patch_(dst: Array, sparse: SparseRuns, *, check: bool = True) -> Array:
     return dst
 
 
-def _read_alpha(alpha: Any, dtype: torch.dtype) -> Tensor | None:
+def _promotes(alpha: torch.dtype, dtype: torch.dtype) -> bool:
+    if dtype.is_complex:
+        return False
+    return alpha.is_complex or (alpha.is_floating_point and not dtype.is_floating_point)
+
+
+def _read_alpha(alpha: Any, dst: Tensor) -> Tensor | None:
+    dtype = dst.dtype
     if isinstance(alpha, Tensor) and alpha.dim() == 0:
         if alpha.requires_grad and torch.is_grad_enabled():
             raise _checks._AutogradRefusal(
                 "add_ gives no gradient, but alpha requires grad: use torch.no_grad()"
             )
+        if alpha.is_cuda and alpha.device == dst.device and not _promotes(alpha.dtype, dtype):
+            return _checks.source(alpha, "alpha")  # The kernel reads it, so nothing waits.
         if in_transform():
             return alpha.cpu()  # A number would lose its tangent, which the operator refuses.
         alpha = alpha.item()
@@ -114,6 +124,6 @@ def add_(
     tensor = _sparse_destination(dst, sparse)
     if tensor.dtype in _checks.FLOAT8_DTYPES or tensor.dtype in _checks.MICROSCALING_DTYPES:
         raise TypeError(f"dst must have a dtype that torch.add takes, but got {tensor.dtype}")
-    factor = _read_alpha(alpha, tensor.dtype)
+    factor = _read_alpha(alpha, tensor)
     _checks.write(_ops._add.default, *_as_elements(tensor, sparse, check), factor)
     return dst

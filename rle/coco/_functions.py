@@ -1,5 +1,6 @@
 """The functions of `pycocotools.mask`, for tensors."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -292,11 +293,11 @@ def nms(
     if not isinstance(iou_threshold, float):
         iou_threshold = float(_arguments.number(iou_threshold, "iou_threshold"))
     ranking = _arguments.one_per_mask(scores, "scores", masks._count(), "m")
-    if ranking.dtype != torch.int64:
+    if ranking.dtype not in (torch.int64, torch.float32):
         ranking = ranking.double()  # torch cannot sort every dtype on every device.
     if torch.compiler.is_compiling():
         torch._assert_async(~ranking.isnan().any(), "scores must not be NaN")
-    elif ranking.isnan().any():
+    elif len(ranking) > 0 and math.isnan(ranking.max().item()):
         first = int(ranking.isnan().nonzero()[0])
         raise ValueError(f"scores must not be NaN, but that of mask {first} is")
     order = uploaded(ranking, masks.device).argsort(descending=True, stable=True)

@@ -240,11 +240,11 @@ class Masks(Formats, Geometry):
     def _extents(self) -> Tensor:
         """The area, left, top, right and bottom of each mask."""
         if self._mixed is None:
-            heights = self._offsets.new_full((self._count(),), self._common_size("masks")[0])
+            heights, height = None, self._common_size("masks")[0]
         else:
-            heights = uploaded(torch.from_numpy(self._mixed[:, 0].copy()), self.device)
+            heights, height = uploaded(torch.from_numpy(self._mixed[:, 0].copy()), self.device), 0
         extents: Tensor = without_gradient(
-            _ops._coco_measure.default, self._edges, self._offsets, heights
+            _ops._coco_measure.default, self._edges, self._offsets, heights, height
         )
         return extents
 

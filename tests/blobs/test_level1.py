@@ -304,3 +304,14 @@ def test_wrong_levels(level, error):
         rle.compress(torch.ones(3), level=level)
     with pytest.raises(error, match="level must be"):
         rle.diff_state_dict({}, {}, level=level)
+
+
+@pytest.mark.parametrize("level", [0, 1])
+@pytest.mark.parametrize("kept", [0.5, 1])
+def test_checksums_that_are_taken_while_a_large_blob_is_written(device, level, kept):
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(1_900_001, generator=generator).bfloat16()
+    x[torch.rand(len(x), generator=generator) >= kept] = 0
+    blob = rle.compress(x.to(device), level=level)
+    assert len(blob) > 2**20
+    assert np.array_equal(blob_format.read(blob), oracle.bits(x))

@@ -3,6 +3,8 @@
 This is the list that compute-sanitizer runs in `make gpu-check`.
 """
 
+import copy
+
 import oracle
 import pytest
 import torch
@@ -68,6 +70,25 @@ def test_batches(device, sizes):
     for batch in (rle.encode_batch(xs), rle.encode_sparse_batch(xs)):
         for found, x in zip(rle.decode(batch), xs, strict=True):
             oracle.assert_same_bits(found, x)
+
+
+def test_long_scans(device):
+    """Each item has a tile of its own, and so many are more than a last block would scan."""
+    items = 9000
+    x = with_runs((items, 3), torch.int32, 2).to(device)
+    for batch in (rle.encode_batch(x), rle.encode_sparse_batch(x)):
+        assert torch.equal(rle.decode(copy.copy(batch)), x)
+    lengths = torch.arange(items, device=device) % 4
+    padded = x * (torch.arange(3, device=device) < lengths[:, None])
+    assert torch.equal(
+        rle.decode(rle.encode_batch(x, lengths=lengths), out=torch.zeros_like(x)), padded
+    )
+    assert len(torch.ops.rle._largest(x.float().view(-1), [3] * items, [1] * items)) == items
+    dense = with_runs((items, 4, 9), torch.bool, 5).to(device)
+    assert torch.equal((~rle.coco.Masks.from_dense(dense)).to_dense(), ~dense)
+    many = with_runs((70_000, 2), torch.int32, 1).to(device)
+    for dim in (None, 0):
+        assert torch.equal(rle.decode(rle.encode(many, dim=dim)), many)
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS[1:], torch.complex128], ids=str)
@@ -156,7 +177,7 @@ def test_slices(device, width):
 
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.int32], ids=str)
 @pytest.mark.parametrize("op", ["sum", "amax"])
-@pytest.mark.parametrize("columns", [3, 4])
+@pytest.mark.parametrize("columns", [1, 3, 4, 8])
 def test_reductions(device, dtype, op, columns):
     y = torch.ones(2100, columns, dtype=dtype, device=device)
     runs = rle.encode(torch.arange(2100, device=device) // 2048)
@@ -195,3 +216,13 @@ def test_making_masks(device):
         wanted = torch.nn.functional.interpolate(numbers.cpu(), size, mode=mode)[:, 0] > 0
         assert torch.equal(masks.resize(size, mode).to_dense().cpu(), wanted)
     assert rle.coco.Masks.from_dense(numbers, 0.5, size=(40, 50)).equal(masks)
+
+
+def test_messages(device):
+    trainer = {"w": with_runs(SHAPE, torch.int32, 3).to(device)}
+    worker = {"w": trainer["w"].clone()}
+    sender, receiver = rle.sync.Sender(trainer), rle.sync.Receiver(worker)
+    trainer["w"][0, ::7] += 1
+    for message in sender.step():
+        receiver.apply_(message)
+    assert torch.equal(worker["w"], trainer["w"])

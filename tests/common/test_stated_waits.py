@@ -5,6 +5,7 @@ the second, so each row is tested in both places.
 """
 
 import contextlib
+import copy
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -73,6 +74,11 @@ class Inputs:
         return {key: quantized([value, 7], device=self.device) for key in "abc"}
 
 
+def rebuilt(encoded):
+    """The same parts in an object that no encoder has made."""
+    return copy.copy(encoded)
+
+
 def again(read, encoded):
     read(encoded)
     return partial(read, encoded)
@@ -130,11 +136,13 @@ RUNS = {
     "encode": Row(1, lambda g: g.runs),
     "encode, dim": Row(1, lambda g: partial(g.runs, dim=0)),
     "encode_sparse": Row(1, lambda g: partial(g.sparse, threshold=g.on(0.5))),
-    "decode": Row(1, lambda g: partial(rle.decode, g.runs())),
-    "decode, sparse": Row(1, lambda g: partial(rle.decode, g.sparse())),
+    "decode": Row(1, lambda g: partial(rle.decode, rebuilt(g.runs()))),
+    "decode, sparse": Row(1, lambda g: partial(rle.decode, rebuilt(g.sparse()))),
     "decode, parts": Row(1, lambda g: partial(rle.decode, *g.runs())),
-    "add_": Row(1, lambda g: partial(rle.add_, g.out, g.sparse())),
-    "patch_": Row(1, lambda g: partial(rle.patch_, g.out, g.sparse())),
+    "add_": Row(1, lambda g: partial(rle.add_, g.out, rebuilt(g.sparse()))),
+    "patch_": Row(1, lambda g: partial(rle.patch_, g.out, rebuilt(g.sparse()))),
+    "select": Row(1, lambda g: select(rebuilt(g.padded()))),
+    "select, capacity": Row(1, lambda g: select(g.padded(), capacity=64)),
     # docs/api.md: top-k.
     "topk": Row(0, lambda g: partial(g.sparse, topk=3)),
     "topk, capacity": Row(0, lambda g: partial(g.sparse, topk=3, capacity=5)),
@@ -145,13 +153,14 @@ RUNS = {
     "batch, list": Row(1, lambda g: g.listed),
     "batch, capacity": Row(1, lambda g: partial(g.batch, capacity=64)),
     "batch, sparse": Row(1, lambda g: partial(rle.encode_sparse_batch, g.x, threshold=g.on(0.5))),
-    "batch, lengths": Row(2, lambda g: partial(g.batch, lengths=g.on([6, 0, 3, 2]))),
-    "batch, jagged": Row(2, lambda g: partial(rle.encode_batch, g.jagged())),
-    "decode batch": Row(1, lambda g: partial(rle.decode, g.batch())),
-    "decode batch, capacity": Row(1, lambda g: partial(rle.decode, g.batch(capacity=64))),
-    "decode batch, list": Row(1, lambda g: partial(rle.decode, g.listed())),
+    "batch, lengths": Row(1, lambda g: partial(g.batch, lengths=g.on([6, 0, 3, 2]))),
+    "batch, listed lengths": Row(1, lambda g: partial(g.batch, lengths=[6, 0, 3, 2])),
+    "batch, jagged": Row(1, lambda g: partial(rle.encode_batch, g.jagged())),
+    "decode batch": Row(1, lambda g: partial(rle.decode, rebuilt(g.batch()))),
+    "decode batch, capacity": Row(1, lambda g: partial(rle.decode, g.batch(**FIXED))),
+    "decode batch, list": Row(1, lambda g: partial(rle.decode, rebuilt(g.listed()))),
     "decode batch, list with capacity": Row(
-        2, lambda g: partial(rle.decode, g.listed(capacity=64)), by_torch=1
+        2, lambda g: partial(rle.decode, g.listed(**FIXED)), by_torch=1
     ),
     "decode batch, padded": Row(1, lambda g: partial(rle.decode, g.padded(), out=g.out)),
     "shapes": Row(1, lambda g: partial(shapes, g.padded()), by_torch=1),
@@ -190,6 +199,9 @@ NEVER = {
         **UNCHECKED,
     ),
     "add_": lambda g: partial(rle.add_, g.out, g.sparse(), -0.1, **UNCHECKED),
+    "add_, alpha on the device": lambda g: partial(
+        rle.add_, g.out, g.sparse(), g.on(-0.1), **UNCHECKED
+    ),
     "add_, dim": lambda g: partial(rle.add_, g.out, g.sparse(dim=1), **UNCHECKED),
     "patch_": lambda g: partial(rle.patch_, g.out, g.sparse(**FIXED), **UNCHECKED),
     "patch_, dim": lambda g: partial(rle.patch_, g.out, g.sparse(dim=1), **UNCHECKED),
@@ -220,6 +232,22 @@ NEVER = {
     "foreign array": lambda g: partial(rle.encode, OnlyDLPack(g.x), **FIXED),
 }
 
+# docs/api.md: an encoder's own result needs no check.
+TRUSTED = {
+    "decode": lambda g: partial(rle.decode, g.runs()),
+    "decode, capacity": lambda g: partial(rle.decode, g.sparse(capacity=64), out=g.out),
+    "decode, dim": lambda g: partial(rle.decode, g.runs(dim=1)),
+    "decode, topk": lambda g: partial(rle.decode, g.sparse(topk=3)),
+    "decode batch": lambda g: partial(rle.decode, g.batch()),
+    "decode batch, list": lambda g: partial(rle.decode, g.listed(capacity=64)),
+    "add_": lambda g: partial(rle.add_, g.out, g.sparse(), g.on(0.5)),
+    "patch_": lambda g: partial(rle.patch_, g.out, g.sparse(dim=1)),
+    "run_index": lambda g: g.runs().run_index,
+    "positions": lambda g: g.batch().positions,
+    "reduce": lambda g: partial(rle.reduce, g.x, g.runs(), "mean"),
+    "reduce, batch": lambda g: partial(rle.reduce, g.x, g.batch(), "mean"),
+}
+
 # docs/formats.md and docs/sync.md.
 BLOBS = {
     "compress": Row(1, lambda g: partial(rle.compress, g.state(1)["a"])),
@@ -244,8 +272,8 @@ BLOBS = {
     "patch, bundles": Row(3, lambda g: patch(g.bundles(2), g.bundles(1))),
     "step": Row(2, lambda g: partial(next, changed_sender(g).step())),
     "keyframe": Row(1, lambda g: partial(next, changed_sender(g).keyframe())),
-    "apply_": Row(2, receive, by_torch=1),
-    "apply_ from the CPU": Row(1, partial(receive, to="cpu")),
+    "apply_": Row(2, receive),
+    "apply_ from the CPU": Row(1, partial(receive, to="cpu"), on_host=1),
 }
 
 # docs/masks.md.
@@ -290,6 +318,7 @@ MASKS = {
 }
 
 ROWS = RUNS | {f"unchecked {name}": Row(0, call) for name, call in NEVER.items()} | BLOBS | MASKS
+ROWS |= {f"trusted {name}": Row(0, call) for name, call in TRUSTED.items()}
 
 # docs/masks.md: a few waits, and no more for more masks.
 FEW = {

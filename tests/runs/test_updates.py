@@ -61,3 +61,32 @@ def test_other_positions_keep_their_bits(device, update):
 def test_patch_writes_kept_zeros(device):
     x, mask = torch.tensor([[0, 0, 3], [0, 1, 1]], device=device)
     assert rle.patch_(torch.full_like(x, 9), rle.encode_sparse(x, mask)).tolist() == [9, 0, 3]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "alpha"),
+    [
+        (torch.bool, torch.tensor(True)),
+        (torch.uint8, torch.tensor(-3, dtype=torch.int8)),
+        (torch.int64, torch.tensor(2**60 + 1)),
+        (torch.half, torch.tensor(0.1, dtype=torch.float64)),
+        (torch.bfloat16, torch.tensor(-2, dtype=torch.int16)),
+        (torch.float32, torch.tensor(0.3, dtype=torch.bfloat16)),
+        (torch.float64, torch.tensor(0.3)),
+        (torch.complex64, torch.tensor(0.5)),
+        (torch.complex128, torch.tensor(2 - 1j).conj()),
+    ],
+    ids=str,
+)
+def test_alpha_on_the_device_adds_as_its_number_does(device, dtype, alpha):
+    x = (torch.arange(600, device=device) % 5).to(dtype)
+    sparse = rle.encode_sparse(x)
+    found = rle.add_(x.clone(), sparse, alpha.to(device))
+    assert found.equal(rle.add_(x.clone(), sparse, alpha.item()))
+    assert dtype == torch.bool or not found.equal(x)
+
+
+def test_alpha_on_the_device_must_not_promote(device):
+    x = torch.ones(3, dtype=torch.int32, device=device)
+    with pytest.raises(TypeError, match="no promotion"):
+        rle.add_(x.clone(), rle.encode_sparse(x), torch.tensor(0.5, device=device))

@@ -1,5 +1,7 @@
 """How often calls wait for the device and launch kernels."""
 
+import copy
+
 import pytest
 import torch
 
@@ -12,6 +14,7 @@ def unchecked_step(x, threshold, dst):
     by_number = rle.encode_sparse(x, threshold=1.5, capacity=64, check=False)
     rle.decode(runs, out=dst, check=False)
     rle.add_(dst, sparse, 2, check=False)
+    rle.add_(dst, sparse, threshold, check=False)
     rle.patch_(dst, by_number, check=False)
     return dst + rle.decode(sparse, check=False)
 
@@ -48,7 +51,7 @@ X = torch.arange(10.0)
     ],
 )
 def test_checked_calls_wait_once(device_work, call):
-    sparse = rle.encode_sparse(X)
+    sparse = rle.SparseRuns(*rle.encode_sparse(X), X.shape)
     with device_work() as work:
         call(sparse)
     assert work.waits == 1
@@ -58,9 +61,10 @@ def test_checked_calls_wait_once(device_work, call):
 @pytest.mark.parametrize("group", [torch.stack, list])
 def test_a_batch_costs_the_same_launches_at_any_size(device_work, encode, group):
     costs = set()
-    for items in (40, 400):  # Fewer fit one block, and take fewer launches.
+    for items in (40, 250):  # Far fewer or far more change the launches of a scan.
         with device_work() as encoding:
             batch = encode(group([X] * items))
+        batch = copy.copy(batch)  # An encoder's own result needs no check.
         with device_work() as decoding:
             rle.decode(batch)
         assert encoding.waits == decoding.waits == 1
@@ -90,6 +94,14 @@ def test_small_calls_take_two_launches(device_work, size, dtype):
         assert work.launches == 2
 
 
+def test_collapsing_ctc_labels_takes_eight_launches_and_two_waits(device_work):
+    best, frames = (torch.arange(8 * 500) // 3 % 4).view(8, 500), torch.arange(8) * 70
+    with device_work() as work:
+        batch = rle.encode_batch(best, lengths=frames)
+        batch.select(batch.values != 0)
+    assert (work.launches, work.waits, work.uploads) == (8, 2, 0)
+
+
 def test_indexing_reads_the_offsets_once(monkeypatch):
     batch = rle.encode_batch(X)
     reads, tolist = [], torch.Tensor.tolist
@@ -111,3 +123,24 @@ def test_a_cuda_graph_replays_on_new_data():
         threshold.fill_(period / 4)
         graph.replay()
         assert torch.equal(result.cpu(), unchecked_step(x.cpu(), threshold.cpu(), torch.empty(40)))
+
+
+@pytest.mark.gpu_only
+def test_replays_and_eager_calls_count_their_blocks_apart():
+    x, dst = torch.zeros(2, 200_000, device="cuda")
+    threshold = torch.tensor(0.5, device="cuda")
+    unchecked_step(x, threshold, dst)
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.graph(graph, stream=side):
+        result = unchecked_step(x, threshold, dst)
+    for period in (3, 7):
+        numbers = torch.zeros(len(x))
+        numbers[:: 4000 * period] = period
+        x.copy_(numbers)
+        side.wait_stream(torch.cuda.current_stream())
+        graph.replay()
+        with torch.cuda.stream(side):
+            eager = unchecked_step(x, threshold, torch.empty_like(x)).cpu()
+        wanted = unchecked_step(numbers, threshold.cpu(), torch.empty_like(numbers))
+        assert torch.equal(result.cpu(), wanted)
+        assert torch.equal(eager, wanted)

@@ -39,6 +39,32 @@ def test_floats(kernel_device, op, dtype, rest):
     check(numbers(sum(lengths), *rest).to(kernel_device, dtype), lengths, op)
 
 
+@each_op
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_runs_that_end_all_around_the_borders_of_tiles(device, op, dtype):
+    lengths = [1023, 1, 1, 1022, 2, 1023, 1024, 2048, 300_000, *[1] * 1100, 31, 5000]
+    check((numbers(sum(lengths)) / 8).to(device, dtype), lengths, op)
+
+
+def test_crowds_of_empty_runs(device):
+    lengths = torch.tensor([*[0] * 70, 1024, *[0] * 3000, 5, 0, 1, *[0] * 33, 2000, *[0] * 2000])
+    y = torch.arange(lengths.sum()) % 11
+    sums = torch.stack([part.sum() for part in y.split(lengths.tolist())])
+    assert torch.equal(
+        rle.reduce(y.to(device), runs_of(lengths.tolist(), device), "sum").cpu(), sums
+    )
+
+
+@pytest.mark.large
+def test_more_numbers_than_a_tile_for_each_warp(device):
+    lengths = torch.tensor([700, 3, 1345]).repeat(4200)
+    y = torch.arange(lengths.sum()) % 11
+    sums = y.cumsum(0)[lengths.cumsum(0) - 1].diff(prepend=torch.zeros(1, dtype=torch.int64))
+    assert torch.equal(
+        rle.reduce(y.to(device), runs_of(lengths.tolist(), device), "sum").cpu(), sums
+    )
+
+
 @pytest.mark.parametrize("op", ["sum", "mean"])
 @pytest.mark.parametrize("dtype", COMPLEX, ids=str)
 def test_complex_numbers(device, op, dtype):

@@ -43,11 +43,14 @@ def layers(count, device="cpu"):
 
 
 @pytest.mark.parametrize(("kind", "sender_waits"), [("step", 2), ("keyframe", 1)])
-def test_a_message_costs_two_waits_and_fixed_launches(device_work, kind, sender_waits):
+def test_a_message_costs_two_waits_three_uploads_and_fixed_launches(
+    device_work, kind, sender_waits
+):
     def cost(waits, call, *arguments):
         with device_work() as work, TorchKernels(kernels := []), Fetches() as fetches:
             result = call(*arguments)
         assert work.waits + fetches.count == waits
+        assert work.uploads <= 3
         return result, (work.launches, kernels)
 
     costs = []
@@ -62,7 +65,8 @@ def test_a_message_costs_two_waits_and_fixed_launches(device_work, kind, sender_
 
 
 @pytest.mark.gpu_only
-def test_torch_waits_only_for_the_heads():
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_torch_itself_never_waits():
     @contextlib.contextmanager
     def waits(mode):
         torch.cuda.set_sync_debug_mode(mode)
@@ -75,9 +79,8 @@ def test_torch_waits_only_for_the_heads():
     worker = snapshot(trainer, torch.bfloat16)
     sender, receiver = Sender(trainer, torch.bfloat16), Receiver(worker)
     change(trainer)
-    with pytest.warns(UserWarning, match="(?i)synchroniz") as caught, waits("warn"):
+    with waits("error"):
         feed(receiver, sender.step())
-    assert sum("called a synchronizing" in str(each.message) for each in caught) == 1
     assert_holds(worker, trainer, torch.bfloat16)
 
 

@@ -75,6 +75,24 @@ def test_a_sample_that_promises_too_much():
     check(x, [len(x)], [600], "cpu")
 
 
+def sampled_on_cuda(size):
+    """See GuessKernel::sampled."""
+    part = np.arange(4096, dtype=np.uint32)
+    mixed = (part + 1) * np.uint32(0x9E3779B1)
+    mixed = (mixed ^ mixed >> 15) * np.uint32(0x85EBCA6B)
+    return size * (part << 20 | (mixed ^ mixed >> 13) >> 12).astype(np.int64) >> 32
+
+
+@pytest.mark.parametrize("scale", [2.0**-40, 0, 2.0**40], ids=["low", "zero", "high"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("before", [0, 3])
+def test_a_sample_that_is_unlike_the_rest(device, scale, dtype, before):
+    size = 70_001
+    x = torch.randn(before + size, dtype=dtype, generator=torch.Generator().manual_seed(0))
+    x[before + sampled_on_cuda(size)] *= scale
+    check(x, [before, size], [0, 7000], device)
+
+
 def test_threads(threads):
     sizes = [30_000, 5, 90_000, 20_000, 40_000]
     x = torch.randn(sum(sizes), generator=torch.Generator().manual_seed(0))

@@ -37,6 +37,7 @@ struct PaintLabels {
   template <class T>
   RLE_HOST_DEVICE void paint(coco::Range columns, coco::Range rows) const {
     fill(ids.at<T>(0), columns, rows);
+    RLE_ROLLED
     for (int64_t mask = 0; mask < masks.count; ++mask) {
       coco::for_each_piece(masks[mask], size, columns, [&](coco::Range across, coco::Range down) {
         fill(ids.at<T>(mask + 1), across, down.within(rows));
@@ -47,6 +48,7 @@ struct PaintLabels {
   template <class T>
   RLE_HOST_DEVICE void fill(T id, coco::Range columns, coco::Range rows) const {
     const int64_t stride = row_stride;
+    RLE_ROLLED
     for (int64_t x = columns.begin; x < columns.end; ++x) {
       T* column = reinterpret_cast<T*>(labels) + x * column_stride;
       for (int64_t y = rows.begin; stride == 1 && y < rows.end; ++y) column[y] = id;  // In vectors.

@@ -31,8 +31,13 @@ struct Column {
   int64_t stride = 1;
   Dtype dtype = Dtype::kInt64;
 
-  RLE_HOST_DEVICE int64_t integer(int64_t index) const {
-    return load_integer(data, index * stride, dtype);
+  // As load_integer, in far less CUDA code than its switch.
+  RLE_HOST_DEVICE int64_t integer(int64_t index) const { return integer_of(bits(index)); }
+  RLE_HOST_DEVICE int64_t integer_of(int64_t own) const {
+    if (dtype == Dtype::kBool) return own != 0 ? 1 : 0;
+    if (dtype < Dtype::kInt8) return own < 0 ? kInt64Max : own;
+    const int unused = 64 - 8 * width_of(dtype);
+    return own << unused >> unused;
   }
   template <class T>
   RLE_HOST_DEVICE T& at(int64_t index) const {

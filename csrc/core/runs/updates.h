@@ -31,7 +31,7 @@ struct Update {
 };
 
 // Each rule is called with the dense element and the entry's value. It changes the former, unless
-// it has kChangesValue. A rule that adds is made by `of`, from an Update that is loaded.
+// it has kChangesValue.
 
 template <class T>
 struct Patch {
@@ -49,7 +49,6 @@ struct Gather {
 struct AddBool {
   using Element = uint8_t;
   bool alpha;
-  RLE_HOST_DEVICE static AddBool of(const Update& how) { return {how.integer_alpha != 0}; }
   RLE_HOST_DEVICE void operator()(uint8_t& dense, uint8_t value) const {
     dense = dense != 0 || (alpha && value != 0) ? 1 : 0;
   }
@@ -60,9 +59,6 @@ template <class T>
 struct AddInteger {
   using Element = T;
   uint64_t alpha;
-  RLE_HOST_DEVICE static AddInteger of(const Update& how) {
-    return {static_cast<uint64_t>(how.integer_alpha)};
-  }
   RLE_HOST_DEVICE void operator()(T& dense, T value) const {
     dense = static_cast<T>(dense + alpha * value);
   }
@@ -72,16 +68,12 @@ template <class T>
 struct AddReal {
   using Element = T;
   T alpha;
-  RLE_HOST_DEVICE static AddReal of(const Update& how) { return {static_cast<T>(how.real_alpha)}; }
   RLE_HOST_DEVICE void operator()(T& dense, T value) const { dense += alpha * value; }
 };
 
 struct AddFloat16 {
   using Element = uint16_t;
   float alpha;
-  RLE_HOST_DEVICE static AddFloat16 of(const Update& how) {
-    return {static_cast<float>(how.real_alpha)};
-  }
   RLE_HOST_DEVICE void operator()(uint16_t& dense, uint16_t value) const {
     dense = float_to_float16(float16_to_float(dense) + alpha * float16_to_float(value));
   }
@@ -90,9 +82,6 @@ struct AddFloat16 {
 struct AddBFloat16 {
   using Element = uint16_t;
   float alpha;
-  RLE_HOST_DEVICE static AddBFloat16 of(const Update& how) {
-    return {static_cast<float>(how.real_alpha)};
-  }
   RLE_HOST_DEVICE void operator()(uint16_t& dense, uint16_t value) const {
     dense = float_to_bfloat16(bfloat16_to_float(dense) + alpha * bfloat16_to_float(value));
   }
@@ -105,9 +94,6 @@ struct AddComplex {
     T imaginary;
   };
   Element alpha;
-  RLE_HOST_DEVICE static AddComplex of(const Update& how) {
-    return {{static_cast<T>(how.real_alpha), static_cast<T>(how.imaginary_alpha)}};
-  }
   RLE_HOST_DEVICE void operator()(Element& dense, Element value) const {
     // A real factor leaves the parts apart, so that one infinite part does not make the other NaN.
     const bool mixes = alpha.imaginary != 0;
@@ -117,31 +103,35 @@ struct AddComplex {
 };
 
 // Calls body(rule) with the rule for that update and dtype. kAdd takes no float8 or float4.
+// The update must be loaded. Being constexpr lets kernels call this too.
 template <class Body>
-void with_rule(const Update& update, Dtype dtype, const Body& body) {
+constexpr void with_rule(const Update& update, Dtype dtype, const Body& body) {
   if (update.action != Action::kAdd) {
     return with_width(width_of(dtype), [&]<class T>() {
       return update.action == Action::kPatch ? body(Patch<T>{}) : body(Gather<T>{});
     });
   }
+  const auto alpha = static_cast<float>(update.real_alpha);
   switch (dtype) {
     case Dtype::kBool:
-      return body(AddBool::of(update));
+      return body(AddBool{update.integer_alpha != 0});
     case Dtype::kFloat16:
-      return body(AddFloat16::of(update));
+      return body(AddFloat16{alpha});
     case Dtype::kBFloat16:
-      return body(AddBFloat16::of(update));
+      return body(AddBFloat16{alpha});
     case Dtype::kFloat32:
-      return body(AddReal<float>::of(update));
+      return body(AddReal<float>{alpha});
     case Dtype::kFloat64:
-      return body(AddReal<double>::of(update));
+      return body(AddReal<double>{update.real_alpha});
     case Dtype::kComplex64:
-      return body(AddComplex<float>::of(update));
+      return body(AddComplex<float>{{alpha, static_cast<float>(update.imaginary_alpha)}});
     case Dtype::kComplex128:
-      return body(AddComplex<double>::of(update));
+      return body(AddComplex<double>{{update.real_alpha, update.imaginary_alpha}});
     default:
       return with_width(width_of(dtype), [&]<class T>() {
-        if constexpr (sizeof(T) <= 8) body(AddInteger<T>::of(update));
+        if constexpr (sizeof(T) <= 8) {
+          body(AddInteger<T>{static_cast<uint64_t>(update.integer_alpha)});
+        }
       });
   }
 }

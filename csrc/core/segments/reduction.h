@@ -103,9 +103,17 @@ struct IntegerReducer {
 
   RLE_HOST_DEVICE Number identity() const { return 0; }
 
+  // The dtype to load as, so that no uint64 is clamped.
+  RLE_HOST_DEVICE Dtype exact_dtype() const {
+    return dtype == Dtype::kUInt64 ? Dtype::kInt64 : dtype;
+  }
+
   RLE_HOST_DEVICE Number load(const char* data, int64_t index) const {
-    const Dtype exact = dtype == Dtype::kUInt64 ? Dtype::kInt64 : dtype;
-    return (static_cast<uint64_t>(load_integer(data, index, exact)) & mask) ^ flips;
+    return number_of(load_integer(data, index, exact_dtype()));
+  }
+
+  RLE_HOST_DEVICE Number number_of(int64_t integer) const {
+    return (static_cast<uint64_t>(integer) & mask) ^ flips;
   }
 
   RLE_HOST_DEVICE static uint64_t combine(uint64_t a, uint64_t b) {

@@ -105,7 +105,7 @@ struct WriteChunksKernel {
     // A blob without sizes holds even those chunks raw that would have shrunk a little.
     if (!has_sizes && size < own.plane.size)
       return copy_plane(own.plane, {chunk, 1, own.plane.size});
-    copy_bytes(measured.slot_of(own).chunk(size), chunk, size);
+    copy_bytes<4>(measured.slot_of(own).chunk(size), chunk, size);
   }
 
   // For one blob.
@@ -120,7 +120,7 @@ struct WriteChunksKernel {
 
 struct ReadChunksKernel {
   using Shared = ChunkDecoder;
-  static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
   Chunks chunks;
   uint64_t* faults;
 

@@ -77,8 +77,8 @@ class ChunkDecoder {
       first_word += next;
       next = 0;
       sync_warp();
-      copy_bytes(words + 2 * lesser(first_word, count), reinterpret_cast<uint8_t*>(window_),
-                 2 * clamped(count - first_word, 0, kWindowWords));
+      copy_bytes<1>(words + 2 * lesser(first_word, count), reinterpret_cast<uint8_t*>(window_),
+                    2 * clamped(count - first_word, 0, kWindowWords));
       sync_warp();
     };
     const auto step = [&](bool active, int index) {

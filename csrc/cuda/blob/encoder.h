@@ -25,7 +25,8 @@ class ChunkEncoder {
   RLE_DEVICE int encode(const Plane& plane, const Slot& slot) {
     const int size = is_noise(plane) ? plane.size : code(plane, slot);
     sync_warp();
-    if (!slot.is_coded(size)) gather_plane(plane.part(0, size), slot.data);
+    if (!slot.is_coded(size))
+      gather_plane(plane.part(0, size), slot.data, [](uint32_t bytes) { return bytes; });
     return size;
   }
 
@@ -37,6 +38,12 @@ class ChunkEncoder {
     uint32_t range;  // The count in the upper half.
     uint32_t reciprocal;
   };
+
+  // Where the tables have a symbol, or each of four. Bytes that differ only in a sign are equally
+  // common, and would otherwise wait for the same bank of shared memory.
+  RLE_DEVICE static uint32_t row_of(uint32_t symbols) {
+    return symbols ^ (symbols >> 4 & 0x08080808);
+  }
 
   RLE_DEVICE void clear_counts() {
     sync_warp();
@@ -61,13 +68,13 @@ class ChunkEncoder {
     return rans::is_noise(warp_sum(pairs), plane.size);
   }
 
-  // Calls visit(size) with each window's symbols in window_, the last first.
+  // Calls visit(size) with the rows of each window's symbols in window_, the last first.
   template <class Visit>
   RLE_DEVICE void for_each_window(const Plane& plane, const Visit& visit) {
     RLE_NO_UNROLL
     for (int first = (plane.size - 1) & -kWindowSize; first >= 0; first -= kWindowSize) {
       const int size = lesser(plane.size - first, kWindowSize);
-      gather_plane(plane.part(first, size), window_);
+      gather_plane(plane.part(first, size), window_, [](uint32_t own) { return row_of(own); });
       sync_warp();
       visit(size);
       sync_warp();
@@ -93,13 +100,13 @@ class ChunkEncoder {
     uint64_t codes = 0;
     RLE_NO_UNROLL
     for (int bit = 7; bit >= 0; --bit) {
-      const uint32_t times = counts_[8 * lane_index() + bit];
+      const uint32_t times = counts_[row_of(8 * lane_index()) + bit];
       map |= times > 0 ? 1U << bit : 0;
       codes = times > 0 ? codes << 8 | rans::weight_code(times) : codes;
     }
     const OwnSymbols own(map, codes);
     own.for_each_range([this](int symbol, uint32_t /*rank*/, const rans::Range& range) {
-      codings_[symbol] = {range.count << 16 | range.start, UINT32_MAX / range.count};
+      codings_[row_of(symbol)] = {range.count << 16 | range.start, UINT32_MAX / range.count};
     });
     sync_warp();
     return own;
@@ -132,14 +139,28 @@ class ChunkEncoder {
     constexpr int kSteps = 8;
     auto* words = hold_global(reinterpret_cast<uint16_t*>(slot.data));
     int next = slot.end() / 2;
-    const auto step = [&](const Coding& coding) {
-      const rans::Range range{coding.range & 0xFFFF, coding.range >> 16};
-      const bool spills = range.overflows(state);
-      const uint32_t spilling = ballot(spills);
-      next -= count_bits(spilling);
-      const auto place = static_cast<uint32_t>(next + count_earlier_lanes(spilling));
-      if (spills && next >= 0) words[place] = static_cast<uint16_t>(state);
-      state = range.encode(spills ? state >> rans::kWordBits : state, coding.reciprocal);
+    const uint32_t own_bit = 1U << lane_index();
+    const uint32_t earlier = own_bit - 1;
+    // Each step waits for the one before, so all that can is left until after them.
+    const auto take_steps = [&](const Coding(&codings)[kSteps]) {
+      uint32_t before[kSteps];
+      uint32_t spilling[kSteps];
+      RLE_UNROLL
+      for (int own = kSteps - 1; own >= 0; --own) {
+        const rans::Range range{codings[own].range & 0xFFFF, codings[own].range >> 16};
+        const bool spills = range.overflows(state);
+        before[own] = state;
+        spilling[own] = ballot(spills);
+        state = range.encode(spills ? state >> rans::kWordBits : state, codings[own].reciprocal);
+      }
+      // Once the slot is full, the chunk will be raw, and words may go anywhere in it.
+      RLE_UNROLL
+      for (int own = kSteps - 1; own >= 0; --own) {
+        next -= count_bits(spilling[own]);
+        const auto place =
+            static_cast<uint32_t>(greater(next + count_bits(spilling[own] & earlier), 0));
+        if ((spilling[own] & own_bit) != 0) words[place] = static_cast<uint16_t>(before[own]);
+      }
     };
     // An idle lane takes all slots, which changes nothing.
     constexpr Coding kIdle{rans::kSlots << 16, 0};
@@ -156,12 +177,13 @@ class ChunkEncoder {
         } else {
           RLE_UNROLL
           for (int own = 0; own < kSteps; ++own) {
-            const int index = first + own * lanes + lane_index();
-            codings[own] = lane_index() < lanes && index < size ? codings_[window_[index]] : kIdle;
+            const int index = first + own * lanes + (lane_index() & (lanes - 1));
+            const Coding coding = codings_[window_[lesser(index, size - 1)]];
+            const bool is_idle = lane_index() >= lanes || index >= size;
+            codings[own] = {is_idle ? kIdle.range : coding.range, is_idle ? 0 : coding.reciprocal};
           }
         }
-        RLE_UNROLL
-        for (int own = kSteps - 1; own >= 0; --own) step(codings[own]);
+        take_steps(codings);
       }
     });
     return slot.end() / 2 - next;

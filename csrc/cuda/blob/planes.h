@@ -45,9 +45,9 @@ RLE_DEVICE void copy_plane(const Plane& from, const Plane& to) {
 }
 
 // For any alignment of either side. It reads nothing past the last byte.
+template <int kLoads>
 RLE_DEVICE void copy_bytes(const uint8_t* from, uint8_t* to, int size) {
   constexpr int kVector = sizeof(Vector);
-  constexpr int kLoads = 4;
   constexpr int kStride = kWarpThreads * kVector;
   const int head = lesser(-misalignment(to) & (kVector - 1), size);
   const int tail = head + (greater(size - head - kVector, 0) & -kVector);
@@ -71,37 +71,53 @@ RLE_DEVICE void copy_bytes(const uint8_t* from, uint8_t* to, int size) {
   if (last < size) to[last] = late;
 }
 
-// Gathers a plane of aligned elements into memory that is aligned as vectors.
-RLE_DEVICE void gather_plane(const Plane& plane, uint8_t* to) {
-  constexpr int kLoads = 4;
+// Takes byte `byte` of each element of so many vectors.
+template <int kWidth, class Map>
+RLE_DEVICE void gather_vectors(const uint8_t* elements, uint32_t vectors, uint32_t byte,
+                               uint8_t* to, const Map& map) {
+  constexpr int kLoads = kWidth == 1 ? 2 : 4;
+  const uint32_t picks = (kWidth == 2 ? 0x6420 : 0x4040) + byte * 0x1111;
+  RLE_NO_UNROLL
+  for (uint32_t first = lane_index(); first < vectors; first += kLoads * kWarpThreads) {
+    const uint8_t* own = elements + first * sizeof(Vector);
+    uint8_t* out = to + first * (sizeof(Vector) / kWidth);
+    Vector loaded[kLoads];
+    RLE_UNROLL
+    for (int load = 0; load < kLoads; ++load)
+      loaded[load] = load_vector(own + load * kWarpThreads * sizeof(Vector));
+    RLE_UNROLL
+    for (int load = 0; load < kLoads; ++load) {
+      const uint32_t* words = loaded[load].words;
+      uint8_t* place = out + load * kWarpThreads * (sizeof(Vector) / kWidth);
+      const uint32_t low = pick_bytes(words[0], words[1], picks);
+      const uint32_t high = pick_bytes(words[2], words[3], picks);
+      if constexpr (kWidth == 1) {
+        store_vector(place, {{map(words[0]), map(words[1]), map(words[2]), map(words[3])}});
+      } else if constexpr (kWidth == 2) {
+        *reinterpret_cast<uint64_t*>(place) = uint64_t{map(high)} << 32 | map(low);
+      } else {
+        *reinterpret_cast<uint32_t*>(place) = map(pick_bytes(low, high, 0x5410));
+      }
+    }
+  }
+}
+
+// Gathers a plane of aligned elements into memory that is aligned as vectors. On the way,
+// map(word) may change each of four bytes by itself.
+template <class Map>
+RLE_DEVICE void gather_plane(const Plane& plane, uint8_t* to, const Map& map) {
   const int width = plane.stride;
   const uint32_t byte = misalignment(plane.first);
   const bool has_vectors = width <= 4 && static_cast<int>(byte) < width;
-  const int vectors = has_vectors ? plane.size * width / kLanes<char> : 0;
-  const uint8_t* elements = plane.first - byte;
-  RLE_NO_UNROLL
-  for (int first = lane_index(); first < vectors; first += kLoads * kWarpThreads) {
-    Vector loaded[kLoads];
-    RLE_UNROLL
-    for (int load = 0; load < kLoads; ++load) {
-      const auto own = static_cast<uint32_t>(lesser(first + load * kWarpThreads, vectors - 1));
-      loaded[load] = load_vector(elements + own * sizeof(Vector));
-    }
-    RLE_UNROLL
-    for (int load = 0; load < kLoads; ++load) {
-      const int own = first + load * kWarpThreads;
-      if (own >= vectors) continue;
-      const uint32_t* words = loaded[load].words;
-      const uint32_t picks = (width == 2 ? 0x6420 : 0x4040) + byte * 0x1111;
-      const uint32_t low = pick_bytes(words[0], words[1], picks);
-      const uint32_t high = pick_bytes(words[2], words[3], picks);
-      if (width == 1) store_vector(to + own * sizeof(Vector), loaded[load]);
-      if (width == 2) reinterpret_cast<uint64_t*>(to)[own] = uint64_t{high} << 32 | low;
-      if (width == 4) reinterpret_cast<uint32_t*>(to)[own] = pick_bytes(low, high, 0x5410);
-    }
-  }
-  const int done = vectors * (kLanes<char> >> highest_bit(width));
-  copy_plane(plane.part(done, plane.size - done), {to + done, 1, plane.size - done});
+  const int round = width == 4 ? 512 : 1024;  // The elements that the warp loads at once.
+  const int done = has_vectors ? plane.size & -round : 0;
+  const uint32_t vectors = done * width / kLanes<char>;
+  if (width == 1) gather_vectors<1>(plane.first, vectors, 0, to, map);
+  if (width == 2) gather_vectors<2>(plane.first - byte, vectors, byte, to, map);
+  if (width == 4) gather_vectors<4>(plane.first - byte, vectors, byte, to, map);
+  for_each_byte(
+      plane.size - done, [&](int index) { return plane[done + index]; },
+      [&](int index, uint8_t own) { to[done + index] = static_cast<uint8_t>(map(own)); });
 }
 
 }  // namespace rle::cuda

@@ -22,7 +22,7 @@ struct ThirdValueKernel {
     // Other warps may be setting the word, so the lanes must agree on what they saw.
     if (ends.count <= 2 || ballot(survey.third_values != 0) != 0) return;
     const ItemView view = tensors.operand.view(tiling.items, tile.item);
-    const T own = *element_at<T>(view, ends.first + lane_index() % 2);
+    const T own = *reinterpret_cast<T*>(element_at(view, ends.first + lane_index() % 2, sizeof(T)));
     const T first = shuffle(own, 0);
     const T second = shuffle(own, 1);
     bool found = false;
@@ -40,20 +40,22 @@ struct ThirdValueKernel {
   }
 };
 
-template <class T>
 struct FromBaseKernel {
-  using Shared = Targets<T>;
+  using Shared = Targets;
   static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
   CodeIndex codes;
   Operand bases;
-  blob::FromBase<T> rule;
+  blob::Direction direction;
 
   RLE_DEVICE void operator()(Shared& targets, int index) const {
     codes.visit(index, [&](int64_t item, const Indexed<CodeSteps>& own, int tile) {
       const blob::Payload& payload = codes.payloads[item];
       if (payload.predictor != blob::Predictor::kBase) return;
       targets.find_in_item(own, tile, bases.view({}, item), payload.size);
-      targets.apply(rule, own.entries.values, tile);
+      with_width(width_of(own.entries.values.dtype), [&]<class T>() {
+        if constexpr (sizeof(T) <= 8)
+          targets.apply(blob::FromBase<T>{direction}, own.entries.values, tile);
+      });
     });
   }
 };
@@ -137,10 +139,7 @@ void CudaBlobKernels::predict_from_bases(Context& context, std::span<const blob:
                                          blob::Direction direction) const {
   const CodeIndex& codes = static_cast<const Located*>(located)->codes;
   const Operand olds = strided_on_device(context, bases).operand;
-  with_width(bases.width(), [&]<class T>() {
-    if constexpr (sizeof(T) <= 8)
-      for_each_warp(context, codes.tiling.tiles, FromBaseKernel<T>{codes, olds, {direction}});
-  });
+  for_each_warp(context, codes.tiling.tiles, FromBaseKernel{codes, olds, direction});
 }
 
 void CudaBlobKernels::predict_rows(Context& context, std::span<const blob::Payload> payloads,

@@ -168,9 +168,8 @@ struct UnpackKernel {
   }
 };
 
-template <class T>
 struct PatchCodesKernel {
-  using Shared = Targets<T>;
+  using Shared = Targets;
   static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
   CodeIndex codes;
   Operand out;
@@ -178,7 +177,8 @@ struct PatchCodesKernel {
   RLE_DEVICE void operator()(Shared& targets, int index) const {
     codes.visit(index, [&](int64_t item, const Indexed<CodeSteps>& own, int tile) {
       targets.find_in_item(own, tile, out.view({}, item), codes.payloads[item].size);
-      targets.apply(Patch<T>{}, own.entries.values, tile);
+      with_width(width_of(own.entries.values.dtype),
+                 [&]<class T>() { targets.apply(Patch<T>{}, own.entries.values, tile); });
     });
   }
 };
@@ -284,7 +284,7 @@ blob::Job CudaBlobKernels::unpack(Context& context, std::span<const blob::Payloa
     const blob::Job unpack_bits =
         warp_job(context, located.bits.tiling.tiles, UnpackKernel<T>{located.bits, dense});
     const blob::Job patch_codes = warp_job(context, located.codes.tiling.tiles,
-                                           PatchCodesKernel<T>{located.codes, dense.operand});
+                                           PatchCodesKernel{located.codes, dense.operand});
     return [unpack_bits, patch_codes] {
       unpack_bits();
       patch_codes();

@@ -8,24 +8,25 @@
 namespace rle::cuda {
 
 // Each entry's element, or null, in shared memory. They pass through here so that neighbouring
-// lanes take neighbouring entries. Each call needs the whole warp.
-template <class T>
+// lanes take neighbouring entries. Each call needs the whole warp. Finding them is most of the
+// code, and is the same for every dtype, so one kernel serves them all.
 class Targets {
  public:
   // For entries that all belong to one item, of `size` elements.
   template <class Index>
   RLE_DEVICE void find_in_item(const Index& index, int tile, const ItemView& view, int64_t size) {
-    T** own = targets_[lane_index()];
+    char** own = targets_[lane_index()];
+    const int width = width_of(index.entries.values.dtype);
     if (index.kinds[tile] == StepKind::kAny || view.layout->rank > 1) {
       return index.visit_any_steps(tile, [&](int step, int64_t start, int64_t end) {
-        own[step] = start < end && end <= size ? element_at<T>(view, end - 1) : nullptr;
+        own[step] = start < end && end <= size ? element_at(view, end - 1, width) : nullptr;
       });
     }
     const int64_t start = lesser(index.tile_start(tile), size);
     const LaneBorders borders = index.short_borders(tile, 0);
     const auto room = static_cast<int>(lesser<int64_t>(size - start, INT32_MAX));
-    const int64_t stride = view.layout->strides[0];
-    T* first = reinterpret_cast<T*>(view.data) + start * stride;
+    const int64_t stride = view.layout->strides[0] * width;
+    char* first = view.data + start * stride;
     RLE_UNROLL
     for (int step = 0; step < kLaneEntries; ++step) {
       const int end = borders.ends.of[step];
@@ -37,19 +38,21 @@ class Targets {
 
   RLE_DEVICE void find_in_batch(const IndexedEntries& index, int tile, const Items& items,
                                 const Operand& dense) {
+    const int width = width_of(index.entries.values.dtype);
     index.visit_any_steps(tile, [&](int step, int64_t start, int64_t end) {
       const int64_t item = last_at_most(0, items.count, first_entry_of_lane(tile) + step,
                                         [&](int64_t i) { return index.entries.first_entry(i); });
       const int64_t position = end - index.item_starts[item] - 1;
       const bool inside = start < end && position >= 0 && position < items.size(item);
       targets_[lane_index()][step] =
-          inside ? element_at<T>(dense.view(items, item), position) : nullptr;
+          inside ? element_at(dense.view(items, item), position, width) : nullptr;
     });
   }
 
   // No two entries share an element, so several can be loaded before the first is stored.
   template <class Rule>
   RLE_DEVICE void apply(const Rule& rule, const Column& values, int tile) const {
+    using T = typename Rule::Element;
     constexpr int kLoads = lesser<int>(kLaneEntries / 2, 32 / sizeof(T));
     constexpr bool kReadsDense = !std::is_same_v<Rule, Patch<T>>;
     constexpr bool kReadsValue = !std::is_same_v<Rule, Gather<T>>;
@@ -67,7 +70,7 @@ class Targets {
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
         const int owner = (first + load * kWarpThreads) / kLaneEntries + lane / kLaneEntries;
-        targets[load] = targets_[owner][lane % kLaneEntries];
+        targets[load] = reinterpret_cast<T*>(targets_[owner][lane % kLaneEntries]);
         if (targets[load] == nullptr) continue;
         if (kReadsDense) elements[load] = *targets[load];
         if (kReadsValue) loaded[load] = value_of(load);
@@ -86,7 +89,7 @@ class Targets {
   }
 
  private:
-  T* targets_[kWarpThreads][kLaneEntries + 1];  // The gap keeps the lanes in different banks.
+  char* targets_[kWarpThreads][kLaneEntries + 1];  // The gap keeps the lanes in different banks.
 };
 
 }  // namespace rle::cuda

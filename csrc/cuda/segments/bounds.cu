@@ -39,6 +39,12 @@ struct BoundKernel {
     const int64_t first = int64_t{tile} * kEntryTileSize;
     const auto size =
         static_cast<int>(lesser<int64_t>(bounder.bounds.count - first, kEntryTileSize));
+    // The warp finds the tile's items, so that each lane has few to search.
+    const auto key = [this](int64_t later) { return index.entries.first_entry(later); };
+    const auto items = static_cast<int>(bounder.items.count);
+    int64_t owner = warp_last_at_most(0, items, first, key);
+    const int end_owner =
+        warp_last_at_most(static_cast<int>(owner), items, first + size - 1, key) + 1;
     Bounder::Item item{};
     int64_t item_end = 0;
     RLE_NO_UNROLL
@@ -49,7 +55,7 @@ struct BoundKernel {
         continue;
       }
       if (entry >= item_end) {
-        const int64_t owner = bounder.owner(entry);
+        owner = last_at_most(owner, end_owner, entry, key);
         item = bounder.item(owner);
         item_end = index.entries.first_entry(owner + 1);
       }

@@ -5,12 +5,40 @@
 // A second launch finishes the runs that began in an earlier stretch.
 #pragma once
 
-#include <type_traits>
-
 #include "core/segments/reduction.h"
 #include "cuda/segments/search.h"
 
 namespace rle::cuda {
+
+// Loads the numbers `first`, `first + 32` and so on. Those from `first + left` on are the identity.
+template <class Reducer, int kLoads>
+RLE_DEVICE void load_numbers(const Reducer& reducer, const char* data, int64_t stride,
+                             int64_t first, int left, typename Reducer::Number (&loaded)[kLoads]) {
+  const auto exists = [&](int load) { return load * kWarpThreads < left; };
+  if constexpr (requires { typename Reducer::Stored; }) {
+    const auto* next = reinterpret_cast<const typename Reducer::Stored*>(data) + first * stride;
+    if (stride == 1 && exists(kLoads - 1)) {
+      RLE_UNROLL
+      for (int load = 0; load < kLoads; ++load)
+        loaded[load] = reducer.number_of(next[load * kWarpThreads]);
+      return;
+    }
+    RLE_UNROLL
+    for (int load = 0; load < kLoads; ++load, next += stride * kWarpThreads)
+      loaded[load] = exists(load) ? reducer.number_of(*next) : reducer.identity();
+  } else {
+    // Widening follows all the loads, so that they overlap.
+    const Column column{const_cast<char*>(data), stride, reducer.exact_dtype()};
+    RLE_UNROLL
+    for (int load = 0; load < kLoads; ++load)
+      loaded[load] = exists(load) ? column.bits(first + load * kWarpThreads) : 0;
+    RLE_UNROLL
+    for (int load = 0; load < kLoads; ++load) {
+      const int64_t integer = column.integer_of(static_cast<int64_t>(loaded[load]));
+      loaded[load] = exists(load) ? reducer.number_of(integer) : reducer.identity();
+    }
+  }
+}
 
 template <class Reducer>
 struct Stretch {
@@ -131,21 +159,15 @@ struct ReduceNumbersKernel : NumberReduction<Reducer> {
   }
 
   RLE_DEVICE void load(Shared& shared, const Range& tile) const {
-    // Each load of an integer branches on its width, so unrolling gains them little.
-    constexpr int kLoads = std::is_integral_v<Number> ? 2 : kLaneSize / 2;
-    const auto size = static_cast<int>(tile.size());
-    const int64_t step = kWarpThreads * this->from_stride;
-    int64_t place = (tile.begin + lane_index()) * this->from_stride;
-    Number* own = &shared.numbers[lane_index() / kLaneSize][lane_index() % kLaneSize];
+    constexpr int kLoads = 64 / sizeof(Number);
     constexpr int kApart = kWarpThreads / kLaneSize * (kLaneSize + 1);
+    const auto size = static_cast<int>(tile.size());
+    Number* own = &shared.numbers[lane_index() / kLaneSize][lane_index() % kLaneSize];
     RLE_NO_UNROLL
     for (int first = lane_index(); first < kTileSize; first += kLoads * kWarpThreads) {
       Number loaded[kLoads];
-      RLE_UNROLL
-      for (int load = 0; load < kLoads; ++load, place += step) {
-        loaded[load] = load * kWarpThreads < size - first ? reducer.load(this->from, place)
-                                                          : reducer.identity();
-      }
+      load_numbers(reducer, this->from, this->from_stride, tile.begin + first, size - first,
+                   loaded);
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load, own += kApart) *own = loaded[load];
     }
@@ -200,44 +222,61 @@ struct ReduceNumbersKernel : NumberReduction<Reducer> {
   }
 };
 
-// A warp takes a stretch, and joins the tails of the earlier ones that its first run covers.
+// A lane takes a stretch, and joins the tails of the earlier ones that its first run covers. Most
+// such runs began just before. For any other, the whole warp helps.
 template <class Reducer>
 struct JoinStretchesKernel : NumberReduction<Reducer> {
   using Shared = NoShared;
   using Wide = typename Reducer::Wide;
   static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
 
+  int count_of_stretches;
+
   struct Combine {
     RLE_DEVICE Wide operator()(Wide a, Wide b) const { return Reducer::combine(a, b); }
   };
 
-  RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
-    constexpr int kLoads = 4;
-    const Stretch<Reducer>& stretch = this->stretches[index];
-    if (stretch.entry < 0) return;
-    const auto run = this->range(stretch.entry);
-    Wide result = lane_index() == 0 ? stretch.head : Wide{this->reducer.identity()};
+  RLE_DEVICE void operator()(Shared& /*shared*/, int warp) const {
+    const int index = warp * kWarpThreads + lane_index();
+    const int64_t entry = index < count_of_stretches ? this->stretches[index].entry : -1;
+    typename NumberReduction<Reducer>::Range run{index * this->stretch_size, 0};
+    Wide result = this->reducer.identity();
+    if (entry >= 0) {
+      run = this->range(entry);
+      result = Reducer::combine(this->stretches[index - 1].tail, this->stretches[index].head);
+    }
     RLE_NO_UNROLL
-    for (int last = index - 1 - lane_index(); (last + 1) * this->stretch_size > run.begin;
-         last -= kLoads * kWarpThreads) {
+    for (uint32_t left = ballot(run.begin < (index - 1) * this->stretch_size); left != 0;
+         left &= left - 1) {
+      const int lane = lowest_bit(left);
+      const Wide earlier = join_tails(shuffle(run.begin, lane), shuffle(index, lane) - 2);
+      if (lane == lane_index()) result = Reducer::combine(earlier, result);
+    }
+    if (entry >= 0) this->reducer.store(this->to, entry * this->to_stride, result, run.size());
+  }
+
+  // Of the stretches from the one that holds `begin` to number `last`.
+  RLE_DEVICE Wide join_tails(int64_t begin, int last) const {
+    constexpr int kLoads = 8;
+    const auto is_covered = [&](int stretch) { return (stretch + 1) * this->stretch_size > begin; };
+    const Wide identity = this->reducer.identity();
+    Wide result = identity;
+    RLE_NO_UNROLL
+    for (last -= lane_index(); is_covered(last); last -= kLoads * kWarpThreads) {
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
-        const int earlier = last - load * kWarpThreads;
-        const bool is_covered = (earlier + 1) * this->stretch_size > run.begin;
-        result = Reducer::combine(
-            result, is_covered ? this->stretches[earlier].tail : Wide{this->reducer.identity()});
+        const int own = last - load * kWarpThreads;
+        result = Reducer::combine(result, is_covered(own) ? this->stretches[own].tail : identity);
       }
     }
-    result = warp_reduce(result, Combine{});
-    if (lane_index() == 0)
-      this->reducer.store(this->to, stretch.entry * this->to_stride, result, run.size());
+    return warp_reduce(result, Combine{});
   }
 };
 
 // The size of the stretches depends on nothing but the count, and so neither does the result.
 template <class Reducer>
 void reduce_numbers(Context& context, const Reduction& reduction, Reducer reducer) {
-  constexpr int64_t kMostStretches = 1 << 15;
+  constexpr int64_t kMostStretches = 1 << 14;
   constexpr int64_t kTileSize = NumberReduction<Reducer>::kTileSize;
   const auto& [op, dtype, from, to, bounds] = reduction;
   const int64_t size =
@@ -249,7 +288,9 @@ void reduce_numbers(Context& context, const Reduction& reduction, Reducer reduce
       bounds,     size,      scratch<Stretch<Reducer>>(context, stretches)};
   const int64_t warps = greater(stretches, ceil_div(bounds.count, kTileSize));
   for_each_warp(context, warps, ReduceNumbersKernel<Reducer>{work, ceil_div(bounds.count, warps)});
-  if (stretches > 1) for_each_warp(context, stretches, JoinStretchesKernel<Reducer>{work});
+  if (stretches == 1) return;
+  for_each_warp(context, ceil_div(stretches, kWarpThreads),
+                JoinStretchesKernel<Reducer>{work, static_cast<int>(stretches)});
 }
 
 }  // namespace rle::cuda

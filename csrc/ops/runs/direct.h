@@ -15,6 +15,10 @@ namespace rle::ops {
 // An AtenTensorHandle of torch's C interface. Whoever receives one owns it.
 using TensorHandle = void*;
 
+// True if CPU tensors go to a back end that waits, as they do in the emulator. They then take the
+// same path as CUDA tensors, with no direct calls.
+RLE_EXPORT bool cpu_calls_wait();
+
 // Gives the values and the steps.
 RLE_EXPORT std::pair<TensorHandle, TensorHandle> encode_directly(TensorHandle x, bool sparse,
                                                                  bool exact);
