@@ -169,7 +169,8 @@ def decode(
         dim: With `lengths`, repeats the slices along this dim, as `repeat_interleave` does. An
             encoding knows its own.
         check: If False, the lengths or gaps are not validated, and the call does not wait for the
-            device, unless it has no `out` and must sum `lengths` or read a batch's `shapes`.
+            device, unless it has no `out` and must sum `lengths` or read a batch's `shapes`. An
+            encoder's unchanged result is treated so in any case, since it needs no check.
 
     Returns:
         `out`, if it is given. Otherwise a contiguous tensor of the encoding's shape, the repeated

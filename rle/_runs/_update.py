@@ -47,6 +47,7 @@ def patch_(dst: Array, sparse: SparseRuns, *, check: bool = True) -> Array:
         dst: The array to write to, with the shape, dtype and device of `sparse`.
         sparse: The positions and their new values.
         check: If False, the gaps are not validated, and the call does not wait for the device.
+            Nor does it wait for an encoder's unchanged result, which needs no check.
 
     Returns:
         `dst`.
@@ -107,6 +108,7 @@ def add_(
         sparse: The positions and the values to add.
         alpha: A number or 0-dim tensor. It cannot promote the dtype, so integers need an integer.
         check: If False, the gaps are not validated, and the call does not wait for the device.
+            Nor does it wait for an encoder's unchanged result, which needs no check.
 
     Returns:
         `dst`.
