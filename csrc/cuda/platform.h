@@ -264,6 +264,7 @@ inline int stream_counter(Context& context) {
 
 template <class T>
 T* scratch(Context& context, int64_t count) {
+  static_assert(std::is_trivially_copyable_v<T>, "Nothing constructs or destroys scratch.");
   return static_cast<T*>(context.allocate(count * static_cast<int64_t>(sizeof(T))));
 }
 

@@ -41,6 +41,7 @@ class Call final : public Context {
 
   template <class T>
   T* scratch(int64_t count) {
+    static_assert(std::is_trivially_copyable_v<T>, "Nothing constructs or destroys scratch.");
     int64_t bytes = 0;
     if (__builtin_mul_overflow(count, sizeof(T), &bytes)) bytes = kInt64Max - 1;
     return static_cast<T*>(allocate(bytes));

@@ -97,6 +97,15 @@ class BatchEncoding(Encoding, Generic[_Item]):
         A batch from `lengths`, a jagged tensor or `select` has a list. Reading it waits for the
         device: the first time, or with a capacity each time.
         """
+        shapes = self._read_shapes()
+        return shapes.copy() if isinstance(shapes, list) and self._sizes is not None else shapes
+
+    @shapes.setter
+    def shapes(self, shapes: torch.Size | list[torch.Size]) -> None:
+        self._shapes, self._sizes, self._host_shapes = shapes, None, None
+
+    def _read_shapes(self) -> torch.Size | list[torch.Size]:
+        """It may return the cached list itself, which the caller must not change."""
         if self._sizes is None:
             return self._shapes
         if self._host_shapes is not None:
@@ -105,10 +114,6 @@ class BatchEncoding(Encoding, Generic[_Item]):
         if not torch.compiler.is_compiling() and self._count is None:
             self._host_shapes = shapes
         return shapes
-
-    @shapes.setter
-    def shapes(self, shapes: torch.Size | list[torch.Size]) -> None:
-        self._shapes, self._sizes, self._host_shapes = shapes, None, None
 
     def _ragged_shape(self, size: Any) -> torch.Size:
         if torch.compiler.is_compiling():
@@ -126,7 +131,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
         return shape if self.dim is None else (shape[self.dim],)
 
     def _encoded_shapes(self) -> list[Sequence[int]]:
-        shapes = self.shapes
+        shapes = self._read_shapes()
         if isinstance(shapes, list):
             return [self._encoded_shape(shape) for shape in shapes]
         return [self._encoded_shape()] * shapes[0]
@@ -189,7 +194,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
     def _shape_of(self, item: int) -> torch.Size:
         if self._sizes is not None and (self._count is not None or torch.compiler.is_compiling()):
             return self._ragged_shape(self._sizes[item].item())
-        shapes = self.shapes
+        shapes = self._read_shapes()
         return shapes[item] if isinstance(shapes, list) else shapes[1:]
 
     @property

@@ -98,7 +98,7 @@ def _decode_batch_into(batch: BatchEncoding[Any], out: ArrayLike, check: bool) -
             _bits.copy_(tensor, _decode_slice_batch(batch, check))
         return
     if check and not batch._stacked:
-        batch._bounds(True, [math.prod(shape[1:])], padded=True)
+        batch._check([math.prod(shape[1:])], padded=True)
     parts = values, batch._steps, batch._count, batch.offsets, batch._SPARSE
     _checks.write(_ops._decode_into.default, tensor, *parts, check and batch._stacked)
 

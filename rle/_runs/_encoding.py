@@ -23,6 +23,11 @@ REDUCTIONS = ("sum", "mean", "amax", "amin")  # By their numbers in `_reduce`.
 Structure = tuple[Tensor, Tensor | None, Tensor | None, list[int]]
 
 
+def rising(numbers: Tensor) -> Tensor:
+    """Makes unchecked offsets or origins fit for bounds. See Note [Bounds]."""
+    return numbers.long().cummax(0).values
+
+
 def needs_wide(size: int) -> bool:
     """Whether steps must be int64."""
     if not torch.compiler.is_compiling():
@@ -151,12 +156,29 @@ class Encoding(Movable):
             return check
         return not self._trusted.covers(*self._checked_parts())
 
-    def _bounds(self, check: bool, sizes: list[int] | None = None, padded: bool = False) -> Tensor:
-        """Where each entry begins and ends, with the items end to end in `sizes` or their own."""
+    def _bounds(
+        self,
+        check: bool,
+        sizes: list[int] | None = None,
+        padded: bool = False,
+        origins: Tensor | None = None,
+    ) -> Tensor:
+        """Where each entry begins and ends, with the items in `sizes` or their own.
+
+        They lie end to end, or at `origins`.
+        """
         steps, count, offsets, own = self._structure()
+        if offsets is not None and not check and self._needs(True):
+            offsets = rising(offsets)
         parts = steps, count, offsets, own if sizes is None else sizes, padded, self._SPARSE
-        bounds: Tensor = without_gradient(_ops._bounds.default, *parts, None, check)
+        bounds: Tensor = without_gradient(_ops._bounds.default, *parts, origins, check)
         return bounds
+
+    def _check(self, sizes: list[int] | None = None, padded: bool = False) -> None:
+        """Raises unless the entries fit the sizes, which `_bounds` takes too."""
+        bounds = self._bounds(True, sizes, padded)
+        if torch.compiler.is_compiling():  # A compiler drops an operator whose result is unused.
+            _checks.require((bounds[:, :1] >= 0).all(), "the encoding is malformed")
 
     def _window(self, begin: int, end: int, values: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The values and steps of a range, checked and without empty runs. Waits."""

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from .. import _bits, _checks
-from .._dispatch import without_autograd, without_gradient
+from .._dispatch import without_autograd
 from .._typing import ArrayLike
 from ._batches import RunsBatch
-from ._encoding import REDUCTIONS
+from ._encoding import REDUCTIONS, rising
 from ._single import Runs
 
 _ops = torch.ops.rle
@@ -47,7 +47,7 @@ def _padded(obj: object, batch: RunsBatch, check: bool) -> tuple[Tensor, Tensor]
     leading = batch._items(), y.shape[1] if y.dim() > 1 else 0, *batch._row_shape()
     rows = _as_rows(y, "y", leading)
     if check and batch._sizes is None:
-        batch._bounds(True)
+        batch._check()
     return rows, batch._bounds(check, [math.prod(leading[1:])], padded=True)
 
 
@@ -65,8 +65,7 @@ def _jagged(y: Any, batch: RunsBatch, check: bool) -> tuple[Tensor, Tensor]:
         fits = (used == batch._item_rows()).all()
         _checks.require(fits, "each item of y must be as long as that of the batch")
     origins = starts.long() * math.prod(row_shape)
-    parts = *batch._structure(), False, False, origins, check
-    return rows, without_gradient(_ops._bounds.default, *parts)
+    return rows, batch._bounds(check, origins=origins if check else rising(origins))
 
 
 def _check_dtype(dtype: torch.dtype, op: str) -> None:

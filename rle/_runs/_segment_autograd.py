@@ -23,7 +23,7 @@ from ._autograd import (
     unrounded,
     widened,
 )
-from ._encoding import REDUCTIONS, resized
+from ._encoding import REDUCTIONS, resized, rising
 
 _ops = torch.ops.rle
 _SUM, _MEAN = REDUCTIONS.index("sum"), REDUCTIONS.index("mean")
@@ -192,7 +192,7 @@ def _encoded_ragged(result: Any, given: _Given) -> Any:
     shape = x.shape
 
     def bounds_of(steps: Tensor, count: Tensor, offsets: Tensor, starts: Tensor) -> Any:
-        origins = starts.long() * math.prod(shape[1:])
+        origins = rising(starts.long() * math.prod(shape[1:]))
         return _ops._bounds.default(steps, count, offsets, [], True, sparse, origins, False)
 
     saved = steps, count, offsets, given["starts"]

@@ -1,4 +1,7 @@
 import math
+import os
+import subprocess
+import sys
 
 import blob_format
 import numpy as np
@@ -387,3 +390,16 @@ def test_tiles_that_would_choose_otherwise(kernel_device, dtype):
         assert len(blob) == 64 + smallest_body(x) + 8
         methods.add(blob_format.parse(blob).method)
     assert methods >= {RUNS, SPARSE, FLAGGED}
+
+
+def test_blobs_with_codes_rely_on_no_fresh_memory():
+    program = """
+import torch, rle
+x = torch.zeros(70_000)
+x[::301] = 1
+print(all(rle.decompress(rle.compress(x, level=level)).equal(x) for level in (0, 1)))
+"""
+    # With these, glibc fills every allocation with nonzero bytes.
+    dirty = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0", "MALLOC_PERTURB_": "165"}
+    found = subprocess.check_output([sys.executable, "-c", program], env=os.environ | dirty)
+    assert found.split() == [b"True"]

@@ -16,6 +16,8 @@ FAR = 2**32 + 2**31  # Wrong in both signed and unsigned 32-bit arithmetic.
 
 def untouched_zeros(size, device):
     if device.type != "cpu":
+        if torch.cuda.get_device_properties(device).total_memory < size:
+            pytest.skip("this GPU has too little memory")
         return torch.zeros(size, dtype=torch.uint8, device=device)
     return torch.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), dtype=torch.uint8)
 

@@ -103,3 +103,20 @@ def test_the_cpu_sees_every_change():
     sparse.gaps.numpy()[0] = 9
     with pytest.raises(ValueError, match="gaps must stay within"):
         rle.add_(X.clone(), sparse)
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+def test_padding_gets_no_gradient(device, ragged):
+    x = torch.tensor([[0.0, 4.0, 0.0, 0.0], [5.0, 0.0, 0.0, 0.0]], device=device)
+    items, options = (x, {"lengths": [2, 4]}) if ragged else ([x[0, :2], x[1]], {})
+    batch = rle.encode_sparse_batch(items, capacity=5, **options)
+    batch.values.requires_grad_()
+    torch.cat(rle.decode(batch)).sum().backward()
+    assert batch.values.grad.tolist() == [1, 1, 0, 0, 0]
+
+
+def test_a_list_of_shapes_that_was_read_is_no_part_of_the_batch(device):
+    batch = rle.encode_batch(X.to(device), lengths=[3, 1])
+    for _ in range(2):
+        batch.shapes[0] = torch.Size([5])
+    assert [item.tolist() for item in rle.decode(batch)] == [[0, 2, 2], [3]]

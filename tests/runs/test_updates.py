@@ -86,6 +86,16 @@ def test_alpha_on_the_device_adds_as_its_number_does(device, dtype, alpha):
     assert dtype == torch.bool or not found.equal(x)
 
 
+def test_alpha_may_be_an_element_of_dst(device):
+    ones = torch.ones(20_000, device=device)
+    sparse = rle.encode_sparse(ones)
+    for place in (0, 9000, -1):
+        dst, by_operator = ones.clone(), ones.clone()
+        assert rle.add_(dst, sparse, dst[place]).eq(2).all()
+        torch.ops.rle._add(by_operator, *sparse, None, False, by_operator[place])
+        assert by_operator.eq(2).all()
+
+
 def test_alpha_on_the_device_must_not_promote(device):
     x = torch.ones(3, dtype=torch.int32, device=device)
     with pytest.raises(TypeError, match="no promotion"):

@@ -55,6 +55,26 @@ def test_crowds_of_empty_runs(device):
     )
 
 
+def test_unchecked_items_out_of_order_leave_no_row_unwritten(device):
+    batch = rle.encode_batch(torch.arange(8192, device=device).view(2, 4096) // 1024)
+    offsets, lengths = (torch.tensor(own, device=device) for own in ([4096, 0, 8192], [4096] * 2))
+    y = torch.nested.nested_tensor_from_jagged(torch.ones(8192, device=device), offsets, lengths)
+    assert set(rle.reduce(y, batch, "sum", check=False).tolist()) <= {0, 1024}
+
+
+@pytest.mark.parametrize("rest", [(), (3,)])
+def test_unchecked_offsets_that_fall_leave_no_row_unwritten(device, rest):
+    rng = np.random.default_rng(0)
+    y = torch.ones(4, 3000, *rest, device=device)
+    for _ in range(10):
+        lengths = torch.tensor(rng.choice([0, 1, 2, 900], 600, p=[0.3, 0.4, 0.28, 0.02]))
+        offsets = torch.tensor(rng.integers(0, 600, 5))
+        batch = rle.RunsBatch(torch.zeros(600), lengths, offsets, (4, 3000)).to(device)
+        sums = rle.reduce(y, batch, "sum", check=False).cpu().view(600, -1)
+        assert (sums == sums.round()).all()
+        assert ((sums >= 0) & (sums <= lengths[:, None])).all()
+
+
 @pytest.mark.large
 def test_more_numbers_than_a_tile_for_each_warp(device):
     lengths = torch.tensor([700, 3, 1345]).repeat(4200)

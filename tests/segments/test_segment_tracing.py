@@ -1,5 +1,6 @@
 """Slices, ragged batches, pooling and computing on runs, in traced programs and without waiting."""
 
+import functools
 import io
 
 import pytest
@@ -92,6 +93,18 @@ def test_results_cross_the_border_of_a_graph():
     for own, its in zip(found, wanted, strict=True):
         is_batch = isinstance(its, rle.RunsBatch)
         torch.testing.assert_close(*(map(rle.decode, (own, its)) if is_batch else (own, its)))
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_compiled_call_keeps_the_checks_whose_results_it_does_not_use(backend):
+    batch = rle.encode_batch(torch.tensor([[1, 1, 2, 2], [3, 3, 3, 3]]), lengths=[4, 2])
+    short = rle.RunsBatch(batch.values, batch.lengths, batch.offsets, [(4,), (4,)])
+    compiled = functools.partial(torch.compile, backend=backend, fullgraph=True)
+    with pytest.raises(ValueError, match="at most the padded size, 3"):
+        compiled(lambda out: rle.decode(batch, out=out))(torch.zeros(2, 3, dtype=torch.int64))
+    with pytest.raises(ValueError, match="must sum to the number of elements"):
+        compiled(lambda y: rle.reduce(y, short, "sum"))(torch.ones(2, 4))
 
 
 @pytest.mark.compiles

@@ -4,7 +4,8 @@
 // then covers only its kept place.
 //   lengths [2, 1, 3]  ->  begins [0, 2, 3], ends [2, 3, 6]
 //   gaps    [1, 0, 3]  ->  begins [1, 2, 6], ends [2, 3, 7]
-// Both bounds of padding are kNowhere, so the ends never fall.
+// Both bounds of padding are kNowhere, so the ends never fall. Reductions rely on that, so offsets
+// and origins that are not checked must first be made to rise.
 //
 // An entry or a slice is named by its number, which counts from 1. Any other number names none.
 #pragma once
@@ -76,8 +77,10 @@ struct Bounder {
                           : origin == Origin::kGiven      ? origins.integer(index)
                                                           : 0;
     const auto placed = clamped<int64_t>(first, 0, kNowhere - 1);
-    return {entries.first_entry(index), start, lesser(items.size(index), kNowhere - 1 - placed),
-            placed};
+    const bool has_next = origin == Origin::kGiven && index + 1 < items.count;
+    const int64_t limit = has_next ? origins.integer(index + 1) : kNowhere - 1;
+    const int64_t room = clamped<int64_t>(limit, placed, kNowhere - 1) - placed;
+    return {entries.first_entry(index), start, lesser(items.size(index), room), placed};
   }
 
   RLE_HOST_DEVICE void set(const Item& own, int64_t entry, int64_t start, int64_t end) const {

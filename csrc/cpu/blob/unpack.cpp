@@ -1,7 +1,9 @@
 // From blobs to elements or steps, on torch's threads. Codes are decoded as runs are.
 #include <algorithm>
 #include <bit>
+#include <memory>
 #include <numeric>
+#include <vector>
 
 #include "core/errors.h"
 #include "cpu/blob/kernels.h"
@@ -92,7 +94,9 @@ void unpack_codes(Context& context, const blob::Payload& payload, const EntryInd
 
 const void* CpuBlobKernels::locate(Context& context, std::span<const blob::Payload> payloads,
                                    blob::Reach* reaches) const {
-  auto* located = scratch<Located>(context, std::ssize(payloads));
+  const auto kept = std::make_shared<std::vector<Located>>(payloads.size());
+  context.keep(kept);
+  Located* located = kept->data();
   for (size_t item = 0; item < payloads.size(); ++item) {
     const blob::Payload& payload = payloads[item];
     if (payload.bitmask != nullptr)

@@ -39,11 +39,14 @@ class Targets {
   RLE_DEVICE void find_in_batch(const IndexedEntries& index, int tile, const Items& items,
                                 const Operand& dense) {
     const int width = width_of(index.entries.values.dtype);
+    const int64_t owned = index.entries.first_entry(items.count);  // The rest is padding.
     index.visit_any_steps(tile, [&](int step, int64_t start, int64_t end) {
-      const int64_t item = last_at_most(0, items.count, first_entry_of_lane(tile) + step,
+      const int64_t entry = first_entry_of_lane(tile) + step;
+      const int64_t item = last_at_most(0, items.count, entry,
                                         [&](int64_t i) { return index.entries.first_entry(i); });
       const int64_t position = end - index.item_starts[item] - 1;
-      const bool inside = start < end && position >= 0 && position < items.size(item);
+      const bool inside =
+          entry < owned && start < end && position >= 0 && position < items.size(item);
       targets_[lane_index()][step] =
           inside ? element_at(dense.view(items, item), position, width) : nullptr;
     });

@@ -1,21 +1,12 @@
 // The operators that write only the kept positions of a tensor.
+#include <torch/csrc/stable/ops.h>
+
 #include "core/errors.h"
+#include "core/overlap.h"
 #include "ops/runs/encoding.h"
 
 namespace rle::ops {
 namespace {
-
-void update(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count, bool check,
-            const Update& how) {
-  Call call(values, "values");
-  const Encoding encoding(call, Coding::kSparse, values, std::move(gaps), std::move(count),
-                          std::nullopt);
-  const Dense dense(call, {&dst, 1}, Grouping::kSingle, "dst", Dense::Access::kWrite);
-  encoding.check_destination(dense, "dst");
-  const Items items = Items::uniform(1, dst.numel());
-  const EntryIndex index = encoding.index(items, check);
-  call.backend().runs.update(call, encoding.entries(), index, items, dense.operand(), how);
-}
 
 // `alpha` must outlive the result.
 Update addition(OptionalTensor& alpha, const Tensor& values) {
@@ -39,13 +30,35 @@ Update addition(OptionalTensor& alpha, const Tensor& values) {
   return is_apart ? how.loaded() : how;
 }
 
+void update(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count, bool check,
+            Action action, OptionalTensor alpha) {
+  Update how = action == Action::kAdd ? addition(alpha, values) : Update{action};
+  Call call(values, "values");
+  const Encoding encoding(call, Coding::kSparse, values, std::move(gaps), std::move(count),
+                          std::nullopt);
+  const Dense dense(call, {&dst, 1}, Grouping::kSingle, "dst", Dense::Access::kWrite);
+  encoding.check_destination(dense, "dst");
+  // Some warps read alpha when others have already written to dst.
+  if (how.on_device != nullptr &&
+      overlap({dense.operand().data, dense.operand().layout, width_of(dense.dtype())},
+              {how.on_device, layout_of(*alpha), width_of(how.alpha_dtype)})) {
+    alpha = torch::stable::clone(*alpha);
+    how = addition(alpha, values);
+  }
+  const Items items = Items::uniform(1, dst.numel());
+  const EntryIndex index = encoding.index(items, check);
+  call.backend().runs.update(call, encoding.entries(), index, items, dense.operand(), how);
+}
+
 void patch(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count, bool check) {
-  update(std::move(dst), values, std::move(gaps), std::move(count), check, {Action::kPatch});
+  update(std::move(dst), values, std::move(gaps), std::move(count), check, Action::kPatch,
+         std::nullopt);
 }
 
 void add(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count, bool check,
          OptionalTensor alpha) {
-  update(std::move(dst), values, std::move(gaps), std::move(count), check, addition(alpha, values));
+  update(std::move(dst), values, std::move(gaps), std::move(count), check, Action::kAdd,
+         std::move(alpha));
 }
 
 }  // namespace

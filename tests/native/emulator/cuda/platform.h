@@ -196,6 +196,7 @@ T block_reduce(T value, Combine combine, emulator::Site site = emulator::Site::c
 
 template <class T>
 T* scratch(Context& context, int64_t count) {
+  static_assert(std::is_trivially_copyable_v<T>, "Nothing constructs or destroys scratch.");
   return static_cast<T*>(emulator::allocate(context, count * static_cast<int64_t>(sizeof(T))));
 }
 
