@@ -30,13 +30,13 @@ BUDGETS = {
     r"ScatterKernel<[\w ]+, true": Budget(40),
     r"ScatterKernel<[\w ]*(long|128), false": Budget(80),
     r"ScatterKernel": Budget(64),
-    r"SumLoop": Budget(40, 2),
+    r"SumTiles": Budget(40, 2),
     r"ExpandKernel<.*(128|false|CodeSteps)": Budget(64, 0, 1),
     r"ExpandKernel<(.Coding.0.*(short|int)|.*long),": Budget(48, 0, 1),
     r"ExpandKernel": Budget(40, 0, 1),
     r"UpdateKernel": Budget(64),
-    r"CountDigitsKernel<.* long": Budget(48),
-    r"CountDigitsKernel": Budget(40),
+    r"NarrowKernel": Budget(64),
+    r"ListSelectedKernel<.* long": Budget(64),
     r"ListSelectedKernel": Budget(40),
     r"FindChangesKernel<.*Reading\)2>": Budget(40),
     r"FindChangesKernel": Budget(80, 4),
@@ -50,8 +50,12 @@ BUDGETS = {
     r"UnpackKernel": Budget(80, 4, 1),
     r"PatchCodesKernel": Budget(80),
     r"(Test|Copy)SlicesKernel<Bits128": Budget(64, 1),
-    r"ReduceKernel": Budget(64),
-    r"BoundKernel|LabelKernel": Budget(40),
+    r"ReduceKernel<.*, 8>": Budget(80),  # Eight sums of halves, in doubles.
+    r"Reduce(Numbers)?Kernel": Budget(64),
+    r"BoundKernel": Budget(48),
+    r"LabelKernel": Budget(40),
+    r"(Measure|Write)ChunksKernel": Budget(64, 4),
+    r"ReadChunksKernel": Budget(40),
 }
 
 

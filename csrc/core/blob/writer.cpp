@@ -158,6 +158,7 @@ class Packer {
 
   std::vector<Job> refresh_jobs() const {
     std::vector<Job> jobs;
+    jobs.reserve(groups_.size());
     for (const auto& [dtype, group] : groups_)
       jobs.push_back(kernels_.refresh(context_, group.tensors, group.bases, group.surveyed));
     return jobs;

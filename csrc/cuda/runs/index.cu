@@ -108,6 +108,7 @@ using SumScan = Scan<StepSum, ItemAt<StepSum>, JoinSums, KeepSums>;
 struct SumTiles : WarpTasks<SumStepsKernel> {
   IndexReport* report;  // Or null.
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): launches take it by value.
   RLE_DEVICE void operator()(Shared& shared) const {
     if (report != nullptr && block_index() == 0 && thread_index() == 0) {
       report->count = kernel.steps.entries.given_count();

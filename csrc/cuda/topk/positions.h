@@ -44,7 +44,7 @@ template <class T>
 struct ListSelectedKernel {
   static constexpr int kLaneWords = kTileWords / kWarpThreads;
   static constexpr int kListed = kWarpThreads * kWordBits;
-  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  static constexpr int kResidentThreads = tuning::resident_threads(sizeof(T) < 8);
 
   struct Shared {
     alignas(Vector) uint32_t words[kTileWords];

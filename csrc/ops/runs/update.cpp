@@ -39,7 +39,7 @@ void update(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count,
   const Dense dense(call, {&dst, 1}, Grouping::kSingle, "dst", Dense::Access::kWrite);
   encoding.check_destination(dense, "dst");
   // Some warps read alpha when others have already written to dst.
-  if (how.on_device != nullptr &&
+  if (alpha && how.on_device != nullptr &&
       overlap({dense.operand().data, dense.operand().layout, width_of(dense.dtype())},
               {how.on_device, layout_of(*alpha), width_of(how.alpha_dtype)})) {
     alpha = torch::stable::clone(*alpha);
