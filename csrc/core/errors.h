@@ -23,6 +23,17 @@ template <class... Parts>
   throw std::invalid_argument(concat(parts...));
 }
 
+// Note [Raced inputs]
+// Another thread or stream may write to an input during a call. So no address, and no size of a
+// result, may depend on two reads of an input being equal. A kernel keeps what it first read, or
+// clamps what it reads again to that, or compares the two and has the call end here. Values may be
+// read again freely, as any value is valid.
+[[noreturn]] [[gnu::cold]] inline void input_changed() {
+  throw std::runtime_error(
+      "the input changed while rle was reading it, so another thread or stream is writing to it. "
+      "Wait for that writer, or pass a copy");
+}
+
 // Python sees a torch.OutOfMemoryError; see Note [Out of memory] in ops/failures.h. Batch-size
 // finders match the error text of torch's allocators, so the message begins with that text.
 class RLE_EXPORT OutOfMemory : public std::runtime_error {

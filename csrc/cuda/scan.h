@@ -160,16 +160,21 @@ struct ThenScan : Work {
   }
 };
 
-// Launches `work`, on at least one block, and scans what it wrote. Its last block does that if the
-// items are few. See Note [Last block] in launch.h.
+// Launches `work`, on at least one block. If the items are few, its last block scans what it wrote,
+// and this returns true. See Note [Last block] in launch.h.
 template <class Work, class Scanner>
-void launch_and_scan(Context& context, const Work& work, const Scanner& scan) {
+bool launch_and_scan_few(Context& context, const Work& work, const Scanner& scan) {
   const int64_t blocks = greater<int64_t>(work.blocks(), 1);
   const bool is_short =
       scan.count <= kBlockThreads || scan.count <= on_all_multiprocessors(tuning::kLastBlockTiles);
   const BlockCounter counter = is_short ? BlockCounter(context, blocks) : BlockCounter();
   launch(context, blocks, ThenScan<Work, Scanner>{work, scan, counter, is_short});
-  if (!is_short) run_scan(context, scan);
+  return is_short;
+}
+
+template <class Work, class Scanner>
+void launch_and_scan(Context& context, const Work& work, const Scanner& scan) {
+  if (!launch_and_scan_few(context, work, scan)) run_scan(context, scan);
 }
 
 // Launches the same kernel again, so that it need not be compiled twice.

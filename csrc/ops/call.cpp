@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <exception>
+#include <numeric>
 
 #include "core/errors.h"
 #include "core/overlap.h"
@@ -42,6 +43,21 @@ void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t byt
   if (begin < end)
     madvise(static_cast<char*>(data) + (begin - address), end - begin, MADV_HUGEPAGE);
 #endif
+}
+
+// A view of the elements as rows of bytes, which does not keep them alive.
+Tensor bytes_of(const Tensor& tensor, const Layout& layout) {
+  const auto width = static_cast<int64_t>(tensor.element_size());
+  Shape sizes;
+  Shape strides;
+  for (int dim = layout.rank - 1; dim >= 0; --dim) {
+    sizes.push_back(layout.sizes[dim]);
+    strides.push_back(layout.strides[dim] * width);
+  }
+  sizes.push_back(width);
+  strides.push_back(1);
+  return torch::stable::from_blob(const_cast<void*>(tensor.const_data_ptr()), sizes, strides,
+                                  tensor.device(), torch::headeronly::ScalarType::Byte);
 }
 
 }  // namespace
@@ -113,11 +129,7 @@ void Call::check_memory(const Tensor& tensor, std::string_view name) const {
 
 const char* Call::read(Tensor& input, std::string_view name) const {
   check_memory(input, name);
-  if (const Dtype dtype = dtype_of(input, name); !is_aligned(input, dtype)) {
-    // Not clone(), which would hide that memory ran out.
-    Tensor aligned = empty(shape_of(input), dtype);
-    input = torch::stable::copy_(aligned, input);
-  }
+  if (!is_aligned(input, dtype_of(input, name))) input = copy_of(input, name);
   const auto* data = static_cast<const char*>(input.const_data_ptr());
   // Autograd's lazy zeros have a storage of full size, at no address.
   if (data == nullptr && input.numel() > 0) refuse(name, " must have memory, but has none");
@@ -145,6 +157,20 @@ Tensor Call::empty(std::span<const int64_t> shape, Dtype dtype) const {
     big_allocations_[data + bytes] = data;
   }
   return tensor;
+}
+
+// Not clone(), which would hide that memory ran out, and which crashes on a misaligned complex128.
+Tensor Call::copy_of(const Tensor& tensor, std::string_view name) const {
+  const Dtype dtype = dtype_of(tensor, name);
+  Tensor copy = empty(shape_of(tensor), dtype);
+  if (is_aligned(tensor, dtype)) return torch::stable::copy_(copy, tensor);
+  const Layout layout = layout_of(tensor);
+  Layout packed = layout;
+  std::exclusive_scan(layout.sizes, layout.sizes + layout.rank, packed.strides, int64_t{1},
+                      std::multiplies<>());
+  Tensor bytes = bytes_of(copy, packed);
+  torch::stable::copy_(bytes, bytes_of(tensor, layout));
+  return copy;
 }
 
 bool Call::allocated(const void* data) const {

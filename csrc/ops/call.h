@@ -39,6 +39,9 @@ class Call final : public Context {
   Tensor empty(std::span<const int64_t> shape, Dtype dtype) const;
   Tensor empty(int64_t size, Dtype dtype) const { return empty({&size, 1}, dtype); }
 
+  // A contiguous copy of a tensor on this device, which may be misaligned.
+  Tensor copy_of(const Tensor& tensor, std::string_view name) const;
+
   template <class T>
   T* scratch(int64_t count) {
     static_assert(std::is_trivially_copyable_v<T>, "Nothing constructs or destroys scratch.");

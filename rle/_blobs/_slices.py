@@ -24,6 +24,10 @@ _TENSOR, _RUNS = 0, 1  # The kinds in a blob's header.
 
 def pack(encoded: SingleEncoding, dim: int, checksum: bool, writers: Writers) -> Tensor:
     values, steps = encoded._unpadded()
+    # The format has no code for a gap of -1, so such slices are dropped.
+    may_pad = encoded._SPARSE and steps.dtype.is_signed
+    if may_pad and (torch.compiler.is_compiling() or bool((steps == -1).any())):
+        values, steps = encoded._window(0, encoded._size())
     nothing = torch.zeros_like(steps, dtype=torch.uint8)
     entries = nothing, steps, [encoded.shape[dim]], encoded._SPARSE
     first = without_gradient(writers.entries, *entries, checksum)

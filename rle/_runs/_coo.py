@@ -19,7 +19,6 @@ def _unravel(flat: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def to_coo(values: Tensor, places: Tensor, shape: torch.Size, dim: int | None) -> Tensor:
     """`places` are the indices of the kept elements, or with a `dim` of the kept slices."""
-    values = values.narrow(dim or 0, 0, len(places))
     if values.dtype == torch.bool:
         values = values.view(torch.uint8).bool()  # Torch would take a byte of 2 for False.
     if dim:  # Dense dims come last, so each slice is stored in pieces.

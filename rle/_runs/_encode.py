@@ -67,10 +67,9 @@ def _encode_topk(
     if capacity is None:
         return SparseRuns._unchecked(values, gaps, x.shape, None, dim)._made()
 
-    def fitted(part: Tensor) -> Tensor:
-        return torch.cat([part[:capacity], part.new_zeros(max(capacity - k, 0))])
-
-    values, gaps = _bits.moved(fitted, values), fitted(gaps)
+    spare = max(capacity - k, 0)
+    values = _bits.moved(lambda own: torch.cat([own[:capacity], own.new_zeros(spare)]), values)
+    gaps = torch.cat([gaps[:capacity], gaps.new_full((spare,), -1)])
     count = gaps.new_full((), k, dtype=torch.int64)
     return SparseRuns._unchecked(values, gaps, x.shape, count, dim)._made(check)
 
@@ -159,8 +158,8 @@ def encode_sparse(
             and ties go to the earlier element. Without `dim`, the call never waits for the device.
         dim: Keeps each whole slice along this dim in which the selector keeps anything. `values`
             then has the shape of `x`, but only those slices, and `gaps` counts slices.
-        capacity: Gives `values` and `gaps` exactly this many entries, padded with zeros. The
-            result's `count` tells how many `x` needs.
+        capacity: Gives `values` and `gaps` exactly this many entries. The padding has values of 0
+            and gaps of -1, which keep nothing. The result's `count` tells how many `x` needs.
         check: If False, a call with a `capacity` never waits for the device, and keeps the first
             elements if they do not all fit.
 

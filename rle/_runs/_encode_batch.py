@@ -236,7 +236,7 @@ def encode_sparse_batch(
         references: The `reference` of each item, in the form of `xs`.
         exact: As in `encode_sparse`.
         lengths: As in `encode_batch`.
-        capacity: As in `encode_batch`.
+        capacity: As in `encode_batch`, but the gaps of the padding are -1.
         check: As in `encode_batch`.
 
     Returns:

@@ -220,7 +220,8 @@ class Runs(SingleEncoding, Located):
 class SparseRuns(SingleEncoding):
     """Sparse runs: `gaps[i]` elements are skipped before `values[i]`, in row-major order.
 
-    `encode_sparse` returns one. It unpacks as `values, gaps`.
+    `encode_sparse` returns one. It unpacks as `values, gaps`. An entry with a gap of -1 is padding,
+    wherever it stands: it keeps nothing, as a run of length 0 covers nothing.
 
     Args:
         values: A 1-D array, or with `dim` an array whose slices along that dim are the values.
@@ -279,7 +280,10 @@ class SparseRuns(SingleEncoding):
         Raises:
             ValueError: If the encoding is malformed or cut off, as in `decode`.
         """
-        return _coo.to_coo(self.values, self.indices, self.shape, self.dim)
+        values, indices = self._unpadded()[0], self.indices
+        if values.shape[self._axis] > len(indices):  # Some gaps are -1.
+            values = self._window(0, self._size())[0]
+        return _coo.to_coo(values, indices, self.shape, self.dim)
 
     @classmethod
     def from_sparse_coo(cls, t: Tensor, *, dim: int | None = None) -> Self:

@@ -32,11 +32,11 @@ def _as_elements(dst: Tensor, sparse: SparseRuns, check: bool) -> tuple[Any, ...
     begins, ends = sparse._bounds(check)
     dst, values = dst.movedim(sparse._axis, 0), values.movedim(sparse._axis, 0)
     size = math.prod(dst.shape[1:])
-    # Padding, and slices past the end, are pushed past the last element.
-    begins = begins.where(begins < ends, dst.shape[0])
-    skipped = torch.diff(begins, prepend=begins.new_full((1,), -1)) - 1
+    skipped = begins - torch.cat([ends.new_zeros(1), ends])[:-1]
     gaps = skipped.new_zeros(skipped.shape[0], size)
     gaps[:, :1] = skipped[:, None] * size
+    # The elements of padding, and of slices past the end, become padding.
+    gaps = gaps.where((begins < ends)[:, None], -1)
     return dst, _bits.flatten(values), gaps.flatten(), None, False
 
 

@@ -335,9 +335,9 @@ def test_more_than_2_to_the_31_elements(device):
             "lengths must sum",
         ),
         (
-            lambda: rle.compress(rle.SparseRuns(torch.ones(1), torch.tensor([-1]), (3,))),
+            lambda: rle.compress(rle.SparseRuns(torch.ones(1), torch.tensor([-2]), (3,))),
             ValueError,
-            "gaps must not be negative",
+            "gaps must not be below -1",
         ),
         (lambda: rle.decompress(None), TypeError, "blob must be"),
         (lambda: rle.decompress(torch.zeros(64)), TypeError, "uint8"),

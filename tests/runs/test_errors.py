@@ -19,7 +19,7 @@ HUGE = 6773413839565225984
         (rle.Runs, [2, 1], (4,), "number of elements, 4, but sum to 3"),
         (rle.Runs, [2, 3], (4,), "number of elements, 4, but sum to 5"),
         (rle.Runs, [], (), "number of elements, 1, but sum to 0"),
-        (rle.SparseRuns, [1, -1], (4,), r"gaps\[1\]"),
+        (rle.SparseRuns, [1, -2], (4,), r"gaps\[1\]"),
         (rle.SparseRuns, [1, -3], (4,), r"gaps\[1\]"),
         (rle.SparseRuns, [1, 2], (4,), "shape's 4 elements, but reach position 4"),
         (rle.SparseRuns, [0], (0,), "shape's 0 elements"),

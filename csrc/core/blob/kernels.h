@@ -1,6 +1,6 @@
 // What a back end provides for blobs. Pointers are to device memory unless named `host`. Only
-// fetch, count_longs and fetch_message wait for the device, and no launch count grows with the
-// number of items.
+// fetch, count_longs, fetch_message and a pack that tests tiles again wait for the device, and no
+// launch count grows with the number of items.
 #pragma once
 
 #include <functional>
@@ -17,7 +17,8 @@ namespace rle::blob {
 // Note [Kept marks]
 // The mask step tests a tensor under all markings at once, but has scratch for the marks of only
 // one. So each tile keeps those that it would choose for itself. Where the whole tensor chooses
-// otherwise, that tile is tested again.
+// otherwise, that tile is tested again. Its marks must then have the summary that the blob was
+// sized by; see Note [Raced inputs] in core/errors.h.
 RLE_HOST_DEVICE Marking kept_marking(const TileSummary (&own)[kMarkings], int size, int width) {
   const auto cost = [&](Marking marking) {
     const int count = own[marking].count;
@@ -39,6 +40,12 @@ struct Survey {
 struct Reach {
   int64_t marks;  // Or -1 if the escapes do not match the long steps.
   int64_t end;    // One past the last marked element.
+};
+
+// What coding the chunks of one blob finds.
+struct ChunkTotals {
+  int64_t bytes;
+  uint64_t disagreement;  // Not 0 if the planes of a block did not all see the same elements.
 };
 
 // A few bytes on the device, and where in a host buffer they lie.
@@ -117,9 +124,9 @@ class Kernels {
                             uint64_t* faults) const = 0;
   virtual void alternate(Context&, std::span<const Payload>, int width) const = 0;
 
-  // Finds how to store each chunk, and adds its bytes to its blob's total. The result is private
-  // to the back end.
-  virtual const void* measure_chunks(Context&, std::span<const Streams>, int64_t* totals) const = 0;
+  // Finds how to store each chunk, and fills in its blob's totals, which start as zeros. The
+  // result is private to the back end.
+  virtual const void* measure_chunks(Context&, std::span<const Streams>, ChunkTotals*) const = 0;
 
   // Writes the chunks and their sizes, for the blobs whose `chunks` are not null.
   virtual void write_chunks(Context&, std::span<const Streams>, const void* measured) const = 0;

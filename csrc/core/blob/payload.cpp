@@ -35,6 +35,7 @@ Staged stage(Context& context, const Header& header, const Header::Body& body, c
   Streams streams = streams_of(header, body);
   auto& [own_values, places, extras] = streams.of;
   own_values.data = values != nullptr ? values : allocate(body.count, own_values.width);
+  own_values.is_borrowed = values != nullptr;
   places.data = allocate(places.count, places.width);
   extras.data = allocate(extras.count, extras.width);
 

@@ -91,8 +91,38 @@ void Reader::decode(Group& group, int width, uint64_t* faults) {
     kernels_.predict_rows(context_, group.payloads, width, Direction::kDecode, faults);
 }
 
+// Points the payloads of version 1 at copies of the sections that tell where values go, and that
+// kernels read twice. Those that expand codes are safe without. See Note [Raced inputs].
+void Reader::copy_places() {
+  std::vector<std::pair<const Sections*, Payload*>> copied;
+  int64_t bytes = 0;
+  for (auto& [dtype, group] : groups_) {
+    for (size_t index = 0; index < group.items.size(); ++index) {
+      const auto& [header, at, data, last_word] = blobs_[group.items[index]];
+      const bool is_encoding = header.kind == Kind::kRuns || header.kind == Kind::kSparseRuns;
+      if (at.flags == at.positions || !(is_encoding || header.body.has_bitmask())) continue;
+      copied.emplace_back(&at, &group.payloads[index]);
+      bytes += at.flags - at.positions;
+    }
+  }
+  if (copied.empty()) return;
+  Batch stored(Dtype::kUInt64);
+  Batch copies(Dtype::kUInt64);
+  auto* next = static_cast<char*>(context_.allocate(bytes));
+  for (const auto& [at, payload] : copied) {
+    char*& places = payload->has_codes() ? payload->entries.steps.data : payload->bitmask;
+    const int64_t size = at->flags - at->positions;
+    stored.add({std::exchange(places, next)}, size / 8);
+    copies.add({next}, size / 8);
+    if (payload->has_codes()) payload->entries.longs.column.data = next + at->longs - at->positions;
+    next += size;
+  }
+  kernels_.copy(context_, stored, copies)();
+}
+
 void Reader::locate() {
   if (findings_ != nullptr) return;
+  copy_places();
   findings_ = zeroed_scratch<uint64_t>(kernels_, context_, blobs_.size() * (kReachWords + 3));
   auto* reaches = reinterpret_cast<Reach*>(findings_);
   uint64_t* faults = findings_ + blobs_.size() * kReachWords;

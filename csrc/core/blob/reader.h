@@ -58,6 +58,7 @@ class Reader {
   };
 
   void decode(Group& group, int width, uint64_t* faults);
+  void copy_places();
   void locate();
   void check_all(bool checksums, std::span<const Operand* const> bases);
   std::vector<Job> jobs_for(std::span<const Operand* const> tensors);

@@ -31,6 +31,8 @@ struct TileSummary {
   int32_t first;
   int32_t last;
   int32_t long_steps;  // Between its marks, for codes of one byte. A tile is too short for others.
+
+  bool operator==(const TileSummary&) const = default;
 };
 
 // The marks of several tiles of one tensor, and the long steps between them.

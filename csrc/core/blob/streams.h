@@ -14,6 +14,9 @@ namespace rle::blob {
 
 inline constexpr int kBlockSize = 16384;
 
+// Wider elements take more than one load, so a writer copies them before it codes them.
+inline constexpr int kMaxBorrowedWidth = 4;
+
 // Some elements of a stream, with a chunk for each of their bytes.
 struct Block {
   uint8_t* data;
@@ -21,12 +24,15 @@ struct Block {
   int width;
   int64_t first_chunk;
   int64_t raw_offset;  // Of that chunk, if all chunks are raw.
+  bool is_borrowed;
 };
 
 struct Stream {
   char* data = nullptr;
   int64_t count = 0;
   int width = 1;
+  // The data is the caller's tensor, whose elements may change between the reads of their planes.
+  bool is_borrowed = false;
 
   RLE_HOST_DEVICE int64_t blocks() const { return count / kBlockSize + (count % kBlockSize != 0); }
   RLE_HOST_DEVICE int64_t chunks() const { return blocks() * width; }
@@ -67,8 +73,12 @@ struct Streams {
     const int64_t skipped = earlier * kBlockSize;
     const int64_t left = stream->count * stream->width - skipped;
     const auto taken = static_cast<int>(lesser<int64_t>(left, kBlockSize * stream->width));
-    return {reinterpret_cast<uint8_t*>(stream->data) + skipped, taken / stream->width,
-            stream->width, first_chunk + earlier, raw_offset + skipped};
+    return {reinterpret_cast<uint8_t*>(stream->data) + skipped,
+            taken / stream->width,
+            stream->width,
+            first_chunk + earlier,
+            raw_offset + skipped,
+            stream->is_borrowed};
   }
 };
 

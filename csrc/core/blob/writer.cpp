@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/blob/draft.h"
+#include "core/errors.h"
 
 namespace rle::blob {
 namespace {
@@ -79,10 +80,13 @@ class Trials {
     }
     if (drafts_.empty()) return;
     fill(payloads);
-    auto* totals = zeroed_scratch<int64_t>(kernels, context, drafts_.size());
+    auto* totals = zeroed_scratch<ChunkTotals>(kernels, context, drafts_.size());
     measured_ = kernels.measure_chunks(context, streams_, totals);
-    const std::vector<int64_t> found = fetch_array(kernels, context, totals, drafts_.size());
-    for (size_t index = 0; index < found.size(); ++index) drafts_[index]->settle(found[index]);
+    auto draft = drafts_.begin();
+    for (const ChunkTotals& found : fetch_array(kernels, context, totals, drafts_.size())) {
+      if (found.disagreement != 0) input_changed();
+      (*draft++)->settle(found.bytes);
+    }
   }
 
   // Writes those that have won.
@@ -97,7 +101,8 @@ class Trials {
 
  private:
   static bool is_plain(const Source& source) {
-    return source.tensor->layout.contiguous() && source.dtype != Dtype::kBool;
+    return source.tensor->layout.contiguous() && source.dtype != Dtype::kBool &&
+           width_of(source.dtype) <= kMaxBorrowedWidth;
   }
 
   const Kernels& kernels_;

@@ -5,8 +5,11 @@
 // Laid end to end, the spans of all entries form one line. Item i owns the entries from
 // offsets[i] to offsets[i + 1], and its elements begin where the first of them lies on that line.
 //
-// Unchecked calls accept any steps: a negative one counts as 0, sums stop at kInt64Max, what lies
-// past an item's end is dropped, and what no entry reaches is zero.
+// A length of 0 and a gap of -1 span nothing. Such an empty entry may stand anywhere, and encoders
+// fill spare capacity with them.
+//
+// Unchecked calls accept any steps: a lower one spans nothing either, sums stop at kInt64Max, what
+// lies past an item's end is dropped, and what no entry reaches is zero.
 #pragma once
 
 #include <cstdint>
@@ -21,8 +24,11 @@ enum class Coding : bool { kRuns, kSparse };
 // What an entry spans beyond its step.
 RLE_HOST_DEVICE constexpr int span_bias(Coding coding) { return coding == Coding::kSparse ? 1 : 0; }
 
+// The step of an empty entry, which is the lowest valid one.
+RLE_HOST_DEVICE constexpr int empty_step(Coding coding) { return -span_bias(coding); }
+
 RLE_HOST_DEVICE constexpr int64_t span_of(int64_t step, Coding coding) {
-  return saturating_add(greater<int64_t>(step, 0), span_bias(coding));
+  return step < 0 ? 0 : saturating_add(step, span_bias(coding));
 }
 
 // A 1-D tensor.
@@ -76,9 +82,9 @@ struct LongSteps {
   Column column;
   int64_t count = 0;
 
-  // One that is missing is negative, which every check refuses.
+  // One that is missing is below any valid step, so every check refuses it.
   RLE_HOST_DEVICE int64_t operator[](int64_t index) const {
-    return index < count ? column.integer(index) : -1;
+    return index < count ? column.integer(index) : -2;
   }
 };
 
@@ -116,9 +122,10 @@ RLE_HOST_DEVICE void note_fault(int64_t* fault, int64_t place) {
 
 // What is wrong with an encoding. Each place is the first of its kind, or kNowhere.
 struct Validation {
-  int64_t count = 0;  // As given, or the capacity.
-  int64_t total = 0;  // Of all spans.
-  int64_t negative_entry = kNowhere;
+  int64_t count = 0;                  // As given, or the capacity.
+  int64_t total = 0;                  // Of all spans.
+  int64_t negative_entry = kNowhere;  // Its span is negative.
+  bool has_empty_gaps = false;        // No fault, but it tells who must drop such entries.
   int64_t bad_offset = kNowhere;
   int64_t bad_item = kNowhere;
   int64_t bad_item_span = 0;

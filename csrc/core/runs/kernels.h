@@ -40,7 +40,8 @@ struct Marks {
   RaggedFaults ragged{};        // If the caller waited.
 };
 
-// Contiguous outputs. Entries past the capacity are dropped, and room left over is zeroed.
+// Contiguous outputs. Entries past the capacity are dropped, and room left over gets empty entries
+// whose values are zero.
 struct EncodeOutput {
   void* values;
   void* steps;
@@ -77,8 +78,9 @@ class RunKernels {
     return marks;
   }
 
-  // Sums the steps, and with `check` also checks them. That does not wait yet.
-  virtual EntryIndex index(Context&, const Entries&, const Items&, bool check) const = 0;
+  // Sums the steps, and with `check` also checks them. That does not wait yet. It points the count
+  // and the offsets at copies, which cannot change. See Note [Raced inputs] in core/errors.h.
+  virtual EntryIndex index(Context&, Entries&, const Items&, bool check) const = 0;
 
   // Writes every element of `dense`, which must not overlap itself or the entries.
   virtual void expand(Context&, const Entries&, const EntryIndex&, const Items&,

@@ -1,7 +1,7 @@
 // Note [Bounds]
 // Decoding single elements follows the steps in order. Work on slices, and on the runs themselves,
 // needs any entry at any time. So it first lists where each entry begins and ends. A sparse entry
-// then covers only its kept place.
+// then covers only its kept place, and an empty one none.
 //   lengths [2, 1, 3]  ->  begins [0, 2, 3], ends [2, 3, 6]
 //   gaps    [1, 0, 3]  ->  begins [1, 2, 6], ends [2, 3, 7]
 // Both bounds of padding are kNowhere, so the ends never fall. Reductions rely on that, so offsets
@@ -84,7 +84,7 @@ struct Bounder {
   }
 
   RLE_HOST_DEVICE void set(const Item& own, int64_t entry, int64_t start, int64_t end) const {
-    if (entries.coding == Coding::kSparse) start = end - 1;
+    if (entries.coding == Coding::kSparse) start = greater(start, end - 1);
     if (bounds.begins != nullptr)
       bounds.begins[entry] = own.origin + clamped<int64_t>(start - own.start, 0, own.size);
     bounds.ends[entry] = own.origin + clamped<int64_t>(end - own.start, 0, own.size);

@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <optional>
 
+#include "core/errors.h"
 #include "cpu/blob/coder.h"
 #include "cpu/blob/kernels.h"
 #include "cpu/parallel.h"
@@ -16,6 +18,21 @@ using blob::kBlockSize;
 struct Measured {
   const uint8_t* coded;
   int size;
+  uint64_t checksum;  // Of its block's snapshot, if it has one.
+};
+
+// Raw planes are read again when they are written, and must then belong to the same elements as the
+// coded ones. So both passes read a borrowed block only once. See Note [Raced inputs].
+struct Snapshot {
+  const uint8_t* data;
+  uint64_t checksum = 0;
+
+  Snapshot(const blob::Block& block, uint8_t* room) : data(block.data) {
+    if (!block.is_borrowed || block.width == 1) return;
+    const int64_t bytes = int64_t{block.size} * block.width;
+    data = static_cast<uint8_t*>(std::memcpy(room, block.data, bytes));
+    checksum = blob_tile_kernels().checksum(reinterpret_cast<char*>(room), bytes, 0, false);
+  }
 };
 
 // The blocks of all blobs.
@@ -39,14 +56,15 @@ class Blocks {
     }
   }
 
-  // Calls visit(task, room, planes). Each thread has a Room, and space for the planes of a block.
+  // Calls visit(task, room, planes). Each thread has a Room, and space for the planes of a block
+  // and one more.
   template <class Room, class Visit>
   void for_each(Context& context, const Visit& visit) const {
     constexpr int kCost = 16;  // Coding a byte takes about as long as moving so many.
     const auto parts =
         static_cast<int>(clamped<int64_t>(std::ssize(tasks), 1, parts_for(context, bytes, kCost)));
     auto* rooms = scratch<Room>(context, parts);
-    const int64_t plane_bytes = int64_t{widest_} * kBlockSize;
+    const int64_t plane_bytes = (int64_t{widest_} + 1) * kBlockSize;
     auto* planes = scratch<uint8_t>(context, parts * plane_bytes);
     parallel_for(context, std::ssize(tasks), parts, [&](int part, int64_t begin, int64_t end) {
       for (; begin < end; ++begin) visit(tasks[begin], rooms[part], planes + part * plane_bytes);
@@ -66,28 +84,29 @@ struct NoRoom {};
 }  // namespace
 
 const void* CpuBlobKernels::measure_chunks(Context& context, std::span<const blob::Streams> blobs,
-                                           int64_t* totals) const {
+                                           blob::ChunkTotals* totals) const {
   const Blocks blocks(blobs);
   auto* measured = scratch<Measured>(context, blocks.chunks);
   // Filled from its start, so that the system never maps the rest.
   auto* kept = scratch<uint8_t>(context, blocks.bytes);
   std::atomic<int64_t> used = 0;
   blocks.for_each<EncodingRoom>(context, [&](const auto& task, EncodingRoom& room, uint8_t* bytes) {
+    const Snapshot block(task, bytes + kBlockSize);
     for (int plane = 0; plane < task.width; ++plane) {
       Measured& own = measured[task.first_in_all + plane];
-      own = {nullptr, task.size};
-      if (looks_like_noise(task.data + plane, task.width, task.size)) continue;
-      blob_tile_kernels().take_plane(task.data, task.width, task.size, plane, bytes);
+      own = {nullptr, task.size, block.checksum};
+      if (looks_like_noise(block.data + plane, task.width, task.size)) continue;
+      blob_tile_kernels().take_plane(block.data, task.width, task.size, plane, bytes);
       const ChunkEncoder encoder(bytes, task.size, room);
       if (encoder.size() >= task.size) continue;
       uint8_t* place = kept + used.fetch_add(encoder.size(), std::memory_order_relaxed);
       encoder.write(place);
-      own = {place, encoder.size()};
+      own = {place, encoder.size(), block.checksum};
     }
   });
   for (const Blocks::Task& task : blocks.tasks) {
     for (int plane = 0; plane < task.width; ++plane)
-      totals[task.item] += measured[task.first_in_all + plane].size;
+      totals[task.item].bytes += measured[task.first_in_all + plane].size;
   }
   return measured;
 }
@@ -104,17 +123,19 @@ void CpuBlobKernels::write_chunks(Context& context, std::span<const blob::Stream
       offset += sizes[task.first_chunk + plane] = measured[task.first_in_all + plane].size;
     }
   }
-  blocks.for_each<NoRoom>(context, [&](const auto& task, NoRoom& /*room*/, uint8_t* /*planes*/) {
+  blocks.for_each<NoRoom>(context, [&](const auto& task, NoRoom& /*room*/, uint8_t* bytes) {
     const blob::Streams& streams = blobs[task.item];
     if (streams.chunks == nullptr) return;
     uint8_t* out = streams.chunks + task.offset;
+    std::optional<Snapshot> block;
     for (int plane = 0; plane < task.width; ++plane) {
-      const auto [coded, size] = measured[task.first_in_all + plane];
+      const auto [coded, size, checksum] = measured[task.first_in_all + plane];
       if (coded != nullptr && streams.sizes != nullptr) {
         out = std::copy_n(coded, size, out);
         continue;
       }
-      blob_tile_kernels().take_plane(task.data, task.width, task.size, plane, out);
+      if (!block && block.emplace(task, bytes).checksum != checksum) input_changed();
+      blob_tile_kernels().take_plane(block->data, task.width, task.size, plane, out);
       out += task.size;
     }
   });
@@ -122,15 +143,17 @@ void CpuBlobKernels::write_chunks(Context& context, std::span<const blob::Stream
 
 void CpuBlobKernels::read_chunks(Context& context, std::span<const blob::Streams> blobs,
                                  uint64_t* faults) const {
-  const auto size_of = [&](const Blocks::Task& task, int plane) -> int {
-    const uint16_t* sizes = blobs[task.item].sizes;
-    return sizes != nullptr ? sizes[task.first_chunk + plane] : task.size;
-  };
   Blocks blocks(blobs);
+  std::vector<uint16_t> sizes;  // Each is read only once, in case the blob changes.
+  sizes.reserve(blocks.chunks);
   std::vector<int64_t> ends(blobs.size());
   for (Blocks::Task& task : blocks.tasks) {
+    const uint16_t* stored = blobs[task.item].sizes;
     task.offset = ends[task.item];
-    for (int plane = 0; plane < task.width; ++plane) ends[task.item] += size_of(task, plane);
+    for (int plane = 0; plane < task.width; ++plane) {
+      ends[task.item] +=
+          sizes.emplace_back(stored != nullptr ? stored[task.first_chunk + plane] : task.size);
+    }
   }
   blocks.for_each<DecodingRoom>(context, [&](const auto& task, DecodingRoom& room, uint8_t* bytes) {
     const uint8_t* planes[sizeof(Bits128)];
@@ -138,7 +161,7 @@ void CpuBlobKernels::read_chunks(Context& context, std::span<const blob::Streams
     int64_t offset = task.offset;
     bool sound = ends[task.item] == blobs[task.item].bytes;
     for (int plane = 0; sound && plane < task.width; ++plane, bytes += kBlockSize) {
-      const int size = size_of(task, plane);
+      const int size = sizes[task.first_in_all + plane];
       planes[plane] = size == task.size ? chunk + offset : bytes;
       sound = size == task.size || decode_chunk(chunk + offset, size, bytes, task.size, room);
       offset += size;

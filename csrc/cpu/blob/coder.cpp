@@ -94,17 +94,19 @@ bool decode_chunk(const uint8_t* chunk, int bytes, uint8_t* symbols, int size, D
     return true;
   }
   if (bytes < rans::kMapBytes || bytes > size) return false;
+  uint8_t table[rans::kMapBytes + rans::kSymbols];  // A copy, in case the blob changes.
+  std::memcpy(table, chunk, lesser<size_t>(bytes, sizeof(table)));
   int present = 0;
-  for (int byte = 0; byte < rans::kMapBytes; ++byte) present += std::popcount(chunk[byte]);
+  for (int byte = 0; byte < rans::kMapBytes; ++byte) present += std::popcount(table[byte]);
   const int lanes = rans::lanes_for(size);
   const int head = rans::head_bytes(present, lanes);
   if (bytes < head || (bytes - head) % 2 != 0) return false;
   rans::Tally all{};
-  for (const uint8_t code : std::span(chunk + rans::kMapBytes, present))
+  for (const uint8_t code : std::span(table + rans::kMapBytes, present))
     all = all + rans::Tally{1, rans::weight_of(code)};
   if (!all.is_sound()) return false;
 
-  for_each_range(chunk, all, [&room](uint32_t symbol, const rans::Range& range) {
+  for_each_range(table, all, [&room](uint32_t symbol, const rans::Range& range) {
     uint32_t* slots = room.slots + range.start;
     const uint32_t first = symbol | (range.count - 1) << (8 + rans::kSlotBits);
     for (uint32_t slot = 0; slot < range.count; ++slot) slots[slot] = first + (slot << 8);

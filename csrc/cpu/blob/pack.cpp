@@ -3,6 +3,7 @@
 #include <cstring>
 #include <memory>
 
+#include "core/errors.h"
 #include "cpu/blob/kernels.h"
 #include "cpu/blob/tiles.h"
 #include "cpu/pipeline/emitter.h"
@@ -242,10 +243,12 @@ class Packer {
       const Bits128 flag_bit = blob::flag_bit_of(dtype);
       tile_kernels().mask(Selector::any_bit(dtype), {~flag_bit.low, ~flag_bit.high}, elements,
                           nullptr, tile.size, bits_.of[chosen]);
-      return flags;
+    } else {
+      bits_.test(elements, tile, dtype);
+      flags = needs_flags ? bits_.flags(tile) : kNone;
     }
-    bits_.test(elements, tile, dtype);
-    return needs_flags ? bits_.flags(tile) : kNone;
+    if (summarize(bits_.of[chosen], tile, chosen) != found.own[chosen]) input_changed();
+    return flags;
   }
 
   const EncodeTask& task_;

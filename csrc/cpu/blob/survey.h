@@ -27,7 +27,7 @@ void survey_tile(const T* __restrict elements, int size, bool ends_tensor, Bits1
     const uint64_t more = Simd::template test<Predicate::kAnyBit, T>(from, nullptr, beyond);
     run_ends[word] = Simd::template test<Predicate::kEndsRun, T>(from, from + 1, all);
     any_bit[word] = any;
-    beyond_flag[word] = more;
+    beyond_flag[word] = more & any;  // A subset, even if the two tests saw different elements.
   }
   if (word * kWordBits == size) return;
   any_bit[word] = beyond_flag[word] = run_ends[word] = 0;

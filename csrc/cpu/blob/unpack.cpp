@@ -102,7 +102,8 @@ const void* CpuBlobKernels::locate(Context& context, std::span<const blob::Paylo
     if (payload.bitmask != nullptr)
       located[item].marks_before = count_marks(context, payload, reaches[item]);
     if (!payload.has_codes()) continue;
-    located[item].index = CpuRunKernels().index(context, payload.entries, {}, false);
+    Entries entries = payload.entries;
+    located[item].index = CpuRunKernels().index(context, entries, {}, false);
     const Validation& found = located[item].index.validation;
     reaches[item] = {found.negative_entry == kNowhere ? found.count : -1, found.total};
   }

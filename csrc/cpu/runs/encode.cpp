@@ -5,6 +5,7 @@
 #include "cpu/pages.h"
 #include "cpu/pipeline/emitter.h"
 #include "cpu/pipeline/marker.h"
+#include "cpu/runs/index.h"
 #include "cpu/runs/kernels.h"
 
 namespace rle::cpu {
@@ -15,11 +16,14 @@ int tile_size_for(const EncodeTask& task) {
   return clamped((32 << 10) / width, 4096, kMaxTileSize);
 }
 
-void zero_from(void* data, int64_t first, int64_t end, int width) {
-  if (first < end) std::memset(static_cast<char*>(data) + first * width, 0, (end - first) * width);
+// For 0 and -1, all of whose bytes are alike.
+void fill_from(void* data, int64_t first, int64_t end, int width, int number) {
+  if (first < end)
+    std::memset(static_cast<char*>(data) + first * width, number, (end - first) * width);
 }
 
-RaggedFaults place_items(const RaggedTables& tables) {
+RaggedFaults place_items(Context& context, RaggedTables tables) {
+  tables.given.offsets = copy_of(context, tables.given.offsets, tables.given.items + 1);
   RaggedProgress progress;
   for (int64_t item = 0; item < tables.given.items; ++item) {
     progress = progress.then(tables.read(item));
@@ -31,7 +35,8 @@ RaggedFaults place_items(const RaggedTables& tables) {
 }  // namespace
 
 Marks CpuRunKernels::mark(Context& context, const EncodeTask& task, bool /*wait*/) const {
-  const RaggedFaults faults = task.ragged != nullptr ? place_items(*task.ragged) : RaggedFaults{};
+  const RaggedFaults faults =
+      task.ragged != nullptr ? place_items(context, *task.ragged) : RaggedFaults{};
   std::vector<int64_t> table;
   const Tiling tiling = make_tiling(task.items, tile_size_for(task), table);
   TileMarks* tiles =
@@ -97,8 +102,8 @@ void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& 
   };
   for_each_piece(context, written, parts, start_part, Order::kBackward);
 
-  zero_from(output.values, written, output.capacity, value_width);
-  zero_from(output.steps, written, output.capacity, step_width);
+  fill_from(output.values, written, output.capacity, value_width, 0);
+  fill_from(output.steps, written, output.capacity, step_width, empty_step(task.coding));
   if (output.count != nullptr) *output.count = marks.count;
   for (int64_t item = 0; output.offsets != nullptr && item <= task.items.count; ++item) {
     output.offsets[item] = tiles[tiling.first_tile(item)].offset;

@@ -104,8 +104,9 @@ template <class Simd, int kBytes, bool kMostlyShort, class T, class Step>
 Progress expand_runs(const T* values, const Step* lengths, int entries, int64_t spent, T* out,
                      int64_t size) {
   constexpr uint64_t kLanes = kBytes / sizeof(T);
+  // Without its top bit, no length can overflow a sum, even if it has changed since it was checked.
   const auto length_at = [&](int64_t entry) -> uint64_t {
-    return static_cast<std::make_unsigned_t<Step>>(lengths[entry]);
+    return static_cast<std::make_unsigned_t<Step>>(lengths[entry]) & uint64_t{kInt64Max};
   };
   const uint64_t end = size;
   uint64_t position = 0;
@@ -121,9 +122,10 @@ Progress expand_runs(const T* values, const Step* lengths, int entries, int64_t 
     spent = 0;
 
     // Until the end is so near that a store could pass it.
-    while (entry < entries && position + length_at(entry) + kLanes <= end) {
-      const Repeated<Simd, T> repeated(values[entry]);
-      const uint64_t next = position + length_at(entry++);
+    while (entry < entries) {
+      const uint64_t next = position + length_at(entry);
+      if (next + kLanes > end) break;
+      const Repeated<Simd, T> repeated(values[entry++]);
       if constexpr (!kMostlyShort) prefetch_ahead<kBytes>(out + position, 2048);
       repeated.template store<kBytes>(out + position);
       if (position + kLanes < next) [[unlikely]] {
@@ -168,8 +170,14 @@ Progress expand_sparse(const T* values, const Step* gaps, int entries, int64_t s
   const auto gap_at = [&](int entry) -> uint64_t {
     return static_cast<std::make_unsigned_t<Step>>(gaps[entry]);
   };
-  uint64_t next = -static_cast<uint64_t>(spent);
+  uint64_t next = 0;
   int entry = 0;
+  if (spent > 0) {
+    const uint64_t position = gap_at(entry) - spent;
+    if (position >= end) return {entry, spent + size, size};
+    out[position] = values[entry++];
+    next = position + 1;
+  }
   // Four at a time, with one bounds check and one addition between a group and the next.
   for (; sizeof(Step) == 4 && entry + 4 <= entries; entry += 4) {
     const uint64_t first = gap_at(entry);
@@ -185,7 +193,9 @@ Progress expand_sparse(const T* values, const Step* gaps, int entries, int64_t s
     next += fourth + 1;
   }
   for (; entry < entries; ++entry) {
-    const uint64_t position = next + gap_at(entry);
+    const uint64_t gap = gap_at(entry);
+    if (static_cast<int64_t>(gap) < 0) continue;
+    const uint64_t position = next + gap;
     if (position >= end) return {entry, static_cast<int64_t>(end - next), size};
     out[position] = values[entry];
     next = position + 1;

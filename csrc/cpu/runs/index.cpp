@@ -29,7 +29,7 @@ EntryTile sum_codes(const Code* codes, int size, int bias) {
     least = lesser(least, codes[index]);
   }
   const int64_t total = static_cast<int64_t>(sum) + int64_t{bias} * size;
-  return {total - int64_t{escapes} * kEscape, total == size && int64_t{least} == 1 - bias, false,
+  return {total - int64_t{escapes} * kEscape, total == size && int64_t{least} == 1 - bias, 0,
           escapes};
 }
 
@@ -43,7 +43,7 @@ EntryTile sum_tile(const Entries& entries, int64_t first, int size) {
   if (is_packed(entries.steps, Dtype::kInt32)) {
     const StepSum sum = tile_kernels().sum_steps(&entries.steps.at<int32_t>(first), size);
     const int64_t total = sum.total + int64_t{bias} * size;
-    if (sum.least >= 0) return {total, total == size && sum.least == 1 - bias, false};
+    if (sum.least >= 0) return {total, total == size && sum.least == 1 - bias, 0};
   }
   int64_t total = 0;
   int64_t least = kInt64Max;
@@ -52,13 +52,14 @@ EntryTile sum_tile(const Entries& entries, int64_t first, int size) {
     total = saturating_add(total, span_of(step, entries.coding));
     least = lesser(least, step);
   }
-  return {total, total == size && least == 1 - bias, least < 0};
+  return {total, total == size && least == 1 - bias,
+          static_cast<int>(clamped<int64_t>(least, -2, 0))};
 }
 
 int64_t first_negative(const Entries& entries, int64_t tile) {
   int64_t entry = tile * kEntryTileSize;
   const int64_t last = entries.live() - 1;
-  while (entry < last && entries.steps.integer(entry) >= 0) ++entry;
+  while (entry < last && entries.steps.integer(entry) >= empty_step(entries.coding)) ++entry;
   return entry;
 }
 
@@ -93,6 +94,13 @@ void validate_items(const Entries& entries, const Items& items, EntryIndex& inde
 
 }  // namespace
 
+Column copy_of(Context& context, const Column& integers, int64_t size) {
+  if (integers.data == nullptr) return integers;
+  auto* copy = scratch<int64_t>(context, size);
+  for (int64_t index = 0; index < size; ++index) copy[index] = integers.integer(index);
+  return {reinterpret_cast<char*>(copy)};
+}
+
 template <class Step>
 void EntryReader::widen_codes(int64_t tile, int size) {
   Step* steps = reinterpret_cast<Step*>(steps_);
@@ -112,7 +120,7 @@ EntrySpan EntryReader::steps(int64_t first, int64_t end) {
   const int64_t tile_begin = tile * kEntryTileSize;
   const int size = static_cast<int>(lesser(end, tile_begin + kEntryTileSize) - first);
   const Column& steps = entries_.steps;
-  if (!tiles_[tile].any_negative) {
+  if (tiles_[tile].least == 0) {
     if (is_packed(steps, Dtype::kInt32)) return {nullptr, &steps.at<int32_t>(first), false, size};
     if (is_packed(steps, Dtype::kInt64)) return {nullptr, &steps.at<int64_t>(first), true, size};
   }
@@ -127,7 +135,8 @@ EntrySpan EntryReader::steps(int64_t first, int64_t end) {
       widen_codes<int64_t>(tile, held);
     } else {
       for (int index = 0; index < held; ++index) {
-        steps_[index] = greater<int64_t>(steps.integer(tile_begin + index), 0);
+        steps_[index] =
+            greater<int64_t>(steps.integer(tile_begin + index), empty_step(entries_.coding));
       }
     }
   }
@@ -155,18 +164,19 @@ EntrySpan EntryReader::steps_and_values(int64_t first, int64_t end) {
 }
 
 int64_t EntryReader::start_of(int64_t entry) {
-  int64_t start = tile_of(entry).start;
-  if (entry % kEntryTileSize == 0) return start;
+  const EntryTile* tile = &tile_of(entry);
+  if (entry % kEntryTileSize == 0) return tile->start;
+  if (entry == entries_.live()) return tile[1].start;
   const EntrySpan span = steps(entry - entry % kEntryTileSize, entry);
-  if (!span.wide) {
-    const StepSum sum =
-        tile_kernels().sum_steps(static_cast<const int32_t*>(span.steps), span.size);
-    return saturating_add(start, sum.total + int64_t{span_bias(entries_.coding)} * span.size);
+  int64_t within = 0;
+  if (span.wide) {
+    for (const int64_t step : std::span(static_cast<const int64_t*>(span.steps), span.size))
+      within = saturating_add(within, span_of(step, entries_.coding));
+  } else {
+    within = tile_kernels().sum_steps(static_cast<const int32_t*>(span.steps), span.size).total +
+             int64_t{span_bias(entries_.coding)} * span.size;
   }
-  for (const int64_t step : std::span(static_cast<const int64_t*>(span.steps), span.size)) {
-    start = saturating_add(start, span_of(step, entries_.coding));
-  }
-  return start;
+  return lesser(saturating_add(tile->start, within), tile[1].start);
 }
 
 EntryReader::Cursor EntryReader::seek(const EntryIndex& index, int64_t item, int64_t begin) {
@@ -194,8 +204,10 @@ EntryReader::Cursor EntryReader::seek(const EntryIndex& index, int64_t item, int
   return {entry, end, ahead};
 }
 
-EntryIndex CpuRunKernels::index(Context& context, const Entries& entries, const Items& items,
+EntryIndex CpuRunKernels::index(Context& context, Entries& entries, const Items& items,
                                 bool wait) const {
+  entries.count = copy_of(context, entries.count, 1);
+  entries.offsets = copy_of(context, entries.offsets, items.count + 1);
   const int64_t live = entries.live();
   const int64_t tile_count = ceil_div(live, kEntryTileSize);
   auto* tiles = scratch<EntryTile>(context, tile_count + 1);
@@ -219,11 +231,12 @@ EntryIndex CpuRunKernels::index(Context& context, const Entries& entries, const 
       validation.total =
           saturating_add(validation.total, greater<int64_t>(entries.longs[longs++], 0));
     }
-    if (tiles[tile].any_negative && validation.negative_entry == kNowhere) {
+    validation.has_empty_gaps |= tiles[tile].least < 0;
+    if (tiles[tile].least < empty_step(entries.coding) && validation.negative_entry == kNowhere) {
       validation.negative_entry = first_negative(entries, tile);
     }
   }
-  tiles[tile_count] = {validation.total, false, false, longs};
+  tiles[tile_count] = {validation.total, false, 0, longs};
   if (longs != entries.longs.count) validation.negative_entry = 0;
   validation.count = entries.given_count();
 

@@ -13,13 +13,14 @@ inline constexpr int kEntryTileSize = 1024;
 
 // An extra one follows the last tile, with the total of all spans as its start.
 struct EntryTile {
-  int64_t start;  // On the line of all spans.
-  bool all_ones;  // Each entry spans one element, so the values are the elements.
-  bool any_negative;
+  int64_t start;           // On the line of all spans.
+  bool all_ones;           // Each entry spans one element, so the values are the elements.
+  int least;               // Of its steps and 0. Any that is below -2 counts as that.
   int64_t first_long = 0;  // How many escapes come before. See Note [Narrow steps].
 };
 
-// Gives one thread contiguous entries whose steps are not negative, a tile at a time.
+// Gives one thread contiguous entries, a tile at a time. Only int64 gaps may be negative, and those
+// are empty. But steps are read in place, so no user may rely on that for staying in bounds.
 class EntryReader {
  public:
   EntryReader(const Entries& entries, const EntryIndex& index)
@@ -97,6 +98,9 @@ std::span<const uint16_t> list_escapes(const Code* codes, int size, uint16_t* ro
   tile_kernels().compact(bits, size, count, room);
   return {room, static_cast<size_t>(count)};
 }
+
+// A column that no other thread can change, or none if `integers` has no data.
+Column copy_of(Context& context, const Column& integers, int64_t size);
 
 inline int64_t item_start(const EntryIndex& index, int64_t item) {
   return index.item_starts != nullptr ? index.item_starts[item] : 0;

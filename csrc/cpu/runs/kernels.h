@@ -10,7 +10,7 @@ class CpuRunKernels final : public RunKernels {
   Marks mark(Context&, const EncodeTask&, bool wait) const override;
   void emit(Context&, const EncodeTask&, const Marks&, const EncodeOutput&) const override;
   // index.cpp
-  EntryIndex index(Context&, const Entries&, const Items&, bool check) const override;
+  EntryIndex index(Context&, Entries&, const Items&, bool check) const override;
   // decode.cpp
   void expand(Context&, const Entries&, const EntryIndex&, const Items&,
               const Operand& dense) const override;

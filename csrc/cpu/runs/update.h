@@ -20,7 +20,9 @@ void update_item(const Entries& entries, EntryReader& reader, int64_t first, int
     const EntrySpan span = reader.steps(first, end);
     with_steps(span, [&]<class Step>(const Step* gaps) {
       for (int index = 0; index < span.size; ++index) {
-        const uint64_t position = next + static_cast<std::make_unsigned_t<Step>>(gaps[index]);
+        const uint64_t gap = static_cast<std::make_unsigned_t<Step>>(gaps[index]);
+        if (static_cast<int64_t>(gap) < 0) continue;
+        const uint64_t position = next + gap;
         next = position + 1;
         if (position >= row_end) [[unlikely]] {
           if (position >= size) return;

@@ -1,6 +1,7 @@
 // From steps to bounds, and from bounds to a label for each place.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "cpu/pages.h"
 #include "cpu/runs/index.h"
@@ -9,45 +10,55 @@
 namespace rle::cpu {
 namespace {
 
-// Returns the last end.
+// Lists steps that lead from `start` to `limit`. Returns false if they do not, or if one is empty
+// or huge. Their bounds must then be listed again.
 template <class Step>
-int64_t list_bounds(const Step* steps, int size, int bias, int64_t end, const Bounds bounds,
-                    int64_t first) {
-  for (int step = 0; step < size; ++step) {
-    const int64_t start = end;
-    end += int64_t{steps[step]} + bias;
-    if (bounds.begins != nullptr) bounds.begins[first + step] = bias > 0 ? end - 1 : start;
-    bounds.ends[first + step] = end;
+bool list_bounds(const Step* steps, int size, int bias, int64_t start, int64_t limit,
+                 const Bounds bounds, int64_t first) {
+  uint64_t end = start;
+  uint64_t bits = 0;
+  for (int index = 0; index < size; ++index) {
+    const auto step = static_cast<uint64_t>(int64_t{steps[index]});
+    const uint64_t begin = bias > 0 ? end + step : end;
+    bits |= step;
+    end += step + bias;
+    if (bounds.begins != nullptr) bounds.begins[first + index] = static_cast<int64_t>(begin);
+    bounds.ends[first + index] = static_cast<int64_t>(end);
   }
-  return end;
+  return std::cmp_equal(end, limit) && bits < kInt64Max / kEntryTileSize;
 }
 
-// By value, so that its own stores cannot alias it.
+// Takes whole tiles. The bounds keep to the index even if the steps have changed since; see Note
+// [Raced inputs]. The bounder comes by value, so that its own stores cannot alias it.
 void bound_entries(const Bounder bounder, const EntryIndex& index, int64_t entry, int64_t end) {
   EntryReader reader(bounder.entries, index);
-  const int bias = span_bias(bounder.entries.coding);
+  const Coding coding = bounder.entries.coding;
   int64_t start = reader.start_of(entry);
   for (int64_t item = bounder.owner(entry); entry < end; ++item) {
     const Bounder::Item own = bounder.item(item);
-    const int64_t stop =
-        item + 1 < bounder.items.count ? lesser(bounder.entries.first_entry(item + 1), end) : end;
+    const int64_t item_end = bounder.entries.first_entry(item + 1);
+    const int64_t stop = item + 1 < bounder.items.count ? lesser(item_end, end) : end;
     const int64_t reach =
         bounder.item_starts != nullptr ? bounder.item_starts[item + 1] : index.validation.total;
     const bool fits = start >= own.start && reach < kInt64Max && reach - own.start <= own.size;
     while (entry < stop) {
       const EntrySpan span = reader.steps(entry, stop);
+      const int64_t tile_end = (&reader.tile_of(entry))[1].start;
+      const int64_t limit = greater(start, entry + span.size == item_end ? reach : tile_end);
       with_steps(span, [&](const auto* steps) {
-        if (fits && bounder.ranks == nullptr) {  // Nothing needs clamping.
-          const int64_t shift = own.origin - own.start;
-          start = list_bounds(steps, span.size, bias, start + shift, bounder.bounds, entry) - shift;
+        const int64_t shift = own.origin - own.start;
+        if (fits && limit <= reach && bounder.ranks == nullptr &&  // Nothing needs clamping.
+            list_bounds(steps, span.size, span_bias(coding), start + shift, limit + shift,
+                        bounder.bounds, entry))
           return;
-        }
         for (int step = 0; step < span.size; ++step) {
-          const int64_t next = saturating_add(start, saturating_add(steps[step], bias));
-          bounder.set(own, entry + step, start, next);
-          start = next;
+          const bool fills = coding == Coding::kRuns && step == span.size - 1;
+          const int64_t next =
+              fills ? limit : start + lesser(span_of(steps[step], coding), limit - start);
+          bounder.set(own, entry + step, std::exchange(start, next), next);
         }
       });
+      start = limit;
       entry += span.size;
     }
   }
@@ -84,9 +95,11 @@ void label_places(const Labelling own, int64_t place, int64_t end) {
 void CpuSegmentKernels::bound(Context& context, const EntryIndex& index,
                               const Bounder& bounder) const {
   const int64_t owned = bounder.owned();
-  parallel_for(
-      context, owned, parts_for(context, owned, 24),
-      [&](int /*part*/, int64_t begin, int64_t end) { bound_entries(bounder, index, begin, end); });
+  parallel_for(context, ceil_div(owned, kEntryTileSize), parts_for(context, owned, 24),
+               [&](int /*part*/, int64_t begin, int64_t end) {
+                 bound_entries(bounder, index, begin * kEntryTileSize,
+                               lesser(end * kEntryTileSize, owned));
+               });
   for (int64_t entry = owned; entry < bounder.bounds.count; ++entry) bounder.set_padding(entry);
 }
 

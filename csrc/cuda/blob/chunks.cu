@@ -24,6 +24,8 @@ struct Chunks {
     WarpTile tile;
     Plane plane;
     int64_t raw_offset;
+    // If the block is borrowed, the weights of its planes sum to 0. Otherwise it is 0 for each.
+    int weight;
   };
 
   // Needs the whole warp.
@@ -34,7 +36,8 @@ struct Chunks {
     return {blobs[tile.item],
             tile,
             {hold_global(block.data + plane), block.width, block.size},
-            block.raw_offset + plane * block.size};
+            block.raw_offset + plane * block.size,
+            block.is_borrowed ? (plane == 0 ? 1 - block.width : 1) : 0};
   }
 };
 
@@ -63,11 +66,17 @@ struct MeasureChunksKernel {
   using Shared = ChunkEncoder;
   static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
   MeasuredChunks measured;
+  blob::ChunkTotals* totals;
 
   RLE_DEVICE void operator()(Shared& encoder, int index) const {
     const Chunks::Own own = measured.chunks[index];
     const int size = encoder.encode(own.plane, measured.slot_of(own));
-    if (lane_index() == 0) measured.sizes[index] = static_cast<uint16_t>(size);
+    if (lane_index() != 0) return;
+    measured.sizes[index] = static_cast<uint16_t>(size);
+    // These terms cancel if all passes over a block have seen the same elements.
+    const uint64_t first = encoder.first_digest();
+    const uint64_t term = first * own.weight + (encoder.last_digest() - first);
+    if (term != 0) atomic_add(&totals[own.tile.item].disagreement, term);
   }
 };
 
@@ -75,7 +84,7 @@ struct MeasureChunksKernel {
 struct SizesScan {
   Chunks chunks;
   const uint16_t* sizes;
-  int64_t* totals;
+  blob::ChunkTotals* totals;
 
   RLE_DEVICE int64_t operator()(int64_t index, const Tile& tile) const {
     if (sizes != nullptr) return sizes[index];
@@ -84,7 +93,7 @@ struct SizesScan {
   }
   RLE_DEVICE void operator()(int64_t index, const Tile& tile, int64_t end) const {
     chunks.ends[index] = end;
-    if (totals != nullptr && tile.ends_item) totals[tile.item] = end;
+    if (totals != nullptr && tile.ends_item) totals[tile.item].bytes = end;
   }
 };
 
@@ -125,13 +134,15 @@ struct ReadChunksKernel {
   uint64_t* faults;
 
   RLE_DEVICE void operator()(Shared& decoder, int index) const {
-    const auto [streams, tile, plane, raw_offset] = chunks[index];
+    const auto [streams, tile, plane, raw_offset, weight] = chunks[index];
     const bool has_sizes = streams.sizes != nullptr;
-    const int size = has_sizes ? streams.sizes[tile.begin] : plane.size;
-    bool sound = !has_sizes || chunks.ends[index + tile.left - 1] == streams.bytes;
+    // The size is read again here, so it need not be the one that was summed.
+    const int size = has_sizes ? shuffle<int>(streams.sizes[tile.begin], 0) : plane.size;
+    const int64_t end = has_sizes ? chunks.ends[index] : raw_offset + size;
+    bool sound = !has_sizes || (size <= end && end <= streams.bytes &&
+                                chunks.ends[index + tile.left - 1] == streams.bytes);
     if (sound) {
-      uint8_t* chunk =
-          hold_global(streams.chunks + (has_sizes ? chunks.ends[index] - size : raw_offset));
+      uint8_t* chunk = hold_global(streams.chunks + end - size);
       if (size == plane.size || size == 1) {
         copy_plane({chunk, size == 1 ? 0 : 1, plane.size}, plane);
       } else {
@@ -145,7 +156,7 @@ struct ReadChunksKernel {
 }  // namespace
 
 const void* CudaBlobKernels::measure_chunks(Context& context, std::span<const blob::Streams> blobs,
-                                            int64_t* totals) const {
+                                            blob::ChunkTotals* totals) const {
   const Chunks chunks = chunks_of(context, blobs);
   const auto room_for = [](const blob::Streams& own) {
     constexpr int64_t kSlack = MeasuredChunks::kSlack;
@@ -160,7 +171,7 @@ const void* CudaBlobKernels::measure_chunks(Context& context, std::span<const bl
       MeasuredChunks{chunks, scratch<uint16_t>(context, chunks.tiling.tiles),
                      upload(context, slots.data(), std::ssize(slots))});
   context.keep(measured);
-  for_each_warp(context, chunks.tiling.tiles, MeasureChunksKernel{*measured});
+  for_each_warp(context, chunks.tiling.tiles, MeasureChunksKernel{*measured, totals});
   const SizesScan scan{chunks, measured->sizes, totals};
   scan_items<int64_t>(context, chunks.tiling, scan, Sum{});
   return measured.get();

@@ -25,10 +25,17 @@ class ChunkEncoder {
   RLE_DEVICE int encode(const Plane& plane, const Slot& slot) {
     const int size = is_noise(plane) ? plane.size : code(plane, slot);
     sync_warp();
-    if (!slot.is_coded(size))
-      gather_plane(plane.part(0, size), slot.data, [](uint32_t bytes) { return bytes; });
+    if (size == plane.size) {
+      Digest digest;
+      gather_plane(plane, slot.data, [](uint32_t bytes) { return bytes; }, digest);
+      keep(digest, /*is_first=*/true);
+    }
     return size;
   }
+
+  // For the first lane: the digests of the first and the last pass that the chunk was made from.
+  RLE_DEVICE uint64_t first_digest() const { return digests_[0]; }
+  RLE_DEVICE uint64_t last_digest() const { return digests_[1]; }
 
  private:
   // Symbols pass through shared memory, so many at a time.
@@ -43,6 +50,11 @@ class ChunkEncoder {
   // common, and would otherwise wait for the same bank of shared memory.
   RLE_DEVICE static uint32_t row_of(uint32_t symbols) {
     return symbols ^ (symbols >> 4 & 0x08080808);
+  }
+
+  RLE_DEVICE void keep(const Digest& digest, bool is_first) {
+    const uint64_t sum = digest.of_warp();
+    if (lane_index() == 0) digests_[1] = digests_[is_first ? 0 : 1] = sum;
   }
 
   RLE_DEVICE void clear_counts() {
@@ -70,20 +82,23 @@ class ChunkEncoder {
 
   // Calls visit(size) with the rows of each window's symbols in window_, the last first.
   template <class Visit>
-  RLE_DEVICE void for_each_window(const Plane& plane, const Visit& visit) {
+  RLE_DEVICE void for_each_window(const Plane& plane, bool is_first, const Visit& visit) {
+    Digest digest;
     RLE_NO_UNROLL
     for (int first = (plane.size - 1) & -kWindowSize; first >= 0; first -= kWindowSize) {
       const int size = lesser(plane.size - first, kWindowSize);
-      gather_plane(plane.part(first, size), window_, [](uint32_t own) { return row_of(own); });
+      gather_plane(
+          plane.part(first, size), window_, [](uint32_t own) { return row_of(own); }, digest);
       sync_warp();
       visit(size);
       sync_warp();
     }
+    keep(digest, is_first);
   }
 
   RLE_DEVICE OwnSymbols share_slots(const Plane& plane) {
     clear_counts();
-    for_each_window(plane, [this](int size) {
+    for_each_window(plane, /*is_first=*/true, [this](int size) {
       const int in_vectors = size & -kLanes<char>;
       RLE_NO_UNROLL
       for (int first = lane_index() * kLanes<char>; first < in_vectors;
@@ -112,10 +127,13 @@ class ChunkEncoder {
     return own;
   }
 
-  // Returns the size, and writes the chunk unless it is constant or no smaller than the plane.
+  // Returns the size, and writes the chunk unless it is no smaller than the plane.
   RLE_DEVICE int code(const Plane& plane, const Slot& slot) {
     const OwnSymbols own = share_slots(plane);
-    if (own.all.symbols == 1) return 1;
+    if (own.all.symbols == 1) {
+      if (own.map != 0) *slot.data = static_cast<uint8_t>(8 * lane_index() + lowest_bit(own.map));
+      return 1;
+    }
     const int lanes = rans::lanes_for(plane.size);
     uint32_t state = rans::kLeastState;
     const int words = code_symbols(plane, lanes, slot, state);
@@ -164,7 +182,7 @@ class ChunkEncoder {
     };
     // An idle lane takes all slots, which changes nothing.
     constexpr Coding kIdle{rans::kSlots << 16, 0};
-    for_each_window(plane, [&](int size) {
+    for_each_window(plane, /*is_first=*/false, [&](int size) {
       // The codings of several steps are loaded at once, as they do not depend on the state.
       const int batch = kSteps * lanes;
       RLE_NO_UNROLL
@@ -192,6 +210,7 @@ class ChunkEncoder {
   alignas(Vector) uint8_t window_[kWindowSize];
   uint32_t counts_[rans::kSymbols];
   Coding codings_[rans::kSymbols];
+  uint64_t digests_[2];
 };
 
 }  // namespace rle::cuda

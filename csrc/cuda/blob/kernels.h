@@ -40,7 +40,7 @@ class CudaBlobKernels final : public blob::Kernels {
   void alternate(Context&, std::span<const blob::Payload>, int width) const override;
   // chunks.cu
   const void* measure_chunks(Context&, std::span<const blob::Streams>,
-                             int64_t* totals) const override;
+                             blob::ChunkTotals*) const override;
   void write_chunks(Context&, std::span<const blob::Streams>, const void* measured) const override;
   void read_chunks(Context&, std::span<const blob::Streams>, uint64_t* faults) const override;
   // message.cu

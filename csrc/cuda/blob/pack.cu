@@ -149,16 +149,16 @@ void with_elements(const blob::Batch& batch, const Body& body) {
 // A survey, as the host keeps it.
 struct SurveyState : Surveyed {
   bool packed;
-  mutable bool is_redone;  // Some records may no longer be those that Survey::lacks tells of.
+  mutable bool is_redone;  // Some records are no longer those that Survey::lacks tells of.
 };
 
 void survey_tiles(Context& context, const blob::Batch& tensors, const SurveyState& found,
-                  blob::Survey* surveys, const blob::Payload* payloads) {
+                  blob::Survey* surveys, const blob::Payload* payloads, uint32_t* changed) {
   const Bits128 flag_bit = blob::flag_bit_of(tensors.dtype());
   with_elements(tensors, [&]<class T, bool kBools>() {
     with_packing(found.packed, [&]<bool kPacked>() {
       for_each_warp(context, found.tiling.tiles,
-                    SurveyKernel<T, kBools, kPacked>{found, flag_bit, surveys, payloads});
+                    SurveyKernel<T, kBools, kPacked>{found, flag_bit, surveys, payloads, changed});
     });
   });
 }
@@ -195,7 +195,7 @@ const void* CudaBlobKernels::survey(Context& context, const blob::Batch& tensors
   if (bases != nullptr) {
     survey_changes(context, tensors, *found, surveys);
   } else {
-    survey_tiles(context, tensors, *found, surveys, nullptr);
+    survey_tiles(context, tensors, *found, surveys, nullptr, nullptr);
   }
   const SummaryScan scan{found->summaries, tiling.tiles, found->running, surveys};
   scan_items<MarkedSummary>(context, tiling, scan, scan, markings);
@@ -206,11 +206,19 @@ void CudaBlobKernels::pack(Context& context, const blob::Batch& tensors, const b
                            const void* surveyed, std::span<const blob::Payload> payloads) const {
   const auto& found = static_cast<const SurveyState&>(*static_cast<const Surveyed*>(surveyed));
   const blob::Payload* table = upload(context, payloads.data(), std::ssize(payloads));
-  const auto needs_tests = [](const blob::Payload& own) {
-    return own.method != blob::Method::kRaw && (!own.is_kept || own.flags != nullptr);
+  const auto lacks_marks = [](const blob::Payload& own) {
+    return own.method != blob::Method::kRaw && !own.is_kept;
   };
-  found.is_redone |= bases == nullptr && std::ranges::any_of(payloads, needs_tests);
-  if (found.is_redone) survey_tiles(context, tensors, found, nullptr, table);
+  const auto has_flags = [](const blob::Payload& own) { return own.flags != nullptr; };
+  found.is_redone |= bases == nullptr && std::ranges::any_of(payloads, lacks_marks);
+  if (found.is_redone) {
+    // Marks that have changed would not fit the blob, so the host must know before they are packed.
+    auto* changed = blob::zeroed_scratch<uint32_t>(*this, context, 1);
+    survey_tiles(context, tensors, found, nullptr, table, changed);
+    if (blob::fetch_array(*this, context, changed, 1)[0] != 0) input_changed();
+  } else if (std::ranges::any_of(payloads, has_flags)) {
+    survey_tiles(context, tensors, found, nullptr, table, nullptr);
+  }
   with_width(tensors.width(), [&]<class T>() {
     with_packing(found.packed, [&]<bool kPacked>() {
       using Kernel = PackKernel<T, kPacked>;

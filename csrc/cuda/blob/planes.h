@@ -28,7 +28,7 @@ RLE_DEVICE void for_each_byte(int size, const Load& load, const Take& take) {
   int first = lane_index();
   RLE_NO_UNROLL
   for (; first + (kByteLoads - 1) * kWarpThreads < size; first += kByteLoads * kWarpThreads) {
-    uint8_t bytes[kByteLoads];
+    decltype(load(0)) bytes[kByteLoads];
     RLE_UNROLL
     for (int own = 0; own < kByteLoads; ++own) bytes[own] = load(first + own * kWarpThreads);
     RLE_UNROLL
@@ -71,10 +71,23 @@ RLE_DEVICE void copy_bytes(const uint8_t* from, uint8_t* to, int size) {
   if (last < size) to[last] = late;
 }
 
+// A lane's sum of the whole elements that it has loaded. Two passes over a block, for any of its
+// planes, agree in it if the elements have not changed. See Note [Raced inputs] in core/errors.h.
+struct Digest {
+  uint64_t sum = 0;
+
+  // `place` tells the words of one vector apart.
+  RLE_DEVICE void add(uint32_t word, int place = 0) { sum += uint64_t{word} * (2 * place + 1U); }
+
+  RLE_DEVICE uint64_t of_warp() const {
+    return warp_reduce(sum * (2 * lane_index() + 1) ^ sum >> 29, Sum{});
+  }
+};
+
 // Takes byte `byte` of each element of so many vectors.
 template <int kWidth, class Map>
 RLE_DEVICE void gather_vectors(const uint8_t* elements, uint32_t vectors, uint32_t byte,
-                               uint8_t* to, const Map& map) {
+                               uint8_t* to, const Map& map, Digest& digest) {
   constexpr int kLoads = kWidth == 1 ? 2 : 4;
   const uint32_t picks = (kWidth == 2 ? 0x6420 : 0x4040) + byte * 0x1111;
   RLE_NO_UNROLL
@@ -89,6 +102,8 @@ RLE_DEVICE void gather_vectors(const uint8_t* elements, uint32_t vectors, uint32
     for (int load = 0; load < kLoads; ++load) {
       const uint32_t* words = loaded[load].words;
       uint8_t* place = out + load * kWarpThreads * (sizeof(Vector) / kWidth);
+      RLE_UNROLL
+      for (int word = 0; word < 4; ++word) digest.add(words[word], word);
       const uint32_t low = pick_bytes(words[0], words[1], picks);
       const uint32_t high = pick_bytes(words[2], words[3], picks);
       if constexpr (kWidth == 1) {
@@ -103,21 +118,29 @@ RLE_DEVICE void gather_vectors(const uint8_t* elements, uint32_t vectors, uint32
 }
 
 // Gathers a plane of aligned elements into memory that is aligned as vectors. On the way,
-// map(word) may change each of four bytes by itself.
+// map(word) may change each of four bytes by itself. The digest has at most 4 bytes of an element.
 template <class Map>
-RLE_DEVICE void gather_plane(const Plane& plane, uint8_t* to, const Map& map) {
+RLE_DEVICE void gather_plane(const Plane& plane, uint8_t* to, const Map& map, Digest& digest) {
   const int width = plane.stride;
   const uint32_t byte = misalignment(plane.first);
   const bool has_vectors = width <= 4 && static_cast<int>(byte) < width;
   const int round = width == 4 ? 512 : 1024;  // The elements that the warp loads at once.
   const int done = has_vectors ? plane.size & -round : 0;
   const uint32_t vectors = done * width / kLanes<char>;
-  if (width == 1) gather_vectors<1>(plane.first, vectors, 0, to, map);
-  if (width == 2) gather_vectors<2>(plane.first - byte, vectors, byte, to, map);
-  if (width == 4) gather_vectors<4>(plane.first - byte, vectors, byte, to, map);
-  for_each_byte(
-      plane.size - done, [&](int index) { return plane[done + index]; },
-      [&](int index, uint8_t own) { to[done + index] = static_cast<uint8_t>(map(own)); });
+  if (width == 1) gather_vectors<1>(plane.first, vectors, 0, to, map, digest);
+  if (width == 2) gather_vectors<2>(plane.first - byte, vectors, byte, to, map, digest);
+  if (width == 4) gather_vectors<4>(plane.first - byte, vectors, byte, to, map, digest);
+  const uint32_t skipped = byte & (lesser(width, 4) - 1);
+  const auto load = [&](int index) -> uint32_t {
+    const uint8_t* unit = &plane[done + index] - skipped;
+    return width == 1   ? *unit
+           : width == 2 ? *reinterpret_cast<const uint16_t*>(unit)
+                        : *reinterpret_cast<const uint32_t*>(unit);
+  };
+  for_each_byte(plane.size - done, load, [&](int index, uint32_t unit) {
+    digest.add(unit);
+    to[done + index] = static_cast<uint8_t>(map(unit >> 8 * skipped));
+  });
 }
 
 }  // namespace rle::cuda

@@ -161,6 +161,7 @@ struct SurveyKernel {
   Bits128 flag_bit;
   blob::Survey* surveys;
   const blob::Payload* payloads;
+  uint32_t* changed;  // The second launch sets it if a tile's marks are no longer the same.
 
   RLE_DEVICE void operator()(Shared& shared, int index) const {
     const WarpTile tile = found.tiling[index];
@@ -180,6 +181,11 @@ struct SurveyKernel {
       }
     }
     if ((missing >> kept & 1) == 0) return;
+    if (payloads != nullptr && summarize(shared.words[kept], tile.size, blob::bias_of(kept)) !=
+                                   found.summaries[index].get(kept)) {
+      if (lane_index() == 0) *changed = 1;
+      return;
+    }
     MaskedTile(shared.words[kept], tile.size)
         .keep<T>(found.records, found.tiling, tile, shared.room, Memory(found.tensors, tile));
     sync_warp();

@@ -1,6 +1,8 @@
 // Step 2: from a summary of each tile to the summary of all tiles up to it.
 #pragma once
 
+#include <bit>
+
 #include "core/items.h"
 #include "core/runs/ragged.h"
 #include "cuda/scan.h"
@@ -111,14 +113,77 @@ struct KeepMarks {
   }
 };
 
-inline auto mark_scan(const Tiling& tiling, const TileMarks* tiles, RunningMarks* running,
-                      MarkReport* report) {
-  return Scan{tiling.tiles, WidenMarks{tiles, tiling.tile_size}, JoinMarks{},
-              KeepMarks{running, tiling.tiles - 1, report}, RunningMarks{0, -1}};
-}
-
 RLE_DEVICE RunningMarks marks_before(const RunningMarks* running, int64_t tile) {
   return tile > 0 ? running[tile - 1] : RunningMarks{0, -1};
+}
+
+// The scanned marks of all tiles. Many tiles are cut into ranges that are scanned side by side.
+// Readers then add the marks of the earlier ranges, which saves a launch that would do so.
+struct ScannedMarks {
+  const RunningMarks* in_range;
+  const RunningMarks* ranges = nullptr;
+  uint32_t range_shift = 30;  // A call has fewer tiles, so by default there is one range.
+
+  // `tile` may be one past the last.
+  RLE_DEVICE RunningMarks before(uint32_t tile) const {
+    return JoinMarks{}(marks_before(ranges, tile >> range_shift), before_in_range(tile));
+  }
+
+  RLE_DEVICE int count_of(uint32_t tile) const {
+    return static_cast<int>(in_range[tile].count - before_in_range(tile).count);
+  }
+
+ private:
+  RLE_DEVICE RunningMarks before_in_range(uint32_t tile) const {
+    return tile % (1U << range_shift) > 0 ? in_range[tile - 1] : RunningMarks{0, -1};
+  }
+};
+
+// A block scans a range of tiles.
+struct ScanRangesKernel : WholeBlocks<NoShared> {
+  using Shared = NoShared;
+  Scan<RunningMarks, WidenMarks, JoinMarks, StoreAt<RunningMarks>> scan;
+  int64_t range;
+  RunningMarks* totals;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/) const {
+    const int64_t begin = block_index() * range;
+    const RunningMarks total =
+        scan.in_block<kThreads>(begin, lesser(begin + range, scan.count), scan.identity, true);
+    if (thread_index() == 0) totals[block_index()] = total;
+  }
+
+  int64_t blocks() const { return ceil_div(scan.count, range); }
+};
+
+inline constexpr RunningMarks kNoMarks{0, -1};
+
+// There are no more ranges than a block has threads, so the last block always scans their totals.
+inline ScannedMarks scan_in_ranges(Context& context, const Tiling& tiling, const TileMarks* tiles,
+                                   RunningMarks* running, MarkReport* report) {
+  const uint64_t range = std::bit_ceil(
+      static_cast<uint64_t>(greater<int64_t>(ceil_div(tiling.tiles, kBlockThreads), kStripItems)));
+  auto* totals = scratch<RunningMarks>(context, 2 * int64_t{kBlockThreads});
+  RunningMarks* ranges = totals + kBlockThreads;
+  const ScanRangesKernel kernel{{},
+                                {tiling.tiles, {tiles, tiling.tile_size}, {}, {running}, kNoMarks},
+                                static_cast<int64_t>(range),
+                                totals};
+  launch_and_scan_few(context, kernel,
+                      Scan{kernel.blocks(), ItemAt<RunningMarks>{totals}, JoinMarks{},
+                           KeepMarks{ranges, kernel.blocks() - 1, report}, kNoMarks});
+  return {running, ranges, static_cast<uint32_t>(std::countr_zero(range))};
+}
+
+// Launches `mask`, which writes `tiles`, and scans those.
+template <class Mask>
+ScannedMarks launch_and_scan_marks(Context& context, const Mask& mask, const Tiling& tiling,
+                                   const TileMarks* tiles, MarkReport* report) {
+  auto* running = scratch<RunningMarks>(context, tiling.tiles);
+  const Scan all{tiling.tiles, WidenMarks{tiles, tiling.tile_size}, JoinMarks{},
+                 KeepMarks{running, tiling.tiles - 1, report}, kNoMarks};
+  if (launch_and_scan_few(context, mask, all)) return {running};
+  return scan_in_ranges(context, tiling, tiles, running, report);
 }
 
 }  // namespace rle::cuda

@@ -15,7 +15,7 @@ struct Masked {
   WarpTiling tiling;
   Tensors tested;
   Records records;
-  const RunningMarks* running;
+  ScannedMarks marks;
 };
 
 // Large tiles cost less for each element, and small ones let a small input fill the device.
@@ -46,6 +46,14 @@ struct RaggedScan {
   }
 };
 
+// The scan reads each offset several times, so it gets a copy. See Note [Raced inputs].
+struct CopyOffsetsKernel {
+  Column offsets;
+  int64_t* copy;
+
+  RLE_DEVICE void operator()(int64_t item) const { copy[item] = offsets.integer(item); }
+};
+
 // Gives each item enough tiles for its slot. Those past its end are empty. The slots of a padded
 // batch are all alike, so that its tiles need no search.
 WarpTiling ragged_tiling(Context& context, const EncodeTask& task, int tile_size,
@@ -53,9 +61,16 @@ WarpTiling ragged_tiling(Context& context, const EncodeTask& task, int tile_size
   const Items& items = task.items;
   const bool is_even = task.ragged->given.offsets.data == nullptr && items.count > 1;
   auto* first_tiles = is_even ? nullptr : scratch<int64_t>(context, items.count + 1);
-  const RaggedScan scan{*task.ragged, std::countr_zero(static_cast<unsigned>(tile_size)),
-                        first_tiles, report};
-  run_scan(context, Scan{items.count, scan, scan, scan, RaggedProgress{}});
+  RaggedScan steps{*task.ragged, std::countr_zero(static_cast<unsigned>(tile_size)), first_tiles,
+                   report};
+  const auto scan = [&] { return Scan{items.count, steps, steps, steps, RaggedProgress{}}; };
+  if (Column& offsets = steps.tables.given.offsets; offsets.data != nullptr) {
+    const CopyOffsetsKernel kernel{offsets, scratch<int64_t>(context, items.count + 1)};
+    offsets = {reinterpret_cast<char*>(kernel.copy)};
+    launch_and_scan(context, IndexLoop<CopyOffsetsKernel>{{}, kernel, items.count + 1}, scan());
+  } else {
+    run_scan(context, scan());
+  }
   WarpTiling tiling{{items, tile_size, items.elements / tile_size + items.count, 0, first_tiles},
                     {}};
   if (is_even)
@@ -80,15 +95,15 @@ Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* repor
   const Records records = Records::allocate(
       context, items, task.tested == task.source && !task.numbers ? sizeof(T) : 0);
   auto* tiles = scratch<TileMarks>(context, tiling.tiles);
-  auto* running = scratch<RunningMarks>(context, tiling.tiles);
 
+  ScannedMarks marks{};
   with_packing(packed, [&]<bool kPacked>() {
     using Kernel = MaskKernel<kPredicate, T, kPacked>;
     const Kernel kernel{tiling, task.selector, tested, reference, records, tiles};
-    launch_and_scan(context, MaskTiles<Kernel>{warp_tasks(tiling.tiles, kernel), report},
-                    mark_scan(tiling, tiles, running, report));
+    const MaskTiles<Kernel> mask{warp_tasks(tiling.tiles, kernel), report};
+    marks = launch_and_scan_marks(context, mask, tiling, tiles, report);
   });
-  return {tiling, tested, records, running};
+  return {tiling, tested, records, marks};
 }
 
 Masked mask_and_scan(Context& context, const EncodeTask& task, MarkReport* report) {
@@ -113,7 +128,7 @@ void compact_and_scatter(Context& context, const EncodeTask& task, const Masked&
                                                             source,
                                                             span_bias(task.coding),
                                                             masked.records,
-                                                            masked.running,
+                                                            masked.marks,
                                                             {output, warps}});
   };
   if (task.numbers) return scatter.operator()<uint64_t, true, false, ElementNumbers>();

@@ -129,30 +129,33 @@ struct StagedTile {
   // The values of so many entries are loaded before the first is used.
   static constexpr int kLoads = lesser<int>(kLaneEntries, 32 / sizeof(T));
 
-  // Entries of one element each need no scan, so neighbouring lanes take neighbouring entries.
+  // Entries of one element each need no scan, so neighbouring lanes take neighbouring entries. Each
+  // value is loaded only once, or its two changes might not cancel. See Note [Raced inputs].
   template <Coding kCoding, class Values>
-  RLE_DEVICE T place_singles(int tile, int start, int size, const Values& all, T earlier) {
+  RLE_DEVICE T place_singles(int tile, int start, int end, const Values& all, T earlier) {
     const int begin = greater(start, 0);
-    const int end = lesser(start + kEntryTileSize, size);
     const int64_t origin = int64_t{tile} * kEntryTileSize - start;
+    const int lane = lane_index();
     RLE_NO_UNROLL
-    for (int first = begin + lane_index(); first < end; first += kLoads * kWarpThreads) {
+    for (int first = begin + lane; first < end + lane; first += kLoads * kWarpThreads) {
       const Values own = all.from(origin + first);
+      const auto exists = [&](int load) { return first < end - load * kWarpThreads; };
       T values[kLoads] = {};
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
-        const int later = load * kWarpThreads;
-        if (first >= end - later) continue;
-        values[load] = own[later];
-        if (kCoding == Coding::kSparse) continue;
-        values[load] = Xor{}(values[load], load == 0 && first == begin ? earlier : own[later - 1]);
+        if (exists(load)) values[load] = own[load * kWarpThreads];
       }
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
-        if (first < end - load * kWarpThreads) elements[first + load * kWarpThreads] = values[load];
+        T change = values[load];
+        if constexpr (kCoding == Coding::kRuns)
+          change = Xor{}(change, shuffle(lane == kWarpThreads - 1 ? earlier : change, lane - 1));
+        if (!exists(load)) continue;
+        elements[first + load * kWarpThreads] = change;
+        earlier = values[load];
       }
     }
-    return kCoding == Coding::kRuns ? all.from(origin + end - 1)[0] : T{};
+    return kCoding == Coding::kRuns ? shuffle(earlier, end - 1 - begin) : T{};
   }
 
   template <class Values>
@@ -208,7 +211,7 @@ struct StagedTile {
     const int nearest = highest_bit(earlier_lanes(lanes));
     const T before = shuffle(last, nearest);
     if (has_run) elements[places[0]] = Xor{}(elements[places[0]], nearest >= 0 ? before : earlier);
-    return shuffle(last, highest_bit(lanes));
+    return shuffle(has_run ? last : earlier, highest_bit(lanes));
   }
 };
 

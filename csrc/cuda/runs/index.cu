@@ -50,14 +50,19 @@ struct KeepSums {
 struct LocateItemsKernel {
   using Shared = NoShared;
   static constexpr int kResidentThreads = tuning::kResidentThreads;
-  IndexedEntries index;
+  IndexedEntries index;  // This kernel fills its offsets.
+  Column given_offsets;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t item) const {
-    const int64_t entry = index.entries.first_entry(item);
+    const int64_t offset = shuffle(given_offsets.integer(item), 0);
+    const int64_t live = index.entries.live();
+    const auto entry = clamped<int64_t>(offset, 0, live);
     const auto tile = static_cast<int>(entry / kEntryTileSize);
     const auto earlier = static_cast<int>(entry % kEntryTileSize);
     int64_t within = 0;
-    if (earlier > 0 && index.kinds[tile] == StepKind::kAny) {
+    if (entry == live) {
+      within = kInt64Max;
+    } else if (earlier > 0 && index.kinds[tile] == StepKind::kAny) {
       within = warp_reduce(sum_any_steps(index, tile, entry).total, SaturatingSum{});
     } else if (earlier > 0) {
       const LaneNumbers spans = index.short_spans(tile).spans;
@@ -68,7 +73,11 @@ struct LocateItemsKernel {
       }
       within = warp_sum(own);
     }
-    if (lane_index() == 0) index.item_starts[item] = saturating_add(index.tile_start(tile), within);
+    if (lane_index() != 0) return;
+    index.entries.offsets.at<int64_t>(item) = offset;
+    // Even if the steps have changed since they were summed, the item begins within its tile.
+    index.item_starts[item] = lesser(saturating_add(index.tile_start(tile), within),
+                                     index.tile_start(earlier > 0 ? tile + 1 : tile));
   }
 };
 
@@ -104,14 +113,17 @@ struct CheckItemsKernel {
 
 using SumScan = Scan<StepSum, ItemAt<StepSum>, JoinSums, KeepSums>;
 
-// Sums all tiles, and reports the count even if there are none.
+// Sums all tiles, and copies and reports the count even if there are none.
 struct SumTiles : WarpTasks<SumStepsKernel> {
+  int64_t* count;       // Or null.
   IndexReport* report;  // Or null.
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): launches take it by value.
   RLE_DEVICE void operator()(Shared& shared) const {
-    if (report != nullptr && block_index() == 0 && thread_index() == 0) {
-      report->count = kernel.steps.entries.given_count();
+    if (block_index() == 0 && thread_index() == 0) {
+      const int64_t given = kernel.steps.entries.given_count();
+      if (count != nullptr) *count = given;
+      if (report != nullptr) report->count = given;
     }
     WarpTasks::operator()(shared);
   }
@@ -148,7 +160,9 @@ struct SmallBatchKernel {
 Validation validation_of(const IndexReport& report, const Entries& entries, const Items& items,
                          int64_t warps) {
   const StepSum sum = entries.capacity > 0 ? report.sum : StepSum{0, kNowhere};
-  Validation validation{report.count, sum.total, sum.first_negative};
+  const bool has_empty_gaps = sum.first_negative == kOnlyEmptyGaps;
+  Validation validation{report.count, sum.total, has_empty_gaps ? kNowhere : sum.first_negative,
+                        has_empty_gaps};
   if (warps == 0 && items.count > 0 && !span_fits(entries.coding, validation.total, items, 0)) {
     validation.bad_item = 0;
     validation.bad_item_span = validation.total;
@@ -164,13 +178,17 @@ Validation validation_of(const IndexReport& report, const Entries& entries, cons
 
 }  // namespace
 
-EntryIndex CudaRunKernels::index(Context& context, const Entries& entries, const Items& items,
+EntryIndex CudaRunKernels::index(Context& context, Entries& entries, const Items& items,
                                  bool check) const {
   const Mailbox<IndexReport> mailbox(context, check);
   IndexReport* report = mailbox.place();
   const int64_t tiles = ceil_div(entries.capacity, kEntryTileSize);
   const int64_t offsets = entries.offsets.data != nullptr ? items.count + 1 : 0;
   auto* sums = scratch<StepSum>(context, tiles);
+  const Entries given = entries;
+  auto* count = given.count.data != nullptr ? scratch<int64_t>(context, 1) : nullptr;
+  entries.count = {reinterpret_cast<char*>(count)};
+  if (offsets > 0) entries.offsets = {reinterpret_cast<char*>(scratch<int64_t>(context, offsets))};
   const IndexedEntries index{{entries},
                              scratch<StepSum>(context, tiles),
                              scratch<StepKind>(context, tiles),
@@ -178,8 +196,8 @@ EntryIndex CudaRunKernels::index(Context& context, const Entries& entries, const
                              static_cast<int>(tiles)};
 
   const SumScan scan{tiles, {sums}, {}, {index.running, tiles - 1, report}, {0, kNowhere}};
-  const SumTiles sum{warp_tasks(tiles, SumStepsKernel{{entries}, sums, index.kinds}), report};
-  const LocateItemsKernel locate{index};
+  const SumTiles sum{warp_tasks(tiles, SumStepsKernel{{given}, sums, index.kinds}), count, report};
+  const LocateItemsKernel locate{index, given.offsets};
   const int64_t warps =
       check ? lesser<int64_t>(ceil_div(offsets, kWarpThreads), kMaxCheckingWarps) : 0;
   const CheckItemsKernel checker{index, warps > 0 ? on_device(context, items) : Items{}, warps,

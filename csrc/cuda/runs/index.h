@@ -20,6 +20,9 @@ enum class StepKind : uint8_t {
   kAny,
 };
 
+// In place of an entry, this says that none has a negative span, but that some gaps are empty.
+inline constexpr int64_t kOnlyEmptyGaps = kNowhere - 1;
+
 struct alignas(Vector) StepSum {
   int64_t total;
   int64_t first_negative;
@@ -147,7 +150,8 @@ RLE_DEVICE StepSum sum_any_steps(const Steps& steps, int tile, int64_t end) {
   RLE_NO_UNROLL
   for (int64_t entry = first; entry < lesser(first + kLaneEntries, end); ++entry) {
     const int64_t step = cursor.next();
-    sum = JoinSums{}(sum, {span_of(step, steps.entries.coding), step < 0 ? entry : kNowhere});
+    const int64_t negative = step < empty_step(steps.entries.coding) ? entry : kOnlyEmptyGaps;
+    sum = JoinSums{}(sum, {span_of(step, steps.entries.coding), step < 0 ? negative : kNowhere});
   }
   return sum;
 }
@@ -178,6 +182,21 @@ RLE_DEVICE void sum_tile(const Steps& steps, int tile, StepSum* stored_sum, Step
 struct LaneBorders {
   int start;  // Of the first.
   LaneNumbers ends;
+
+  // For short spans, of a tile that begins at `tile_start`. Needs the whole warp.
+  RLE_DEVICE static LaneBorders of(const LaneNumbers& spans, int tile_start) {
+    // Unsigned, as steps that have changed since they were summed may overflow.
+    uint32_t ends[kLaneEntries];
+    uint32_t own = 0;
+    RLE_UNROLL
+    for (int entry = 0; entry < kLaneEntries; ++entry) ends[entry] = own += spans.of[entry];
+    const uint32_t first = tile_start + warp_inclusive_sum(own) - own;
+    LaneBorders mine{static_cast<int>(first), {}};
+    RLE_UNROLL
+    for (int entry = 0; entry < kLaneEntries; ++entry)
+      mine.ends.of[entry] = static_cast<int>(first + ends[entry]);
+    return mine;
+  }
 };
 
 // A tile of entries, and the elements that it is expanded into.
@@ -185,7 +204,7 @@ struct Overlap {
   int tile;
   StepKind kind;
   int64_t begin;  // Of the elements, on the line.
-  int size;
+  int size;       // Of those that it and earlier tiles reach.
 };
 
 // The entries with their index, as kernels take them. Each call needs the whole warp.
@@ -201,30 +220,23 @@ struct Indexed : Steps {
 
   // For a tile that is not of StepKind::kAny, and begins at `start`.
   RLE_DEVICE LaneBorders short_borders(int tile, int start) const {
-    LaneBorders mine;
-    mine.ends = this->short_spans(tile).spans;
-    RLE_UNROLL
-    for (int entry = 1; entry < kLaneEntries; ++entry)
-      mine.ends.of[entry] += mine.ends.of[entry - 1];
-    const int own = mine.ends.of[kLaneEntries - 1];
-    mine.start = start + static_cast<int>(warp_inclusive_sum(own)) - own;
-    RLE_UNROLL
-    for (int& end : mine.ends.of) end += mine.start;
-    return mine;
+    return LaneBorders::of(this->short_spans(tile).spans, start);
   }
 
   // Calls visit(0 to 7, start, end) for each of the lane's entries, with their places on the line.
   template <class Visit>
   RLE_DEVICE void visit_any_steps(int tile, const Visit& visit) const {
     const int64_t live = entries.live();
-    const int64_t own = sum_any_steps(*this, tile, live).total;
+    int64_t own = sum_any_steps(*this, tile, live).total;
     const int64_t before = shuffle(warp_inclusive_scan(own, SaturatingSum{}), lane_index() - 1);
     int64_t start = saturating_add(tile_start(tile), lane_index() > 0 ? before : 0);
     auto cursor = this->cursor(tile);
     RLE_NO_UNROLL
     for (int step = 0; step < kLaneEntries; ++step) {
       const int64_t entry = first_entry_of_lane(tile) + step;
-      const int64_t span = entry < live ? span_of(cursor.next(), entries.coding) : 0;
+      // A step that has grown since it was summed must not reach into the next lane's entries.
+      const int64_t span = entry < live ? lesser(span_of(cursor.next(), entries.coding), own) : 0;
+      own -= span;
       const int64_t end = saturating_add(start, span);
       visit(step, start, end);
       start = end;
@@ -255,8 +267,8 @@ struct Indexed : Steps {
         tile = warp_last_at_most(tile, end_tile, begin + covered,
                                  [this](int later) { return running[later - 1].total; });
       }
-      visit(Overlap{tile, kinds[tile], begin, reached});
       covered = static_cast<int>(lesser<int64_t>(running[tile].total - begin, reached));
+      visit(Overlap{tile, kinds[tile], begin, covered});
     }
     return reached;
   }

@@ -11,7 +11,7 @@ class CudaRunKernels final : public RunKernels {
   void emit(Context&, const EncodeTask&, const Marks&, const EncodeOutput&) const override;
   Marks encode(Context&, const EncodeTask&, const EncodeOutput&, bool wait) const override;
   // index.cu
-  EntryIndex index(Context&, const Entries&, const Items&, bool check) const override;
+  EntryIndex index(Context&, Entries&, const Items&, bool check) const override;
   // decode.cu
   void expand(Context&, const Entries&, const EntryIndex&, const Items&,
               const Operand& dense) const override;

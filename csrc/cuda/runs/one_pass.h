@@ -27,7 +27,7 @@ struct PadKernel {
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t warp) const {
     const int64_t count = *padding.output.count;
     if (report != nullptr && warp == 0 && lane_index() == 0) report->count = count;
-    padding.fill(count, warp);
+    padding.fill(count, empty_step(Coding::kRuns), warp);
   }
 };
 

@@ -17,7 +17,7 @@ struct StepSink {
   RLE_DEVICE uintptr_t place() const { return reinterpret_cast<uintptr_t>(steps) / sizeof(Step); }
 };
 
-// Zeroes the output from the count up to the capacity. Only the device knows the count, so a fixed
+// Pads the output from the count up to the capacity. Only the device knows the count, so a fixed
 // number of warps loop over that range.
 template <class T>
 struct Padding {
@@ -29,16 +29,16 @@ struct Padding {
     return clamped<int64_t>(entries / kChunkSize, 1, filling);
   }
 
-  RLE_DEVICE void fill(int64_t count, int64_t warp) const {
+  RLE_DEVICE void fill(int64_t count, int step, int64_t warp) const {
     RLE_NO_UNROLL
     for (int64_t entry = count - count % kWarpThreads + warp * kWarpThreads + lane_index();
          entry < output.capacity; entry += warps * kWarpThreads) {
       if (entry < count) continue;
       static_cast<T*>(output.values)[entry] = T{};
       if (output.wide) {
-        static_cast<int64_t*>(output.steps)[entry] = 0;
+        static_cast<int64_t*>(output.steps)[entry] = step;
       } else {
-        static_cast<int32_t*>(output.steps)[entry] = 0;
+        static_cast<int32_t*>(output.steps)[entry] = step;
       }
     }
   }
@@ -66,7 +66,7 @@ struct ScatterKernel {
   Tensors source;
   int bias;  // See span_bias.
   Records records;
-  const RunningMarks* running;
+  ScannedMarks marks;
   Padding<T> padding;
 
   RLE_DEVICE void operator()(Shared& positions, int task) const {
@@ -75,8 +75,8 @@ struct ScatterKernel {
     if (task >= tiles) return finish(task - tiles);
     // The tiles that were masked last may still be in the cache.
     const int index = tiles - 1 - task;
-    const RunningMarks before = marks_before(running, index);
-    const auto count = static_cast<int>(running[index].count - before.count);
+    const RunningMarks before = marks.before(index);
+    const int count = marks.count_of(index);
     if (count == 0 || before.count >= output.capacity) return;
 
     const WarpTile tile = tiling[index];
@@ -98,14 +98,14 @@ struct ScatterKernel {
 
   RLE_DEVICE void finish(int64_t warp) const {
     const EncodeOutput& output = padding.output;
-    const int64_t count = marks_before(running, tiling.tiles).count;
+    const int64_t count = marks.before(tiling.tiles).count;
     if (output.count != nullptr && warp == 0 && lane_index() == 0) *output.count = count;
-    padding.fill(count, warp);
+    padding.fill(count, -bias, warp);
     if (output.offsets == nullptr) return;
     RLE_NO_UNROLL
     for (int64_t item = warp * kWarpThreads + lane_index(); item <= tiling.items.count;
          item += padding.warps * kWarpThreads) {
-      output.offsets[item] = marks_before(running, tiling.first_tile(item)).count;
+      output.offsets[item] = marks.before(tiling.first_tile(item)).count;
     }
   }
 };

@@ -38,8 +38,9 @@ struct SumRunsKernel {
   RLE_DEVICE int parts() const { return is_complex(dtype) ? 2 : 1; }
 
   RLE_DEVICE void add(RunSum partial, int part) const {
-    if (partial.run == 0) return;
+    // Steps that change meanwhile can give any number.
     const auto entry = static_cast<int64_t>(partial.run - 1);
+    if (entry < 0 || entry >= index.entries.capacity) return;
     atomic_add(&index.entries.values.at<double>(entry * parts() + part), partial.sum);
   }
 

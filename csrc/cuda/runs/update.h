@@ -24,15 +24,16 @@ class Targets {
     }
     const int64_t start = lesser(index.tile_start(tile), size);
     const LaneBorders borders = index.short_borders(tile, 0);
-    const auto room = static_cast<int>(lesser<int64_t>(size - start, INT32_MAX));
+    const auto room = static_cast<uint32_t>(lesser<int64_t>(size - start, INT32_MAX));
     const int64_t stride = view.layout->strides[0] * width;
     char* first = view.data + start * stride;
     RLE_UNROLL
     for (int step = 0; step < kLaneEntries; ++step) {
       const int end = borders.ends.of[step];
+      const uint32_t place = static_cast<uint32_t>(end) - 1;
       const bool inside =
-          end <= room && end > (step > 0 ? borders.ends.of[step - 1] : borders.start);
-      own[step] = inside ? first + static_cast<uint32_t>(end - 1) * stride : nullptr;
+          place < room && end > (step > 0 ? borders.ends.of[step - 1] : borders.start);
+      own[step] = inside ? first + place * stride : nullptr;
     }
   }
 

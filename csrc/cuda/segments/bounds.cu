@@ -23,11 +23,12 @@ struct BoundKernel {
   RLE_DEVICE void operator()(Shared& shared, int tile) const {
     int64_t* own_ends = shared.ends[lane_index()];
     const int64_t tile_start = index.tile_start(tile);
-    if (index.kinds[tile] == StepKind::kAny) {
+    const ShortSpans mine = index.short_spans(tile);
+    if (ballot(mine.step_bits >= kLongStep) != 0) {
       index.visit_any_steps(
           tile, [&](int step, int64_t /*start*/, int64_t end) { own_ends[step] = end; });
     } else {
-      const LaneBorders borders = index.short_borders(tile, 0);
+      const LaneBorders borders = LaneBorders::of(mine.spans, 0);
       RLE_UNROLL
       for (int step = 0; step < kLaneEntries; ++step) {
         own_ends[step] = saturating_add(tile_start, borders.ends.of[step]);
@@ -45,6 +46,11 @@ struct BoundKernel {
     int64_t owner = warp_last_at_most(0, items, first, key);
     const int end_owner =
         warp_last_at_most(static_cast<int>(owner), items, first + size - 1, key) + 1;
+    // The bounds keep to the index even if the steps have changed since. See Note [Raced inputs].
+    const int64_t tile_end = index.tile_start(tile + 1);
+    const int64_t last_run = index.entries.coding == Coding::kRuns
+                                 ? lesser<int64_t>(index.entries.live() - first, kEntryTileSize) - 1
+                                 : -1;
     Bounder::Item item{};
     int64_t item_end = 0;
     RLE_NO_UNROLL
@@ -59,7 +65,8 @@ struct BoundKernel {
         item = bounder.item(owner);
         item_end = index.entries.first_entry(owner + 1);
       }
-      bounder.set(item, entry, own > 0 ? shared.end(own - 1) : tile_start, shared.end(own));
+      bounder.set(item, entry, own > 0 ? lesser(shared.end(own - 1), tile_end) : tile_start,
+                  own == last_run ? tile_end : lesser(shared.end(own), tile_end));
     }
   }
 };

@@ -63,18 +63,23 @@ struct ListSelectedKernel {
     const SegmentTile tile = workspace.tile(index);
     const Search& search = *tile.search;
     const Counts start = before(search.first_chunk << workspace.chunk_bits);
-    const auto selected_among = [&](Counts counts) {
-      return counts.above - start.above + lesser(counts.tied - start.tied, search.wanted);
+    // If the input changed between the kernels, more or fewer than k may be selected. The last ones
+    // are then dropped, or the segment's last elements make up for them. See Note [Raced inputs].
+    const Segment& segment = search.segment;
+    const auto selected_before = [&](Counts counts, int place) {
+      const int64_t found =
+          counts.above - start.above + lesser(counts.tied - start.tied, search.wanted);
+      const int64_t later = segment.begin + segment.size - (tile.origin + place);
+      return clamped(found, segment.k - later, segment.k);
     };
     const Counts earlier = before(index);
-    const int64_t first = selected_among(earlier);
-    // Only an input that changed between the kernels could select more than k.
-    const int64_t end = lesser(selected_among(running[index]), search.segment.k);
+    const int64_t first = selected_before(earlier, tile.begin);
+    const int64_t end = selected_before(running[index], tile.end);
     if (end <= first) return;
 
     const int64_t ties = search.wanted - (earlier.tied - start.tied);
     build_bitmask(shared.words, tile, static_cast<int>(clamped<int64_t>(ties, 0, kTileSize)));
-    int64_t* next = positions + search.segment.first_output + first;
+    int64_t* next = positions + segment.first_output + first;
     auto left = static_cast<int>(end - first);
     const auto write = [&](int listed) {
       const int count = lesser(listed, left);
@@ -93,7 +98,14 @@ struct ListSelectedKernel {
     RLE_UNROLL
     for (const uint32_t word : own.words) count += count_bits(word);
     auto through = static_cast<int>(warp_inclusive_sum(count));
-    if (const int all = shuffle(through, kWarpThreads - 1); all <= kListed) {
+    const int all = shuffle(through, kWarpThreads - 1);
+    if (all < left) {  // The input has changed, and any places will do that are distinct.
+      RLE_NO_UNROLL
+      for (int slot = lane_index(); slot < left; slot += kWarpThreads)
+        next[slot] = tile.origin + tile.begin + slot;
+      return;
+    }
+    if (all <= kListed) {
       RLE_UNROLL
       for (int word = kLaneWords - 1; word >= 0; --word) {
         shared.places.list(own.words[word], (lane_index() * kLaneWords + word) * kWordBits,

@@ -5,6 +5,7 @@
 #include "core/errors.h"
 #include "ops/blob/open.h"
 #include "ops/runs/encoding.h"
+#include "ops/segments/window.h"
 
 namespace rle::ops {
 
@@ -54,9 +55,18 @@ template <int kLevel>
 Tensor compress_entries(const Tensor& values, Tensor steps, const Shape& shape, bool sparse,
                         bool checksum) {
   Call call(values, "values");
-  const Encoding encoding(call, Coding{sparse}, values, std::move(steps), std::nullopt,
-                          std::nullopt);
-  const EntryIndex index = encoding.index(Items::uniform(1, checked_numel(shape, "shape")), true);
+  // The blob is sized by one pass over the steps, and written by another. See Note [Raced inputs].
+  const char* name = sparse ? "gaps" : "lengths";
+  read_integers(call, steps, name, 1);
+  steps = call.copy_of(steps, name);
+  const Encoding encoding(call, Coding{sparse}, values, steps, std::nullopt, std::nullopt);
+  const int64_t size = checked_numel(shape, "shape");
+  const EntryIndex index = encoding.index(Items::uniform(1, size), true);
+  if (index.validation.has_empty_gaps) {  // The format has no code for those.
+    const auto [kept, gaps, numbers] =
+        window(values, steps, {}, {}, {size}, 0, sparse, 0, size, size > INT32_MAX);
+    return compress_entries<kLevel>(kept, gaps, shape, sparse, checksum);
+  }
   Tensors made;
   blob::write_entries(call.backend().blobs, call, encoding.entries(), index, shape,
                       into_new_tensors(call, checksum, kLevel, made));

@@ -78,7 +78,8 @@ void Encoding::check_entries(EntryIndex& index) const {
            "what is missing as zero");
   }
   if (validation.negative_entry != kNowhere) {
-    refuse(steps_name(), " must not be negative, but ", steps_name(), "[",
+    const char* rule = entries_.coding == Coding::kRuns ? "negative" : "below -1, which pads";
+    refuse(steps_name(), " must not be ", rule, ", but ", steps_name(), "[",
            validation.negative_entry, "] is");
   }
   if (validation.total == kInt64Max) refuse("the sum of ", steps_name(), " overflows int64");

@@ -32,7 +32,8 @@ class Encoding {
   // Like `index`, for value runs without a shape. Their size is then index.validation.total.
   EntryIndex index_any_size() const;
 
-  // Refuses a destination of another dtype, or one that shares memory with these tensors.
+  // Refuses a destination of another dtype, or one that shares memory with these tensors. It must
+  // come before the steps are summed.
   void check_destination(const Dense& destination, const char* name) const;
 
  private:
@@ -45,7 +46,7 @@ class Encoding {
   Tensor steps_;
   OptionalTensor count_;
   OptionalTensor offsets_;
-  Entries entries_;
+  mutable Entries entries_;  // Summing the steps points the count and the offsets at copies.
 };
 
 }  // namespace rle::ops

@@ -2,20 +2,30 @@
 #include <torch/csrc/stable/ops.h>
 
 #include "ops/runs/encoding.h"
+#include "ops/segments/window.h"
 
 namespace rle::ops {
 namespace {
 
-// The steps as int64, checked and without their padding. Waits once.
+// The steps as int64, checked and without their padding. Waits once, unless it must drop empty
+// gaps.
 Tensor live_steps(Tensor steps, const Shape& shape, OptionalTensor count, bool sparse) {
   Call call(steps, "steps");
+  // The copy is what is checked, as the steps themselves may change. See Note [Raced inputs].
+  const char* name = sparse ? "gaps" : "lengths";
+  read_integers(call, steps, name, 1);
+  steps = call.copy_of(steps, name);
   // The check reads no values, so the steps stand in for them.
   const Encoding encoding(call, Coding{sparse}, steps, steps, std::move(count), std::nullopt);
   const ItemSizes sizes(shape, Grouping::kSingle, "shape");
-  const int64_t live = encoding.index(sizes.items(), true).validation.count;
-  Tensor result = call.empty(live, Dtype::kInt64);
-  torch::stable::copy_(result, torch::stable::narrow(steps, 0, 0, live));
-  return result;
+  const Validation found = encoding.index(sizes.items(), true).validation;
+  const Tensor live = torch::stable::narrow(steps, 0, 0, found.count);
+  if (found.has_empty_gaps) {
+    const int64_t size = sizes.largest();
+    return std::get<1>(window(live, live, {}, {}, {size}, 0, sparse, 0, size, /*wide=*/true));
+  }
+  Tensor result = call.empty(found.count, Dtype::kInt64);
+  return torch::stable::copy_(result, live);
 }
 
 }  // namespace

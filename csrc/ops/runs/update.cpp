@@ -1,6 +1,4 @@
 // The operators that write only the kept positions of a tensor.
-#include <torch/csrc/stable/ops.h>
-
 #include "core/errors.h"
 #include "core/overlap.h"
 #include "ops/runs/encoding.h"
@@ -42,7 +40,7 @@ void update(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count,
   if (alpha && how.on_device != nullptr &&
       overlap({dense.operand().data, dense.operand().layout, width_of(dense.dtype())},
               {how.on_device, layout_of(*alpha), width_of(how.alpha_dtype)})) {
-    alpha = torch::stable::clone(*alpha);
+    alpha = call.copy_of(*alpha, "alpha");
     how = addition(alpha, values);
   }
   const Items items = Items::uniform(1, dst.numel());

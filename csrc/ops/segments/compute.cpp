@@ -5,6 +5,7 @@
 #include "ops/runs/ragged.h"
 #include "ops/segments/sliced.h"
 #include "ops/segments/structure.h"
+#include "ops/segments/window.h"
 
 namespace rle::ops {
 namespace {
@@ -37,29 +38,6 @@ class Line {
   int64_t end_;
   Sizing sizing_;
 };
-
-// The entries from `begin` to `end` of all items end to end, without empty runs.
-Triple window(const Tensor& values, Tensor steps, OptionalTensor count, OptionalTensor offsets,
-              Shape sizes, int64_t dim, bool sparse, int64_t begin, int64_t end, bool wide) {
-  Call call(values, "values");
-  const Sliced sliced(call, values, dim, "values");
-  const Coding coding{sparse};
-  const Structure structure(
-      call, {coding, std::move(steps), std::move(count), std::move(offsets), std::move(sizes)},
-      true);
-  sliced.require_count(structure.entries().capacity, sparse ? "gaps" : "lengths");
-  if (begin < 0 || end < begin || end > structure.items().elements) {
-    refuse("the range from ", begin, " to ", end, " must lie within the size, ",
-           structure.items().elements);
-  }
-  const Line line(coding, begin, end, wide);
-  const Bounds bounds = structure.live_bounds();
-  auto* flags = call.scratch<uint8_t>(bounds.count);
-  call.map(bounds.count, maps::FlagWindow{bounds, begin, end, flags});
-  const Tensor numbers = pick_numbers(call, flags, bounds.count);
-  return {gather(call, sliced, data_of<int64_t>(numbers), numbers.numel()),
-          line.steps(call, bounds.ends, numbers), numbers};
-}
 
 // Cuts two encodings of one size at each other's borders. Gives the steps of the pieces, and the
 // numbers of the entries that cover them.
@@ -160,6 +138,28 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> select_runs(
 }
 
 }  // namespace
+
+Triple window(const Tensor& values, Tensor steps, OptionalTensor count, OptionalTensor offsets,
+              Shape sizes, int64_t dim, bool sparse, int64_t begin, int64_t end, bool wide) {
+  Call call(values, "values");
+  const Sliced sliced(call, values, dim, "values");
+  const Coding coding{sparse};
+  const Structure structure(
+      call, {coding, std::move(steps), std::move(count), std::move(offsets), std::move(sizes)},
+      true);
+  sliced.require_count(structure.entries().capacity, sparse ? "gaps" : "lengths");
+  if (begin < 0 || end < begin || end > structure.items().elements) {
+    refuse("the range from ", begin, " to ", end, " must lie within the size, ",
+           structure.items().elements);
+  }
+  const Line line(coding, begin, end, wide);
+  const Bounds bounds = structure.live_bounds();
+  auto* flags = call.scratch<uint8_t>(bounds.count);
+  call.map(bounds.count, maps::FlagWindow{bounds, begin, end, flags});
+  const Tensor numbers = pick_numbers(call, flags, bounds.count);
+  return {gather(call, sliced, data_of<int64_t>(numbers), numbers.numel()),
+          line.steps(call, bounds.ends, numbers), numbers};
+}
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def(

@@ -71,9 +71,9 @@ void encode(Context& context, TileMarks earlier) {
   run_task(context, tiling.tiles - 1,
            MaskKernel<Predicate::kEndsRun, Element, kPacked>{
                tiling, Selector::run_ends(Dtype::kUInt8), x, x, records, tiles});
-  auto* running = reserve<RunningMarks>(tiling.tiles);
   MarkReport report{};
-  run_scan(context, mark_scan(tiling, tiles, running, &report));
+  const ScannedMarks marks =
+      scan_in_ranges(context, tiling, tiles, reserve<RunningMarks>(tiling.tiles), &report);
   const int64_t count = report.count;
 
   auto* values = reserve<Element>(count);
@@ -81,7 +81,7 @@ void encode(Context& context, TileMarks earlier) {
   const EncodeOutput output{values, lengths, true, count, nullptr, nullptr};
   run_task(context, 0,  // Scatter begins with the last tile.
            ScatterKernel<Element, kPacked>{
-               tiling, x, span_bias(Coding::kRuns), records, running, {output, 1}});
+               tiling, x, span_bias(Coding::kRuns), records, marks, {output, 1}});
   print(&count, 1);
   print(values + count - 3, 3);
   print(lengths + count - 3, 3);
