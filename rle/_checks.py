@@ -1,6 +1,7 @@
 """Checks of types and dtypes. Values and shapes are checked by the operators."""
 
 import functools
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -196,6 +197,14 @@ def shape(value: Any, name: str) -> torch.Size:
     if not isinstance(value, Iterable):
         raise TypeError(f"{name} must be a sequence of integers, but got {type(value).__name__}")
     return torch.Size([whole_number(size, f"each size in {name}") for size in value])
+
+
+def countable(sizes: Sequence[int], name: str) -> None:
+    """Refuses a shape as the operators do, which cannot be given a size beyond int64."""
+    if not torch.compiler.is_compiling() and math.prod(filter(None, sizes)) >= 2**63 - 1:
+        raise ValueError(
+            f"{name} must have fewer than 2^63 - 1 elements, but the shape is {tuple(sizes)}"
+        )
 
 
 def destination(obj: object, name: str, values: Tensor) -> Tensor:

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ._memory import raise_if_out_of_memory
@@ -116,9 +115,12 @@ def _reached(wrapper: Tensor) -> list[Tensor]:
     return reached if alike else []
 
 
-def storage_of(tensor: Tensor) -> StorageWeakRef:
-    """Equal for tensors that view one storage."""
-    return StorageWeakRef(tensor.untyped_storage())
+def storage_of(tensor: Tensor) -> torch.UntypedStorage:
+    """The same object for tensors that view one storage.
+
+    `StorageWeakRef` has a finalizer in Python, which would swallow a Ctrl-C that lands in it.
+    """
+    return tensor.untyped_storage()
 
 
 def _is_lasting(wrapper: Tensor, reached: list[Tensor]) -> bool:

@@ -7,10 +7,11 @@ import sys
 import torch
 from torch import Tensor
 
+from .. import _checks
 from .._dispatch import without_gradient
 from .._runs._encoding import resized
 from .._runs._single import Runs, SingleEncoding, SparseRuns
-from ._levels import Writers
+from ._levels import Writers, writers_at
 
 _ops = torch.ops.rle
 
@@ -21,12 +22,18 @@ _FIRST_WORD = int.from_bytes(_MAGIC, "little") | _VERSION << 32
 _ALL_BITS = 2**32 - 1
 _TENSOR, _RUNS = 0, 1  # The kinds in a blob's header.
 
+# Empty slices take no bytes, so `max_bytes` cannot bound their steps. A reader decodes the steps of
+# this many from version 2 in any case. Those of more are written in version 1, which bounds itself.
+_EMPTY_SLICES = 2**20
+
 
 def pack(encoded: SingleEncoding, dim: int, checksum: bool, writers: Writers) -> Tensor:
     values, steps = encoded._unpadded()
     nothing = torch.zeros_like(steps, dtype=torch.uint8)
     entries = nothing, steps, [encoded.shape[dim]], encoded._SPARSE
-    first = without_gradient(writers.entries, *entries, checksum)
+    is_empty = _checks.surely(math.prod(encoded.shape) == 0)
+    is_unbounded = is_empty and _checks.surely(encoded.shape[dim] > _EMPTY_SLICES)
+    first = without_gradient((writers_at(0) if is_unbounded else writers).entries, *entries, checksum)
     second = without_gradient(writers.tensor, values, checksum)
     words = _FIRST_WORD, dim | ~dim << 32, first.shape[0]
     head = torch.stack([steps.new_full((), word, dtype=torch.int64) for word in words])
@@ -56,8 +63,8 @@ def unpack(blob: Tensor, max_bytes: int, itemsizes: list[int]) -> Runs | SparseR
     if (dense := math.prod(shape) * itemsizes[dtype]) > max_bytes:
         raise ValueError(f"blob declares {dense} bytes, which is above max_bytes, {max_bytes}")
     # Version 1 stores each step, so its own size bounds them. Version 2 may hold far more.
-    is_version_1 = first[4].item() == 1
-    steps = _ops._read_blob.default(first, sys.maxsize if is_version_1 else max_bytes)[1]
+    max_slices = sys.maxsize if first[4].item() == 1 else max(max_bytes, _EMPTY_SLICES)
+    steps = _ops._read_blob.default(first, max_slices)[1]
     if len(steps) != values_shape[dim]:
         raise ValueError(
             f"blob is malformed: it has {len(steps)} steps for {values_shape[dim]} values"

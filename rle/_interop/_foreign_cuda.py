@@ -1,14 +1,19 @@
 """Finds the device of another library's CUDA memory, and synchronizes its stream with torch's."""
 
 import contextlib
+import contextvars
 import ctypes
 import functools
 import threading
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from .._native import ForeignArray, read_stream
+
+_Result = TypeVar("_Result")
 
 _LEGACY_DEFAULT_STREAM = 1
 _PER_THREAD_STREAM = 2
@@ -83,9 +88,8 @@ def _told_stream(exporter: Any, index: int) -> int | None:
 class _Loan:
     """Keeps the producer's memory alive, and synchronizes the two streams at both ends of its use.
 
-    Torch's stream waits for what the producer has queued. When the last view is gone, the
-    producer's stream waits for what torch has queued, before it may reuse the memory. For an
-    argument of an encoder or a destination, that is when the call returns.
+    Torch's stream waits for what the producer has queued. At the end, the producer's stream waits
+    for what torch has queued, before it may reuse the memory.
     """
 
     def __init__(self, owner: Owner, handle: int, index: int) -> None:
@@ -109,11 +113,43 @@ class _Loan:
         # whether a handle is stale, so only one that the producer still names is used.
         return _told_stream(self._owner.exporter, self._index) == self._handle
 
-    def __del__(self) -> None:
+    def end(self) -> None:
         if self._handle_is_valid():
             self._theirs.wait_stream(self._ours)
         else:
             self._ours.synchronize()
+
+
+class _ViewLoan(_Loan):
+    """Ends when the last view is gone. For an argument, that is when the call returns."""
+
+    def __del__(self) -> None:
+        self.end()
+
+
+_call_loans: contextvars.ContextVar[list[_Loan]] = contextvars.ContextVar("rle.call_loans")
+
+
+def _end_all(loans: list[_Loan]) -> None:
+    while loans:
+        loans[-1].end()
+        # The caller's own code, such as a `set_extra_state`, may have kept a view.
+        if (kept := weakref.ref(loans.pop())()) is not None:
+            kept.__class__ = _ViewLoan
+
+
+def ending_loans(function: Callable[..., _Result], *arguments: object) -> _Result:
+    """Calls `function`, and then ends its loans here. A finalizer would swallow a Ctrl-C."""
+    loans: list[_Loan] = []
+    context = contextvars.copy_context()  # No interrupt can keep `run` from leaving it.
+    context.run(_call_loans.set, loans)
+    try:
+        result = context.run(function, *arguments)
+        _end_all(loans)
+    except BaseException:
+        _end_all(loans)
+        raise
+    return result
 
 
 def borrow(array: ForeignArray, name: str) -> torch.device:
@@ -123,5 +159,9 @@ def borrow(array: ForeignArray, name: str) -> torch.device:
     # read already, it was before its device was known.
     stream = _told_stream(array.owner.exporter, index) or array.stream
     if stream is not None and not array.empty and stream != current_stream(index, name):
-        array.owner = _Loan(array.owner, stream, index)
+        if (loans := _call_loans.get(None)) is None:
+            array.owner = _ViewLoan(array.owner, stream, index)
+        else:
+            loans.append(_Loan(array.owner, stream, index))
+            array.owner = loans[-1]
     return _device(index)

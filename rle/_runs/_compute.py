@@ -1,8 +1,8 @@
 """Computing on encodings without decoding them. Time and memory follow the number of entries."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ _Single = TypeVar("_Single", Runs, SparseRuns)
 def _require_single(obj: object, name: str) -> None:
     if not isinstance(obj, SingleEncoding):
         raise TypeError(f"{name} must be a Runs or a SparseRuns, but got {type(obj).__name__}")
+    _checks.countable(obj._encoded_shape(), name)
 
 
 def _require_alike(encodings: Sequence[SingleEncoding], name: str, free_dim: int | None) -> None:
@@ -56,21 +57,40 @@ def _read_dim(dim: int, encoded: SingleEncoding) -> int:
     return dim
 
 
+# Two halves of a list of encodings. Each has its own halves, unless it is one encoding, and for each
+# piece of the whole list the number of its own piece that covers that.
+_Halves: TypeAlias = list[tuple["_Halves", Tensor]]
+
+
+def _cut_in_halves(encodings: Sequence[SingleEncoding]) -> tuple[Tensor, Tensor | None, _Halves]:
+    """The steps and count of the pieces. As in a merge sort, each border is moved log n times."""
+    first, middle = encodings[0], len(encodings) // 2
+    if middle == 0:
+        return first._steps, first._count, []
+    a, a_count, a_halves = _cut_in_halves(encodings[:middle])
+    b, b_count, b_halves = _cut_in_halves(encodings[middle:])
+    parts = a, a_count, b, b_count, first._size(), first._SPARSE, needs_wide(first._size())
+    steps, of_a, of_b = without_gradient(_ops._cut.default, *parts)
+    return steps, None, [(a_halves, of_a), (b_halves, of_b)]
+
+
+def _entry_numbers(halves: _Halves, pieces: Tensor | None = None) -> Iterator[Tensor]:
+    """Yields for each encoding the numbers of its entries that cover these pieces, or all."""
+    for inner, own in halves:
+        numbers = own if pieces is None else without_gradient(_ops._gather.default, own, pieces, 0)
+        yield from _entry_numbers(inner, numbers) if inner else [numbers]
+
+
 def _cut_alike(encodings: Sequence[SingleEncoding]) -> tuple[list[Tensor], Tensor]:
     """Cuts all at every border of any. Gives the values of each, and the steps that they share."""
     first = encodings[0]
-    size, axis = first._size(), first._axis
     if len(encodings) == 1:
-        only, steps = first._window(0, size)
+        only, steps = first._window(0, first._size())
         return [only], steps
-    values, steps, count = [first.values], first._steps, first._count
-    for other in encodings[1:]:
-        parts = steps, count, other._steps, other._count, size, first._SPARSE, needs_wide(size)
-        steps, earlier, own = without_gradient(_ops._cut.default, *parts)
-        count = None
-        values = [without_autograd(_ops._gather.default, part, earlier, axis) for part in values]
-        values.append(without_autograd(_ops._gather.default, other.values, own, axis))
-    return values, steps
+    steps, _, halves = _cut_in_halves(encodings)
+    pairs = zip(encodings, _entry_numbers(halves), strict=True)
+    op = _ops._gather.default
+    return [without_autograd(op, own.values, at, first._axis) for own, at in pairs], steps
 
 
 def narrow(encoded: _Single, start: int, length: int, *, dim: int = 0) -> _Single:
@@ -132,7 +152,8 @@ def cat(encodings: Sequence[_Single], *, dim: int = 0) -> _Single:
         TypeError: If `encodings` is not a list or tuple of one of those types, or torch cannot
             promote their dtypes.
         ValueError: If it is empty, the encodings differ in `dim`, device or another size than that
-            of `dim`, or one is malformed or cut off, as in `decode`.
+            of `dim`, one is malformed or cut off as in `decode`, or the result would have 2⁶³ − 1
+            elements or more.
 
     Examples:
         >>> a, b = rle.encode(torch.tensor([1, 2])), rle.encode(torch.tensor([2, 2]))
@@ -148,6 +169,9 @@ def cat(encodings: Sequence[_Single], *, dim: int = 0) -> _Single:
     dim = _read_dim(dim, first)
     _require_alike(encodings, "encodings", dim)
     _checks.promotable([part.dtype for part in encodings], "encodings")
+    shape = list(first.shape)
+    shape[dim] = sum([part.shape[dim] for part in encodings])
+    _checks.countable(shape, "the joined encodings")
     if dim == first._axis:
         sizes = [part._size() for part in encodings]
         entries = [part._unpadded() for part in encodings]
@@ -158,8 +182,7 @@ def cat(encodings: Sequence[_Single], *, dim: int = 0) -> _Single:
         values, size = _bits.cat(pieces, dim), first._size()
     if not first._SPARSE:
         values, steps = merge_neighbours(values, steps, first._axis, size)
-    shape = resized(first.shape, dim, sum([part.shape[dim] for part in encodings]))
-    return first._unchecked(values, steps, shape, None, first.dim)
+    return first._unchecked(values, steps, torch.Size(shape), None, first.dim)
 
 
 def take(encoded: Runs | SparseRuns, index: ArrayLike, *, check: bool = True) -> Tensor:
@@ -221,6 +244,7 @@ def apply(fn: Callable[..., Tensor], *runs: Runs) -> Runs:
     if len(runs) == 0 or not isinstance(runs[0], Runs):
         found = type(runs[0]).__name__ if len(runs) > 0 else "none"
         raise TypeError(f"apply takes one Runs or more after fn, but got {found}")
+    _require_single(runs[0], "runs[0]")
     _require_alike(runs, "runs", None)
     first = runs[0]
     pieces, steps = _cut_alike(runs)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from .._interop._foreign_cuda import ending_loans
 from .._typing import ArrayLike
 from . import _message, _state, _worker
 from ._fit import check_fit, is_sharded_alike
@@ -66,6 +67,9 @@ class Receiver:
             ValueError: If it is damaged or of a newer version, if the worker has other keys,
                 shapes, dtypes or shards, or if something else has changed its weights.
         """
+        return ending_loans(self._apply, message)
+
+    def _apply(self, message: ArrayLike) -> bool:
         found, entries = self._read(message)
         header, outline = found.header, self._survey.outline
         before, ties, _ = self._progress if outline == self._progress.outline else (Order(), {}, {})

@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Hashable, Iterable, Mapping
-from itertools import combinations
 from typing import NamedTuple
 
 from .. import _native
+from .._blobs._deltas._overlaps import tangles
 from .._blobs._deltas._targets import target_of
-from .._blobs._deltas._writes import meeting
 from . import _state
 from ._message import MAX_PIECE_ELEMENTS
 from ._state import Entry
@@ -30,13 +29,11 @@ def _check_writable(entries: list[Entry]) -> None:
             raise ValueError(f"{name} is a lazy conjugate or negative view: resolve it")
         if _native.overlaps_itself(tensor):
             raise ValueError(f"{name} has elements that share memory: clone it")
-    for _, members in meeting([entry.tensor for entry in entries]):
-        for a, b in combinations((entries[index] for index in members), 2):
-            if _native.overlap(a.tensor, b.tensor):
-                raise ValueError(
-                    f"{a.name} and {b.name} overlap in memory without being the same view: "
-                    "leave one out, in the trainer's dict too"
-                )
+    for _, (a, b) in tangles([entry.tensor for entry in entries]):
+        raise ValueError(
+            f"{entries[a].name} and {entries[b].name} overlap in memory without being the same "
+            "view: leave one out, in the trainer's dict too"
+        )
 
 
 def surveyed(worker: object) -> tuple[Survey, dict[str, Entry]]:

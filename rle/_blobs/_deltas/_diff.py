@@ -13,6 +13,7 @@ from ... import _checks, _subclasses
 from .._compress import compress
 from .._levels import writers_at
 from . import _bundle
+from ._aliases import Aliases
 from ._entries import (
     CONSTANT_ARRAYS,
     blaming,
@@ -35,12 +36,15 @@ class _Batch:
 
     def __init__(self, level: int) -> None:
         self.level = level
+        self.aliases = Aliases()
         self._diff_all = writers_at(level).deltas
         self._waiting: dict[torch.device, list[tuple[int, str, Tensor, Tensor]]] = {}
         self._blobs: dict[int, Tensor] = {}
         self._numbers = itertools.count()
 
-    def add(self, key: str, new: Tensor, old: Tensor) -> _Pending:
+    def add(self, key: str, given: tuple[Any, Any], new: Tensor, old: Tensor) -> _Pending:
+        """`new` and `old` are the elements of the two arrays in `given`."""
+        self.aliases.add(key, *given, new, old)
         number = next(self._numbers)
         self._waiting.setdefault(new.device, []).append((number, key, new, old))
         return lambda: self._blobs.pop(number)
@@ -90,12 +94,14 @@ def _not_in_place(new: object, name: str, old_name: str) -> ValueError:
 def _parts(batch: _Batch, key: str, new: Leaf, old: Leaf | None) -> list[_Pending]:
     if old is not None and old.node == new.node and _same(new.contexts, old.contexts):
         return [
-            batch.add(key, elements(after, name), elements(before, old_name))
+            batch.add(key, (after, before), elements(after, name), elements(before, old_name))
             for (name, after), (old_name, before) in zip(new.arrays, old.arrays, strict=True)
         ]
     if _subclasses.has_parts(new.obj):
         raise _not_in_place(new.obj, new.name, "old" + new.name.removeprefix("new"))
-    whole = compress(elements(new.obj, new.name), level=batch.level)
+    tensor = elements(new.obj, new.name)
+    batch.aliases.add(key, new.obj, None, tensor, None)
+    whole = compress(tensor, level=batch.level)
     return [lambda: whole]
 
 
@@ -112,7 +118,7 @@ def _diff_entry(batch: _Batch, key: str, new: Any, old: Any) -> _Pending:
             raise _not_in_place(new, name, old_name)
         if not is_free or (after.dtype, after.shape) == (before.dtype, before.shape):
             _checks.same_dtype(before, old_name, after, name)
-            return batch.add(key, after, before)
+            return batch.add(key, (new, old), after, before)
     elif not (is_free or are_wrappers):
         for entry, its_name in (new, name), (old, old_name):
             if is_array(entry) and not isinstance(entry, Tensor):
@@ -132,6 +138,21 @@ def _diff_entry(batch: _Batch, key: str, new: Any, old: Any) -> _Pending:
     return lambda: _bundle.pack(_bundle.Bundle(digest, outline, [part() for part in parts]))
 
 
+def _diff(new: Mapping[str, object], old: Mapping[str, object], level: int) -> dict[str, Tensor]:
+    check_keys(new, "new", old, "old")
+    # Other mappings may load entries on demand, and an opaque wrapper computes its values. Those
+    # are diffed one by one, so that they are not all in memory at once.
+    are_held = type(new) in (dict, OrderedDict) and type(old) in (dict, OrderedDict)
+    batch, pending = _Batch(level), {}
+    for key in new:
+        pending[key] = _diff_entry(batch, key, new[key], old[key])
+        if not are_held or _is_opaque(new[key]) or _is_opaque(old[key]):
+            batch.run()
+    batch.aliases.check()
+    batch.run()
+    return {key: blob() for key, blob in pending.items()}
+
+
 def diff_state_dict(
     new: Mapping[str, object], old: Mapping[str, object], *, level: int = 0
 ) -> dict[str, Tensor]:
@@ -143,8 +164,8 @@ def diff_state_dict(
     Args:
         new: The state dict to arrive at.
         old: The state dict that the receiver has, with the same keys, and for each key a tensor of
-            the same shape, dtype and device. A `state_dict()` shares memory with its model, so this
-            must be a copy.
+            the same shape, dtype and device. It is a copy, as from `copy.deepcopy`. Tensors that
+            never change, such as frozen weights, may be shared with `new`.
         level: As in `compress`. At 1, each element travels as its distance from the old one, which
             for a training step takes under half the bytes.
 
@@ -156,7 +177,8 @@ def diff_state_dict(
         TypeError: If an argument is not a mapping, an entry has an unsupported type, or the dtypes
             at a key differ.
         ValueError: If the keys differ, the shapes or devices at a key differ, a tensor is on the
-            meta device, or `level` is not 0 or 1.
+            meta device, or `level` is not 0 or 1. Also if `new` and `old` share the memory of all
+            their tensors, as two `state_dict()`s of one model do.
 
     Examples:
         >>> old, new = {"w": torch.zeros(1000)}, {"w": torch.zeros(1000)}
@@ -165,14 +187,7 @@ def diff_state_dict(
         >>> rle.patch_state_dict_(old, delta)["w"].equal(new["w"])
         True
     """
-    check_keys(new, "new", old, "old")
-    # Other mappings may load entries on demand, and an opaque wrapper computes its values. Those
-    # are diffed one by one, so that they are not all in memory at once.
-    are_held = type(new) in (dict, OrderedDict) and type(old) in (dict, OrderedDict)
-    batch, pending = _Batch(level), {}
-    for key in new:
-        pending[key] = _diff_entry(batch, key, new[key], old[key])
-        if not are_held or _is_opaque(new[key]) or _is_opaque(old[key]):
-            batch.run()
-    batch.run()
-    return {key: blob() for key, blob in pending.items()}
+    # Addresses mean nothing to the compiler.
+    diff = torch.compiler.disable(_diff) if torch.compiler.is_compiling() else _diff
+    delta: dict[str, Tensor] = diff(new, old, level)
+    return delta

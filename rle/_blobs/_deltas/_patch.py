@@ -9,13 +9,14 @@ raised on the way, the operator's flag tells whether to go back or to finish.
 import copy
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ... import _bits, _subclasses
 from ..._interop._exchange import to_numpy
+from ..._interop._foreign_cuda import ending_loans
 from ..._typing import ArrayLike
 from .._compress import decompress, read_blob
 from . import _bundle
@@ -80,9 +81,14 @@ def _not_the_base(entry: object) -> ValueError:
     )
 
 
-def _insist(steps: list[_Step]) -> None:
-    """Takes every step, whatever the others raise, and again if it is interrupted."""
+def _insist(steps: list[_Step], cause: BaseException) -> NoReturn:
+    """Takes every step, whatever the others raise, and again if it is interrupted.
+
+    It then raises the interrupt, if there was one. That goes before any error, also before the
+    `cause` of these steps, since a caller may catch errors and go on.
+    """
     failure = None
+    interrupt = None if isinstance(cause, Exception) else cause
     for step in steps:
         for _ in range(_ATTEMPTS):
             try:
@@ -91,10 +97,11 @@ def _insist(steps: list[_Step]) -> None:
             except Exception as error:
                 failure = error
                 break
-            except BaseException:
-                continue  # The caller is about to raise anyway.
-    if failure is not None:
-        raise failure
+            except BaseException as error:
+                interrupt = error
+    if interrupt is not None and failure is not None:
+        raise interrupt from failure
+    raise interrupt or failure or cause
 
 
 class _Plan:
@@ -189,9 +196,8 @@ class _Plan:
             torch.ops.rle._apply_deltas.default(*writes, applied)
             for step in last_steps:
                 step()
-        except BaseException:
-            _insist(last_steps if applied else undo[::-1])
-            raise
+        except BaseException as error:
+            _insist(last_steps if applied else undo[::-1], error)
 
 
 def _blob_at(delta: Mapping[str, object], key: str) -> Tensor:
@@ -245,5 +251,6 @@ def patch_state_dict_(old: _ModuleOrDict, delta: Mapping[str, ArrayLike]) -> _Mo
         True
     """
     # Addresses mean nothing to the compiler.
-    (torch.compiler.disable(_patch) if torch.compiler.is_compiling() else _patch)(old, delta)
+    run = torch.compiler.disable(ending_loans) if torch.compiler.is_compiling() else ending_loans
+    run(_patch, old, delta)
     return old

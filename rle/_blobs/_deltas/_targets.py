@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from ... import _subclasses
 from ..._subclasses import storage_of
@@ -23,7 +22,7 @@ class Target(NamedTuple):
     # By key. Such an entry may be a copy or the module's own, so it is never written to.
     extra_state_setters: Mapping[str, Setter]
     # The memory that a module has. Its state dict may also hold copies, which a hook made.
-    storages: set[StorageWeakRef] | None
+    storages: set[torch.UntypedStorage] | None
 
     def check_reaches(self, tensor: Tensor, name: str) -> None:
         if self.storages is not None and tensor.numel() and storage_of(tensor) not in self.storages:
@@ -40,7 +39,7 @@ class Target(NamedTuple):
         return functools.partial(self.entries.__setitem__, key)
 
 
-def _storages_of(module: nn.Module) -> set[StorageWeakRef]:
+def _storages_of(module: nn.Module) -> set[torch.UntypedStorage]:
     """Of its parameters and buffers, and of tensors that it keeps as plain attributes."""
     attributes = (value for each in module.modules() for value in vars(each).values())
     waiting: list[Any] = [*module.parameters(), *module.buffers(), *attributes]

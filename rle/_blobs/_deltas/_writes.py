@@ -1,8 +1,7 @@
 """Deltas for tensors that may share memory, checked before any is applied."""
 
 import bisect
-from collections.abc import Hashable, Iterator
-from itertools import combinations
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import torch
@@ -12,6 +11,7 @@ from ... import _bits, _checks, _native
 from ..._runs._encode import encode_sparse
 from ._entries import blaming
 from ._heads import Blob, moved, table_of, with_heads
+from ._overlaps import Span, meeting, span_of, tangles
 
 _ops = torch.ops.rle
 
@@ -21,19 +21,6 @@ class Write(NamedTuple):
     name: str
     tensor: Tensor
     blob: Blob  # Its head may still be empty.
-
-
-class _Span(NamedTuple):
-    """Addresses from `begin` up to `end`."""
-
-    device: str
-    begin: int
-    end: int
-
-
-def _span_of(tensor: Tensor) -> _Span:
-    begin = tensor.data_ptr()
-    return _Span(str(tensor.device), begin, begin + _checks.extent(tensor) * tensor.itemsize)
 
 
 def view_of(tensor: Tensor) -> Hashable:
@@ -56,25 +43,12 @@ def _as_stored(tensor: Tensor, like: Tensor) -> Tensor:
     return torch._neg_view(tensor) if like.is_neg() else tensor
 
 
-def meeting(tensors: list[Tensor]) -> Iterator[tuple[_Span, list[int]]]:
-    """The indices of tensors whose spans meet, with the span of them all, in order of address."""
-    spans = sorted((_span_of(tensor), index) for index, tensor in enumerate(tensors))
-    at = 0
-    while at < len(spans):
-        (device, begin, end), members = spans[at][0], []
-        while at < len(spans) and spans[at][0] < (device, end):
-            end = max(end, spans[at][0].end)
-            members.append(spans[at][1])
-            at += 1
-        yield _Span(device, begin, end), sorted(members)
-
-
 def _gives(write: Write, result: Tensor) -> bool:
     wanted = patched_copy(write.tensor, write.blob.tensor)
     return not encode_sparse(result, reference=wanted, capacity=0, check=False).count
 
 
-def _check_agreement(span: _Span, writes: list[Write]) -> None:
+def _check_agreement(span: Span, writes: list[Write]) -> None:
     """Applies them all to a copy of their memory, where each must find its own result."""
     begin = span.begin - span.begin % 16  # Keeps every dtype aligned.
     memory = writes[0].tensor.new_empty(span.end - begin, dtype=torch.uint8).untyped_storage()
@@ -162,13 +136,14 @@ def checked(given: list[Write]) -> Checked:
     spans = []
     for span, members in meeting([write.tensor for write in writes]):
         spans.append(span)
-        group = [writes[index] for index in members]
-        # Columns of one matrix have spans that meet, but share nothing.
-        if any(_native.overlap(a.tensor, b.tensor) for a, b in combinations(group, 2)):
-            _check_agreement(span, group)
+        if len(members) == 1:
+            continue
+        found = tangles([writes[index].tensor for index in members])
+        if tangled := sorted(members[at] for tangle in found for at in tangle.members):
+            _check_agreement(span, [writes[index] for index in tangled])
     blobs = []
     for write in writes:
-        device, begin, end = _span_of(blob := write.blob.tensor)
+        device, begin, end = span_of(blob := write.blob.tensor)
         at = bisect.bisect_left(spans, (device, end)) - 1
         in_the_way = at >= 0 and spans[at].device == device and spans[at].end > begin
         blobs.append(blob.clone() if in_the_way else blob)
