@@ -14,7 +14,7 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.autograd import forward_ad
 
-from ._dispatch import in_jit_trace
+from ._jit_trace import in_jit_trace
 from ._subclasses import is_wrapper
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ._dispatch import without_gradient
 from ._interop._arrays import readable, writable
+from ._jit_trace import in_jit_trace, refuse_trace
 from ._subclasses import check_operand
 
 INTEGER_DTYPES = frozenset(
@@ -107,6 +108,8 @@ def integer(value: Any, name: str) -> int:
     if not isinstance(value, (int, torch.SymInt)):
         if not hasattr(value, "__index__"):
             raise TypeError(f"{name} must be an integer, but got {type(value).__name__}")
+        if isinstance(value, Tensor):
+            refuse_trace(f"{name} as a tensor or the size of one")
         value = operator.index(value)
     if isinstance(value, bool):
         raise TypeError(f"{name} must be an integer, but got bool")
@@ -193,15 +196,22 @@ def scalar(number: complex) -> Tensor:
     return torch.tensor(number, dtype=dtype, device="cpu")
 
 
+def _is_traced(size: object) -> bool:
+    """`torch.jit.trace` follows sizes as tensors, which a `torch.Size` may then hold."""
+    return isinstance(size, Tensor) and in_jit_trace() and size.dtype == torch.int64
+
+
 def shape(value: Any, name: str) -> torch.Size:
     if not isinstance(value, Iterable):
         raise TypeError(f"{name} must be a sequence of integers, but got {type(value).__name__}")
-    return torch.Size([whole_number(size, f"each size in {name}") for size in value])
+    name = f"each size in {name}"
+    return torch.Size([size if _is_traced(size) else whole_number(size, name) for size in value])
 
 
 def countable(sizes: Sequence[int], name: str) -> None:
     """Refuses a shape as the operators do, which cannot be given a size beyond int64."""
-    if not torch.compiler.is_compiling() and math.prod(filter(None, sizes)) >= 2**63 - 1:
+    is_known = not (torch.compiler.is_compiling() or in_jit_trace())
+    if is_known and math.prod(filter(None, sizes)) >= 2**63 - 1:
         raise ValueError(
             f"{name} must have fewer than 2^63 - 1 elements, but the shape is {tuple(sizes)}"
         )

@@ -8,11 +8,12 @@ from torch import Tensor
 from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
+from ._jit_trace import in_jit_trace, recorded
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 below_autograd = torch._C._AutoDispatchBelowAutograd
 in_torch_func = torch._C._are_functorch_transforms_active
-in_jit_trace = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 def uncompiled(function: _Function) -> _Function:
@@ -32,6 +33,8 @@ def in_transform() -> bool:
 
 def without_autograd(op: Any, first: Tensor, *args: Any, **kwargs: Any) -> Any:
     """Calls `op`, and skips its Autograd kernel unless `first` may need a derivative."""
+    if in_jit_trace():
+        return recorded(op, first, *args, **kwargs)
     if (
         torch.compiler.is_compiling()
         or (first.requires_grad and torch.is_grad_enabled())
@@ -44,6 +47,8 @@ def without_autograd(op: Any, first: Tensor, *args: Any, **kwargs: Any) -> Any:
 
 def without_gradient(op: Any, *args: Any) -> Any:
     """Calls `op`, and skips its Autograd kernel even if an argument requires grad."""
+    if in_jit_trace():
+        return recorded(op, *args)
     if torch.compiler.is_compiling() or in_transform():
         return op(*args)
     with below_autograd():
@@ -51,6 +56,6 @@ def without_gradient(op: Any, *args: Any) -> Any:
 
 
 def without_autograd_on_list(op: Any, items: list[Tensor], *args: Any) -> Any:
-    if torch.compiler.is_compiling() or torch._C._any_requires_grad(items):
+    if torch.compiler.is_compiling() or (torch._C._any_requires_grad(items) and not in_jit_trace()):
         return op(items, *args)
     return without_gradient(op, items, *args)

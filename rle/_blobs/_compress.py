@@ -9,6 +9,7 @@ from torch import Tensor
 from .. import _checks
 from .._dispatch import without_gradient
 from .._fake import register_fake, unknown_size
+from .._jit_trace import refuse_trace
 from .._runs._single import Runs, SingleEncoding, SparseRuns
 from .._typing import ArrayLike
 from . import _slices
@@ -98,6 +99,7 @@ def decompress(blob: ArrayLike, *, max_bytes: int = 2**34) -> Tensor | Runs | Sp
         >>> rle.decompress(rle.compress(torch.tensor([0, 7, 7]))).tolist()
         [0, 7, 7]
     """
+    refuse_trace("decompress")
     blob = read_blob(blob, "blob")
     max_bytes = _checks.whole_number(max_bytes, "max_bytes")
     # The compiler cannot know the result's shape, dtype or type.

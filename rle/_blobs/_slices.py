@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import _checks
 from .._dispatch import without_gradient
+from .._jit_trace import refuse_trace
 from .._runs._encoding import resized
 from .._runs._single import Runs, SingleEncoding, SparseRuns
 from ._levels import Writers, writers_at
@@ -28,6 +29,7 @@ _EMPTY_SLICES = 2**20
 
 
 def pack(encoded: SingleEncoding, dim: int, checksum: bool, writers: Writers) -> Tensor:
+    refuse_trace("the blob of an encoding with a dim")
     values, steps = encoded._unpadded()
     nothing = torch.zeros_like(steps, dtype=torch.uint8)
     entries = nothing, steps, [encoded.shape[dim]], encoded._SPARSE

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from .. import _bits
+from .._jit_trace import refuse_trace
 from .._memory import raise_if_out_of_memory
 from .._native import ForeignArray
 from . import _foreign_cuda
@@ -79,6 +80,8 @@ def _import(obj: object, name: str, need: str | None, readonly: bool) -> Importe
 def _imported(obj: object, name: str, need: str | None, readonly: bool) -> Imported:
     if isinstance(obj, Tensor):
         return Imported(obj)
+    if need == _WRITE:
+        refuse_trace(f"a write to {name}, which is no tensor")
     # Dynamo cannot trace raw pointers. As a decorator, `disable` would import Dynamo with rle.
     run = torch.compiler.disable(_import) if torch.compiler.is_compiling() else _import
     result: Imported = run(obj, name, need, readonly)

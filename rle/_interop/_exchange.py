@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from .. import _bits, _checks, _native
+from .._jit_trace import in_jit_trace, refuse_trace
 from .._runs._autograd import check_constant
 from .._subclasses import naming_wrappers
 from .._typing import Array, ArrayLike
@@ -90,6 +92,7 @@ def to_numpy(x: ArrayLike, *, raw: bool = False) -> NDArray[Any]:
         >>> hex(rle.to_numpy(torch.tensor([1.5], dtype=torch.bfloat16), raw=True)[0])
         '0x3fc0'
     """
+    refuse_trace("to_numpy")
     tensor = _checks.in_memory(_safe_to_write(x, "x", readonly=False), "x")
     if tensor.is_meta:
         raise ValueError("x must have values, but is on the meta device")
@@ -112,6 +115,8 @@ def to_numpy(x: ArrayLike, *, raw: bool = False) -> NDArray[Any]:
 
 
 def _read_list(source: Any, dst: Tensor) -> Tensor:
+    if in_jit_trace() and any(isinstance(item, Tensor) for item in tree_leaves(source)):
+        refuse_trace("a list of tensors as source")
     check_constant(source, "a list is read as plain numbers")
     try:
         values = np.array(source)

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from .. import _checks
+from .._jit_trace import refuse_trace
 from .._subclasses import naming_wrappers
 from .._typing import ArrayLike
 from ._arrays import readable
 
 
 def _read(obj: object, name: str, dtypes: tuple[torch.dtype, ...], order: str) -> Tensor:
+    refuse_trace("pack_int4 or unpack_int4")
     tensor = _checks.in_memory(readable(obj, name), name)
     if tensor.dtype not in dtypes:
         raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, but got {tensor.dtype}")

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from .. import _bits, _checks
+from .._jit_trace import in_jit_trace, refuse_trace
 from .._subclasses import naming_wrappers
 from .._typing import ArrayLike
 from ._arrays import view_or_copy, viewed
@@ -71,7 +72,8 @@ def _center(tensor: Tensor, size: Sequence[int]) -> Tensor:
     """The middle of `tensor`, with its last dims no larger than `size`."""
     for dim, want in enumerate(size, tensor.dim() - len(size)):
         have = tensor.shape[dim]
-        if want < have:
+        # A traced program must crop larger inputs too. On smaller ones, `narrow` raises.
+        if want < have or (in_jit_trace() and want == have):
             tensor = tensor.narrow(dim, (have - want) // 2, want)
     return tensor
 
@@ -119,4 +121,5 @@ def center_crop(x: ArrayLike, size: Sequence[int], *, readonly: bool = False) ->
     shape = tensor.shape[: tensor.dim() - len(wanted)] + wanted
     if kept.shape == shape and imported.shared and (readonly or not imported.readonly):
         return kept
+    refuse_trace("a center_crop that pads or copies")
     return _bits.moved(lambda whole: _padded(_center(whole, wanted), shape), tensor)

@@ -11,6 +11,7 @@ from torch import Tensor
 from typing_extensions import Self
 
 from .. import _checks
+from .._jit_trace import refuse_trace
 from .._typing import ArrayLike
 from .._uploads import uploaded
 from ._encoding import Encoding, Structure, bytes_of, resized
@@ -108,6 +109,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
         """It may return the cached list itself, which the caller must not change."""
         if self._sizes is None:
             return self._shapes
+        refuse_trace("the shapes of a batch whose items have lengths of their own")
         if self._host_shapes is not None:
             return self._host_shapes
         shapes = [self._ragged_shape(size) for size in self._sizes.tolist()]
@@ -222,6 +224,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
         """
         if isinstance(index, Tensor) and index.dtype in (torch.bool, torch.uint8):
             raise TypeError(f"index must be an integer, but a tensor of {index.dtype} holds flags")
+        refuse_trace("an item of a batch")
         item = operator.index(index)
         items = self._items()
         if not -items <= item < items:

@@ -10,6 +10,7 @@ from typing_extensions import Self
 
 from .. import _bits, _checks
 from .._dispatch import without_autograd, without_gradient
+from .._jit_trace import in_jit_trace, stacked
 from .._movable import Movable
 from .._uploads import uploaded
 from . import _trust
@@ -51,7 +52,7 @@ def end_to_end(entries: Sequence[tuple[Tensor, Tensor]], dim: int) -> tuple[Tens
         steps = [own.long() for own in steps]
     offsets = [0, *accumulate([own.shape[0] for own in steps])]
     values = _bits.cat([own for own, _ in entries], dim)
-    return values, _bits.cat(steps), uploaded(torch.tensor(offsets, device="cpu"), values.device)
+    return values, _bits.cat(steps), uploaded(stacked(offsets), values.device)
 
 
 def join_items(
@@ -196,6 +197,8 @@ class Encoding(Movable):
             return self.values, self._steps
         if torch.compiler.is_compiling():
             return self._entries(0, self._count.item())
+        if in_jit_trace():
+            return self._entries(0, self._count)
         count = int(self._count)
         if not 0 <= count <= len(self._steps):
             raise ValueError(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import _checks
-from .._dispatch import in_jit_trace, without_autograd, without_gradient
+from .._dispatch import without_autograd, without_gradient
 from .._typing import ArrayLike
 from ._encoding import Encoding
 
@@ -28,9 +28,6 @@ class Located(Encoding):
         Raises:
             ValueError: If the encoding is malformed or cut off, as in `decode`.
         """
-        if in_jit_trace() and self._structure()[2] is None:  # See `_live_steps`.
-            lengths = self._unpadded()[1].long()
-            return lengths.cumsum(0) - lengths
         starts: Tensor = without_gradient(_ops._borders.default, *self._structure(), False)
         return starts
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from typing_extensions import Self
 
 from .. import _checks
-from .._dispatch import in_jit_trace, without_gradient
+from .._dispatch import without_gradient
+from .._jit_trace import refuse_trace
 from .._typing import ArrayLike, ChunkedArray, RunEndEncodedArray
 from . import _arrow, _coo
 from ._encoding import Encoding, Structure, bytes_of, resized
@@ -59,8 +60,6 @@ class SingleEncoding(Encoding):
 
     def _live_steps(self) -> Tensor:
         """The steps as int64 and without the padding, checked as decoding does. Waits."""
-        if in_jit_trace():  # It cannot record an operator that takes a shape.
-            return self._unpadded()[1].to(torch.int64, copy=True)
         op, shape = torch.ops.rle._live_steps.default, self._encoded_shape()
         steps: Tensor = without_gradient(op, self._steps, shape, self._count, self._SPARSE)
         return steps
@@ -193,6 +192,7 @@ class Runs(SingleEncoding, Located):
             TypeError: If Arrow lacks the dtype: bfloat16, float8, float4 or a complex one.
             ValueError: If the runs are of slices, or malformed or cut off, as in `decode`.
         """
+        refuse_trace("to_arrow")
         return _arrow.to_arrow(self, self.shape)
 
     @classmethod
@@ -279,6 +279,7 @@ class SparseRuns(SingleEncoding):
         Raises:
             ValueError: If the encoding is malformed or cut off, as in `decode`.
         """
+        refuse_trace("to_sparse_coo")
         return _coo.to_coo(self.values, self.indices, self.shape, self.dim)
 
     @classmethod
@@ -297,4 +298,5 @@ class SparseRuns(SingleEncoding):
             TypeError: If `t` is not a sparse COO tensor, or is float4 and not coalesced.
             ValueError: If `dim` is not one of its sparse dims.
         """
+        refuse_trace("from_sparse_coo")
         return cls(*_coo.from_coo(t, dim), t.shape, None, dim)

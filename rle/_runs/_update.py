@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import _bits, _checks
 from .._dispatch import in_transform
+from .._jit_trace import refuse_trace
 from .._subclasses import naming_wrappers
 from .._typing import Array
 from ._decode import shaped_destination
@@ -84,6 +85,7 @@ def _read_alpha(alpha: Any, dst: Tensor) -> Tensor | None:
             return _checks.source(alpha, "alpha")  # The kernel reads it, so nothing waits.
         if in_transform():
             return alpha.cpu()  # A number would lose its tangent, which the operator refuses.
+        refuse_trace("alpha as a tensor on the CPU")
         alpha = alpha.item()
     if isinstance(alpha, (int, numbers.Integral)):
         if not -(2**63) <= int(alpha) < 2**63:

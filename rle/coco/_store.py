@@ -9,6 +9,7 @@ from torch import Tensor
 from typing_extensions import Self
 
 from .. import _checks
+from .._jit_trace import refuse_trace
 from .._movable import Movable
 from .._runs._encoding import bytes_of
 from .._uploads import uploaded
@@ -27,6 +28,7 @@ class Store(Movable):
 
     @classmethod
     def _of_one_size(cls, edges: Tensor, offsets: Tensor, size: torch.Size | None) -> Self:
+        refuse_trace("the calls of rle.coco")
         self = object.__new__(cls)
         self._edges, self._offsets, self._size, self._mixed = edges, offsets, size, None
         return self

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch._C._functorch import is_functorch_wrapped_tensor
 
 from ... import _checks, _subclasses
+from ..._jit_trace import refuse_trace
 from ..._runs._autograd import check_constant
 
 EXTRA_STATE = "_extra_state"
@@ -36,6 +37,7 @@ def is_compound(entry: Any) -> bool:
 
 def elements(array: Any, name: str, *, written: bool = False) -> Tensor:
     """The plain tensor that a delta is made from, or with `written` applied to."""
+    refuse_trace("deltas or messages")
     array = _subclasses.awaited(array)
     if _subclasses.is_wrapper(array):
         inner = _subclasses.content(array) if written else _subclasses.values(array)

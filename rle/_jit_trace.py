@@ -1,0 +1,130 @@
+"""Under `torch.jit.trace`, every call is right on new inputs or raises.
+
+The tracer follows sizes as 0-dim tensors. But it freezes those that it hands to a custom operator,
+and fails an assertion on a list of them. So a call goes through a TorchScript function of one line,
+which takes those tensors and makes integers of them. An operator that is not listed here raises, as
+does any step in Python that reads a tensor's values.
+"""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+# The operators around which Python freezes nothing.
+_RECORDED = frozenset(
+    (
+        *("encode", "encode_sparse", "encode_topk", "encode_slices", "encode_sparse_slices"),
+        *("_encode_fixed", "_encode_slices_fixed"),
+        *("_encode_batch", "_encode_batch_fixed", "_encode_ragged"),
+        *("decode", "decode_sparse", "decode_slices", "_decode", "_decode_flat", "_decode_list"),
+        *("_decode_into", "_spread", "_spread_into", "_add", "_patch"),
+        *("_bounds", "_borders", "_boundaries", "_live_steps", "_label", "_reduce"),
+        *("_window", "_cut", "_merge", "_find", "_gather"),
+        *("_compress", "_compress_level1", "_compress_entries", "_compress_entries_level1"),
+    )
+)
+# The public operators that take a size, with the name of that argument.
+_PUBLIC_SIZES = {
+    "decode": "shape",
+    "decode_sparse": "shape",
+    "decode_slices": "size",
+    "decode_sparse_slices": "size",
+    "encode_topk": "k",
+    "encode_sparse_slices": "topk",
+}
+
+in_jit_trace = torch.jit.is_tracing  # type: ignore[attr-defined]
+
+_library = torch.library.Library("rle", "IMPL")
+_functions: Any = torch.jit.CompilationUnit()
+
+
+def _refuse(what: str, *_: Any, **__: Any) -> NoReturn:
+    raise RuntimeError(
+        f"torch.jit.trace cannot record {what}, so its program could be wrong on new inputs: "
+        "make the call outside the trace, or use torch.compile"
+    )
+
+
+def refuse_trace(what: str) -> None:
+    if in_jit_trace():
+        _refuse(what)
+
+
+def _name_of(operator: str) -> str:
+    if operator.startswith("_coco"):
+        return "the calls of rle.coco"
+    return f"this call of rle (the operator {operator})"
+
+
+def stacked(sizes: Sequence[Any]) -> Tensor:
+    """Sizes as an int64 tensor on the CPU. `torch.tensor` would freeze those that are traced."""
+    if not in_jit_trace():
+        return torch.tensor(sizes, device="cpu")
+    return torch.stack([torch.full((), size, dtype=torch.int64, device="cpu") for size in sizes])
+
+
+def _expression(value: Any, kind: str, tensors: list[Tensor]) -> str:
+    """An argument of a schema's type in TorchScript. Its tensors are added to the parameters."""
+    if value is None:
+        return "None"
+    outer, _, inner = kind.removesuffix("]").partition("[")
+    if outer == "Optional":
+        return _expression(value, inner, tensors)
+    if outer == "List":
+        items = ", ".join([_expression(item, inner, tensors) for item in value])
+        return f"torch.jit.annotate({kind}, [{items}])"
+    if not isinstance(value, Tensor):
+        return repr({"int": int, "bool": bool}[kind](value))
+    tensors.append(value)
+    name = f"x{len(tensors) - 1}"
+    return name if kind == "Tensor" else f"{kind}({name})"
+
+
+@functools.cache
+def _scripted(call: str, tensors: int) -> Any:
+    parameters = ", ".join(f"x{index}" for index in range(tensors))
+    graph = torch.jit.CompilationUnit(f"def call({parameters}):\n  return {call}\n").call.graph
+    # A saved trace holds the functions that it calls only if their names are in `__torch__`.
+    name = f"__torch__.rle.call_{hashlib.sha256(call.encode()).hexdigest()[:16]}"
+    return _functions.create_function(name, graph, False)
+
+
+def recorded(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Calls `op` so that the tracer follows its sizes too."""
+    name = op._schema.name.removeprefix("rle::")
+    if name not in _RECORDED:
+        _refuse(_name_of(name))
+    kinds = {argument.name: str(argument.type) for argument in op._schema.arguments}
+    tensors: list[Tensor] = []
+    arguments = [
+        f"{key}={_expression(value, kinds[key], tensors)}"
+        for key, value in (*zip(kinds, args, strict=False), *kwargs.items())
+    ]
+    return _scripted(f"torch.ops.rle.{name}({', '.join(arguments)})", len(tensors))(*tensors)
+
+
+def _unless_sized(name: str, size: str, *args: Any, **kwargs: Any) -> Any:
+    """A public operator is given its sizes as integers, which may have been traced ones."""
+    op = getattr(torch.ops.rle, name).default
+    given = dict(zip([own.name for own in op._schema.arguments], args, strict=False), **kwargs)
+    if given.get(size) is not None:
+        _refuse(f"the argument {size} of torch.ops.rle.{name}")
+    return recorded(op, *args, **kwargs)
+
+
+def _register() -> None:
+    """Guards the operators against a tracer that meets them without `recorded`."""
+    for qualified in torch._C._dispatch_get_all_op_names():
+        namespace, _, name = qualified.partition("::")
+        if namespace == "rle" and name.startswith("_"):
+            _library.impl(name, functools.partial(_refuse, _name_of(name)), "Tracer")
+    for name, size in _PUBLIC_SIZES.items():
+        _library.impl(name, functools.partial(_unless_sized, name, size), "Tracer")
+
+
+_register()
