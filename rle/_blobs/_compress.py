@@ -84,7 +84,8 @@ def decompress(blob: ArrayLike, *, max_bytes: int = 2**34) -> Tensor | Runs | Sp
 
     Args:
         blob: A 1-D uint8 array, or bytes. It need not be trusted.
-        max_bytes: The largest dense size that the blob may declare.
+        max_bytes: The largest dense size that the blob may declare. With a `dim`, it bounds the
+            values too.
 
     Returns:
         What `compress` was given, on the blob's device: a contiguous tensor, a `Runs` or a

@@ -35,7 +35,9 @@ def pack(encoded: SingleEncoding, dim: int, checksum: bool, writers: Writers) ->
     entries = nothing, steps, [encoded.shape[dim]], encoded._SPARSE
     is_empty = _checks.surely(math.prod(encoded.shape) == 0)
     is_unbounded = is_empty and _checks.surely(encoded.shape[dim] > _EMPTY_SLICES)
-    first = without_gradient((writers_at(0) if is_unbounded else writers).entries, *entries, checksum)
+    first = without_gradient(
+        (writers_at(0) if is_unbounded else writers).entries, *entries, checksum
+    )
     second = without_gradient(writers.tensor, values, checksum)
     words = _FIRST_WORD, dim | ~dim << 32, first.shape[0]
     head = torch.stack([steps.new_full((), word, dtype=torch.int64) for word in words])

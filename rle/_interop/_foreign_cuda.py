@@ -89,13 +89,16 @@ class _Loan:
     """Keeps the producer's memory alive, and synchronizes the two streams at both ends of its use.
 
     Torch's stream waits for what the producer has queued. At the end, the producer's stream waits
-    for what torch has queued, before it may reuse the memory.
+    for what torch has queued, before it may reuse the memory. If that stream is unknown, the host
+    waits instead.
     """
 
-    def __init__(self, owner: Owner, handle: int, index: int) -> None:
+    def __init__(self, owner: Owner, handle: int | None, index: int) -> None:
         self._owner, self._handle, self._index = owner, handle, index
         self._thread = threading.current_thread()
         self._ours = torch.cuda.current_stream(index)
+        if handle is None:
+            return
         # ExternalStream would take the handle 1 for one of torch's own stream ids.
         self._theirs = (
             torch.cuda.default_stream(index)
@@ -114,9 +117,9 @@ class _Loan:
         return _told_stream(self._owner.exporter, self._index) == self._handle
 
     def end(self) -> None:
-        if self._handle_is_valid():
+        if self._handle is not None and self._handle_is_valid():
             self._theirs.wait_stream(self._ours)
-        else:
+        elif not torch.cuda.is_current_stream_capturing():  # A wait would spoil the capture.
             self._ours.synchronize()
 
 
@@ -158,7 +161,11 @@ def borrow(array: ForeignArray, name: str) -> torch.device:
     # DLPack does not name the producer's stream, but __cuda_array_interface__ may. If that has been
     # read already, it was before its device was known.
     stream = _told_stream(array.owner.exporter, index) or array.stream
-    if stream is not None and not array.empty and stream != current_stream(index, name):
+    # An interface without a stream says that no order is needed, but DLPack says no such thing.
+    is_ordered = (
+        array.device_index is None if stream is None else stream == current_stream(index, name)
+    )
+    if not (is_ordered or array.empty):
         if (loans := _call_loans.get(None)) is None:
             array.owner = _ViewLoan(array.owner, stream, index)
         else:

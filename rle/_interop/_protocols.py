@@ -68,6 +68,11 @@ def _is_cuda_wrapper(obj: object) -> bool:
     return callable(getattr(obj, "cuda", None)) and packages.isdisjoint(("torch", "rle"))
 
 
+def _is_immutable(obj: object) -> bool:
+    """JAX shares memory between arrays, but does not flag its exports as read-only."""
+    return str(type(obj).__module__).partition(".")[0] in ("jax", "jaxlib")
+
+
 def describe(obj: Any, name: str) -> ForeignArray | Tensor:
     """The pointer, layout and dtype of a foreign array, or the tensor that its `cuda()` gives."""
     found = f"the class {obj.__name__}" if isinstance(obj, type) else type(obj).__name__
@@ -83,6 +88,8 @@ def describe(obj: Any, name: str) -> ForeignArray | Tensor:
             exporter = inner
         if array is not None:
             array.owner = _foreign_cuda.Owner(exporter, (array.owner, obj))
+            if _is_immutable(exporter):
+                array.readonly = True
             return array
     raise TypeError(
         f"{name} must be a tensor, or an array with DLPack, __cuda_array_interface__, "

@@ -57,8 +57,8 @@ def _read_dim(dim: int, encoded: SingleEncoding) -> int:
     return dim
 
 
-# Two halves of a list of encodings. Each has its own halves, unless it is one encoding, and for each
-# piece of the whole list the number of its own piece that covers that.
+# The two halves of a list of encodings. Each comes with its own halves, which one encoding lacks,
+# and with the numbers of its pieces that cover the pieces of the whole list.
 _Halves: TypeAlias = list[tuple["_Halves", Tensor]]
 
 
@@ -152,7 +152,7 @@ def cat(encodings: Sequence[_Single], *, dim: int = 0) -> _Single:
         TypeError: If `encodings` is not a list or tuple of one of those types, or torch cannot
             promote their dtypes.
         ValueError: If it is empty, the encodings differ in `dim`, device or another size than that
-            of `dim`, one is malformed or cut off as in `decode`, or the result would have 2⁶³ − 1
+            of `dim`, one is malformed or cut off as in `decode`, or the result would have 2⁶³ - 1
             elements or more.
 
     Examples:

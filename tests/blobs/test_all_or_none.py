@@ -1,16 +1,18 @@
 """A patch that is stopped at any point has changed everything or nothing."""
 
 import contextlib
+import functools
 import io
 import itertools
 import sys
 
 import pytest
 import torch
+from interrupts import interrupt_every_function
 from limits import run_limited
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from wrappers import quantized
+from wrappers import Traceable, Wrapper, quantized
 
 import rle
 
@@ -112,6 +114,31 @@ def test_an_interrupt_at_any_moment(make):
     assert applied.count(True) > 10
 
 
+def wrapped_at(number):
+    return {kind.__name__: kind(torch.full((2,), number)) for kind in (Wrapper, Traceable)}
+
+
+@pytest.mark.parametrize("make", [module_at, dict_at, wrapped_at])
+def test_no_finalizer_swallows_an_interrupt(make):
+    delta = rle.diff_state_dict(state_of(make(2)), state_of(make(1)))
+
+    def prepare():
+        return functools.partial(rle.patch_state_dict_, make(1), delta)
+
+    found = {text_of(call.args[0]) for call in interrupt_every_function(prepare)}
+    assert text_of(make(1)) in found <= {text_of(make(1)), text_of(make(2))}
+
+
+@pytest.mark.parametrize("make", [lambda: nn.Linear(2, 2), lambda: wrapped_at(1)])
+def test_no_finalizer_swallows_an_interrupt_of_a_receiver(make):
+    message = next(rle.sync.Sender(make()).keyframe())
+
+    def prepare():
+        return functools.partial(rle.sync.Receiver(make()).apply_, message)
+
+    assert len(list(interrupt_every_function(prepare))) > 50
+
+
 @pytest.mark.parametrize("make", [module_at, dict_at])
 def test_memory_runs_out_in_any_operator(make):
     applied = outcomes(make, OutOfMemoryAt, torch.OutOfMemoryError)
@@ -119,7 +146,11 @@ def test_memory_runs_out_in_any_operator(make):
     assert not any(applied)
 
 
-@pytest.mark.parametrize("errors", [[ValueError], [KeyboardInterrupt] * 3])
+@pytest.mark.parametrize(
+    "errors",
+    # They are raised from last to first, and an interrupt goes before an error.
+    [[ValueError], [KeyboardInterrupt] * 3, [KeyboardInterrupt, ValueError]],
+)
 def test_a_module_that_refuses_or_is_interrupted_again_and_again(errors):
     left = errors.copy()
 

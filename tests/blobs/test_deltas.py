@@ -86,7 +86,7 @@ def test_sizes():
     old = {"w": samples.with_runs((1024, 1024), torch.bfloat16, 1)}
     new = {"w": changed(old["w"], 0.01)}
     assert old["w"].nbytes / len(rle.diff_state_dict(new, old)["w"]) >= 45
-    assert len(rle.diff_state_dict(old, old)["w"]) == 72
+    assert len(rle.diff_state_dict(old, copy.deepcopy(old))["w"]) == 72
 
 
 def test_a_chain_of_mixed_states(device):
@@ -261,7 +261,7 @@ def test_entries_that_pass_through_one_buffer_are_not_tied():
 
 def test_tensors_without_values_are_refused():
     model, real = nn.Linear(2, 2, device="meta"), nn.Linear(2, 2).state_dict()
-    delta = rle.diff_state_dict(real, real)
+    delta = rle.diff_state_dict(real, copy.deepcopy(real))
     with torch._subclasses.FakeTensorMode():
         fake = nn.Linear(2, 2).state_dict()
     for call in (
@@ -331,11 +331,12 @@ def test_the_base_checksum_tells_rearrangements_apart():
     places = torch.combinations(torch.tensor([*range(12), *range(512, 524), *range(1024, 1036)]))
     for pair in places:
         x = torch.zeros(1536, dtype=torch.int64).index_fill(0, pair, 1)
-        sums.add(blob_format.parse(rle.diff_state_dict({"w": x}, {"w": x})["w"]).base)
+        sums.add(blob_format.parse(rle.diff_state_dict({"w": x}, {"w": x + 0})["w"]).base)
     assert len(sums) == len(places)
 
 
 ONES = {"w": torch.ones(2)}
+DELTA = rle.diff_state_dict(ONES, {"w": torch.zeros(2)})
 
 
 @pytest.mark.parametrize(
@@ -349,7 +350,7 @@ ONES = {"w": torch.ones(2)}
         (lambda: rle.diff_state_dict(ONES, {"w": torch.ones(2).half()}), TypeError, "dtype of new"),
         (lambda: rle.diff_state_dict({"w": None}, ONES), TypeError, r"new\['w'\] must be"),
         (lambda: rle.patch_state_dict_(ONES, ONES), TypeError, r"delta\['w'\] must be"),
-        (lambda: rle.decompress(rle.diff_state_dict(ONES, ONES)["w"]), ValueError, "is a delta"),
+        (lambda: rle.decompress(DELTA["w"]), ValueError, "is a delta"),
     ],
 )
 def test_wrong_arguments(call, error, message):

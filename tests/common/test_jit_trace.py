@@ -50,8 +50,8 @@ def by_rows(x, encode=rle.encode, **options):
 
 
 def saved_for_backward(x):
-    with rle.compress_saved_tensors():
-        return (x * torch.ones_like(x).requires_grad_()).relu().detach()
+    with rle.compress_saved_tensors(min_bytes=0):
+        return (x.repeat(50, 50) * x.new_ones(1).requires_grad_()).relu().detach()
 
 
 RECORDED = {
@@ -176,7 +176,9 @@ def test_what_a_trace_would_freeze_is_refused(name):
 def test_a_round_trip_warns_of_nothing_and_is_saved_with_its_gradient():
     with warnings.catch_warnings():
         warnings.simplefilter("error", torch.jit.TracerWarning)
-        traced = torch.jit.trace(lambda x: rle.decode(rle.encode(x)), torch.ones(2).requires_grad_())
+        traced = torch.jit.trace(
+            lambda x: rle.decode(rle.encode(x)), torch.ones(2).requires_grad_()
+        )
     torch.jit.save(traced, saved := io.BytesIO())
     x = torch.tensor([5.0, 5.0, 7.0], requires_grad=True)
     y = torch.jit.load(io.BytesIO(saved.getvalue()))(x)

@@ -35,6 +35,20 @@ def test_jax(jnp):
     assert np.array_equal(jnp.from_dlpack(rle.decode(rle.encode(batch))), IMAGES)
 
 
+def test_jax_arrays_are_never_written_to(jnp):
+    x = jnp.zeros(3)
+    rle.as_tensor(x).fill_(1)
+    rle.center_crop(x, [1]).fill_(1)
+    for call in (
+        lambda: rle.copy_from(x, [1, 2, 3]),
+        lambda: rle.decode(rle.encode(torch.ones(3)), out=x),
+        lambda: rle.zero_copy_split(x),
+    ):
+        with pytest.raises(ValueError, match="read-only"):
+            call()
+    assert x.tolist() == [0, 0, 0]
+
+
 @pytest.mark.parametrize("name", ["bool", "uint16", "bfloat16", "float8_e4m3fn", "complex64"])
 def test_jax_dtypes(jnp, name):
     x = jnp.asarray(np.array([0, 1, 1]).astype(jnp.dtype(name)))

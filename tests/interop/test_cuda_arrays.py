@@ -2,12 +2,14 @@
 
 import contextlib
 import ctypes
+import functools
 import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
+from interrupts import interrupt_every_function
 from producers import (
     COMPLEX,
     CUDA,
@@ -35,6 +37,7 @@ class StandIn:
         self.current = 0
         self.current_device = 1
         self.addresses = {}
+        self.capturing = False
 
     @contextlib.contextmanager
     def guard(self, index):
@@ -85,6 +88,7 @@ def gpu(monkeypatch):
         current_stream=lambda index: gpu.stream(gpu.current, index),
         default_stream=lambda index: gpu.stream(0, index),
         ExternalStream=gpu.stream,
+        is_current_stream_capturing=lambda: gpu.capturing,
     )
     monkeypatch.setattr(_foreign_cuda, "_driver", lambda: driver)
     monkeypatch.setattr(_foreign_cuda, "_device", gpu.device)
@@ -157,6 +161,41 @@ def test_the_producer_waits_for_a_decode_before_the_call_returns(gpu):
     assert seen == [("0 waits for 48 on 0", 0), ("cuda:0", 0), ("48 waits for 0 on 0", 3)]
 
 
+@pytest.mark.parametrize("is_sync", [False, True])
+def test_ctrl_c_is_raised_and_the_producer_still_waits(gpu, monkeypatch, is_sync):
+    # The stand-in for the driver is a ctypes callback, which would itself swallow an interrupt.
+    monkeypatch.setattr(_foreign_cuda, "_index_of_address", lambda *_: 0)
+    new, old = {"w": torch.ones(3)}, {"w": torch.zeros(3)}
+    delta, message = rle.diff_state_dict(new, old), next(rle.sync.Sender(new).keyframe())
+
+    def prepare():
+        gpu.log.clear()
+        if is_sync:
+            lent = CudaInterface(gpu.upload(message.numpy()), stream=48)
+            return functools.partial(rle.sync.Receiver({"w": torch.zeros(3)}).apply_, lent)
+        lent = CudaInterface(gpu.upload(np.zeros(3, np.float32)), stream=48)
+        return functools.partial(rle.patch_state_dict_, {"w": lent}, delta)
+
+    for _ in interrupt_every_function(prepare):
+        assert gpu.log.count("48 waits for 0 on 0") >= gpu.log.count("cuda:0")
+    assert gpu.log[-1] == "48 waits for 0 on 0"
+
+
+def test_a_view_that_is_made_during_a_patch_keeps_its_loan(gpu):
+    views = []
+
+    class Lazy(dict):
+        def __getitem__(self, key):
+            views.append(rle.as_tensor(CudaInterface(gpu.upload(np.ones(2)), stream=48)))
+            return super().__getitem__(key)
+
+    old = {"w": torch.zeros(3)}
+    rle.patch_state_dict_(old, Lazy(rle.diff_state_dict({"w": torch.ones(3)}, old)))
+    gpu.log.clear()
+    views.clear()
+    assert gpu.log == ["48 waits for 0 on 0"]
+
+
 def test_a_copy_orders_the_streams_too(gpu):
     x = gpu.upload(np.arange(3)[::-1])
     tensor = rle.as_tensor(CudaInterface(x, stream=48))
@@ -189,7 +228,16 @@ def test_dlpack_producers_get_the_current_stream(gpu, kind, producer_type, curre
     producer = producer_type(Capsule(np.int32([4, 5]), (2,), device=(kind, 1)), (kind, 1))
     assert rle.as_tensor(producer).tolist() == [4, 5]
     assert [request["stream"] for request in producer.requests] == [passed]
-    assert gpu.log == ["cuda:1"]
+    assert gpu.log == ["cuda:1", f"the host waits for {current} on 1"]
+
+
+@pytest.mark.parametrize("capturing", [False, True])
+def test_a_write_has_arrived_before_a_producer_without_a_stream_goes_on(gpu, capturing):
+    gpu.capturing, memory, seen = capturing, np.zeros(2, np.int32), []
+    out = Producer(Capsule(memory, (2,), device=(CUDA, 0)), (CUDA, 0))
+    gpu.log = types.SimpleNamespace(append=lambda event: seen.append((event, memory.sum())))
+    rle.decode(rle.encode(np.int32([4, 5])), out=out)
+    assert seen == [("cuda:0", 0), *([] if capturing else [("the host waits for 0 on 0", 9)])]
 
 
 @pytest.mark.parametrize("producer_type", [Producer, OldProducer])

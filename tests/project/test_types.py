@@ -68,7 +68,7 @@ def test_writes_return_their_destination() -> None:
     assert assert_type(rle.add_(dst, sparse, torch.tensor(2)), bytearray) is dst
     assert assert_type(rle.copy_from(torch.empty(1, 2), [[1, 2.5]]), Tensor).sum() == 3.5
     model = torch.nn.Linear(2, 2)
-    delta = rle.diff_state_dict(model.state_dict(), model.state_dict())
+    delta = rle.diff_state_dict(torch.nn.Linear(2, 2).state_dict(), model.state_dict())
     assert assert_type(rle.patch_state_dict_(model, delta), torch.nn.Linear) is model
 
 

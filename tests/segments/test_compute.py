@@ -1,5 +1,6 @@
 """narrow, cat, take and apply: each gives what encoding the dense result would."""
 
+import functools
 import math
 
 import oracle
@@ -8,6 +9,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import DTYPES, with_density, with_runs
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import rle
 
@@ -215,3 +218,58 @@ def test_sparse_zeros_stay_kept(device):
 def test_refusals(device, call, error, message):
     with pytest.raises(error, match=message):
         call(rle.encode(X.to(device)))
+
+
+@each_kind
+@pytest.mark.parametrize("count", [3, 4, 11])
+def test_many_operands(device, encode, count):
+    columns = [with_density((40, 1), torch.int64, 0.1, seed).to(device) for seed in range(count)]
+    parts = [encode(x, dim=0, capacity=(None, 40)[at % 2]) for at, x in enumerate(columns)]
+    assert_same(rle.cat(parts, dim=1), encode(torch.cat(columns, 1), dim=0))
+    if encode is rle.encode:
+
+        def in_order(*xs):
+            return functools.reduce(lambda a, b: 3 * a + b, xs)
+
+        assert_same(rle.apply(in_order, *parts), encode(in_order(*columns), dim=0))
+
+
+class Work(TorchDispatchMode):
+    """Counts the calls of rle's operators, and the elements that they return."""
+
+    calls = elements = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
+        if operator.namespace == "rle":
+            self.calls += 1
+            self.elements += sum(x.numel() for x in tree_leaves(result))
+        return result
+
+
+@pytest.mark.parametrize("name", ["apply", "cat"])
+def test_work_follows_the_values_that_are_cut(name):
+    count = 100
+    parts = [rle.encode(torch.arange(count)[:, None] > at, dim=0) for at in range(count)]
+    with Work() as work:
+        rle.cat(parts, dim=1) if name == "cat" else rle.apply(lambda *xs: sum(xs), *parts)
+    assert work.calls < 6 * count
+    assert work.elements < 6 * count * count  # Each is cut into `count` pieces.
+
+
+@pytest.mark.parametrize("kind", [rle.Runs, rle.SparseRuns])
+def test_a_result_must_have_a_size_that_int64_holds(kind):
+    def rows(count, width=1, dim=None):
+        steps = torch.tensor([count - (kind is rle.SparseRuns)])
+        return kind(torch.ones((1,) if dim is None else (1, width)), steps, (count, width), dim=dim)
+
+    assert rle.cat([rows(2**62), rows(2**62 - 2)]).shape == (2**63 - 2, 1)
+    for call in (
+        lambda: rle.cat([rows(2**62), rows(2**62 - 1)]),
+        lambda: rle.cat([rows(2**62)] * 4),
+        lambda: rle.cat([rows(2**61, 2, dim=0)] * 2, dim=1),
+        lambda: rle.narrow(rows(2**40, 2**40), 0, 1),
+        lambda: rle.take(rows(2**40, 2**40), torch.tensor(0)),
+    ):
+        with pytest.raises(ValueError, match=r"must have fewer than 2\^63 - 1 elements"):
+            call()

@@ -154,14 +154,34 @@ def test_max_bytes_counts_the_decoded_tensor():
         rle.decompress(blob, max_bytes=15_999)
 
 
-def test_max_bytes_bounds_the_steps_of_empty_slices():
-    runs = rle.Runs(torch.ones(9000, 0), torch.ones(9000, dtype=torch.int32), (9000, 0), dim=0)
-    plain, coded = (rle.compress(runs, level=level) for level in (0, 1))
-    assert len(plain) > 9000 > 10 * len(coded)
-    assert rle.decompress(plain, max_bytes=0).lengths.equal(runs.lengths)
-    assert rle.decompress(coded, max_bytes=9000).lengths.equal(runs.lengths)
-    with pytest.raises(ValueError, match=r"\(9000,\), which takes more than max_bytes"):
-        rle.decompress(coded, max_bytes=8999)
+def empty_slices(count, device="cpu"):
+    lengths = torch.ones(count, dtype=torch.int32, device=device)
+    return rle.Runs(torch.ones(count, 0, device=device), lengths, (count, 0), dim=0)
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_empty_slices_open_at_their_own_size(device, level):
+    x = torch.ones(300, 0, device=device)
+    for runs in rle.encode(x, dim=0), rle.encode_sparse(x, dim=0), empty_slices(9000, device):
+        blob = rle.compress(runs, level=level)
+        found = rle.decompress(blob, max_bytes=x.nbytes)
+        assert found.shape == runs.shape
+        assert all(map(torch.equal, found, runs))
+    assert (len(blob) < 900) == (level == 1)
+
+
+def test_max_bytes_bounds_the_steps_of_very_many_empty_slices():
+    count = 2**20 + 1
+    runs = empty_slices(count)
+    assert rle.decompress(rle.compress(runs, level=1), max_bytes=0).lengths.equal(runs.lengths)
+    # A few bytes of version 2 can declare as many steps.
+    steps = rle.Runs(torch.zeros(count, dtype=torch.uint8), runs.lengths, [count])
+    first, second = (bytes(rle.compress(part, level=1).tolist()) for part in (steps, runs.values))
+    coded = struct.pack("<4sIIiq", b"\x89RLS", 1, 0, ~0, len(first)) + first + second
+    assert len(coded) < 1000
+    assert rle.decompress(coded, max_bytes=count).lengths.equal(runs.lengths)
+    with pytest.raises(ValueError, match=rf"\({count},\), which takes more than max_bytes"):
+        rle.decompress(coded, max_bytes=0)
 
 
 def test_an_embeddings_gradient_does_not_grow(device):

@@ -74,6 +74,8 @@ def test_dtensors(rank):
         rle.patch_state_dict_(old, from_other_rank(delta))
     with pytest.raises(ValueError, match="differ only in the elements"):
         rle.diff_state_dict(state(1.0, Shard(1)), old)
+    with pytest.raises(ValueError, match="share the memory of all their tensors"):
+        rle.diff_state_dict({"w": old["w"].detach()}, old)
     old = state(0.0, Replicate())
     rle.patch_state_dict_(old, from_other_rank(rle.diff_state_dict(state(1.0, Replicate()), old)))
     assert old["w"].to_local().eq(1).all()

@@ -84,24 +84,23 @@ def _not_the_base(entry: object) -> ValueError:
 def _insist(steps: list[_Step], cause: BaseException) -> NoReturn:
     """Takes every step, whatever the others raise, and again if it is interrupted.
 
-    It then raises the interrupt, if there was one. That goes before any error, also before the
-    `cause` of these steps, since a caller may catch errors and go on.
+    It then raises the last error, which may be the `cause` of these steps. An interrupt goes before
+    any error, since a caller may catch errors and go on.
     """
-    failure = None
-    interrupt = None if isinstance(cause, Exception) else cause
     for step in steps:
         for _ in range(_ATTEMPTS):
             try:
                 step()
                 break
             except Exception as error:
-                failure = error
+                cause = error if isinstance(cause, Exception) else cause
                 break
-            except BaseException as error:
-                interrupt = error
-    if interrupt is not None and failure is not None:
-        raise interrupt from failure
-    raise interrupt or failure or cause
+            except BaseException as interrupt:
+                cause = interrupt
+    try:
+        raise cause
+    finally:
+        del cause  # A cycle through the traceback would keep the patch's memory.
 
 
 class _Plan:
