@@ -54,7 +54,7 @@ def model(x, ids, durations):
         batch.select(batch.values != 0).values,
         rle.decode(rle.encode(frames, dim=0)),
         rle.decode(
-            rle.cat([rle.apply(torch.add, runs, runs), rle.narrow(runs, 1, 2, dim=1)], dim=1)
+            rle.cat([rle.apply(torch.add, runs, runs), rle.narrow(runs, 1, 2, dim=1), runs], dim=1)
         ),
         rle.encode_sparse(x, topk=x.shape[0]).values,
         rle.encode_batch(ids).positions(),
