@@ -9,6 +9,7 @@ from torch import Tensor
 from .. import _checks
 from .._dispatch import without_gradient
 from .._fake import register_fake, unknown_size
+from .._jit_trace import refuse_trace
 from .._runs._single import Runs, SingleEncoding, SparseRuns
 from .._typing import ArrayLike
 from . import _slices
@@ -83,7 +84,8 @@ def decompress(blob: ArrayLike, *, max_bytes: int = 2**34) -> Tensor | Runs | Sp
 
     Args:
         blob: A 1-D uint8 array, or bytes. It need not be trusted.
-        max_bytes: The largest dense size that the blob may declare.
+        max_bytes: The largest dense size that the blob may declare. With a `dim`, it bounds the
+            values too.
 
     Returns:
         What `compress` was given, on the blob's device: a contiguous tensor, a `Runs` or a
@@ -98,6 +100,7 @@ def decompress(blob: ArrayLike, *, max_bytes: int = 2**34) -> Tensor | Runs | Sp
         >>> rle.decompress(rle.compress(torch.tensor([0, 7, 7]))).tolist()
         [0, 7, 7]
     """
+    refuse_trace("decompress")
     blob = read_blob(blob, "blob")
     max_bytes = _checks.whole_number(max_bytes, "max_bytes")
     # The compiler cannot know the result's shape, dtype or type.

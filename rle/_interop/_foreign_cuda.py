@@ -1,14 +1,19 @@
 """Finds the device of another library's CUDA memory, and synchronizes its stream with torch's."""
 
 import contextlib
+import contextvars
 import ctypes
 import functools
 import threading
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from .._native import ForeignArray, read_stream
+
+_Result = TypeVar("_Result")
 
 _LEGACY_DEFAULT_STREAM = 1
 _PER_THREAD_STREAM = 2
@@ -83,15 +88,17 @@ def _told_stream(exporter: Any, index: int) -> int | None:
 class _Loan:
     """Keeps the producer's memory alive, and synchronizes the two streams at both ends of its use.
 
-    Torch's stream waits for what the producer has queued. When the last view is gone, the
-    producer's stream waits for what torch has queued, before it may reuse the memory. For an
-    argument of an encoder or a destination, that is when the call returns.
+    Torch's stream waits for what the producer has queued. At the end, the producer's stream waits
+    for what torch has queued, before it may reuse the memory. If that stream is unknown, the host
+    waits instead.
     """
 
-    def __init__(self, owner: Owner, handle: int, index: int) -> None:
+    def __init__(self, owner: Owner, handle: int | None, index: int) -> None:
         self._owner, self._handle, self._index = owner, handle, index
         self._thread = threading.current_thread()
         self._ours = torch.cuda.current_stream(index)
+        if handle is None:
+            return
         # ExternalStream would take the handle 1 for one of torch's own stream ids.
         self._theirs = (
             torch.cuda.default_stream(index)
@@ -109,11 +116,43 @@ class _Loan:
         # whether a handle is stale, so only one that the producer still names is used.
         return _told_stream(self._owner.exporter, self._index) == self._handle
 
-    def __del__(self) -> None:
-        if self._handle_is_valid():
+    def end(self) -> None:
+        if self._handle is not None and self._handle_is_valid():
             self._theirs.wait_stream(self._ours)
-        else:
+        elif not torch.cuda.is_current_stream_capturing():  # A wait would spoil the capture.
             self._ours.synchronize()
+
+
+class _ViewLoan(_Loan):
+    """Ends when the last view is gone. For an argument, that is when the call returns."""
+
+    def __del__(self) -> None:
+        self.end()
+
+
+_call_loans: contextvars.ContextVar[list[_Loan]] = contextvars.ContextVar("rle.call_loans")
+
+
+def _end_all(loans: list[_Loan]) -> None:
+    while loans:
+        loans[-1].end()
+        # The caller's own code, such as a `set_extra_state`, may have kept a view.
+        if (kept := weakref.ref(loans.pop())()) is not None:
+            kept.__class__ = _ViewLoan
+
+
+def ending_loans(function: Callable[..., _Result], *arguments: object) -> _Result:
+    """Calls `function`, and then ends its loans here. A finalizer would swallow a Ctrl-C."""
+    loans: list[_Loan] = []
+    context = contextvars.copy_context()  # No interrupt can keep `run` from leaving it.
+    context.run(_call_loans.set, loans)
+    try:
+        result = context.run(function, *arguments)
+        _end_all(loans)
+    except BaseException:
+        _end_all(loans)
+        raise
+    return result
 
 
 def borrow(array: ForeignArray, name: str) -> torch.device:
@@ -122,6 +161,14 @@ def borrow(array: ForeignArray, name: str) -> torch.device:
     # DLPack does not name the producer's stream, but __cuda_array_interface__ may. If that has been
     # read already, it was before its device was known.
     stream = _told_stream(array.owner.exporter, index) or array.stream
-    if stream is not None and not array.empty and stream != current_stream(index, name):
-        array.owner = _Loan(array.owner, stream, index)
+    # An interface without a stream says that no order is needed, but DLPack says no such thing.
+    is_ordered = (
+        array.device_index is None if stream is None else stream == current_stream(index, name)
+    )
+    if not (is_ordered or array.empty):
+        if (loans := _call_loans.get(None)) is None:
+            array.owner = _ViewLoan(array.owner, stream, index)
+        else:
+            loans.append(_Loan(array.owner, stream, index))
+            array.owner = loans[-1]
     return _device(index)

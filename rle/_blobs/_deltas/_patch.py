@@ -9,13 +9,14 @@ raised on the way, the operator's flag tells whether to go back or to finish.
 import copy
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ... import _bits, _subclasses
 from ..._interop._exchange import to_numpy
+from ..._interop._foreign_cuda import ending_loans
 from ..._typing import ArrayLike
 from .._compress import decompress, read_blob
 from . import _bundle
@@ -80,21 +81,26 @@ def _not_the_base(entry: object) -> ValueError:
     )
 
 
-def _insist(steps: list[_Step]) -> None:
-    """Takes every step, whatever the others raise, and again if it is interrupted."""
-    failure = None
+def _insist(steps: list[_Step], cause: BaseException) -> NoReturn:
+    """Takes every step, whatever the others raise, and again if it is interrupted.
+
+    It then raises the last error, which may be the `cause` of these steps. An interrupt goes before
+    any error, since a caller may catch errors and go on.
+    """
     for step in steps:
         for _ in range(_ATTEMPTS):
             try:
                 step()
                 break
             except Exception as error:
-                failure = error
+                cause = error if isinstance(cause, Exception) else cause
                 break
-            except BaseException:
-                continue  # The caller is about to raise anyway.
-    if failure is not None:
-        raise failure
+            except BaseException as interrupt:
+                cause = interrupt
+    try:
+        raise cause
+    finally:
+        del cause  # A cycle through the traceback would keep the patch's memory.
 
 
 class _Plan:
@@ -189,9 +195,8 @@ class _Plan:
             torch.ops.rle._apply_deltas.default(*writes, applied)
             for step in last_steps:
                 step()
-        except BaseException:
-            _insist(last_steps if applied else undo[::-1])
-            raise
+        except BaseException as error:
+            _insist(last_steps if applied else undo[::-1], error)
 
 
 def _blob_at(delta: Mapping[str, object], key: str) -> Tensor:
@@ -245,5 +250,6 @@ def patch_state_dict_(old: _ModuleOrDict, delta: Mapping[str, ArrayLike]) -> _Mo
         True
     """
     # Addresses mean nothing to the compiler.
-    (torch.compiler.disable(_patch) if torch.compiler.is_compiling() else _patch)(old, delta)
+    run = torch.compiler.disable(ending_loans) if torch.compiler.is_compiling() else ending_loans
+    run(_patch, old, delta)
     return old
