@@ -20,6 +20,13 @@ from ._subclasses import is_wrapper
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
+def has_address(tensor: Tensor) -> bool:
+    """Whether `data_ptr()` is real. It is not for traced, meta, vmapped or wrapper tensors."""
+    if torch.compiler.is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter):
+        return False
+    return not (tensor.is_meta or _functorch.is_functorch_wrapped_tensor(tensor))
+
+
 def is_rare(dtype: torch.dtype) -> bool:
     """True for floats of one byte, and for unsigned integers of more."""
     if dtype.is_floating_point:
@@ -39,6 +46,25 @@ def _can_view(tensors: Sequence[Tensor]) -> bool:
         # A traced program could lose its derivatives in integers, and Inductor cannot view float4.
         return not tensors[0].is_floating_point()
     return not (in_jit_trace() or any(x.is_neg() or is_wrapper(x) for x in tensors))
+
+
+def is_misaligned(tensor: Tensor) -> bool:
+    """Torch's kernels crash on a complex128 at no multiple of 16, where `frombuffer` can put it."""
+    if tensor.dtype != torch.complex128 or torch.compiler.is_compiling():
+        return False
+    if _functorch.is_functorch_wrapped_tensor(tensor):
+        return is_misaligned(_functorch.get_unwrapped(tensor))
+    return has_address(tensor) and tensor.data_ptr() % 16 != 0
+
+
+def aligned(tensor: Tensor) -> Tensor:
+    """The tensor, or if it is misaligned a copy that was made from its real numbers."""
+    if not is_misaligned(tensor):
+        return tensor
+    if tensor.is_conj():
+        return aligned(tensor.conj()).conj()
+    parts = torch.view_as_real(tensor).clone(memory_format=torch.contiguous_format)
+    return torch.view_as_complex(parts)
 
 
 def _requires_grad(tensor: Tensor) -> bool:
@@ -103,7 +129,7 @@ def moved(move: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
     dtype = tensors[0].dtype
     if not (is_rare(dtype) and _can_view(tensors)):
         with without_autocast(tensors[0]):
-            return move(*tensors)
+            return move(*[aligned(x) for x in tensors])
     if _may_need_derivative(tensors):
         return _recoded(move(*[_recoded(x, torch.float32) for x in tensors]), dtype)
     return move(*[as_integers(x) for x in tensors]).view(dtype)
@@ -118,7 +144,7 @@ def moved_plainly(move: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
     first = tensors[0]
     is_awkward = is_rare(first.dtype) or (first.itemsize == 2 and _in_autocast(first))
     if not (is_awkward and _can_view(tensors)) or _may_need_derivative(tensors):
-        return move(*tensors)
+        return move(*[aligned(x) for x in tensors])
     integers = [as_integers(x) for x in tensors]
     result = move(*integers)
     return first if result is integers[0] else result.view(first.dtype)
@@ -138,11 +164,16 @@ def contiguous(tensor: Tensor) -> Tensor:
 
 def flatten(tensor: Tensor, last_dim: int = -1) -> Tensor:
     if not is_rare(tensor.dtype) or tensor.dim() == 1:  # Small calls would notice the detour.
-        return tensor.flatten(0, last_dim)
+        return aligned(tensor).flatten(0, last_dim)
     return moved(lambda x: x.flatten(0, last_dim), tensor)
 
 
 def copy_(dst: Tensor, source: Tensor) -> None:
+    source = aligned(source)
+    if is_misaligned(dst):
+        source = source.to(dst.dtype)
+        dst, source = (dst.conj(), source.conj()) if dst.is_conj() else (dst, source)
+        dst, source = torch.view_as_real(dst), torch.view_as_real(source.resolve_conj())
     both = dst, source
     if is_rare(dst.dtype) and _can_view(both) and not _may_need_derivative(both):
         dst, source = as_integers(dst), as_integers(source)

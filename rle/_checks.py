@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._bits import aligned, copy_, has_address, is_misaligned
 from ._dispatch import without_gradient
 from ._interop._arrays import readable, writable
 from ._jit_trace import in_jit_trace, refuse_trace
@@ -51,13 +52,6 @@ def dense(tensor: Tensor, name: str) -> Tensor:
     return tensor
 
 
-def has_address(tensor: Tensor) -> bool:
-    """Whether `data_ptr()` is real. It is not for traced, meta, vmapped or wrapper tensors."""
-    if torch.compiler.is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter):
-        return False
-    return not (tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor))
-
-
 def extent(tensor: Tensor) -> int:
     """The number of storage elements from the tensor's first element to its last, inclusive."""
     dims = zip(tensor.shape, tensor.stride(), strict=True)
@@ -76,11 +70,16 @@ def in_memory(tensor: Tensor, name: str) -> Tensor:
     return tensor
 
 
+def _is_lazy(tensor: Tensor) -> bool:
+    return tensor.is_conj() or tensor.is_neg()
+
+
 def source(obj: object, name: str) -> Tensor:
     """`obj` as a dense input tensor of a supported dtype."""
     tensor = _supported(obj if isinstance(obj, Tensor) else readable(obj, name), name)
     check_operand(tensor, name)
-    return tensor
+    # Torch itself copies a lazy view before an operator sees it.
+    return aligned(tensor) if is_misaligned(tensor) and _is_lazy(tensor) else tensor
 
 
 def integers(obj: object, name: str) -> Tensor:
@@ -248,11 +247,11 @@ def written(tensor: Tensor) -> None:
 
 def write(op: Any, tensor: Tensor, *arguments: Any) -> None:
     """Calls an operator that writes to `tensor`, which `destination` gave."""
-    if not torch.compiler.is_compiling() and (tensor.is_conj() or tensor.is_neg()):
+    if not torch.compiler.is_compiling() and _is_lazy(tensor):
         # Torch resolves lazy views only for operators that return their destination.
-        resolved = tensor.resolve_conj().resolve_neg()
+        resolved = aligned(tensor).resolve_conj().resolve_neg()
         without_gradient(op, resolved, *arguments)
-        tensor.copy_(resolved)
+        copy_(tensor, resolved)
     else:
         without_gradient(op, tensor, *arguments)
         written(tensor)

@@ -27,15 +27,6 @@ _RECORDED = frozenset(
         *("_compress", "_compress_level1", "_compress_entries", "_compress_entries_level1"),
     )
 )
-# The public operators that take a size, with the name of that argument.
-_PUBLIC_SIZES = {
-    "decode": "shape",
-    "decode_sparse": "shape",
-    "decode_slices": "size",
-    "decode_sparse_slices": "size",
-    "encode_topk": "k",
-    "encode_sparse_slices": "topk",
-}
 
 in_jit_trace = torch.jit.is_tracing  # type: ignore[attr-defined]
 
@@ -108,13 +99,18 @@ def recorded(op: Any, *args: Any, **kwargs: Any) -> Any:
     return _scripted(f"torch.ops.rle.{name}({', '.join(arguments)})", len(tensors))(*tensors)
 
 
-def _unless_sized(name: str, size: str, *args: Any, **kwargs: Any) -> Any:
-    """A public operator is given its sizes as integers, which may have been traced ones."""
-    op = getattr(torch.ops.rle, name).default
-    given = dict(zip([own.name for own in op._schema.arguments], args, strict=False), **kwargs)
-    if given.get(size) is not None:
-        _refuse(f"the argument {size} of torch.ops.rle.{name}")
-    return recorded(op, *args, **kwargs)
+def _with_constant_shape(name: str, *args: Any, **kwargs: Any) -> Any:
+    """A public operator gets its shape as integers, even if the caller passed traced sizes.
+
+    Those then stand unused in the graph, which is the only sign of them.
+    """
+    nodes = torch._C._get_tracing_state().graph().findAllNodes("prim::NumToTensor")
+    if any(not node.output().uses() for node in nodes):
+        raise RuntimeError(
+            f"torch.jit.trace cannot record a traced size in the shape of torch.ops.rle.{name}: "
+            "call rle.decode, which follows the sizes of new inputs"
+        )
+    return recorded(getattr(torch.ops.rle, name).default, *args, **kwargs)
 
 
 def _register() -> None:
@@ -123,8 +119,8 @@ def _register() -> None:
         namespace, _, name = qualified.partition("::")
         if namespace == "rle" and name.startswith("_"):
             _library.impl(name, functools.partial(_refuse, _name_of(name)), "Tracer")
-    for name, size in _PUBLIC_SIZES.items():
-        _library.impl(name, functools.partial(_unless_sized, name, size), "Tracer")
+    for name in ("decode", "decode_sparse"):
+        _library.impl(name, functools.partial(_with_constant_shape, name), "Tracer")
 
 
 _register()

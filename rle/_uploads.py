@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from . import _bits, _checks
+from . import _bits
 
 
 def uploaded(tensor: Tensor, device: torch.device) -> Tensor:
     """`tensor.to(device)`. The caller may change `tensor` as soon as this returns."""
-    if not (tensor.is_cpu and device.type == "cuda" and _checks.has_address(tensor)):
+    if not (tensor.is_cpu and device.type == "cuda" and _bits.has_address(tensor)):
         return tensor.to(device)
     with torch.cuda.device(device):
         if torch.cuda.is_current_stream_capturing():

@@ -147,14 +147,14 @@ def _place_of(tensor: Tensor) -> tuple[int, int, tuple[int, ...]]:
 
 
 def _refuse_overlap(dst: Tensor, source: Tensor) -> None:
-    if dst.numel() == 0 or not _checks.has_address(dst):
+    if dst.numel() == 0 or not _bits.has_address(dst):
         return
     if _native.overlaps_itself(dst):
         raise ValueError(
             "dst must not have elements that overlap in memory, as expand() makes, but has "
             f"shape {tuple(dst.shape)} with strides {dst.stride()}"
         )
-    if dst.device != source.device or not _checks.has_address(source):
+    if dst.device != source.device or not _bits.has_address(source):
         return
     if _place_of(dst) != _place_of(source) and _native.overlap(dst, source):
         raise ValueError("dst must not overlap source in memory: copy source first")

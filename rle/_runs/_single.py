@@ -30,6 +30,7 @@ class SingleEncoding(Encoding):
         self._set_entries(values, steps, count, dim)
         self.shape = _checks.shape(shape, "shape")
         self._require_slices_of(self.shape, "shape")
+        _checks.countable(self._encoded_shape(), "shape")
 
     @classmethod
     def _unchecked(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .._checks import has_address
+from .._bits import has_address
 from .._native import cpu_calls_wait
 
 

@@ -53,6 +53,26 @@ class Maker:
         return self.plain(codes.to(self.dtype)) if self.dtype in INTEGERS else self(codes)
 
 
+class MisalignedMaker(Maker):
+    """Its tensors begin so many bytes past a multiple of 16, as `frombuffer` allows."""
+
+    def __init__(self, dtype, offset, conjugates):
+        super().__init__(dtype, torch.device("cpu"))
+        self.offset, self.conjugates = offset, conjugates
+
+    def __call__(self, codes):
+        aligned = super().__call__(codes)
+        if aligned.numel() == 0:
+            return aligned
+        stored = aligned.conj().resolve_conj() if self.conjugates else aligned
+        memory = torch.zeros(self.offset + 2 * aligned.nbytes, dtype=torch.uint8)
+        rows = memory[self.offset :].view(aligned.numel(), 2, -1)
+        rows[:, 0] = stored.flatten().view(torch.uint8).view(aligned.numel(), -1)
+        # With a stride, torch copies element by element.
+        moved = torch.frombuffer(memory.numpy(), dtype=self.dtype, offset=self.offset)[::2]
+        return (moved.conj() if self.conjugates else moved).view(codes.shape)
+
+
 def runs(t, codes=X, **options):
     return rle.encode(t(codes), **options)
 
@@ -373,6 +393,33 @@ def test_every_call(device, dtype, mode):
             check(t, mode, *row)
         except (Exception, pytest.fail.Exception) as error:
             failures.append(f"{name}: {error!r}")
+    assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "offset", "conjugates"),
+    [
+        (torch.complex128, 1, False),
+        (torch.complex128, 8, False),
+        (torch.complex128, 8, True),
+        (torch.complex64, 4, False),
+        (torch.int64, 1, False),
+    ],
+    ids=str,
+)
+def test_every_call_on_misaligned_memory(dtype, offset, conjugates):
+    t = MisalignedMaker(dtype, offset, conjugates)
+    failures = []
+    for name, row in (CALLS | COO_CALLS).items():
+        if name.startswith(("gradient", "tangent")) and dtype not in INEXACT:
+            continue
+        if conjugates and name in ("sync", "saved tensors", "as_tensor"):  # They take no lazy view.
+            continue
+        try:
+            check(t, contextlib.nullcontext, *row)
+        except (Exception, pytest.fail.Exception) as error:
+            if "multiple of its element size" not in str(error):  # A destination is refused.
+                failures.append(f"{name}: {error!r}")
     assert not failures, "\n".join(failures)
 
 

@@ -146,11 +146,7 @@ REFUSED = {
     "nms": lambda x: rle.coco.nms(MASKS, x[0, :2], 0.5),
     "iou": lambda x: rle.coco.iou(MASKS, MASKS, x[0, :2]),
     "ops.decode": lambda x: ops.decode(*rle.encode(x), x.shape),
-    "ops.decode_sparse": lambda x: ops.decode_sparse(*rle.encode(x), [99]),
-    "ops.decode_slices": lambda x: ops.decode_slices(*by_rows(x), 0, x.shape[0]),
-    "ops.decode_sparse_slices": lambda x: ops.decode_sparse_slices(*by_rows(x), 0, 99),
-    "ops.encode_topk": lambda x: ops.encode_topk(x, x.numel() // 2),
-    "ops.encode_sparse_slices": lambda x: ops.encode_sparse_slices(x, 0, topk=x.shape[0]),
+    "ops.decode_sparse": lambda x: ops.decode_sparse(*ops.encode_sparse(x), x.shape),
 }
 
 
@@ -171,6 +167,17 @@ def test_what_a_trace_would_freeze_is_refused(name):
     with pytest.raises(RuntimeError, match=r"^torch\.jit\.trace cannot record"):
         torch.jit.trace(REFUSED[name], sample(0, 4, 3))
     assert not STATE["w"].any()
+
+
+def test_the_operators_take_constant_sizes():
+    def call(x):
+        top = ops.decode_sparse(*ops.encode_topk(x, 5), [4, 3])
+        rows = ops.decode_slices(*ops.encode_slices(x, 0), 0, 4)
+        return top, rows, ops.decode(*ops.encode(x), [12])
+
+    traced, x = torch.jit.trace(call, sample(0, 4, 3)), sample(1, 4, 3)
+    for found, wanted in zip(traced(x), call(x), strict=True):
+        assert_same_bits(found, wanted)
 
 
 def test_a_round_trip_warns_of_nothing_and_is_saved_with_its_gradient():

@@ -267,8 +267,8 @@ def test_writing_under_vmap(device, write):
         return write(dst, rle.SparseRuns(values, gaps, (3,)))
 
     dst = torch.zeros(3, 2, dtype=torch.int64, device=device)
-    with pytest.raises(ValueError, match="gaps must not be negative"):
-        torch.vmap(fill, (1, 0))(dst, torch.tensor([[0, 1], [1, -1]], device=device))
+    with pytest.raises(ValueError, match="gaps must not be below -1"):
+        torch.vmap(fill, (1, 0))(dst, torch.tensor([[0, 1], [1, -2]], device=device))
     gaps = torch.tensor([[0, 1], [1, 0]], device=device)
     with pytest.raises(ValueError, match="must be mapped over"):
         torch.vmap(fill, (None, 0))(dst[:, 0], gaps)

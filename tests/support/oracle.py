@@ -8,7 +8,11 @@ import torch
 
 def bits(tensor):
     """One row of bytes for each element, in logical order."""
-    plain = tensor.detach().cpu().resolve_conj().resolve_neg()
+    plain = tensor.detach().cpu()
+    if plain.dtype == torch.complex128 and plain.data_ptr() % 16:  # Torch would crash on it.
+        copy = torch.view_as_real(plain.conj() if plain.is_conj() else plain).clone()
+        plain = torch.view_as_complex(copy * torch.tensor([1, -1 if plain.is_conj() else 1]))
+    plain = plain.resolve_conj().resolve_neg()
     packed = torch.empty(plain.numel(), dtype=plain.dtype)
     packed.view(plain.shape).copy_(plain)
     return packed.view(torch.uint8).numpy().reshape(plain.numel(), plain.element_size())

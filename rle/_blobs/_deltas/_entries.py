@@ -56,8 +56,9 @@ def elements(array: Any, name: str, *, written: bool = False) -> Tensor:
         raise ValueError(f"{name} must have values, but is on the meta device or fake")
     if not written:
         return tensor
-    tensor = tensor.detach()  # Parameters are written to, as by load_state_dict.
-    return _checks.destination(tensor if isinstance(array, Tensor) else array, name, tensor)
+    # Parameters are written to, as by load_state_dict. `tensor` may be a copy of the array.
+    target = array.detach() if isinstance(array, Tensor) else array
+    return _checks.destination(target, name, tensor.detach())
 
 
 def check_keys(first: object, first_name: str, second: object, second_name: str) -> None:
