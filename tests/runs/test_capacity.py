@@ -84,8 +84,8 @@ def test_the_first_entries_are_kept(kernel_device, size, share, density, dtype):
         capacity = int(share * len(steps))
         padding = (0, max(capacity - len(steps), 0))
         encoded = encode(x, capacity=capacity, check=False)
-        wanted = np.pad(values[:capacity], (padding, (0, 0))), np.pad(steps[:capacity], padding)
-        oracle.assert_entries(encoded, wanted)
+        padded_steps = np.pad(steps[:capacity], padding, constant_values=-bias)
+        oracle.assert_entries(encoded, (np.pad(values[:capacity], (padding, (0, 0))), padded_steps))
         assert encoded.count.item() == len(steps)
         kept = np.arange(size) < (steps[:capacity] + bias).sum()
         kept &= oracle.nonzero(x) | (not bias)
@@ -107,8 +107,8 @@ def test_unchecked_garbage_stays_in_bounds(kernel_device, seed, count, dtype, sp
 
     wanted, position = np.zeros(size, np.int64), 0
     for value, step in list(zip(values, steps.tolist(), strict=True))[: max(count, 0)]:
-        end = position + max(step, 0) + sparse
-        wanted[min(end - 1 if sparse else position, size) : min(end, size)] = value
+        end = position + max(step + sparse, 0)
+        wanted[min(max(end - 1, position) if sparse else position, size) : min(end, size)] = value
         position = end
 
     kind = rle.SparseRuns if sparse else rle.Runs

@@ -13,7 +13,7 @@ def in_place(encoded):
 
 
 def through_a_view(encoded):
-    tuple(encoded)[1].detach()[1:].fill_(-1)
+    tuple(encoded)[1].detach()[1:].fill_(-2)
 
 
 def by_decoding_into_it(encoded):

@@ -73,7 +73,10 @@ def test_contexts_survive_json():
 
 def test_saved_results_open():
     saved = torch.load(GOLDEN / "slice_results.v1.pt", weights_only=True)
-    for name, wanted in results().items():
+    made = results()
+    for name in ("sparse", "counted"):
+        made[name].gaps.clamp_(min=0)  # That release padded gaps with zeros.
+    for name, wanted in made.items():
         assert_same(saved[name], wanted)
 
 

@@ -93,7 +93,8 @@ class Kernels {
   // Makes the bases of a survey equal to their tensors, and writes little where little differs.
   virtual Job refresh(Context&, const Batch&, const Batch& bases, const void* surveyed) const = 0;
 
-  // Like survey and pack, for the steps of an encoding that has been checked and has no padding.
+  // Like survey and pack, for the steps of an encoding without padding. They stay in bounds
+  // whatever the steps hold.
   virtual LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const = 0;
   virtual void pack_steps(Context&, const Entries&, const EntryIndex&, const Payload&) const = 0;
 

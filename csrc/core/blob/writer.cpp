@@ -265,14 +265,17 @@ void write_raw_tensors(const Kernels& kernels, Context& context, std::span<const
 }
 
 void write_entries(const Kernels& kernels, Context& context, const Entries& entries,
-                   const EntryIndex& index, std::span<const int64_t> shape, const Output& output) {
+                   const EntryIndex& index, const LongCounts& longs, std::span<const int64_t> shape,
+ const Output& output) {
   const Dtype dtype = entries.values.dtype;
   Draft draft(entries.coding == Coding::kSparse ? Kind::kSparseRuns : Kind::kRuns, shape, dtype,
               output.checksum);
-  const LongCounts longs = kernels.count_longs(context, entries, index);
   draft.choose(entries.coding, entries.capacity, longs);
   if (output.level > 0) draft.choose_trial(longs);
 
+  // The steps may have changed since they were checked, so what is written of them is summed as a
+  // reader would. See Note [Raced inputs] in core/errors.h.
+  Reach* reach = nullptr;
   const Fill fill = [&](std::span<const Payload> payloads) {
     if (payloads[0].method == Method::kRaw) return;
     Batch given(dtype);
@@ -281,10 +284,17 @@ void write_entries(const Kernels& kernels, Context& context, const Entries& entr
     stored.add(payloads[0].entries.values, entries.capacity);
     kernels.copy(context, given, stored)();
     kernels.pack_steps(context, entries, index, payloads[0]);
+    reach = zeroed_scratch<Reach>(kernels, context, 1);
+    kernels.locate(context, payloads, reach);
     if (any_has(Predictor::kRows, payloads))
       kernels.predict_rows(context, payloads, width_of(dtype), Direction::kEncode, nullptr);
   };
   kernels.together(context, 1, [&] { write(kernels, context, {&draft, 1}, {}, output, fill); });
+  if (reach == nullptr) return;
+  const Reach found = fetch_array(kernels, context, reach, 1)[0];
+  if (found.marks != entries.capacity ||
+      !span_fits(entries.coding, found.end, draft.header.elements))
+    input_changed();
 }
 
 }  // namespace rle::blob

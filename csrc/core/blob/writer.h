@@ -30,8 +30,9 @@ std::vector<int64_t> write_tensors(const Kernels&, Context&, std::span<const Sou
 // Likewise by the raw method, which a reader can write over any tensor. That takes no wait.
 void write_raw_tensors(const Kernels&, Context&, std::span<const Source>, const Output&);
 
-// The entries must be valid for the shape, with no padding. Waits for the device once.
+// The entries must have been checked against the shape, and have no padding. `longs` is what
+// count_longs gave for them. Waits for the device once, and at level 1 twice.
 void write_entries(const Kernels&, Context&, const Entries&, const EntryIndex&,
-                   std::span<const int64_t> shape, const Output&);
+                   const LongCounts& longs, std::span<const int64_t> shape, const Output&);
 
 }  // namespace rle::blob

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/errors.h"
 #include "cpu/blob/kernels.h"
 #include "cpu/runs/index.h"
 
@@ -37,28 +38,38 @@ void narrow_tile(const Step* __restrict steps, int size, Code* __restrict codes,
   }
   if (first_long == end_long) return;
   uint16_t escapes[kEntryTileSize + kPositionSlack];
-  for (const int step : list_escapes(codes, size, escapes))
-    longs.set_integer(first_long++, steps[step]);
+  const std::span<const uint16_t> found = list_escapes(codes, size, escapes);
+  if (std::ssize(found) != end_long - first_long) input_changed();
+  for (const int step : found) longs.set_integer(first_long++, steps[step]);
 }
 
-// Sets the bits of entries whose gaps begin at element `next`. The word of that element may hold
-// bits of the tile before, so it is returned and not written.
+// Sets the bits of entries whose gaps begin at element `next`, and which end before `end`. The word
+// of that element may hold bits of the tile before, so it is returned and not written.
 template <class Step>
-uint64_t mark_tile(const Step* gaps, int size, uint64_t next, uint64_t* __restrict bitmask) {
+uint64_t mark_tile(const Step* gaps, int size, uint64_t next, uint64_t end,
+                   uint64_t* __restrict bitmask) {
+  const auto position_of = [&](int index) {
+    const uint64_t position = next + static_cast<std::make_unsigned_t<Step>>(gaps[index]);
+    if (position >= end) input_changed();
+    return position;
+  };
   const uint64_t first_word = next / kWordBits;
   uint64_t first_bits = 0;
   int index = 0;
-  for (; index < size && (next + gaps[index]) / kWordBits == first_word; ++index) {
-    next += gaps[index];
-    first_bits |= uint64_t{1} << next++ % kWordBits;
+  for (; index < size; ++index) {
+    const uint64_t position = position_of(index);
+    if (position / kWordBits != first_word) break;
+    first_bits |= uint64_t{1} << position % kWordBits;
+    next = position + 1;
   }
   uint64_t bits = 0;
   for (uint64_t last_word = first_word; index < size; ++index) {
-    next += gaps[index];
-    const uint64_t word = next / kWordBits;
-    bits = (bits & -uint64_t{word == last_word}) | uint64_t{1} << next++ % kWordBits;
+    const uint64_t position = position_of(index);
+    const uint64_t word = position / kWordBits;
+    bits = (bits & -uint64_t{word == last_word}) | uint64_t{1} << position % kWordBits;
     bitmask[word] = bits;
     last_word = word;
+    next = position + 1;
   }
   return first_bits;
 }
@@ -70,7 +81,7 @@ void write_bitmask(Context& context, const Entries& entries, const EntryIndex& i
   std::fill_n(words, ceil_div(payload.size, kWordBits), 0);
   std::vector<uint64_t> first_bits(tiles_of(entries));
   for_each_entry_tile(context, entries, index, [&](int64_t tile, const auto* gaps, int size) {
-    first_bits[tile] = mark_tile(gaps, size, tiles[tile].start, words);
+    first_bits[tile] = mark_tile(gaps, size, tiles[tile].start, tiles[tile + 1].start, words);
   });
   for (int64_t tile = 0; tile < tiles_of(entries); ++tile)
     words[tiles[tile].start / kWordBits] |= first_bits[tile];
@@ -94,6 +105,7 @@ void CpuBlobKernels::pack_steps(Context& context, const Entries& entries, const 
   const std::vector<int64_t> before = out.longs.count > 0
                                           ? longs_before(context, entries, index, width)
                                           : std::vector<int64_t>(tiles_of(entries) + 1);
+  if (before.back() != out.longs.count) input_changed();
   for_each_entry_tile(context, entries, index, [&](int64_t tile, const auto* steps, int size) {
     with_codes(out, tile * kEntryTileSize, [&](auto* codes) {
       narrow_tile(steps, size, codes, out.longs.column, before[tile], before[tile + 1]);

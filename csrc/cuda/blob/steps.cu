@@ -74,8 +74,8 @@ struct NarrowStepsKernel {
     for_each_step(steps, tiling[index], [&](int64_t entry, int64_t step) {
       if (entry < out.capacity) out.steps.set_integer(entry, lesser(step, escape));
       const uint32_t lanes = ballot(step >= escape);
-      if (step >= escape)
-        out.longs.column.set_integer(next_long + count_earlier_lanes(lanes), step);
+      const int64_t place = next_long + count_earlier_lanes(lanes);
+      if (step >= escape && place < out.longs.count) out.longs.column.set_integer(place, step);
       next_long += count_bits(lanes);
     });
   }
@@ -86,10 +86,11 @@ struct MarkGapsKernel {
   static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
   IndexedEntries index;
   uint32_t* bitmask;
+  int64_t size;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int tile) const {
     index.visit_any_steps(tile, [&](int /*step*/, int64_t start, int64_t end) {
-      if (start < end) atomic_or(bitmask + (end - 1) / kWordBits, 1U << (end - 1) % kWordBits);
+      if (start < end && end <= size) atomic_or(bitmask + (end - 1) / kWordBits, 1U << (end - 1) % kWordBits);
     });
   }
 };
@@ -138,7 +139,7 @@ void CudaBlobKernels::pack_steps(Context& context, const Entries& entries, const
   if (payload.size > 0) fill_bytes(context, payload.bitmask, 0, ceil_div(payload.size, 64) * 8);
   for_each_warp(
       context, tiling.tiles,
-      MarkGapsKernel{with_index(entries, index), reinterpret_cast<uint32_t*>(payload.bitmask)});
+      MarkGapsKernel{with_index(entries, index), reinterpret_cast<uint32_t*>(payload.bitmask), payload.size});
 }
 
 }  // namespace rle::cuda

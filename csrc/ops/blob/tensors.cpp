@@ -52,23 +52,22 @@ Tensor compress(Tensor x, bool checksum) {
 }
 
 template <int kLevel>
-Tensor compress_entries(const Tensor& values, Tensor steps, const Shape& shape, bool sparse,
+Tensor compress_entries(const Tensor& values, const Tensor& steps, const Shape& shape, bool sparse,
                         bool checksum) {
   Call call(values, "values");
-  // The blob is sized by one pass over the steps, and written by another. See Note [Raced inputs].
-  const char* name = sparse ? "gaps" : "lengths";
-  read_integers(call, steps, name, 1);
-  steps = call.copy_of(steps, name);
   const Encoding encoding(call, Coding{sparse}, values, steps, std::nullopt, std::nullopt);
   const int64_t size = checked_numel(shape, "shape");
-  const EntryIndex index = encoding.index(Items::uniform(1, size), true);
+  const blob::Kernels& kernels = call.backend().blobs;
+  EntryIndex index = encoding.start_index(Items::uniform(1, size), true);
+  const blob::LongCounts longs = kernels.count_longs(call, encoding.entries(), index);
+  encoding.finish_check(index, Items::uniform(1, size));
   if (index.validation.has_empty_gaps) {  // The format has no code for those.
     const auto [kept, gaps, numbers] =
         window(values, steps, {}, {}, {size}, 0, sparse, 0, size, size > INT32_MAX);
     return compress_entries<kLevel>(kept, gaps, shape, sparse, checksum);
   }
   Tensors made;
-  blob::write_entries(call.backend().blobs, call, encoding.entries(), index, shape,
+  blob::write_entries(kernels, call, encoding.entries(), index, longs, shape,
                       into_new_tensors(call, checksum, kLevel, made));
   return made[0];
 }
