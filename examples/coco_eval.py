@@ -70,10 +70,10 @@ def predict(objects: Masks) -> tuple[Tensor, Tensor]:
 
 
 def post_process(logits: Tensor, scores: Tensor) -> tuple[Masks, Tensor]:
-    """As SAM does: keeps stable masks, suppresses duplicates, and cleans what is left."""
+    """Keeps stable masks, cleans them up as SAM does, and suppresses duplicates."""
     tight, masks, loose = (Masks.from_dense(logits, limit, size=SIZE) for limit in (1, 0, -1))
     stable = rle.coco.area(tight) > 0.8 * rle.coco.area(loose)
-    masks = masks[stable].fill_holes(SMALL_AREA).remove_small(SMALL_AREA)
+    masks = masks[stable].remove_small_regions(SMALL_AREA)
     kept = rle.coco.nms(masks, scores[stable], iou_threshold=0.5)
     return masks[kept], scores[stable][kept]
 

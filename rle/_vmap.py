@@ -150,7 +150,7 @@ for _rule, _names in (
     (_one_by_one, "_bounds _borders _boundaries _label _find _spread _gather _reduce"),
     (_one_by_one, "_coco_compare _coco_upsample _coco_combine _coco_merge _coco_crop _coco_flip"),
     (_one_by_one, "_coco_resize _coco_paint _coco_transpose _coco_grow _coco_clean _coco_split"),
-    (_one_by_one, "_coco_area _coco_group _window _cut _merge _select"),
+    (_one_by_one, "_coco_area _coco_group _coco_tidy _window _cut _merge _select"),
     (_one_by_one, "_coco_encode _coco_decode _coco_measure _coco_iou _compress _compress_entries"),
     (_one_by_one, "_compress_level1 _compress_entries_level1"),
 ):

@@ -31,6 +31,10 @@ void install_out_of_memory_error() {
       std::rethrow_exception(std::move(error));
     } catch (const std::bad_alloc&) {
       OutOfMemoryError(OutOfMemory::on_heap().what()).set_error();
+    } catch (const std::runtime_error&) {
+      // Where Python cannot make an object, pybind11 throws this and leaves the cause pending.
+      if (PyErr_ExceptionMatches(PyExc_MemoryError) == 0) throw;
+      OutOfMemoryError(OutOfMemory::on_heap().what()).set_error();
     }
   });
 }

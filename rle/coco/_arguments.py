@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,25 @@ def number(value: object, name: str) -> Tensor:
     return _checks.scalar(rounded)
 
 
+def area(value: Any, name: str, rounded: Callable[[float], int]) -> int:
+    """A limit on an area, which may be any real number, as a whole number of pixels."""
+    if isinstance(value, (int, torch.SymInt)):
+        return _checks.whole_number(value, name)
+    exact = value if isinstance(value, float) else float(number(_plain(value), name))
+    if not exact >= 0:
+        raise ValueError(f"{name} must be 0 or more, but got {exact}")
+    return rounded(min(exact, 2.0**32))
+
+
+def _is_table(obj: object) -> bool:
+    """True for a DataFrame or a Series of pandas."""
+    return hasattr(obj, "iloc")
+
+
 def numbers_of(obj: Any, name: str) -> Tensor:
     """An array or a list of numbers as a tensor. Python's floats keep all their digits."""
+    if _is_table(obj):
+        obj = obj.to_numpy().tolist()
     if isinstance(obj, (list, tuple, range)) and torch.compiler.is_compiling():
         floats = any(isinstance(item, (float, torch.SymFloat, list, tuple)) for item in obj)
         obj = torch.tensor(obj, dtype=torch.float64 if floats else None, device="cpu")
@@ -101,8 +119,28 @@ def boxes(obj: object, count: int | None = None) -> Tensor:
     return tensor.double().contiguous()
 
 
+def require_corners(boxes: Tensor) -> None:
+    """Refuses boxes whose second corner lies before the first. Eager calls give them on the CPU."""
+    inverted = (boxes[:, 2:] < boxes[:, :2]).any(1)
+    rule = "boxes must be corners x1, y1, x2, y2 with x1 <= x2 and y1 <= y2"
+    cause = "If they are x, y, width and height, as bbox gives them, add x and y to the last two"
+    if torch.compiler.is_compiling():
+        torch._assert_async(~inverted.any(), f"{rule}. {cause}")
+    elif inverted.any():
+        first = int(inverted.nonzero()[0])
+        raise ValueError(f"{rule}, but box {first} is {boxes[first].tolist()}. {cause}")
+
+
 def _plain(obj: Any) -> Any:
+    if _is_table(obj):
+        # Tables often have the width first, which would go unnoticed.
+        swapped = [str(label).lower() for label in obj.axes[-1][:3]] == ["width", "height"]
+        return (obj.to_numpy()[..., ::-1] if swapped else obj.to_numpy()).tolist()
     return obj.tolist() if isinstance(obj, (Tensor, np.ndarray)) else obj
+
+
+def _is_whole_float(value: object) -> bool:
+    return isinstance(value, (float, np.floating)) and float(value).is_integer()
 
 
 def size(obj: Any, name: str = "size") -> torch.Size:
@@ -113,8 +151,7 @@ def size(obj: Any, name: str = "size") -> torch.Size:
     if len(sides) != 2:
         raise ValueError(f"{name} must be a height and a width, but got {obj!r}")
     height, width = (
-        _checks.integer(int(side) if isinstance(side, float) and side.is_integer() else side, name)
-        for side in sides
+        _checks.integer(int(side) if _is_whole_float(side) else side, name) for side in sides
     )
     if not torch.compiler.is_compiling() and not (
         min(height, width) >= 0 and max(height, width, height * width) < 2**32

@@ -32,6 +32,7 @@ def _encode(masks: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 @register_fake("rle::_coco_transpose")
 @register_fake("rle::_coco_grow")
 @register_fake("rle::_coco_clean")
+@register_fake("rle::_coco_tidy")
 def _transform(edges: Tensor, offsets: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return _new_masks(edges, offsets.shape[0] - 1)
 

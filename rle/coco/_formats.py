@@ -1,6 +1,5 @@
 """The members of `Masks` that read and write polygons, boxes, Kaggle's text and label maps."""
 
-import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
@@ -14,6 +13,7 @@ from .._runs._encode import encode
 from .._typing import ArrayLike, Device
 from .._uploads import uploaded
 from . import _arguments
+from ._errors import reports_out_of_memory
 from ._morphology import Morphology
 from ._store import MAX_BYTES
 from ._typing import Boxes, Numbers, Segmentation, Sizes
@@ -75,15 +75,17 @@ class Formats(Morphology):
         return masks if device is None else masks.to(device)
 
     @classmethod
+    @reports_out_of_memory
     def from_coco(
         cls, segmentations: Iterable[Segmentation], size: Sizes, device: Device | None = None
     ) -> Self:
         """Reads the `segmentation` values of COCO annotations, pixel for pixel as pycocotools does.
 
         Args:
-            segmentations: For each mask a list of polygon rings, an RLE dict or None. A ring has x
-                and y in turn, and is filled by the even-odd rule. A mask is the union of its rings.
-                None, `[]` and rings of under three points are empty.
+            segmentations: For each mask a list of polygon rings and RLE dicts, whose union it is;
+                or one dict; or the points of one ring. A ring has x and y in turn, or is a list or
+                array of points, and is filled by the even-odd rule. None, NaN, `pandas.NA` and `[]`
+                are empty. A ring of under three points adds nothing to the others.
             size: The height and width, or one such pair for each mask. A dict must have that size.
             device: Where to put the masks. By default the CPU.
 
@@ -93,7 +95,8 @@ class Formats(Morphology):
         Raises:
             TypeError: If a segmentation is none of those.
             ValueError: If a dict is malformed or has another size, a ring has an odd count of
-                numbers, a coordinate is NaN or beyond ±4e8, or `size` is invalid.
+                numbers, a mask has points but no ring of three, a coordinate is NaN or beyond
+                ±4e8, or `size` is invalid.
 
         Examples:
             >>> triangle = [[0.5, 0.5, 4.5, 0.5, 2.5, 3.5]]
@@ -106,6 +109,7 @@ class Formats(Morphology):
         return cls._from_host(_native.read_coco_segmentations(items, sizes), sizes, size, device)
 
     @classmethod
+    @reports_out_of_memory
     def from_boxes(cls, boxes: Boxes, size: Sizes) -> Self:
         """Draws boxes as pycocotools does.
 
@@ -131,6 +135,7 @@ class Formats(Morphology):
         return cls._from_host(made, sizes, size, None if corners.is_cpu else corners.device)
 
     @classmethod
+    @reports_out_of_memory
     def from_pairs(
         cls,
         texts: str | Iterable[str | float | None],
@@ -141,7 +146,7 @@ class Formats(Morphology):
 
         Args:
             texts: One text for each mask, or a single one. Any whitespace may part the numbers, and
-                the pairs may come in any order. `""`, None and NaN are empty.
+                the pairs may come in any order. `""`, None, NaN and `pandas.NA` are empty.
             size: The height and width, or one such pair for each mask.
             order: Pixels count down the columns with `"F"`, and along the rows with `"C"`.
 
@@ -158,7 +163,7 @@ class Formats(Morphology):
             [{'size': [3, 4], 'counts': '42102'}]
         """
         by_rows = _is_by_rows(order)
-        single = texts is None or isinstance(texts, (str, bytes, numbers.Real))
+        single = isinstance(texts, (str, bytes)) or not isinstance(texts, Iterable)
         items = (texts,) if single else _items_of(texts, "texts")
         sizes = _arguments.sizes(size, len(items))
         made = _native.read_coco_pairs(items, sizes)
@@ -166,6 +171,7 @@ class Formats(Morphology):
             return cls._from_host(made, sizes[:, ::-1].copy(), size).transpose()
         return cls._from_host(made, sizes, size)
 
+    @reports_out_of_memory
     def to_pairs(self, order: Literal["F", "C"] = "F") -> list[str]:
         """Writes Kaggle's text, on the host.
 
@@ -181,6 +187,7 @@ class Formats(Morphology):
         masks = self._map(Tensor.cpu).transpose() if _is_by_rows(order) else self
         return _native.write_coco_pairs(*masks._on_host())
 
+    @reports_out_of_memory
     def to_polygons(self) -> list[list[list[int]]]:
         """Traces the masks along pixel borders, on the host.
 
@@ -197,19 +204,21 @@ class Formats(Morphology):
         return _native.write_coco_polygons(*self._on_host(), self._sizes())
 
     @classmethod
+    @reports_out_of_memory
     def from_labels(cls, labels: ArrayLike, background: int | None = 0) -> tuple[Self, Tensor]:
-        """Makes a mask for each label of a map, on its device. It reads the map once.
+        """Makes a mask for each label of a map, on its device.
 
         Args:
-            labels: An array of integers or bools, of shape (H, W).
+            labels: An array of integers or bools, of shape (H, W) or (1, H, W).
             background: The label that gets no mask, or None.
 
         Returns:
-            The masks, and their labels in ascending order and in the dtype of the map.
+            The masks, and their labels as int64 in ascending order.
 
         Raises:
             TypeError: If `labels` or `background` does not hold integers.
-            ValueError: If `labels` has another shape, or 2³² pixels or more.
+            ValueError: If `labels` has another shape, 2³² pixels or more, or a label that int64
+                cannot hold.
 
         Examples:
             >>> masks, ids = rle.coco.Masks.from_labels(torch.tensor([[7, 0, 3], [7, 7, 3]]))
@@ -217,12 +226,18 @@ class Formats(Morphology):
             ([3, 7], [2, 3])
         """
         dense = _read_labels(labels, "labels")
-        if dense.dim() != 2:
-            raise ValueError(f"labels must have shape (H, W), but got {tuple(dense.shape)}")
+        if dense.dim() == 3 and dense.shape[0] == 1:
+            dense = dense[0]
+        elif dense.dim() != 2:
+            raise ValueError(
+                f"labels must have shape (H, W) or (1, H, W), but got {tuple(dense.shape)}"
+            )
         size = _arguments.size(dense.shape)
         if background is not None:
             background = _checks.integer(background, "background")
-        runs = encode(dense.t())
+        # A run takes the label of its last pixel, which is read a second time. Without the copy, a
+        # write to that pixel by another thread would relabel the whole run.
+        runs = encode(_bits.clone(dense).t())
         skipped = None
         if background is not None and _holds(dense.dtype, background):
             skipped = background - (2**63 if dense.dtype == torch.uint64 else 0)
@@ -233,8 +248,14 @@ class Formats(Morphology):
             grouped = _group_by_sorting(keys, runs.ends, skipped)
         edges, offsets, firsts = grouped
         ids = without_gradient(_ops._gather.default, runs.values, firsts + 1, 0)
-        return cls._of_one_size(edges, offsets, size), ids
+        if ids.dtype == torch.uint64:
+            ids = ids.view(torch.int64)
+            _checks.require(
+                (ids >= 0).all(), "labels must be below 2^63 for int64 ids: view the map as int64"
+            )
+        return cls._of_one_size(edges, offsets, size), ids.long()
 
+    @reports_out_of_memory
     def to_labels(
         self, ids: Numbers | None = None, background: int = 0, *, max_bytes: int = MAX_BYTES
     ) -> Tensor:

@@ -12,6 +12,7 @@ from .._dispatch import without_gradient
 from .._typing import ArrayLike, Device
 from .._uploads import uploaded
 from . import _arguments
+from ._errors import reports_out_of_memory
 from ._masks import Encoded, Masks
 from ._store import MAX_BYTES
 from ._typing import Boxes, Numbers, RleDict
@@ -34,15 +35,16 @@ def encode(
 
     Args:
         masks: An array of shape (N, H, W), (N, 1, H, W) or (H, W), of any real dtype and strides.
-            Foreground is `!= 0`, which includes NaN.
+            Without a `threshold`, foreground is `!= 0`, and floats must be whole numbers from 0 on.
         threshold: A number or 0-dim tensor. Foreground is then `> threshold`, which excludes NaN.
             As in torch, it is rounded to a floating dtype, or for float8 to float32. Integers
             compare exactly.
         size: First resizes to this height and width, without making the resized logits. That equals
-            `interpolate(mode="bilinear", align_corners=False)` in float32, to rounding. It needs a
-            `threshold`, which is then compared in float32.
+            `interpolate(mode="bilinear", align_corners=False)` in float32 on the CPU, to rounding.
+            It needs a `threshold`, which is then compared in float32.
         boxes: x1, y1, x2 and y2 for each mask, in pixels of the result. Only pixels with
-            `x1 <= column < x2` and `y1 <= row < y2` are kept.
+            `x1 <= column < x2` and `y1 <= row < y2` are kept. These are corners, and not the widths
+            and heights that `bbox` gives.
 
     Returns:
         A list with a dict for each mask, or one dict for (H, W).
@@ -51,7 +53,10 @@ def encode(
     Raises:
         TypeError: If `masks` is not a dense array of a real dtype, or `threshold` is not real.
         ValueError: If `masks` or `boxes` has another shape, a mask has 2³² pixels or more,
-            `threshold` is NaN, or `size` has no `threshold` or no pixels to take from.
+            a pixel is negative, fractional or NaN in a float mask without a `threshold`,
+            `threshold` is NaN, `size` has no `threshold` or no pixels to take from, or a box has
+            `x2 < x1` or `y2 < y1`.
+        RuntimeError: If another thread changed `masks` so that its runs do not fit together.
 
     Examples:
         >>> rle.coco.encode(torch.tensor([[-1.5, 0.2], [0.7, 3.0]]), threshold=0.5)
@@ -90,6 +95,7 @@ def decode(rles: Encoded, *, device: Device | None = None, max_bytes: int = MAX_
     return _like_input(placed.to_dense(max_bytes=max_bytes), rles)
 
 
+@reports_out_of_memory
 def area(m: Encoded) -> Tensor:
     """Counts the foreground pixels of each mask.
 
@@ -114,6 +120,7 @@ def area(m: Encoded) -> Tensor:
     return areas
 
 
+@reports_out_of_memory
 def bbox(m: Encoded) -> Tensor:
     """Finds the bounding box of each mask.
 
@@ -142,6 +149,7 @@ def bbox(m: Encoded) -> Tensor:
     return _like_input(torch.from_numpy(array), m)
 
 
+@reports_out_of_memory
 def _compare(
     a: Encoded, b: Encoded, iscrowd: Numbers | None, paired: bool, empty: float | None
 ) -> Tensor:
@@ -235,11 +243,12 @@ def intersection(a: Encoded, b: Encoded, *, paired: bool = False) -> Tensor:
     return _compare(a, b, None, paired, None)
 
 
+@reports_out_of_memory
 def merge(m: Encoded, intersect: bool = False) -> RleDict:
     """Merges masks into one. `Masks` are merged on their device, as by `Masks.merge`.
 
     Args:
-        m: One or more masks of one size.
+        m: Masks of one size. There may be none, if `m` is `Masks` that have a size.
         intersect: Gives their intersection in place of their union.
 
     Returns:
@@ -247,7 +256,8 @@ def merge(m: Encoded, intersect: bool = False) -> RleDict:
 
     Raises:
         TypeError: If `m` is not dicts or `Masks`.
-        ValueError: If a dict is malformed, the masks differ in size, or there are none.
+        ValueError: If a dict is malformed, the masks differ in size, or there are none and their
+            size is unknown.
 
     Examples:
         >>> rles = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[0, 1, 1, 0]]]))
@@ -255,12 +265,13 @@ def merge(m: Encoded, intersect: bool = False) -> RleDict:
         ('031', '112')
     """
     masks = Masks._read(m, "m")
-    if not masks._edges.is_cpu and len(masks) > 0:
-        masks._common_size("m")
+    size = masks._common_size("m")
+    if masks._size is not None and (len(masks) == 0 or not masks._edges.is_cpu):
         return masks.merge(intersect).to_dicts()[0]
-    return _native.merge_coco_masks(*masks._on_host(), *masks._common_size("m"), bool(intersect))
+    return _native.merge_coco_masks(*masks._on_host(), *size, bool(intersect))
 
 
+@reports_out_of_memory
 def nms(
     m: Encoded, scores: Numbers, iou_threshold: float | Tensor, *, groups: Numbers | None = None
 ) -> Tensor:

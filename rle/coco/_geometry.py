@@ -12,6 +12,7 @@ from .. import _checks
 from .._dispatch import without_gradient
 from .._uploads import uploaded
 from . import _arguments
+from ._errors import reports_out_of_memory
 from ._store import Store
 from ._typing import Numbers
 
@@ -78,9 +79,24 @@ class Geometry(Store):
         if self._size_mismatch(other) is not None:
             return False
         if len(self) != len(other):
+            # This spares the work of comparing many small masks with a large one.
+            if len(self._edges) * len(other) != len(other._edges) * len(self):
+                return False
             return (self ^ other)._edges.shape[0] == 0
         # A mask has one form.
         return self._offsets.equal(other._offsets) and self._edges.equal(other._edges)
+
+    def __eq__(self, other: object) -> bool:
+        """Whether both have as many masks, of the same sizes and pixels, on whichever devices."""
+        if not isinstance(other, Geometry):
+            return NotImplemented
+        if self is other:
+            return True
+        return len(self) == len(other) and self.equal(other.to(self.device))  # type: ignore[arg-type]
+
+    @reports_out_of_memory
+    def __hash__(self) -> int:
+        return hash(tuple(part.tobytes() for part in self._on_host()))
 
     def merge(self, intersect: bool = False) -> Self:
         """Merges all masks into one.
@@ -89,11 +105,13 @@ class Geometry(Store):
             intersect: Gives their intersection in place of their union.
 
         Returns:
-            A batch of one.
+            A batch of one. The union of no masks is empty, and their intersection is full.
 
         Raises:
-            ValueError: If the masks differ in size, or there are none.
+            ValueError: If the masks differ in size, or there are none and their size is unknown.
         """
+        if self._size is None and self._mixed is None:
+            raise ValueError("there must be at least one mask to merge, or a size, but got neither")
         parts = self._edges, self._offsets, self._common_size("masks"), bool(intersect)
         return self._like(*without_gradient(_ops._coco_merge.default, *parts))
 
@@ -103,6 +121,7 @@ class Geometry(Store):
         parts = *self._parts(), corners, top, left, boxes, *model._size_parts()
         return model._like(*without_gradient(_ops._coco_crop.default, *parts))
 
+    @reports_out_of_memory
     def crop(self, top: int | Numbers, left: int | Numbers, height: int, width: int) -> Self:
         """Cuts a window out of each mask. Outside is background, so this also shifts and pastes.
 
@@ -143,6 +162,7 @@ class Geometry(Store):
             numbers = numbers.double().clamp(max=2**40)
         return uploaded(numbers.long(), self.device)
 
+    @reports_out_of_memory
     def pad(self, left: int, right: int, top: int, bottom: int) -> Self:
         """Adds background around each mask, as `torch.nn.functional.pad` does.
 

@@ -22,6 +22,11 @@ def _is_int(index: object) -> bool:
     return isinstance(index, (int, np.integer)) and not isinstance(index, bool)
 
 
+def alone(index: Any) -> Any:
+    """The index in a tuple of one, such as `torch.where` gives."""
+    return index[0] if isinstance(index, tuple) and len(index) == 1 else index
+
+
 def stretch(index: Any, count: int) -> slice | None:
     """The bounds of an int or a unit-step slice, whose masks are contiguous, or else None."""
     if torch.compiler.is_compiling():

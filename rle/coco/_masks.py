@@ -12,6 +12,7 @@ from .._dispatch import without_gradient
 from .._typing import ArrayLike, Device
 from .._uploads import uploaded
 from . import _arguments, _indexing
+from ._errors import reports_out_of_memory
 from ._formats import Formats
 from ._geometry import Geometry
 from ._store import MAX_BYTES
@@ -32,7 +33,8 @@ class Masks(Formats, Geometry):
 
     The `from_` methods make one. It takes 8 bytes for each mask and each foreground run. No method
     changes it, and none but `to_dense` makes a dense mask. `a & b`, `a | b`, `a ^ b`, `a - b` and
-    `~a` go mask by mask, and a batch of one serves for all.
+    `~a` go mask by mask, and a batch of one serves for all. `a == b` is True if both hold the same
+    masks, and equal batches have one hash.
 
     Examples:
         >>> packed = rle.coco.Masks.from_dense(torch.tensor([[[0, 1], [1, 1]], [[1, 0], [0, 0]]]))
@@ -50,6 +52,7 @@ class Masks(Formats, Geometry):
         )
 
     @classmethod
+    @reports_out_of_memory
     def from_dense(
         cls,
         masks: ArrayLike,
@@ -84,22 +87,37 @@ class Masks(Formats, Geometry):
                 f"but got {tuple(dense.shape)}"
             )
         limit = None if threshold is None else _arguments.number(threshold, "threshold")
-        corners = None
-        if boxes is not None:
-            corners = uploaded(_arguments.boxes(boxes, dense.shape[0]), dense.device)
+        if size is not None and limit is None:
+            raise ValueError(
+                "size interpolates logits, and so needs a threshold. Masks.resize takes masks"
+            )
+        new = None if size is None else _arguments.size(size)
+        if boxes is None:
+            return cls._encoded(dense, limit, new, None)
+        # The kernels read the corners twice, so they get a copy that nobody else can write.
+        corners = _arguments.boxes(boxes, dense.shape[0]).clone()
+        compiling = torch.compiler.is_compiling()
+        if corners.is_cuda and corners.device == dense.device and not compiling:
+            on_host = corners.to("cpu", non_blocking=True)  # It arrives while the operator waits.
+            encoded = cls._encoded(dense, limit, new, corners)
+            _arguments.require_corners(on_host)
+            return encoded
+        _arguments.require_corners(corners if compiling else corners.cpu())
+        return cls._encoded(dense, limit, new, uploaded(corners, dense.device))
+
+    @classmethod
+    def _encoded(
+        cls, dense: Tensor, limit: Tensor | None, size: torch.Size | None, corners: Tensor | None
+    ) -> "Masks":
         if size is None:
             edges, offsets = without_gradient(_ops._coco_encode.default, dense, limit)
             whole = cls._of_one_size(edges, offsets, dense.shape[1:])
             return whole if corners is None else whole._shifted(None, 0, 0, corners, whole)
-        if limit is None:
-            raise ValueError(
-                "size interpolates logits, and so needs a threshold. Masks.resize takes masks"
-            )
-        new = _arguments.size(size)
-        edges, offsets = without_gradient(_ops._coco_upsample.default, dense, limit, new, corners)
-        return cls._of_one_size(edges, offsets, new)
+        edges, offsets = without_gradient(_ops._coco_upsample.default, dense, limit, size, corners)
+        return cls._of_one_size(edges, offsets, size)
 
     @classmethod
+    @reports_out_of_memory
     def cat(cls, masks: Iterable["Masks"]) -> "Masks":
         """Joins batches, which may differ in size.
 
@@ -141,6 +159,7 @@ class Masks(Formats, Geometry):
         return masks if device is None else masks.to(device)
 
     @classmethod
+    @reports_out_of_memory
     def _read(cls, rles: object, name: str) -> "Masks":
         found = cls._masks_or_dicts(rles, name)
         return found if isinstance(found, Masks) else cls._read_dicts(found, name)
@@ -192,6 +211,7 @@ class Masks(Formats, Geometry):
     def to_dicts(self, compressed: Literal[False]) -> list[CountsDict]: ...
     @overload
     def to_dicts(self, compressed: bool) -> list[RleDict] | list[CountsDict]: ...
+    @reports_out_of_memory
     def to_dicts(self, compressed: bool = True) -> list[RleDict] | list[CountsDict]:
         """Writes the masks in COCO's format, on the host.
 
@@ -255,12 +275,16 @@ class Masks(Formats, Geometry):
         """Yields each mask as a batch of one."""
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, index: int | slice | Sequence[int] | ArrayLike) -> "Masks":
+    @reports_out_of_memory
+    def __getitem__(
+        self, index: int | slice | Sequence[int] | ArrayLike | tuple[ArrayLike, ...]
+    ) -> "Masks":
         """Picks masks.
 
         Args:
             index: An int, a slice, or indices or bool flags in a list or 1-D array. A uint8 tensor
-                holds flags, as in torch, and a uint8 array holds indices, as in NumPy.
+                holds flags, as in torch, and a uint8 array holds indices, as in NumPy. It may stand
+                in a tuple of one, as `torch.where(condition)` gives it.
 
         Returns:
             The masks picked. An int gives a batch of one.
@@ -269,7 +293,7 @@ class Masks(Formats, Geometry):
             TypeError: If `index` is none of those.
             IndexError: If an index is out of range, or there is not one flag for each mask.
         """
-        count = self._count()
+        count, index = self._count(), _indexing.alone(index)
         picked: Any = _indexing.stretch(index, count)
         if picked is None:
             picked = _indexing.positions(index, count)

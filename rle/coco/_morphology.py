@@ -1,5 +1,6 @@
 """The members of `Masks` that look across columns. They run on the host, as runs are small."""
 
+import math
 from typing import Any, Literal
 
 import torch
@@ -8,6 +9,8 @@ from typing_extensions import Self
 
 from .. import _checks
 from .._dispatch import without_gradient
+from . import _arguments
+from ._errors import reports_out_of_memory
 from ._store import Store
 
 _ops = torch.ops.rle
@@ -27,6 +30,7 @@ class Morphology(Store):
         on_host = self._map(Tensor.cpu)._on_cpu(op, *arguments)
         return [part.to(self.device) for part in on_host]
 
+    @reports_out_of_memory
     def transpose(self) -> Self:
         """Swaps the rows and columns of each mask.
 
@@ -74,6 +78,7 @@ class Morphology(Store):
         """
         return self._like(*self._on_cpu(_ops._coco_grow, -_checks.whole_number(radius, "radius")))
 
+    @reports_out_of_memory
     def components(self, connectivity: Literal[4, 8] = 8) -> tuple[Self, Tensor]:
         """Splits each mask into its connected parts.
 
@@ -97,7 +102,7 @@ class Morphology(Store):
             return self._like(edges, offsets), owners
         return self._of_sizes(edges, offsets, self._mixed[owners.cpu().numpy()]), owners
 
-    def remove_small(self, min_area: int, connectivity: Literal[4, 8] = 8) -> Self:
+    def remove_small(self, min_area: float, connectivity: Literal[4, 8] = 8) -> Self:
         """Drops the connected parts that have fewer than `min_area` pixels.
 
         Args:
@@ -108,13 +113,13 @@ class Morphology(Store):
             The masks without those parts.
 
         Raises:
-            TypeError: If `min_area` is not an integer.
-            ValueError: If it is negative, or `connectivity` is neither 4 nor 8.
+            TypeError: If `min_area` is not a number.
+            ValueError: If it is negative or NaN, or `connectivity` is neither 4 nor 8.
         """
-        area, diagonal = _checks.whole_number(min_area, "min_area"), _is_diagonal(connectivity)
-        return self._like(*self._on_cpu(_ops._coco_clean, False, area, diagonal))
+        area = _arguments.area(min_area, "min_area", math.ceil)
+        return self._like(*self._on_cpu(_ops._coco_clean, False, area, _is_diagonal(connectivity)))
 
-    def fill_holes(self, max_area: int | None = None, connectivity: Literal[4, 8] = 4) -> Self:
+    def fill_holes(self, max_area: float | None = None, connectivity: Literal[4, 8] = 4) -> Self:
         """Fills the connected parts of the background that touch no border.
 
         Args:
@@ -125,8 +130,34 @@ class Morphology(Store):
             The masks without those holes.
 
         Raises:
-            TypeError: If `max_area` is not an integer.
-            ValueError: If it is negative, or `connectivity` is neither 4 nor 8.
+            TypeError: If `max_area` is not a number.
+            ValueError: If it is negative or NaN, or `connectivity` is neither 4 nor 8.
         """
-        area = 2**32 if max_area is None else _checks.whole_number(max_area, "max_area")
+        area = 2**32 if max_area is None else _arguments.area(max_area, "max_area", math.floor)
         return self._like(*self._on_cpu(_ops._coco_clean, True, area, _is_diagonal(connectivity)))
+
+    def remove_small_regions(self, min_area: float) -> Self:
+        """Cleans masks up as SAM does, and never empties one.
+
+        It fills each connected part of the background that has fewer than `min_area` pixels, at the
+        border too. Then it drops such parts of the foreground. If all would go it keeps the
+        largest, or of equal ones the first in `components`. Pixels that share a corner touch.
+
+        Args:
+            min_area: At least 0.
+
+        Returns:
+            The cleaned masks.
+
+        Raises:
+            TypeError: If `min_area` is not a number.
+            ValueError: If it is negative or NaN.
+
+        Examples:
+            >>> dense = torch.zeros(12, 12)
+            >>> dense[2:6, 2:6] = dense[10, 10] = 1
+            >>> rle.coco.area(rle.coco.Masks.from_dense(dense).remove_small_regions(20)).tolist()
+            [16]
+        """
+        area = _arguments.area(min_area, "min_area", math.ceil)
+        return self._like(*self._on_cpu(_ops._coco_tidy, area))

@@ -30,11 +30,13 @@ Rle: TypeAlias = Mapping[str, Any]
 Numbers: TypeAlias = ArrayLike | Sequence[float | ArrayLike]
 """A 1-D array of real numbers, or a list or tuple of numbers or 0-dim tensors."""
 
-Segmentation: TypeAlias = Rle | Sequence[Sequence[float] | ArrayLike] | None
-"""The `segmentation` of a COCO annotation: an RLE dict, a list of polygon rings, or None."""
+Segmentation: TypeAlias = (
+    Rle | Sequence[Rle | Sequence[float] | Sequence[Sequence[float]] | ArrayLike] | ArrayLike | None
+)
+"""The `segmentation` of a COCO annotation: an RLE dict, a list of rings and dicts, or None."""
 
 Boxes: TypeAlias = ArrayLike | Sequence[Sequence[float]]
 """Four numbers for each mask, as an array or a list of shape (N, 4)."""
 
 Sizes: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | ArrayLike
-"""A height and a width, or one such pair for each mask."""
+"""A height and a width, or one such pair for each mask. It may be a DataFrame or a Series."""

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
-from ._typing import Rle
+from ._errors import reports_out_of_memory
+from ._typing import Rle, Segmentation
 
 __all__ = ["area", "decode", "encode", "frPyObjects", "iou", "merge", "toBbox"]
 
@@ -18,6 +19,7 @@ _Written: TypeAlias = dict[str, Any]
 _Shapes: TypeAlias = Sequence[Rle] | Sequence[Sequence[float]] | NDArray[Any]
 
 
+@reports_out_of_memory
 def encode(bimask: NDArray[Any]) -> _Written | list[_Written]:
     """Encodes masks, in which every nonzero pixel is foreground.
 
@@ -30,7 +32,7 @@ def encode(bimask: NDArray[Any]) -> _Written | list[_Written]:
 
     Raises:
         TypeError: If `bimask` does not hold real numbers.
-        ValueError: If it has another shape.
+        ValueError: If it has another shape, or a float that is negative, fractional or NaN.
 
     Examples:
         >>> rle.coco.mask.encode(torch.eye(2).numpy())
@@ -42,9 +44,15 @@ def encode(bimask: NDArray[Any]) -> _Written | list[_Written]:
     array = np.asarray(bimask)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"bimask must hold real numbers, but got {array.dtype}")
+    if array.dtype.kind == "f" and not (np.abs(np.trunc(array)) == array).all():
+        raise ValueError(
+            "bimask has a pixel that is negative, fractional or NaN, so it needs a threshold: pass "
+            "bimask > 0.5 for probabilities, or bimask > 0 for logits"
+        )
     return encode(np.asfortranarray(array != 0))
 
 
+@reports_out_of_memory
 def decode(rleObjs: Rle | Sequence[Rle]) -> NDArray[np.uint8]:
     """Decodes masks of one size.
 
@@ -60,6 +68,7 @@ def decode(rleObjs: Rle | Sequence[Rle]) -> NDArray[np.uint8]:
     return _native.mask_decode(rleObjs)
 
 
+@reports_out_of_memory
 def area(rleObjs: Rle | Sequence[Rle]) -> NDArray[np.uint32] | np.uint32:
     """Counts the foreground pixels of each mask.
 
@@ -75,6 +84,7 @@ def area(rleObjs: Rle | Sequence[Rle]) -> NDArray[np.uint32] | np.uint32:
     return _native.mask_area(rleObjs)
 
 
+@reports_out_of_memory
 def toBbox(rleObjs: Rle | Sequence[Rle]) -> NDArray[np.float64]:
     """Finds the bounding box of each mask.
 
@@ -90,6 +100,7 @@ def toBbox(rleObjs: Rle | Sequence[Rle]) -> NDArray[np.float64]:
     return _native.mask_bbox(rleObjs)
 
 
+@reports_out_of_memory
 def merge(rleObjs: Sequence[Rle], intersect: int = 0) -> _Written:
     """Merges masks of one size.
 
@@ -106,6 +117,7 @@ def merge(rleObjs: Sequence[Rle], intersect: int = 0) -> _Written:
     return _native.mask_merge(rleObjs, intersect)
 
 
+@reports_out_of_memory
 def iou(
     dt: _Shapes, gt: _Shapes, pyiscrowd: Sequence[int] | NDArray[Any]
 ) -> NDArray[np.float64] | list[float]:
@@ -128,14 +140,15 @@ def iou(
     return _native.mask_iou(dt, gt, pyiscrowd)
 
 
+@reports_out_of_memory
 def frPyObjects(
-    pyobj: _Shapes | Rle | Sequence[float], h: int, w: int
+    pyobj: _Shapes | Segmentation | Sequence[float], h: int, w: int
 ) -> _Written | list[_Written]:
     """Converts polygon rings, boxes or dicts with lists of counts.
 
     Args:
-        pyobj: One of those, or a list or array of them. If the first has four numbers, all are
-            boxes of x, y, width and height. Otherwise they are rings, with x and y in turn.
+        pyobj: One of those, or a list or array of them. Only an array of shape (N, 4) or (4,)
+            holds boxes, of x, y, width and height. Rings are as in `Masks.from_coco`.
         h: The height of the masks. A dict keeps its own size.
         w: Their width.
 
@@ -144,8 +157,8 @@ def frPyObjects(
 
     Raises:
         TypeError: If `pyobj` holds anything else.
-        ValueError: If a dict is malformed, a ring has an odd count of numbers, or a coordinate is
-            NaN or beyond ±4e8.
+        ValueError: If a dict is malformed, a ring has an odd count of numbers, there are points but
+            no ring of three, or a coordinate is NaN or beyond ±4e8.
 
     Examples:
         >>> rle.coco.mask.frPyObjects([[0, 0, 4, 0, 0, 4, 4, 4]], 4, 5)

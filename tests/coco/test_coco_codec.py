@@ -1,5 +1,6 @@
 """Between dense masks and COCO's strings."""
 
+import contextlib
 import json
 import math
 from fractions import Fraction
@@ -146,10 +147,47 @@ def telling_values(dtype):
     return values.view(1, -1, 128)
 
 
+def is_whole(values):
+    return values.double().trunc().abs() == values.double()
+
+
 @pytest.mark.parametrize("dtype", [*INTEGERS, *FLOAT8S, *FLOATS], ids=str)
 def test_foreground_is_nonzero(kernel_device, dtype):
     values = telling_values(dtype)
+    if dtype.is_floating_point:
+        values = torch.where(is_whole(values), values.double(), 0).to(dtype)
     assert coco.encode(values.to(kernel_device)) == dicts_of(values.double() != 0)
+
+
+@pytest.mark.parametrize("dtype", [*FLOAT8S, *FLOATS, torch.float8_e8m0fnu], ids=str)
+def test_other_floats_need_a_threshold(device, dtype):
+    values = telling_values(dtype).flatten()[1:]  # e8m0 has no zero, and its 0 bits stand for one.
+    if dtype in FLOATS:  # The last bit of the fraction, where it passes the point.
+        ends = torch.tensor([0.25, 0.5, 1], dtype=dtype) / torch.finfo(dtype).eps
+        values = torch.cat([values[-10:], ends, ends.nextafter(ends * 2), values[::13]])
+    for value, whole in zip(values[:255].to(device), is_whole(values[:255]), strict=True):
+        with contextlib.nullcontext() if whole else pytest.raises(ValueError, match="threshold"):
+            coco.encode(value.view(1, 1))
+
+
+@pytest.mark.parametrize("layout", ["crop", "transposed", "every_other", "channels_last"])
+@pytest.mark.parametrize("dtype", [torch.float8_e5m2, *FLOATS], ids=str)
+def test_one_fraction_is_found_anywhere(kernel_device, layout, dtype):
+    masks = rings((2, 37, 150))
+    for place in ((0, 0, 0), (1, 36, 149), (1, 33, 64), (0, 17, 130)):
+        dense = masks * 192.0
+        dense[place] = 1.5
+        with pytest.raises(ValueError, match=r"negative, fractional or NaN.*threshold=0\.5"):
+            coco.encode(laid_out(dense.to(kernel_device, dtype), layout))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_fractions_beside_a_view_do_not_count(kernel_device, dtype):
+    dense = torch.full((2, 50, 60), 0.5, dtype=dtype, device=kernel_device)
+    masks = noise((2, 37, 41))
+    dense[:, 3:40, 5:46] = masks * 255
+    assert coco.encode(dense[:, 3:40, 5:46]) == dicts_of(masks)
+    assert coco.encode(dense[:, 3:40, 5:46].mT) == dicts_of(masks.mT)
 
 
 @pytest.mark.parametrize("dtype", [*FLOAT8S, *FLOATS], ids=str)

@@ -30,6 +30,15 @@ def test_uint8_holds_flags_in_a_tensor_and_indices_in_an_array(device, rles):
 
 
 @each_kind
+def test_the_result_of_where_is_an_index(device, rles):
+    packed, wanted = coco.Masks.from_dicts(rles, device), np.array([False, True, False, True])
+    for index in (np.where(wanted), torch.where(torch.tensor(wanted, device=device))):
+        assert packed[index].to_dicts() == rles[1::2]
+    with pytest.raises(TypeError, match="index must be"):
+        packed[torch.where(torch.eye(2) > 0)]
+
+
+@each_kind
 def test_empty_indices(device, rles):
     packed = coco.Masks.from_dicts(rles, device)
     tensors = [torch.tensor([], dtype=dtype, device=device) for dtype in (None, torch.int64)]

@@ -53,6 +53,16 @@ def check_parts(dense, connectivity, area, device):
         border = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
         return mask | (~np.isin(labels, border) & (np.bincount(labels.ravel())[labels] <= area))
 
+    def as_sam(mask):
+        labels, _ = label(~mask, 8)
+        mask = mask | (np.bincount(labels.ravel())[labels] < area)
+        labels, count = label(mask, 8)
+        sizes = np.bincount(labels.ravel())[1:]
+        if count > 0 and sizes.max() < area:
+            return labels == sizes.argmax() + 1
+        return np.isin(labels, np.flatnonzero(sizes >= area) + 1)
+
+    assert_masks(masks.remove_small_regions(area), each(as_sam, dense))
     assert_masks(masks.remove_small(area, connectivity), each(without_small, dense))
     assert_masks(masks.fill_holes(area, connectivity), each(filled, dense))
     assert_masks(masks.fill_holes(), each(ndimage.binary_fill_holes, dense))
@@ -75,6 +85,24 @@ def test_assorted_masks(device, size):
         check_parts(assorted(*size), connectivity, 3 * radius, device)
 
 
+def test_small_regions_leave_the_largest(device):
+    dense = torch.zeros(3, 30, 30, dtype=torch.bool)
+    dense[0, 4:8, 4:8] = dense[1, 9, 20] = True
+    wanted = dense.clone()
+    dense[0, 1, 1] = dense[1, 10, 2] = True
+    assert_masks(Masks.from_dense(dense.to(device)).remove_small_regions(20), wanted)
+
+
+@pytest.mark.parametrize("area", [4.0, np.float32(4), torch.tensor(4.0), 3.5, 4.5, np.inf])
+def test_an_area_is_any_number(area):
+    dense = torch.zeros(1, 9, 9, dtype=torch.bool)
+    dense[0, 1:3, 1:3] = dense[0, 5:8, 5:8] = True
+    masks, limit = Masks.from_dense(dense), float(area)
+    assert coco.area(masks.remove_small(area)) == sum(n for n in (4, 9) if n >= limit)
+    assert coco.area(~(~masks).fill_holes(area)) == sum(n for n in (4, 9) if n > limit)
+    assert coco.area(masks.remove_small_regions(area)) == {4.5: 9, np.inf: 81}.get(limit, 13)
+
+
 def test_threads(threads):
     check_parts(assorted(40, 50).repeat(4, 1, 1), 8, 4, torch.device("cpu"))
 
@@ -84,6 +112,7 @@ def test_no_pixels():
         masks = Masks.from_dense(torch.ones(shape))
         assert masks.transpose().to_dense().shape == (shape[0], shape[2], shape[1])
         assert masks.dilate(1).erode(1).fill_holes().remove_small(1).to_dense().shape == shape
+        assert masks.remove_small_regions(5).to_dense().shape == shape
         assert len(masks.components()[0]) == 0
 
 
@@ -107,6 +136,8 @@ def test_time_follows_the_outline():
         (lambda m: m.erode(1.5), TypeError, "radius must be an integer"),
         (lambda m: m.components(2), ValueError, "connectivity must be 4 or 8"),
         (lambda m: m.remove_small(-1), ValueError, "min_area must be from 0"),
+        (lambda m: m.remove_small_regions(np.nan), ValueError, "min_area must be 0 or more"),
+        (lambda m: m.fill_holes("4"), TypeError, "max_area must be a real number"),
         (lambda m: m.fill_holes(connectivity=6), ValueError, "connectivity must be 4 or 8"),
     ],
 )

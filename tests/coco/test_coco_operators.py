@@ -31,6 +31,7 @@ def host_steps(*masks):
         (ops._coco_transpose, masks),
         *((ops._coco_grow, (*masks, radius)) for radius in (-1, 2)),
         *((ops._coco_clean, (*masks, holes, 5, True)) for holes in (False, True)),
+        (ops._coco_tidy, (*masks, 5)),
         (ops._coco_split, (*masks, False)),
     ]
 
@@ -70,15 +71,21 @@ def test_wrong_contents_stay_in_bounds(device, reach, width):
     assert ops._coco_iou(*parts, *parts, None).shape == (12, 12)
     assert ops._coco_suppress(*parts, random(2**62, 12), 0.5)[0]
     for operator, arguments in transforms(edges, offsets, None, [9, width]):
-        made = operator(*arguments)
-        assert isinstance(made, torch.Tensor) or made[1][-1] == len(made[0])
+        try:
+            made = operator(*arguments)
+        except RuntimeError as error:
+            made = str(error)
+        if isinstance(made, str):
+            assert "the input changed" in made
+        elif not isinstance(made, torch.Tensor):
+            assert all((own.diff() > 0).all() for own in made[0].split(made[1].diff().tolist()))
 
 
 @pytest.mark.parametrize("edges", [[5, 3], [1, 2, 2, 4], [0, 145], [0, -1]])
 def test_host_steps_refuse_wrong_edges(edges):
     parts = torch.tensor(edges, dtype=torch.int32), torch.tensor([0, 0, len(edges)])
     for operator, arguments in host_steps(*parts, None, [9, 16]):
-        with pytest.raises(ValueError, match="edges of mask 1 must rise"):
+        with pytest.raises(RuntimeError, match="the input changed"):
             operator(*arguments)
 
 

@@ -1,5 +1,6 @@
 """Polygons, boxes and Kaggle's text."""
 
+import io
 import json
 
 import numpy as np
@@ -55,6 +56,15 @@ def test_many_polygons(reach, step):
     assert Masks.from_coco(rings, (97, 103)).to_dicts() == [drawn(own, 97, 103) for own in rings]
 
 
+@pytest.mark.parametrize("rows", [[0, 0.4, 1, 2.7, 3, 9], [-5, 20], np.arange(-20, 400.0)])
+def test_rings_with_many_crossings(rows):
+    rng = np.random.default_rng(0)
+    rings = np.stack([rng.uniform(-900, 9000, (4, 80)), rng.choice(rows, (4, 80))], 2)
+    rings = rings.reshape(4, 1, -1).tolist()
+    for size in ((3, 8000), (300, 8000)):
+        assert Masks.from_coco(rings, size).to_dicts() == [drawn(own, *size) for own in rings]
+
+
 @settings(max_examples=200)
 @given(st.lists(COORDINATES, min_size=4, max_size=4), SIDES, SIDES)
 def test_any_box(box, height, width):
@@ -74,9 +84,14 @@ def test_boxes_stay_on_their_device(device):
 
 def test_any_mix_of_segmentations(device):
     square = [1, 1, 3, 1, 3, 3, 1, 3]
+    points = np.reshape(square, (4, 2))
+    left, right = ({"size": [4, 4], "counts": counts} for counts in ([5, 2, 9], [9, 2, 5]))
     forms = [
         *([square], (tuple(square),), [np.array(square, np.float32)], np.array([square])),
         *([[0, 0, 4, 4], square, [], [1, 2]], [torch.tensor(square)]),
+        *(points, [points], points.tolist(), [points.tolist()], list(points), points[None]),
+        *(points[:, None], (points[:, None], points[:1, None]), [torch.from_numpy(points)]),
+        *([left, right], [[0, 0], right, [1, 1, 2, 1, 2, 3, 1, 3]], [[0, 0, 4, 4], left, right]),
         *({"size": [4, 4], "counts": counts} for counts in ([5, 2, 2, 2, 5], "52203", b"52203")),
     ]
     masks = Masks.from_coco(iter([*forms, None, [], [[]]]), np.array([4.0, 4.0]), device)
@@ -146,6 +161,25 @@ def test_text_as_people_save_it(text):
     assert Masks.from_pairs(text, (3, 4)).to_pairs() == ["5 2 8 2"]
 
 
+def test_tables():
+    pd = pytest.importorskip("pandas")
+    text = "cell,width,height,x\n5 2,4,3,1\n,2,5,0\n"
+    for table in (pd.read_csv(io.StringIO(text)), pd.read_csv(io.StringIO(text)).convert_dtypes()):
+        table.index = [7, 3]
+        sizes = table[["height", "width"]]
+        pairs = pd.Series([(3, 4), (5, 2)])
+        for size in (sizes, sizes.astype(float), table[["width", "height"]], pairs):
+            masks = Masks.from_pairs(table["cell"], size)
+            assert (masks.to_pairs(), masks.sizes) == (["5 2", ""], [(3, 4), (5, 2)])
+        for row in (sizes.iloc[0], table.iloc[0][["width", "height"]]):
+            assert Masks.from_pairs(table["cell"], row).sizes == [(3, 4)] * 2
+        assert masks[table["x"] == 0].sizes == [(5, 2)]
+        boxes = Masks.from_boxes(table[["x", "x", "width", "height"]], sizes)
+        assert coco.area(boxes).tolist() == [6, 10]
+    assert Masks.from_pairs(pd.NA, (3, 4)).to_pairs() == [""]
+    assert Masks.from_coco([pd.NA, np.nan], (3, 4)).to_pairs() == ["", ""]
+
+
 def test_empty_cells():
     cells = ["", " \r\n", None, float("nan"), np.float32("nan")]
     for texts in (cells, np.array(cells, object)):
@@ -181,7 +215,12 @@ def test_bad_text(text, error, message):
         ([[0, 0, 1, 1, 2, 1e300]], ValueError, r"from -4e8 to 4e8, but got 1e\+300"),
         ([[0, 0, 1, 1, 2, 10**400]], ValueError, "too large"),
         ([0, 0, 1, 1, 2, 0], ValueError, "Put a single ring in a list"),
-        ([[[0, 0], [1, 1], [2, 0]]], TypeError, "a flat list of numbers"),
+        ([[[0, 0], [1, 1, 2], [2]]], ValueError, "a point of a ring must have an x and a y"),
+        ([[[0, 0], 1, 1, 2, 0]], TypeError, "a point of a ring must be a list"),
+        ([[2, 5, 30, 20]], ValueError, "three points or more.* use Masks.from_boxes"),
+        ([[0, 0], [2, 2]], ValueError, "three points or more, but its longest has 2"),
+        ([[[0, 0]], [[2, 0]], [[2, 2]]], ValueError, "three points or more"),
+        ([{"size": [4, 3], "counts": [12]}], ValueError, r"must be \[3, 4\]"),
         ([["0", "0"]], TypeError, "a flat list of numbers, but has '0'"),
         ("52203", TypeError, "but got str"),
         ({"size": [4, 3], "counts": [12]}, ValueError, r"must be \[3, 4\], but is \[4, 3\]"),

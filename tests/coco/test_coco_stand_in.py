@@ -72,8 +72,14 @@ def test_boxes():
     same("iou", BOXES, BOXES[:3].tolist(), [0, 1, 0])
     same("iou", BOXES.astype(int), list(BOXES), np.array([True, False, False, True]))
     rles = same("frPyObjects", BOXES, 8, 9)
-    assert ours.frPyObjects(BOXES.tolist(), 8, 9) == rles
-    assert ours.frPyObjects(BOXES[1].tolist(), 8, 9) == rles[1]
+    assert ours.frPyObjects(BOXES[1], 8, 9) == rles[1]
+
+
+def test_rings_of_points_and_slivers():
+    (ring,), points = peer.frPyObjects(RINGS[:1], 10, 12), np.reshape(RINGS[0], (3, 2))
+    for form in (points, points.tolist(), [points], [points[:, None]], np.array(RINGS[:1])):
+        assert ours.frPyObjects(form, 10, 12) == [ring]
+    assert ours.merge(ours.frPyObjects([RINGS[1], RINGS[0]], 10, 12)) == ring
 
 
 def test_polygons_and_counts():
@@ -85,7 +91,13 @@ def test_polygons_and_counts():
 
 def test_other_arrays_are_converted():
     array = columns(assorted(5, 7))
-    for other in (array * 255, array > 0, np.ascontiguousarray(array), array * 0.5, array.tolist()):
+    for other in (
+        array * 255,
+        array > 0,
+        np.ascontiguousarray(array),
+        array * 255.0,
+        array.tolist(),
+    ):
         assert ours.encode(other) == peer.encode(array)
 
 
@@ -110,7 +122,14 @@ SMALL, LARGE = ({"size": [size, size], "counts": [0, size * size]} for size in (
         ("iou", [[SMALL], BOXES, [0] * 4], TypeError, "both be RLE dicts, or both boxes"),
         ("iou", [SMALL, [SMALL], [0]], TypeError, "but got a dict"),
         ("iou", [[[0, 0, 1]], BOXES, [0] * 4], ValueError, "4 numbers, but has 3"),
-        ("frPyObjects", [RINGS[1:], 5, 5], ValueError, "mask 1 of pyobj: .* taken as boxes"),
+        *(
+            ("frPyObjects", [box, 40, 50], ValueError, "three points or more.* a NumPy array")
+            for box in ([[2, 5, 30, 20]], [2, 5, 30, 20], list(BOXES))
+        ),
+        *(
+            ("encode", [np.array([[0, 1, pixel]])], ValueError, "needs a threshold")
+            for pixel in (0.5, 1.5, -1.0, np.nan, -np.inf)
+        ),
         ("frPyObjects", [[[0, 0, 1, 1, 2]], 5, 5], ValueError, "an x and a y"),
         ("frPyObjects", [RINGS, -1, 5], ValueError, "must not be negative"),
     ],

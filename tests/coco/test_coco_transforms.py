@@ -4,7 +4,16 @@ import operator
 
 import pytest
 import torch
-from coco_oracle import assert_masks, assorted, ious_of, kept_by_nms, noise, rings, small_masks
+from coco_oracle import (
+    assert_masks,
+    assorted,
+    dicts_of,
+    ious_of,
+    kept_by_nms,
+    noise,
+    rings,
+    small_masks,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import INTEGERS, with_runs
@@ -57,11 +66,12 @@ def test_algebra_on_any_masks(device, dense, name):
     assert_masks(ours(packed(a, device), packed(b, device)), theirs(a, b))
 
 
-@pytest.mark.parametrize("count", [1, 2, 5, 11])
+@pytest.mark.parametrize("count", [0, 1, 2, 5, 11])
 def test_merge(device, count):
     dense = noise((count, 20, 30), 0.8) & rings((1, 20, 30))
     assert_masks(packed(dense, device).merge(), dense.any(0, keepdim=True))
     assert_masks(packed(dense, device).merge(intersect=True), dense.all(0, keepdim=True))
+    assert [coco.merge(packed(dense, device))] == dicts_of(dense.any(0, keepdim=True))
 
 
 def test_equal(device):
@@ -71,6 +81,16 @@ def test_equal(device):
     assert masks[[7, 7]].equal(masks[7])
     for other in (masks.hflip(), masks[:5], masks[0], masks.pad(0, 1, 0, 0)):
         assert masks.equal(other) is False
+
+
+def test_masks_compare_and_hash_by_value(device):
+    masks = packed(assorted(5, 6), device)
+    for same in (masks.hflip().hflip(), masks.to("cpu"), Masks.from_dicts(masks.to_dicts())):
+        assert (masks == same, masks != same, hash(masks)) == (True, False, hash(same))
+    for other in (masks.hflip(), masks[:5], masks.pad(0, 1, 0, 0), masks.to_dicts(), None):
+        assert (masks == other, masks != other) == (False, True)
+    assert masks[[7, 7]] != masks[7]
+    assert len({*masks, *masks}) == len({own["counts"] for own in masks.to_dicts()})
 
 
 @given(
@@ -169,12 +189,19 @@ def test_cat(device):
 @pytest.mark.parametrize("background", [0, 1, None, -1, 2**64 - 1, 2**70])
 def test_from_labels(device, dtype, background):
     numbers = with_runs((9, 14), torch.uint8, 3).long() % 5 - 1
-    labels = numbers.to(dtype)
+    too_large = dtype == torch.uint64 and background != 2**64 - 1
+    labels = (numbers & 2**63 - 1 if too_large else numbers).to(dtype)
     masks, ids = Masks.from_labels(labels.to(device), background)
     rows = labels.tolist()
     wanted = sorted({label for row in rows for label in row} - {background})
-    assert (ids.tolist(), ids.dtype) == (wanted, dtype)
+    assert (ids.tolist(), ids.dtype) == (wanted, torch.int64)
     assert_masks(masks, torch.tensor([[[n == own for n in row] for row in rows] for own in wanted]))
+
+
+def test_the_ids_of_an_image_with_one_channel_are_indices(device):
+    masks, ids = Masks.from_labels(torch.tensor([[[2, 0, 1]]], dtype=torch.uint8, device=device))
+    assert torch.tensor([7, 8, 9], device=device)[ids].tolist() == [8, 9]
+    assert masks.sizes == [(1, 3)] * 2
 
 
 @given(st.lists(st.integers(-3, 3) | st.integers(-(2**63), 2**63 - 1)), st.sampled_from([None, 0]))
@@ -190,7 +217,7 @@ def test_runs_are_grouped_alike_on_the_host_and_on_a_device(labels, skipped):
 def test_labels_come_back(device, shape, dtype):
     labels = with_runs(shape, dtype, 20).to(device)
     masks, ids = Masks.from_labels(labels, 5)
-    found = masks.to_labels(ids, 5)
+    found = masks.to_labels(ids.to(dtype), 5)
     assert (found.dtype, found.is_contiguous()) == (dtype, True)
     assert torch.equal(found, labels)
 
@@ -200,6 +227,19 @@ def test_later_masks_lie_on_top(device):
     wanted = (dense * torch.arange(1, 10, dtype=torch.int32)[:, None, None]).amax(0)
     torch.testing.assert_close(packed(dense, device).to_labels().cpu(), wanted)
     assert packed(dense[:0], device).to_labels([], -1).eq(-1).all()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (8, 8), (3, 200), (130, 141), (4100, 2)])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.int64], ids=str)
+def test_a_pile_of_masks(device, size, dtype):
+    dense = torch.cat(
+        [assorted(*size)[[0, *[1] * 100]], rings((4, *size)), noise((1, *size), 0.01)]
+    )
+    dense[:, size[0] // 2, size[1] // 2 + 1 :: 97] = False
+    ids = torch.arange(1, len(dense) + 1, dtype=dtype)
+    for first in (0, 100):
+        found = packed(dense[first:], device).to_labels(ids[first:])
+        torch.testing.assert_close(found.cpu(), (dense * ids[:, None, None])[first:].amax(0))
 
 
 def test_pairs_and_empty_masks(device):
@@ -240,7 +280,7 @@ def test_only_masks_of_one_group_suppress_each_other(device):
         (lambda m: m - m.to("meta"), ValueError, "on one device"),
         (lambda m: m & 1, TypeError, "unsupported operand"),
         (lambda m: m.equal(m.to_dense()), TypeError, "must be Masks"),
-        (lambda m: m[:0].merge(), ValueError, "at least one mask"),
+        (lambda m: Masks.cat([]).merge(), ValueError, "at least one mask"),
         (lambda m: m.crop(0.5, 0, 1, 1), TypeError, "top must be an integer"),
         (lambda m: m.crop(0, [0.5] * 3, 1, 1), TypeError, "left must have an integer dtype"),
         (lambda m: m.crop([0, 1], 0, 1, 1), ValueError, r"top must have shape \(3,\)"),
@@ -253,6 +293,11 @@ def test_only_masks_of_one_group_suppress_each_other(device):
         (lambda m: Masks.cat([m, {}]), TypeError, r"masks\[1\] must be Masks"),
         (lambda m: Masks.from_labels(m.to_dense()), ValueError, r"shape \(H, W\)"),
         (lambda m: Masks.from_labels(torch.ones(2, 2)), TypeError, "integer dtype"),
+        (
+            lambda m: Masks.from_labels(torch.full((1, 1), -1).view(torch.uint64)),
+            ValueError,
+            "int64",
+        ),
         (lambda m: m.to_labels([1, 2]), ValueError, r"ids must have shape \(3,\)"),
         (lambda m: m.to_labels(torch.ones(3).byte(), -1), ValueError, "background must fit"),
         (lambda m: m.to_labels(max_bytes=79), ValueError, "needs 80 bytes"),
@@ -290,6 +335,7 @@ def pipeline(logits, boxes, labels):
     masks = Masks.from_dense(logits, 0, size=(20, 30), boxes=boxes)
     moved = (masks.hflip() - masks.vflip()[0]).pad(1, 1, 0, 0).crop(boxes[:, 0].long(), 1, 9, 11)
     parts, owners = moved.resize((18, 18)).dilate(1).fill_holes().transpose().components()
+    parts = parts.remove_small_regions(2.5)
     found, ids = Masks.from_labels(labels)
     return (
         (parts ^ parts.hflip()).merge().to_dense(),

@@ -1,5 +1,7 @@
 """from_dense with `size` and `boxes`."""
 
+import math
+
 import pytest
 import torch
 from coco_oracle import assert_masks
@@ -58,10 +60,25 @@ def test_layouts(device, layout):
     check(laid_out(noise(3, 7, 9).to(device), layout), (20, 21))
 
 
-def test_nan_and_infinity(device):
-    logits = torch.tensor([[[torch.nan, 1, 1, -torch.inf, -1, torch.inf, -1]]], device=device)
-    found = Masks.from_dense(logits, 0, size=(1, 14)).to_dense()
-    assert found.int().tolist() == [[[0, 0, 0, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1, 0]]]
+@given(
+    st.tuples(*[st.integers(1, 7)] * 2),
+    st.tuples(*[st.sampled_from([0.4, 1, 2, 3, 4.3, 21])] * 2),
+    st.sampled_from([[torch.inf], [-torch.inf], [torch.inf, -torch.inf, torch.nan]]),
+    st.sampled_from([torch.float16, torch.float32, torch.float64]),
+    st.integers(0, 99),
+)
+def test_nan_and_infinity(device, old, scales, specials, dtype, seed):
+    logits = noise(2, *old, seed=seed) + torch.tensor([0, 9])[:, None, None]
+    for index, special in enumerate(specials):
+        logits[noise(2, *old, seed=seed + index + 1) > 1] = special
+    new = [math.ceil(side * scale) for side, scale in zip(old, scales, strict=True)]
+    check(logits.to(device, dtype), new)
+
+
+def test_infinity_without_weight_is_background(device):
+    logits = torch.tensor([[[1, torch.inf, 1, 1]] * 2], device=device)
+    found = Masks.from_dense(logits, 0, size=(4, 8)).to_dense()[0]
+    assert found[:2].int().tolist() == [[0, 0, 0, 0, 0, 1, 1, 1], [0, 1, 1, 1, 1, 1, 1, 1]]
 
 
 def test_no_pixels(device):
@@ -84,11 +101,20 @@ def test_a_huge_size_takes_only_its_outline(device):
 )
 def test_boxes(device, size, corners):
     logits, boxes = noise(2, 12, 13).to(device) + 1, torch.tensor(corners).view(2, 4)
+    boxes = boxes.view(2, 2, 2).sort(1).values.view(2, 4)
     whole = Masks.from_dense(logits, 0, size=size).to_dense().cpu()
     x1, y1, x2, y2 = boxes.T[:, :, None, None]
     rows, columns = torch.arange(whole.shape[1])[:, None], torch.arange(whole.shape[2])
     wanted = whole & (x1 <= columns) & (columns < x2) & (y1 <= rows) & (rows < y2)
     assert_masks(Masks.from_dense(logits, 0, size=size, boxes=boxes), wanted)
+
+
+@pytest.mark.parametrize("size", [None, (40, 50)])
+def test_widths_and_heights_are_not_taken_for_corners(device, size):
+    masks = Masks.from_boxes([[0, 0, 9, 9], [5, 20, 10, 8]], (40, 50)).to(device)
+    for boxes in (coco.bbox(masks), coco.bbox(masks).tolist()):
+        with pytest.raises(ValueError, match=r"box 1 is \[5.0, 20.0, 10.0, 8.0\].* as bbox gives"):
+            Masks.from_dense(masks.to_dense(), 0, size=size, boxes=boxes)
 
 
 def test_encode_takes_both():

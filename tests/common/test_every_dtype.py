@@ -269,7 +269,7 @@ CALLS = {
     "unpack_int4": (lambda t: rle.unpack_int4(t(ZERO)).any(), False, {torch.uint8}),
     "from_dense": (lambda t: coco.Masks.from_dense(t(X), t(X)[0, 0]).to_dense()[0], X != 0, REAL),
     "from_labels": (
-        lambda t: (made := coco.Masks.from_labels(t(X)))[0].to_labels(made[1]),
+        lambda t: (made := coco.Masks.from_labels(t(X)))[0].to_labels(made[1].to(t(X).dtype)),
         X,
         INTEGERS | {torch.bool},
     ),

@@ -208,6 +208,7 @@ def test_making_masks(device):
         (~masks).hflip().crop(1, 2, 30, 30).to_dense(), ~dense.flip(2)[:, 1:31, 2:32]
     )
     assert torch.equal(masks.to_labels() > 0, dense.any(0))
+    assert torch.equal(masks[[0, 1, 2] * 11].to_labels() > 0, dense.any(0))
     for size, mode in (
         ((50, 60), "nearest"),
         ((50, 60), "nearest-exact"),

@@ -296,6 +296,9 @@ MASKS = {
         2, lambda g: partial(Masks.from_dense, g.x, g.on(0.5)), by_torch=1
     ),
     "from_dense, boxes": Row(2, lambda g: partial(Masks.from_dense, g.pixels, boxes=BOXES)),
+    "from_dense, boxes on the device": Row(
+        2, lambda g: partial(Masks.from_dense, g.pixels, boxes=g.on(BOXES))
+    ),
     "upsample": Row(2, lambda g: partial(Masks.from_dense, g.x, 0.5, size=(9, 9))),
     "upsample, boxes": Row(
         2, lambda g: partial(Masks.from_dense, g.x, 0.5, size=(9, 9), boxes=BOXES[:1])

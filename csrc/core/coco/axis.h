@@ -43,6 +43,18 @@ class Axis {
     return from_ == to_ ? index : lesser(static_cast<int64_t>(place), from_ - 1);
   }
 
+  // The second of two neighbours. If the size stays, torch's CPU kernel takes the first twice.
+  RLE_HOST_DEVICE int64_t second(int64_t first) const {
+    return from_ == to_ ? first : lesser(first + 1, from_ - 1);
+  }
+
+  // The weight of that neighbour in an output pixel whose source is `first`.
+  RLE_HOST_DEVICE float weight(int64_t index, int64_t first) const {
+    return from_ == to_ ? 0.0F : clamped(position(index) - static_cast<float>(first), 0.0F, 1.0F);
+  }
+
+  RLE_HOST_DEVICE int64_t size() const { return to_; }
+
   // The first output pixel whose source is at least `wanted`, or the output's size.
   RLE_HOST_DEVICE int64_t first_from(int64_t wanted) const {
     if (wanted <= 0 || wanted >= from_) return wanted <= 0 ? 0 : to_;

@@ -63,8 +63,9 @@ RLE_HOST_DEVICE void for_each_column(MaskRuns runs, Size size, Range range, cons
     const int64_t origin = x * height;
     int64_t next = x + 1;
     int64_t end = run + 1;
-    if (runs.end(run) >= origin + 2 * height && runs.begin(run) <= origin) {
-      next = lesser(column_of(runs.end(run), height, x), range.end);
+    if (const int64_t last = runs.end(run);
+        last >= origin + 2 * height && runs.begin(run) <= origin) {
+      next = lesser(column_of(last, height, x), range.end);
     }
     while (end < runs.count && runs.begin(end) < origin + height) ++end;
     visit(Columns{{x, next}, runs.slice(run, end), origin, height});
@@ -88,8 +89,9 @@ RLE_HOST_DEVICE void for_each_column_backward(MaskRuns runs, Size size, Range ra
     const int64_t origin = x * height;
     int64_t left = x;
     int64_t first = run;
-    if (runs.begin(run) <= origin - height && runs.end(run) >= origin + height) {
-      left = greater(ceil_div(runs.begin(run), height), range.begin);
+    if (const int64_t begin = runs.begin(run);
+        begin <= origin - height && runs.end(run) >= origin + height) {
+      left = greater(ceil_div(begin, height), range.begin);
     }
     while (first > 0 && runs.end(first - 1) > origin) --first;
     visit(Columns{{left, x + 1}, runs.slice(first, run + 1), origin, height});

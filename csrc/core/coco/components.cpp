@@ -105,4 +105,23 @@ void Components::fill_holes(MaskRuns runs, Size size, bool diagonal, int64_t max
   combine_masks(runs, holes_.only_mask(), Logic::kOr, all, edges);
 }
 
+void Components::remove_small_regions(MaskRuns runs, Size size, int64_t min_area, EdgeList& edges) {
+  const int64_t all = size.height * size.width;
+  if (all == 0) return;
+  background_.clear();
+  combine_masks(runs, {}, Logic::kNot, all, background_);
+  holes_.clear();
+  remove_small(background_.only_mask(), size, true, min_area, holes_);
+  filled_.clear();
+  combine_masks(holes_.only_mask(), {}, Logic::kNot, all, filled_);
+
+  label(filled_.only_mask(), size, true);
+  if (parts_.empty()) return;
+  const Part* largest = &*std::ranges::min_element(
+      parts_, {}, [](const Part& part) { return std::pair(-part.area, part.first_pixel); });
+  add_parts(
+      size.height, [=](const Part& part) { return part.area >= min_area || &part == largest; },
+      edges);
+}
+
 }  // namespace rle::coco

@@ -47,6 +47,9 @@ class Components {
   // These add a mask to the list.
   void remove_small(MaskRuns runs, Size size, bool diagonal, int64_t min_area, EdgeList& edges);
   void fill_holes(MaskRuns runs, Size size, bool diagonal, int64_t max_area, EdgeList& edges);
+  // SAM's clean-up, in which corners touch. It fills the parts of the background that are smaller,
+  // and then drops such parts of the foreground, but for the largest.
+  void remove_small_regions(MaskRuns runs, Size size, int64_t min_area, EdgeList& edges);
 
  private:
   struct Part {
@@ -69,6 +72,7 @@ class Components {
   std::vector<int64_t> grouped_;
   EdgeList background_;
   EdgeList holes_;
+  EdgeList filled_;
 };
 
 }  // namespace rle::coco

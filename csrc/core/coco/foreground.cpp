@@ -1,6 +1,8 @@
 #include "core/coco/foreground.h"
 
+#include <bit>
 #include <cmath>
+#include <limits>
 
 #include "core/selector.h"
 
@@ -63,7 +65,17 @@ long double exact_value(const void* element, Dtype dtype) {
 }
 
 Foreground Foreground::nonzero(Dtype dtype) {
-  return {width_of(dtype), false, nonzero_bits(dtype).low, {}, {}};
+  Foreground foreground{width_of(dtype), false, nonzero_bits(dtype).low, {}, {}};
+  if (dtype == Dtype::kBool || is_integer(dtype)) return foreground;
+  const auto from = [dtype](long double least) {
+    return where(dtype, [least](long double value) { return value >= least; }).top_clear;
+  };
+  foreground.watches = true;
+  foreground.watched = from(1);
+  // The scales of e8m0 have no sign, so they go on where the top bit is set.
+  if (dtype == Dtype::kFloat8E8M0FNU) foreground.watched.count = 0xFF - foreground.watched.first;
+  foreground.fraction_bits = std::countr_zero(from(2).first - foreground.watched.first);
+  return foreground;
 }
 
 Foreground Foreground::above(Dtype dtype, long double threshold) {
@@ -72,8 +84,13 @@ Foreground Foreground::above(Dtype dtype, long double threshold) {
 }
 
 Foreground Foreground::above_as_float(Dtype dtype, float threshold) {
-  return where(dtype,
-               [threshold](long double value) { return static_cast<float>(value) > threshold; });
+  const auto above = [dtype](float limit) {
+    return where(dtype, [limit](long double value) { return static_cast<float>(value) > limit; });
+  };
+  Foreground foreground = above(threshold);
+  foreground.watched = above(std::numeric_limits<float>::max()).top_clear;
+  foreground.watches = foreground.watched.count > 0;
+  return foreground;
 }
 
 }  // namespace rle::coco

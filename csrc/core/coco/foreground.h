@@ -5,6 +5,7 @@
 
 #include "core/bits.h"
 #include "core/dtype.h"
+#include "core/integers.h"
 
 namespace rle::coco {
 
@@ -31,12 +32,19 @@ struct Foreground {
   Range top_clear;
   Range top_set;
 
-  // Both take a dtype that is_real_number.
+  // Whether the encoder also looks out for pixels that are `unusual`.
+  bool watches = false;
+  // With a threshold: the patterns of infinity. Without: those of all values from 1 on.
+  Range watched{};
+  int fraction_bits = 0;
+
+  // All take a dtype that is_real_number. Here a float is unusual if it is negative, fractional or
+  // NaN.
   static Foreground nonzero(Dtype dtype);
   // As in torch's comparisons, the threshold is rounded to a floating dtype, or to float32 for
   // float8. Integers compare exactly.
   static Foreground above(Dtype dtype, long double threshold);
-  // Each pixel is rounded to float32 instead.
+  // Each pixel is rounded to float32 instead, and is unusual if that gives +infinity.
   static Foreground above_as_float(Dtype dtype, float threshold);
 
   template <bool kThresholded, class T>
@@ -47,6 +55,19 @@ struct Foreground {
       return in_clear || in_set;
     } else {
       return (pixel & static_cast<T>(bits)) != 0;
+    }
+  }
+
+  template <bool kThresholded, class T>
+  RLE_HOST_DEVICE bool unusual(T pixel) const {
+    if constexpr (kThresholded) {
+      return watched.has(pixel);
+    } else {
+      // Each doubling from 1 on moves one more bit of the fraction in front of the point.
+      const auto doublings = static_cast<T>(pixel - static_cast<T>(watched.first)) >> fraction_bits;
+      const auto fraction = static_cast<T>((T{1} << fraction_bits) - 1);
+      const int whole_bits = lesser(static_cast<int>(doublings), fraction_bits);
+      return has<false>(pixel) && (!watched.has(pixel) || (pixel & fraction >> whole_bits) != 0);
     }
   }
 };

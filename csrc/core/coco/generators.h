@@ -2,7 +2,8 @@
 // A generator makes new masks without their pixels. Given a mask and a range of its columns, it
 // gives a sink the edges of that part in order: as runs, or one by one. Two edges at one
 // pixel cancel. Each is written once. The CPU runs it on whole masks, and
-// CUDA on narrow strips.
+// CUDA on narrow strips. If another thread writes the edges that it reads, the CPU raises an error,
+// and CUDA, which would have to wait for that, still makes valid masks.
 #pragma once
 
 #include "core/coco/axis.h"
@@ -95,14 +96,14 @@ RLE_HOST_DEVICE void combine(MaskRuns a, MaskRuns b, Logic logic, Range pixels, 
   if (inside != 0) sink.toggle(pixels.end);
 }
 
-// Which mask of a list an output takes.
+// Which mask of a list an output takes. An empty list gives an empty mask.
 struct Picked {
   MaskList masks;
   int64_t first;
   int64_t step;
 
   RLE_HOST_DEVICE MaskRuns operator[](int64_t mask) const {
-    return masks[lesser(first + mask * step, masks.count - 1)];
+    return masks.count > 0 ? masks[lesser(first + mask * step, masks.count - 1)] : MaskRuns{};
   }
 };
 
@@ -212,11 +213,33 @@ struct Resize {
         return add_rectangle(sink, size.height, outputs, down.outputs(own.rows(0)));
       }
       for (int64_t x = outputs.begin; x < outputs.end; ++x) {
-        for (int64_t run = 0; run < own.runs.count; ++run) {
-          add_rectangle(sink, size.height, {x, x + 1}, down.outputs(own.rows(run)));
-        }
+        const int64_t filled = add_column(own, down, x, size.height, sink);
+        if (filled == size.height)
+          add_rectangle(sink, size.height, {x + 1, outputs.end}, {0, filled});
+        if (filled == size.height || filled == 0) return;
       }
     });
+  }
+
+ private:
+  // Returns how many pixels of output column `x` are foreground.
+  template <class Sink>
+  RLE_HOST_DEVICE static int64_t add_column(const Columns& own, const Axis<kSampling>& down,
+                                            int64_t x, int64_t height, Sink& sink) {
+    int64_t filled = 0;
+    for (int64_t run = 0; run < own.runs.count; ++run) {
+      const Range rows = down.outputs(own.rows(run));
+      if (rows.begin == height) break;
+      if (rows.empty()) {
+        // No output row takes this run. Any number of others may end before the next one's source.
+        const int64_t next = own.origin + down.source(rows.begin);
+        run = first_at_least(own.runs.edges, 2 * run + 2, 2 * own.runs.count, next + 1) / 2 - 1;
+        continue;
+      }
+      sink.add(x * height + rows.begin, x * height + rows.end);
+      filled += rows.end - rows.begin;
+    }
+    return filled;
   }
 };
 

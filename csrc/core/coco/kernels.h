@@ -7,6 +7,7 @@
 
 #include "core/coco/foreground.h"
 #include "core/coco/geometry.h"
+#include "core/coco/paint.h"
 #include "core/coco/upsample.h"
 #include "core/context.h"
 
@@ -93,7 +94,8 @@ class Kernels {
  public:
   // Writes count + 1 offsets, and calls the allocator once, with the exact number of edges.
   // The mask [[0, 1], [1, 1]] gives the offsets [0, 2] and the edges [1, 4].
-  virtual void encode(Context&, const Pixels&, const Foreground&, int64_t* offsets,
+  // Returns whether a Foreground that `watches` found an unusual pixel.
+  virtual bool encode(Context&, const Pixels&, const Foreground&, int64_t* offsets,
                       const AllocateEdges&) const = 0;
 
   // Writes 0 or 1 to each pixel, in row-major order. There must be at least one pixel.
@@ -109,6 +111,13 @@ class Kernels {
   // Writes offsets and edges as encode does. See Note [Generators] in generators.h.
   virtual void generate(Context&, const Generation&, int64_t* offsets,
                         const AllocateEdges&) const = 0;
+
+  // The rectangle for each task of a PaintLabels. It is empty if those would visit so many masks,
+  // or paint over so many pixels, that paint_tree is faster.
+  virtual Size tile_to_paint(Context&, const MaskList&, Size) const = 0;
+
+  // Paints the whole map through a MaskTree, and ignores the tile.
+  virtual void paint_tree(Context&, const maps::PaintLabels&) const = 0;
 
   // Greedy NMS: keeps each rank whose IoU with every kept rank before it is at most `threshold`.
   virtual void suppress(Context&, const RankedMasks&, double threshold, uint8_t* kept) const = 0;

@@ -91,11 +91,40 @@ void Morphology::list_changes(MaskRuns runs, int64_t height) {
   }
 }
 
+// In the result, the first pixel of a row follows the last of the row above. So the changes behind
+// the last column belong to the first, a row down, where two at one pixel cancel.
+void Morphology::wrap_changes(int64_t width) {
+  const auto behind = std::ranges::partition_point(
+      changes_, [width](const Change& change) { return change.column < width; });
+  if (behind == changes_.end()) return;
+  const auto others = std::ranges::partition_point(
+      changes_, [](const Change& change) { return change.column == 0; });
+  std::vector<int64_t> borders;
+  for (auto own = changes_.begin(); own != others; ++own) {
+    borders.insert(borders.end(), {own->rows.begin, own->rows.end});
+  }
+  const int64_t middle = std::ssize(borders);
+  for (auto own = behind; own != changes_.end(); ++own) {
+    borders.insert(borders.end(), {own->rows.begin + 1, own->rows.end + 1});
+  }
+  std::ranges::inplace_merge(borders, borders.begin() + middle);
+  std::vector<Change> first;
+  for (size_t index = 0; index < borders.size(); index += 2) {
+    const Range rows{borders[index], borders[index + 1]};
+    if (!rows.empty()) first.push_back({0, rows});
+  }
+  const int64_t replaced = others - changes_.begin();
+  changes_.erase(behind, changes_.end());
+  changes_.erase(changes_.begin(), changes_.begin() + replaced);
+  changes_.insert(changes_.begin(), first.begin(), first.end());
+}
+
 // Each of those pixels is an edge of the result. They come by column, and are sorted by row.
 void Morphology::transpose(MaskRuns runs, Size size, EdgeList& edges) {
   if (runs.count == 0 || size.height == 0) return;
   if (size.height == 1 || size.width == 1) return edges.add_mask(runs);
   list_changes(runs, size.height);
+  wrap_changes(size.width);
   Range rows{size.height, 0};
   int64_t total = 0;
   for (const Change& change : changes_) {
@@ -103,7 +132,7 @@ void Morphology::transpose(MaskRuns runs, Size size, EdgeList& edges) {
     total += change.rows.end - change.rows.begin;
   }
   if (total == 0) return;
-  sorted_.resize(total);
+  uint32_t* const sorted = edges.room(total);
   const auto for_each_edge = [&](const auto& visit) {
     for (const Change change : changes_) {
       for (int64_t row = change.rows.begin; row < change.rows.end; ++row) {
@@ -112,9 +141,9 @@ void Morphology::transpose(MaskRuns runs, Size size, EdgeList& edges) {
     }
   };
   if (rows.end - rows.begin > 16 * total) {  // Counting would take longer than the outline does.
-    uint32_t* next = sorted_.data();
+    uint32_t* next = sorted;
     for_each_edge([&](int64_t /*row*/, uint32_t edge) { *next++ = edge; });
-    std::ranges::sort(sorted_);
+    std::sort(sorted, sorted + total);
   } else {
     starts_.assign(rows.end - rows.begin + 1, 0);
     for (const Change& change : changes_) {
@@ -127,12 +156,10 @@ void Morphology::transpose(MaskRuns runs, Size size, EdgeList& edges) {
       in_row += start;
       start = std::exchange(before, before + in_row);
     }
-    for_each_edge([starts = starts_.data(), sorted = sorted_.data(), first = rows.begin](
+    for_each_edge([starts = starts_.data(), sorted, first = rows.begin](
                       int64_t row, uint32_t edge) { sorted[starts[row - first]++] = edge; });
   }
-  EdgeSink sink(edges);
-  for (int64_t index = 0; index + 1 < total; index += 2)
-    sink.add(sorted_[index], sorted_[index + 1]);
+  edges.commit(total);
 }
 
 // Each turn doubles the number of columns that are covered.

@@ -24,6 +24,7 @@ class Morphology {
   };
 
   void list_changes(MaskRuns runs, int64_t height);
+  void wrap_changes(int64_t width);
 
   // Combines `runs_` with itself, shifted by 1 to `columns` columns.
   template <class Join>
@@ -31,7 +32,6 @@ class Morphology {
 
   std::vector<Change> changes_;
   std::vector<int64_t> starts_;
-  std::vector<uint32_t> sorted_;
   std::vector<Range> runs_;
   std::vector<Range> next_runs_;
 };

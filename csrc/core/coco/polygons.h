@@ -2,7 +2,8 @@
 //
 // That walks each side on a grid five times as fine, and notes the row at which it crosses the
 // middle of each column. A ring's foreground lies between its crossings, by the even-odd rule. Here
-// each crossing is computed directly, so the parts of a side outside the mask cost nothing.
+// each crossing is computed directly, so the parts of a side outside the mask cost nothing. A
+// ring with many crossings is drawn a few columns at a time, so they are never all held at once.
 #pragma once
 
 #include <span>
@@ -40,14 +41,35 @@ class Rasterizer {
     uint32_t row;
   };
 
-  void cross(Point from, Point to, Size size);
+  // The line between two points of the fine grid.
+  class Side {
+   public:
+    Side(Point from, Point to, Range crossed);
 
-  std::vector<Point> points_;
+    // The first row below it, in one of its columns. It only rises or only falls from left to
+    // right.
+    uint32_t row_in(int64_t column, int64_t height) const;
+
+    Range columns;
+
+   private:
+    bool shallow_;
+    Point from_;
+    int64_t last_step_;
+    double slope_;
+  };
+
+  // The rows in `level` are crossings that all these columns have besides those of the sides. It
+  // reorders the sides.
+  void draw_columns(std::span<Side> sides, std::vector<uint32_t> level, Range columns,
+                    int64_t height, EdgeSink& sink);
+  void fill_columns(std::span<const Side> sides, std::span<const uint32_t> level, Range columns,
+                    int64_t height, EdgeSink& sink);
+
+  std::vector<Side> sides_;
   std::vector<Crossing> crossings_;
   std::vector<int64_t> starts_;
   std::vector<uint32_t> sorted_;
-  EdgeList rings_;
-  std::vector<int64_t> ring_offsets_;
 };
 
 }  // namespace rle::coco

@@ -3,8 +3,12 @@
 // A cell lies between four neighbouring logits. If they are all on one side of the threshold, so is
 // all of the cell. So the logits are first encoded as they are, and only the cells along that
 // outline are interpolated.
+//
+// The exception is +infinity. Torch multiplies it by a weight of 0 like any other logit, and the
+// NaN that this gives is background.
 #pragma once
 
+#include <cfloat>
 #include <variant>
 
 #include "core/coco/generators.h"
@@ -29,6 +33,7 @@ struct Upsample {
   Dtype dtype;
   float threshold;
   MaskList above;  // Where the logits, as float32, are above it.
+  bool infinite;   // Whether any is +infinity. The cells inside are then interpolated as well.
   Boxes boxes;
 
   // Tells whether rising rows of one column are above the threshold, and until when.
@@ -39,7 +44,7 @@ struct Upsample {
     int64_t origin;
 
     RLE_HOST_DEVICE void move_to(int64_t row) {
-      while (next < count && edges[next] <= origin + row) ++next;
+      next = first_at_least(edges, next, count, origin + row + 1);
     }
     RLE_HOST_DEVICE bool inside() const { return next % 2 != 0; }
     RLE_HOST_DEVICE int64_t until() const {
@@ -59,19 +64,20 @@ struct Upsample {
     Side right = left;
     for (int64_t x = columns.begin; x < columns.end; ++x) {
       const int64_t first = across.source(x);
-      const int64_t second = lesser(first + 1, logits.width - 1);
+      const int64_t second = across.second(first);
       left.origin = first * logits.height;
       right.origin = second * logits.height;
       left.move_to(0);
       right.move_to(0);
       const int64_t alike = lesser(left.until() / logits.height, logits.width - first);
-      if (alike > 2) {  // So many source columns are all on one side.
+      if (alike > 2 &&
+          !(infinite && left.inside())) {  // So many source columns are all on one side.
         const int64_t end = lesser(across.first_from(first + alike - 1), columns.end);
         if (left.inside()) add_rectangle(sink, size.height, {x, end}, rows);
         x = end - 1;
         continue;
       }
-      const float weight = clamped(across.position(x) - static_cast<float>(first), 0.0F, 1.0F);
+      const float weight = across.weight(x, first);
       const auto logit_in = [&](int64_t row) {
         const int64_t start = mask * logits.mask_stride + row * logits.row_stride;
         return mixed(load(start + first * logits.column_stride),
@@ -91,7 +97,7 @@ struct Upsample {
 
   // Products of floats are exact as doubles, so fusing them changes nothing on any device.
   RLE_HOST_DEVICE static float mixed(float a, float b, float weight) {
-    return weight == 0 ? a : static_cast<float>(double{a} * (1 - weight) + double{b} * weight);
+    return static_cast<float>(double{a} * (1 - weight) + double{b} * weight);
   }
 
   // Calls add(rows) for the foreground of one output column, between source columns `left` and
@@ -106,7 +112,7 @@ struct Upsample {
       right.move_to(row);
       const int64_t until = lesser(lesser(left.until(), right.until()), height);
       const int64_t decided = until == height ? height : until - 1;
-      if (left.inside() == right.inside() && decided > row) {
+      if (left.inside() == right.inside() && decided > row && !(infinite && left.inside())) {
         const int64_t end = down.first_from(decided);
         if (left.inside()) add(Range{y, end});
         y = end;
@@ -114,11 +120,12 @@ struct Upsample {
         continue;
       }
       const int64_t end = down.first_from(row + 1);
-      if (y < end) {
-        const float top = logit_in(row);
-        const float bottom = logit_in(lesser(row + 1, height - 1));
-        fill_cell(top, bottom, row, {y, end}, down, add);
+      if (y == end) {  // The output is the smaller, and may skip any number of rows.
+        if (y == down.size()) return;
+        row = greater(row + 1, down.source(y));
+        continue;
       }
+      fill_cell(logit_in(row), logit_in(down.second(row)), row, {y, end}, down, add);
       y = end;
       ++row;
     }
@@ -128,13 +135,20 @@ struct Upsample {
   template <class Add>
   RLE_HOST_DEVICE void fill_cell(float top, float bottom, int64_t row, Range outputs,
                                  const Bilinear& down, const Add& add) const {
+    if (!(std::abs(top) <= FLT_MAX && std::abs(bottom) <= FLT_MAX)) {
+      // Every mix is the same, but for those in which the bottom has no weight.
+      if (!(top + bottom > threshold)) return;
+      const int64_t weighted = 1 + last_at_most(outputs.begin - 1, outputs.end, 0, [&](int64_t y) {
+                                 return down.weight(y, row) > 0 ? 1 : 0;
+                               });
+      return add(Range{std::abs(bottom) <= FLT_MAX ? outputs.begin : weighted, outputs.end});
+    }
     if (top > threshold && bottom > threshold) return add(outputs);
     if (!(top > threshold) && !(bottom > threshold)) return;
     const bool starts_inside = top > threshold;
     const int64_t turn = 1 + last_at_most(outputs.begin - 1, outputs.end, 0, [&](int64_t y) {
-                           const float weight =
-                               clamped(down.position(y) - static_cast<float>(row), 0.0F, 1.0F);
-                           return (mixed(top, bottom, weight) > threshold) == starts_inside ? 0 : 1;
+                           const float logit = mixed(top, bottom, down.weight(y, row));
+                           return (logit > threshold) == starts_inside ? 0 : 1;
                          });
     add(starts_inside ? Range{outputs.begin, turn} : Range{turn, outputs.end});
   }

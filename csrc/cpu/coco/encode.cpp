@@ -1,5 +1,8 @@
 // From dense masks to edges. The pixels are read once, in memory order, and the nonzero words of
 // the bitmask of changes are kept. A counting sort by column then puts the changes in COCO's order.
+//
+// Only the pixel before each column is read a second time. If another thread changed it in between,
+// all that follows would be inverted, so the two readings are compared.
 #include <algorithm>
 #include <bit>
 #include <memory>
@@ -29,6 +32,9 @@ struct StripChanges {
   int64_t edges = 0;
   int64_t offset = 0;   // Of its first edge.
   bool closes = false;  // It holds the mask's last pixel, and that is foreground: one more edge.
+  bool starts_inside = false;  // The pixel before its first is foreground.
+  bool ends_inside = false;
+  bool unusual = false;
 };
 
 template <class Visit>
@@ -57,6 +63,7 @@ class StripEncoder {
     }
     found_ = scratch<Changes>(context, kBandWords);
     above_ = scratch<uint64_t>(context, group_size_ * words);
+    bottom_ = scratch<uint64_t>(context, group_size_ * words);
     cursors_ = scratch<uint32_t>(context, columns);
   }
 
@@ -64,18 +71,18 @@ class StripEncoder {
   int64_t group_size() const { return group_size_; }
 
   // Searches `strip`, and the same columns of the following masks of the group.
-  void search(Strip strip, std::span<StripChanges> group) const {
+  void search(const Strip& strip, std::span<StripChanges> group) const {
+    // Only whole masks form groups, and nothing lies before those.
+    group[0].starts_inside = starts_in_foreground(strip);
     if (by_columns_) {
       search_columns(strip, group[0]);
     } else {
       search_rows(strip, group);
     }
     for (StripChanges& found : group) {
-      found.closes = strip.first_column + strip.columns == pixels_.width &&
-                     ends_in_foreground(strip, strip.columns - 1);
+      found.closes = strip.first_column + strip.columns == pixels_.width && found.ends_inside;
       found.edges = found.closes ? 1 : 0;
       for (const Changes& word : found.words) found.edges += Portable::count_bits(word.bits);
-      ++strip.mask;
     }
   }
 
@@ -111,18 +118,15 @@ class StripEncoder {
     return pixels_.data + offset * foreground_.width;
   }
 
-  // Whether the last pixel of a column is foreground.
-  bool ends_in_foreground(const Strip& strip, int64_t column) const {
+  // Whether the last pixel of the column before the strip is foreground.
+  bool starts_in_foreground(const Strip& strip) const {
+    if (strip.first_column == 0) return false;
     bool inside = false;
     coco::with_foreground(foreground_, [&]<bool kThresholded, class T>() {
-      const auto* pixel = reinterpret_cast<const T*>(address(strip, pixels_.height - 1, column));
+      const auto* pixel = reinterpret_cast<const T*>(address(strip, pixels_.height - 1, -1));
       inside = foreground_.has<kThresholded>(*pixel);
     });
     return inside;
-  }
-
-  bool starts_in_foreground(const Strip& strip) const {
-    return strip.first_column > 0 && ends_in_foreground(strip, -1);
   }
 
   void keep(Changes* end, StripChanges& found) const {
@@ -131,15 +135,16 @@ class StripEncoder {
 
   void search_columns(const Strip& strip, StripChanges& found) const {
     constexpr int64_t kRows = kBandWords * kWordBits;
-    bool inside = starts_in_foreground(strip);
+    bool inside = found.starts_inside;
     for (int64_t column = 0; column < strip.columns; ++column) {
       for (int64_t row = 0; row < pixels_.height; row += kRows) {
         const int64_t rows = lesser(kRows, pixels_.height - row);
         keep(kernels_.search_column(foreground_, address(strip, row, column), row, rows, column,
-                                    inside, found_),
+                                    inside, found.unusual, found_),
              found);
       }
     }
+    found.ends_inside = inside;
   }
 
   // Calls visit(mask, band) for some rows of each mask of a group.
@@ -169,8 +174,11 @@ class StripEncoder {
     for_each_band(strip, masks, pixels_.height - 1, 1, [&](int64_t mask, const Band& bottom) {
       uint64_t* above = above_ + mask * words;
       std::fill_n(above, words, 0);
-      kernels_.search_rows(foreground_, bottom, above, found_);
-      uint64_t carry = starts_in_foreground(strip) ? 1 : 0;
+      StripChanges& found = group[mask];
+      kernels_.search_rows(foreground_, bottom, above, found.unusual, found_);
+      std::copy_n(above, words, bottom_ + mask * words);
+      found.ends_inside = (above[words - 1] >> (strip.columns - 1) % kWordBits & 1) != 0;
+      uint64_t carry = found.starts_inside ? 1 : 0;
       for (int64_t word = 0; word < words; ++word) {
         above[word] = above[word] << 1 | std::exchange(carry, above[word] >> (kWordBits - 1));
       }
@@ -179,9 +187,12 @@ class StripEncoder {
     for (int64_t row = 0; row < pixels_.height; row += band_rows_) {
       const int64_t rows = lesser(band_rows_, pixels_.height - row);
       for_each_band(strip, masks, row, rows, [&](int64_t mask, const Band& band) {
-        keep(kernels_.search_rows(foreground_, band, above_ + mask * words, found_), group[mask]);
+        StripChanges& found = group[mask];
+        keep(kernels_.search_rows(foreground_, band, above_ + mask * words, found.unusual, found_),
+             found);
       });
     }
+    if (!std::equal(above_, above_ + masks * words, bottom_)) coco::input_changed();
   }
 
   const PixelKernels& kernels_ = pixel_kernels();
@@ -193,19 +204,20 @@ class StripEncoder {
   char* staging_ = nullptr;
   Changes* found_;
   uint64_t* above_;    // The foreground bits of the previous row, for each mask of the group.
+  uint64_t* bottom_;   // Those of the last row, as it was first read.
   uint32_t* cursors_;  // For the counting sort: where each column's next edge goes.
 };
 
 }  // namespace
 
-void CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
+bool CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
                             const coco::Foreground& foreground, int64_t* offsets,
                             const coco::AllocateEdges& allocate) const {
   const int64_t total = pixels.count * pixels.height * pixels.width;
   if (total == 0) {
     std::fill_n(offsets, pixels.count + 1, 0);
     allocate(0);
-    return;
+    return false;
   }
   const int parts = parts_for(context, total, foreground.width);
   const Strips strips(pixels.count, pixels.width, parts);
@@ -225,6 +237,11 @@ void CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
                  }
                });
 
+  for (int64_t at = 1; at < strips.count(); ++at) {
+    const bool follows = at % strips.per_mask() != 0;
+    if (follows && found[at].starts_inside != found[at - 1].ends_inside) coco::input_changed();
+  }
+
   int64_t count = 0;
   for (StripChanges& strip : found) strip.offset = std::exchange(count, count + strip.edges);
   for (int64_t mask = 0; mask < pixels.count; ++mask) {
@@ -239,6 +256,7 @@ void CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
       encoders[part].emit(strips[at], found[at], edges + found[at].offset);
     }
   });
+  return std::ranges::any_of(found, &StripChanges::unusual);
 }
 
 }  // namespace rle::cpu

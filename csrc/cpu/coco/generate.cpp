@@ -21,7 +21,11 @@ void CpuCocoKernels::generate(Context& context, const coco::Generation& task, in
     collect_masks(context, task.count, task.edges * coco::kBytesPerEdge, offsets, allocate, [&] {
       return [generator, sizes = task.sizes](int64_t mask, coco::EdgeList& edges) {
         const coco::Size size = sizes[mask];
-        if (size.height > 0 && size.width > 0) generate_mask(generator, mask, size, edges);
+        if (size.height <= 0 || size.width <= 0) return;
+        const int64_t first = edges.size();
+        generate_mask(generator, mask, size, edges);
+        coco::require_unchanged(edges.data() + first, edges.size() - first,
+                                size.height * size.width);
       };
     });
   };

@@ -7,7 +7,7 @@ namespace rle::cpu {
 class CpuCocoKernels final : public coco::Kernels {
  public:
   // encode.cpp
-  void encode(Context&, const coco::Pixels&, const coco::Foreground&, int64_t* offsets,
+  bool encode(Context&, const coco::Pixels&, const coco::Foreground&, int64_t* offsets,
               const coco::AllocateEdges&) const override;
   // decode.cpp
   void decode(Context&, const coco::MaskList&, int64_t height, int64_t width,
@@ -21,6 +21,9 @@ class CpuCocoKernels final : public coco::Kernels {
   // generate.cpp
   void generate(Context&, const coco::Generation&, int64_t* offsets,
                 const coco::AllocateEdges&) const override;
+  // paint.cpp
+  coco::Size tile_to_paint(Context&, const coco::MaskList&, coco::Size) const override;
+  void paint_tree(Context&, const maps::PaintLabels&) const override;
 };
 
 }  // namespace rle::cpu

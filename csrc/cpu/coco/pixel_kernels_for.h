@@ -14,15 +14,16 @@ template <class Simd>
 class PixelKernelsFor final : public PixelKernels {
  public:
   Changes* search_rows(const coco::Foreground& foreground, const Band& band, uint64_t* above,
-                       Changes* found) const override {
+                       bool& unusual, Changes* found) const override {
     coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
-      found = search_band<kThresholded, T>(foreground, band, above, found);
+      Watch<kThresholded, T> watch(foreground, unusual);
+      found = search_band(foreground, band, above, watch, found);
     });
     return found;
   }
 
   Changes* search_column(const coco::Foreground& foreground, const char* data, int64_t first_row,
-                         int64_t rows, int64_t column, bool& inside,
+                         int64_t rows, int64_t column, bool& inside, bool& unusual,
                          Changes* found) const override {
     coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
       Changes* next = found;
@@ -32,7 +33,8 @@ class PixelKernelsFor final : public PixelKernels {
         before = word >> (size - 1);
         next = note(bits, first_row + first, column, next);
       };
-      for_each_word<kThresholded>(foreground, reinterpret_cast<const T*>(data), rows, compare);
+      Watch<kThresholded, T> watch(foreground, unusual);
+      for_each_word(foreground, reinterpret_cast<const T*>(data), rows, watch, compare);
       inside = before != 0;
       found = next;
     });
@@ -46,6 +48,36 @@ class PixelKernelsFor final : public PixelKernels {
   }
 
  private:
+  // Looks for unusual pixels, 64 at a time.
+  template <bool kThresholded, class T>
+  class Watch {
+   public:
+    Watch(const coco::Foreground& foreground, bool& unusual)
+        : foreground_(foreground), unusual_(unusual) {}
+
+    [[gnu::noinline]] void operator()(const T* pixels) {
+      // Without a threshold, the foreground nearly always has a single value. One test serves then.
+      T suspects = 0;
+      for (int index = 0; index < kWordBits; ++index) {
+        if constexpr (kThresholded) {
+          suspects |= foreground_.unusual<true>(pixels[index]) ? 1 : 0;
+        } else {
+          suspects |= pixels[index] != usual_ ? pixels[index] : 0;
+        }
+      }
+      for (int index = 0; suspects != 0 && !unusual_ && index < kWordBits; ++index) {
+        const T pixel = pixels[index];
+        unusual_ = foreground_.unusual<kThresholded>(pixel);
+        if (pixel != 0) usual_ = pixel;
+      }
+    }
+
+   private:
+    const coco::Foreground& foreground_;
+    bool& unusual_;
+    T usual_ = 0;
+  };
+
   static void xor_into(uint8_t* __restrict row, const uint8_t* __restrict above, int64_t size) {
     for (int64_t column = 0; column < size; ++column) row[column] ^= above[column];
   }
@@ -59,38 +91,43 @@ class PixelKernelsFor final : public PixelKernels {
 
   template <bool kThresholded, class T>
   [[gnu::always_inline]] static uint64_t word_at(const coco::Foreground& foreground,
-                                                 const T* pixels) {
+                                                 const T* pixels, Watch<kThresholded, T>& watch) {
     prefetch_ahead<kWordBits * sizeof(T)>(pixels);
+    uint64_t word = 0;
     if constexpr (kThresholded) {
       uint8_t flags[kWordBits];
       for (int index = 0; index < kWordBits; ++index) {
         flags[index] = foreground.has<true>(pixels[index]);
       }
-      return Simd::template test<Predicate::kAnyBit, uint8_t>(flags, nullptr, 0xFF);
+      word = Simd::template test<Predicate::kAnyBit, uint8_t>(flags, nullptr, 0xFF);
     } else {
-      return Simd::template test<Predicate::kAnyBit, T>(pixels, nullptr,
+      word = Simd::template test<Predicate::kAnyBit, T>(pixels, nullptr,
                                                         static_cast<T>(foreground.bits));
     }
+    if (foreground.watches && word != 0) [[unlikely]]
+      watch(pixels);
+    return word;
   }
 
   // Calls visit(first, word, size) with the bits of a line, 64 at a time and then the rest.
   template <bool kThresholded, class T, class Visit>
   [[gnu::always_inline]] static void for_each_word(const coco::Foreground& foreground,
                                                    const T* line, int64_t size,
+                                                   Watch<kThresholded, T>& watch,
                                                    const Visit& visit) {
     int64_t first = 0;
     for (; first + kWordBits <= size; first += kWordBits) {
-      visit(first, word_at<kThresholded>(foreground, line + first), kWordBits);
+      visit(first, word_at(foreground, line + first, watch), kWordBits);
     }
     const auto tail = static_cast<int>(size - first);
     if (tail == 0) return;
     uint64_t last = 0;
     if (first > 0) {
-      last = word_at<kThresholded>(foreground, line + size - kWordBits) >> (kWordBits - tail);
+      last = word_at(foreground, line + size - kWordBits, watch) >> (kWordBits - tail);
     } else {
       T padded[kWordBits] = {};
       std::memcpy(padded, line, tail * sizeof(T));
-      last = word_at<kThresholded>(foreground, padded) & ((uint64_t{1} << tail) - 1);
+      last = word_at(foreground, padded, watch) & ((uint64_t{1} << tail) - 1);
     }
     visit(first, last, tail);
   }
@@ -98,7 +135,7 @@ class PixelKernelsFor final : public PixelKernels {
   // Takes copies, which no store can alias.
   template <bool kThresholded, class T>
   static Changes* search_band(const coco::Foreground foreground, const Band band, uint64_t* above,
-                              Changes* found) {
+                              Watch<kThresholded, T>& watch, Changes* found) {
     for (int64_t row = 0; row < band.rows; ++row) {
       uint64_t* before = above;
       const auto compare = [&](int64_t first, uint64_t word, int /*size*/) {
@@ -106,7 +143,7 @@ class PixelKernelsFor final : public PixelKernels {
         *before++ = word;
       };
       const auto* line = reinterpret_cast<const T*>(band.data + row * band.pitch);
-      for_each_word<kThresholded>(foreground, line, band.columns, compare);
+      for_each_word(foreground, line, band.columns, watch, compare);
     }
     return found;
   }

@@ -1,5 +1,6 @@
-// The mask step of the COCO encoder: a bitmask of the pixels that differ from the one before them
-// in column-major order. Pixels are read in memory order, so only bits are ever transposed.
+// The mask step of the COCO encoder: a bitmask of the foreground in column-major order. Pixels are
+// read in memory order, so only bits are ever transposed. Each bit is made by one thread, and all
+// later steps take that, so the edges fit together even if another stream writes the pixels.
 #pragma once
 
 #include "core/coco/kernels.h"
@@ -9,15 +10,41 @@
 namespace rle::cuda {
 
 // The bitmask, indexed by [mask][column][band]. A band is 32 rows, so a word holds one band of one
-// column. Each column has an extra row at the bottom. If a mask's last pixel is foreground, its
-// last column sets that bit, for the edge that ends the final run.
+// column. Each column has at least one spare bit at the bottom. Those repeat its last pixel, which
+// the next column's first is compared with. In a mask's last column they are 0, which gives the
+// edge that ends the final run.
 struct ChangeWords {
-  static constexpr int kTileSize = 8 * kWarpThreads;
+  static constexpr int kChunks = 8;
+  static constexpr int kTileSize = kChunks * kWarpThreads;
 
   uint32_t* words;
-  uint32_t* counts;  // The set bits in each tile of kTileSize words. Must be zeroed first.
-  int64_t size;      // In words.
-  int64_t bands;     // Per column.
+  int64_t size;   // In words.
+  int64_t bands;  // Per column.
+
+  // Gives this lane's words of the tile that starts at word `first`, with a bit for each pixel that
+  // differs from the one before it. Words from `end` on read as 0.
+  RLE_DEVICE void load(int64_t first, int64_t end, uint32_t* changes) const {
+    const int count = static_cast<int>(lesser<int64_t>(end - first, kTileSize));
+    const uint32_t* own = hold_global(words + first + lane_index());
+    RLE_UNROLL
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      const int place = chunk * kWarpThreads;
+      const bool exists = lane_index() < count - place;
+      const uint32_t word = exists ? own[place] : 0;
+      const bool follows = exists && (chunk > 0 || first + lane_index() > 0);
+      changes[chunk] = word ^ (word << 1 | (follows ? own[place - 1] : 0) >> 31);
+    }
+  }
+
+  // The changes in those words of all lanes.
+  RLE_DEVICE uint32_t count(int64_t first, int64_t end) const {
+    uint32_t changes[kChunks];
+    load(first, end, changes);
+    uint32_t own = 0;
+    RLE_UNROLL
+    for (const uint32_t word : changes) own += count_bits(word);
+    return warp_sum(own);
+  }
 };
 
 // Foreground::has for four 1-byte or two 2-byte pixels at once (SWAR, as in test_word). Sets the
@@ -81,6 +108,7 @@ struct FindChangesKernel {
   coco::Foreground foreground;
   WordPredicate<kThresholded, T> word_test;
   ChangeWords changes;
+  uint32_t* unusual;  // Becomes 1 if such a pixel is found. Null unless the foreground `watches`.
   int64_t strips = ceil_div(pixels.width, kGroupThreads* kColumns);
   const T* last = address(pixels.count - 1, pixels.height - 1, pixels.width - 1);
 
@@ -90,6 +118,7 @@ struct FindChangesKernel {
     const T* first;
     int rows;
     int columns;
+    bool suspect = false;  // A pixel that was loaded for it, perhaps from outside, may be unusual.
   };
 
   RLE_DEVICE void operator()(int64_t index) const {
@@ -101,22 +130,10 @@ struct FindChangesKernel {
         ((strip - mask * strips) * kGroupThreads + index % kGroupThreads) * kColumns;
     if (column >= pixels.width) return;
     const int64_t row = band * kWordBits;
-    const Patch patch{address(mask, row, column),
-                      static_cast<int>(lesser<int64_t>(pixels.height - row, kWordBits)),
-                      static_cast<int>(lesser<int64_t>(pixels.width - column, kColumns))};
-
-    // The pixel before a column's first is the last of the column before.
-    const T* above =
-        band > 0 ? patch.first - pixels.row_stride : address(mask, pixels.height - 1, column - 1);
-    const int skipped = band == 0 && column == 0 ? 1 : 0;
-    uint32_t before =
-        0;  // A bit for each column: whether the pixel before the patch is foreground.
-    RLE_UNROLL
-    for (int own = 0; own < kColumns; ++own) {
-      const bool exists = own >= skipped && own < patch.columns;
-      const T pixel = exists ? above[own * pixels.column_stride] : T{};
-      before |= exists && has(pixel) ? 1U << own : 0;
-    }
+    Patch patch{address(mask, row, column),
+                static_cast<int>(lesser<int64_t>(pixels.height - row, kWordBits)),
+                static_cast<int>(lesser<int64_t>(pixels.width - column, kColumns))};
+    if (patch.rows == 0) return;  // The band above writes this word, which has only spare bits.
 
     uint32_t words[kColumns] = {};
     if constexpr (kReading == Reading::kRows) {
@@ -124,26 +141,51 @@ struct FindChangesKernel {
     } else if constexpr (kReading == Reading::kColumns) {
       read_columns(patch, words);
     } else {
-      words[0] = read_elements(patch.first, patch.rows);
+      words[0] = read_elements(patch, patch.first);
     }
 
     const uint32_t valid_rows = patch.rows < kWordBits ? (1U << patch.rows) - 1 : ~0U;
     const int last_column = column + kColumns >= pixels.width ? patch.columns - 1 : -1;
-    int64_t word_index = (mask * pixels.width + column) * changes.bands + band;
+    const bool fills_last_word = row + kWordBits == pixels.height;
+    uint32_t* out = changes.words + (mask * pixels.width + column) * changes.bands + band;
     RLE_UNROLL
-    for (int own = 0; own < kColumns; ++own, word_index += changes.bands) {
+    for (int own = 0; own < kColumns; ++own, out += changes.bands) {
       if (own >= patch.columns) break;
-      const uint32_t word = words[own] & valid_rows;
-      const uint32_t changed =
-          (word ^ (word << 1 | (before >> own & 1))) & (own == last_column ? ~0U : valid_rows);
-      changes.words[word_index] = changed;
-      if (changed == 0) continue;
-      atomic_add(changes.counts + static_cast<uint64_t>(word_index) / ChangeWords::kTileSize,
-                 static_cast<uint32_t>(count_bits(changed)));
+      const uint32_t spare = own == last_column ? 0 : 0U - (words[own] >> (patch.rows - 1) & 1);
+      out[0] = (words[own] & valid_rows) | (spare & ~valid_rows);
+      if (fills_last_word) out[1] = spare;
     }
+    // Bytes are seldom floats, so their loops do not watch.
+    if (foreground.watches && (patch.suspect || sizeof(T) == 1)) inspect(patch);
   }
 
  private:
+  RLE_DEVICE void inspect(const Patch& patch) const {
+    RLE_NO_UNROLL
+    for (int row = 0; row < patch.rows; ++row) {
+      RLE_NO_UNROLL
+      for (int own = 0; own < patch.columns; ++own) {
+        const T pixel = patch.first[row * pixels.row_stride + own * pixels.column_stride];
+        if (foreground.unusual<kThresholded>(pixel)) return atomic_or(unusual, 1);
+      }
+    }
+  }
+
+  RLE_DEVICE void watch(Patch& patch, T pixel) const {
+    if constexpr (sizeof(T) > 1) {
+      if (foreground.watches) patch.suspect |= foreground.unusual<kThresholded>(pixel);
+    }
+  }
+
+  RLE_DEVICE void watch(Patch& patch, const Vector& vector) const {
+    if constexpr (sizeof(T) > 1) {
+      const uint32_t bits = vector.words[0] | vector.words[1] | vector.words[2] | vector.words[3];
+      if (!foreground.watches || bits == 0) return;
+      RLE_UNROLL
+      for (int lane = 0; lane < kLanes<T>; ++lane) watch(patch, get_lane<T>(vector, lane));
+    }
+  }
+
   RLE_HOST_DEVICE const T* address(int64_t mask, int64_t row, int64_t column) const {
     return reinterpret_cast<const T*>(pixels.data) + mask * pixels.mask_stride +
            row * pixels.row_stride + column * pixels.column_stride;
@@ -157,20 +199,25 @@ struct FindChangesKernel {
            last - high >= 2 * kLanes<T>;
   }
 
-  RLE_DEVICE uint32_t read_elements(const T* next, int rows) const {
+  RLE_DEVICE uint32_t read_elements(Patch& patch, const T* next) const {
+    const auto take = [&](T pixel) {
+      watch(patch, pixel);
+      return has(pixel) ? 1U : 0U;
+    };
     uint32_t word = 0;
     int row = 0;
     RLE_NO_UNROLL
-    for (; row + kLoads <= rows; row += kLoads) {
+    for (; row + kLoads <= patch.rows; row += kLoads) {
+      T loaded[kLoads];
+      RLE_UNROLL
+      for (int load = 0; load < kLoads; ++load, next += pixels.row_stride) loaded[load] = *next;
       uint32_t bits = 0;
       RLE_UNROLL
-      for (int load = 0; load < kLoads; ++load, next += pixels.row_stride) {
-        bits |= has(*next) ? 1U << load : 0;
-      }
+      for (int load = 0; load < kLoads; ++load) bits |= take(loaded[load]) << load;
       word |= bits << row;
     }
     RLE_NO_UNROLL
-    for (; row < rows; ++row, next += pixels.row_stride) word |= has(*next) ? 1U << row : 0;
+    for (; row < patch.rows; ++row, next += pixels.row_stride) word |= take(*next) << row;
     return word;
   }
 
@@ -201,9 +248,8 @@ struct FindChangesKernel {
 
   // Fills a word for each column. Rows past the patch's end load its last row again, and the caller
   // clears their bits.
-  RLE_DEVICE void read_rows(const Patch& patch, uint32_t* words) const {
+  RLE_DEVICE void read_rows(Patch& patch, uint32_t* words) const {
     constexpr int kLaneBits = lesser<int>(8 * sizeof(T), 32);
-    if (patch.rows == 0) return;
     RLE_NO_UNROLL
     for (int row = 0; row < kWordBits; row += kLoads) {
       const auto first_of = [&](int load) {
@@ -212,6 +258,7 @@ struct FindChangesKernel {
       // Each row's result is shifted into the top of its column's lane.
       Vector bits{};
       const auto take = [&](const Vector& vector) {
+        watch(patch, vector);
         const Vector tops = test(vector);
         RLE_UNROLL
         for (int word = 0; word < 4; ++word) {
@@ -249,14 +296,14 @@ struct FindChangesKernel {
     return bits;
   }
 
-  RLE_DEVICE void read_columns(const Patch& patch, uint32_t* words) const {
+  RLE_DEVICE void read_columns(Patch& patch, uint32_t* words) const {
     constexpr int kInFlight = lesser(kLoads, kWordBits / kLanes<T>);
     RLE_UNROLL
     for (int own = 0; own < kColumns; ++own) {
       if (own >= patch.columns) break;
       const T* first = patch.first + own * pixels.column_stride;
       if (!windows_fit(first, first + kWordBits)) {
-        words[own] = read_elements(first, patch.rows);
+        words[own] = read_elements(patch, first);
         continue;
       }
       RLE_NO_UNROLL
@@ -268,7 +315,9 @@ struct FindChangesKernel {
         }
         RLE_UNROLL
         for (int load = 0; load < kInFlight; ++load) {
-          words[own] |= lane_bits(windows[load].vector()) << (row + load * kLanes<T>);
+          const Vector vector = windows[load].vector();
+          watch(patch, vector);
+          words[own] |= lane_bits(vector) << (row + load * kLanes<T>);
         }
       }
     }

@@ -7,10 +7,42 @@
 namespace rle::cuda {
 namespace {
 
+// A warp for each tile of the bitmask.
+struct CountChangesKernel {
+  static constexpr int kResidentThreads = tuning::kResidentThreads;
+  using Shared = NoShared;
+
+  ChangeWords changes;
+  uint32_t* counts;
+
+  RLE_DEVICE void operator()(Shared& /*shared*/, int tile) const {
+    const uint32_t count = changes.count(int64_t{tile} * ChangeWords::kTileSize, changes.size);
+    if (lane_index() == 0) counts[tile] = count;
+  }
+};
+
+struct EncodeReport {
+  int64_t edges;
+  int64_t unusual;
+};
+
+// The output of the scan of the tiles' counts.
+struct StoreAndReportEdges {
+  int64_t* running;
+  int64_t last_tile;
+  const uint32_t* unusual;  // May be null.
+  EncodeReport* report;
+
+  RLE_DEVICE void operator()(int64_t tile, int64_t total) const {
+    running[tile] = total;
+    if (tile == last_tile) *report = {total, unusual != nullptr ? *unusual : 0};
+  }
+};
+
 // The first `tiles` warps each turn a tile of the bitmask into edges. Each later warp writes one
 // entry of `offsets`.
 struct EmitEdgesKernel {
-  static constexpr int kChunks = ChangeWords::kTileSize / kWarpThreads;
+  static constexpr int kChunks = ChangeWords::kChunks;
   static constexpr int kResidentThreads = tuning::kResidentThreads;
   using Shared = Positions<kWarpThreads * kWordBits>;
 
@@ -29,7 +61,7 @@ struct EmitEdgesKernel {
 
     const int64_t first = int64_t{task} * ChangeWords::kTileSize;
     uint32_t words[kChunks];
-    load(first, changes.size, words);
+    changes.load(first, changes.size, words);
     const auto bands = static_cast<uint32_t>(changes.bands);
     const auto first_column = static_cast<uint32_t>(first / bands % width);
     uint32_t band = static_cast<uint32_t>(first % bands) + lane_index();
@@ -69,38 +101,21 @@ struct EmitEdgesKernel {
   RLE_DEVICE void find_offset(int64_t mask) const {
     const int64_t end = mask * width * changes.bands;
     const int64_t tile = end / ChangeWords::kTileSize;
-    uint32_t words[kChunks];
-    load(tile * ChangeWords::kTileSize, end, words);
-    uint32_t own = 0;
-    RLE_UNROLL
-    for (const uint32_t word : words) own += count_bits(word);
-    const int64_t offset = edges_before(tile) + warp_sum(own);
+    const int64_t offset = edges_before(tile) + changes.count(tile * ChangeWords::kTileSize, end);
     if (lane_index() == 0) offsets[mask] = offset;
   }
 
   RLE_DEVICE int64_t edges_before(int64_t tile) const { return tile > 0 ? running[tile - 1] : 0; }
-
-  // Loads this lane's words of the tile that starts at word `first`. Words from `end` on read as 0.
-  RLE_DEVICE void load(int64_t first, int64_t end, uint32_t* words) const {
-    const int size = static_cast<int>(lesser<int64_t>(end - first, ChangeWords::kTileSize));
-    const uint32_t* own = hold_global(changes.words + first + lane_index());
-    RLE_UNROLL
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      words[chunk] = lane_index() < size - chunk * kWarpThreads ? own[chunk * kWarpThreads] : 0;
-    }
-  }
 };
 
-void mask_and_scan(Context& context, const coco::Pixels& pixels, const coco::Foreground& foreground,
-                   const ChangeWords& changes, const StoreAndReportTotal& sink) {
-  const Scan scan{sink.last_tile + 1, ItemAt<uint32_t, int64_t>{changes.counts}, Sum{}, sink,
-                  int64_t{0}};
+void mask_pixels(Context& context, const coco::Pixels& pixels, const coco::Foreground& foreground,
+                 const ChangeWords& changes, uint32_t* unusual) {
   coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
     const WordPredicate<kThresholded, T> test(foreground);
     const auto run = [&]<Reading kReading>() {
       using Kernel = FindChangesKernel<kThresholded, T, kReading>;
-      const Kernel kernel{pixels, foreground, test, changes};
-      launch_and_scan(context, IndexLoop<Kernel>{{}, kernel, kernel.threads()}, scan);
+      const Kernel kernel{pixels, foreground, test, changes, unusual};
+      for_each_index(context, kernel.threads(), kernel);
     };
     // Vectors across a narrow mask would leave most threads idle.
     if (pixels.column_stride == 1 && pixels.width >= 4 * kLanes<T>) {
@@ -115,28 +130,35 @@ void mask_and_scan(Context& context, const coco::Pixels& pixels, const coco::For
 
 }  // namespace
 
-void CudaCocoKernels::encode(Context& context, const coco::Pixels& pixels,
+bool CudaCocoKernels::encode(Context& context, const coco::Pixels& pixels,
                              const coco::Foreground& foreground, int64_t* offsets,
                              const coco::AllocateEdges& allocate) const {
   if (pixels.count * pixels.height * pixels.width == 0) {
     fill_bytes(context, offsets, 0, (pixels.count + 1) * static_cast<int64_t>(sizeof(int64_t)));
     allocate(0);
-    return;
+    return false;
   }
-  const Mailbox<int64_t> total(context, true);
+  const Mailbox<EncodeReport> mailbox(context, true);
   const int64_t bands = pixels.height / kWordBits + 1;
   const int64_t words = pixels.count * pixels.width * bands;
   const int64_t tiles = ceil_div(words, ChangeWords::kTileSize);
-  const ChangeWords changes{scratch<uint32_t>(context, words), scratch<uint32_t>(context, tiles),
-                            words, bands};
+  const ChangeWords changes{scratch<uint32_t>(context, words), words, bands};
+  auto* counts = scratch<uint32_t>(context, tiles);
   auto* running = scratch<int64_t>(context, tiles);
+  auto* unusual = foreground.watches ? scratch<uint32_t>(context, 1) : nullptr;
 
-  fill_bytes(context, changes.counts, 0, tiles * int64_t{sizeof(uint32_t)});
-  mask_and_scan(context, pixels, foreground, changes, {running, tiles - 1, total.place()});
+  if (unusual != nullptr) fill_bytes(context, unusual, 0, sizeof(uint32_t));
+  mask_pixels(context, pixels, foreground, changes, unusual);
+  launch_and_scan(
+      context, warp_tasks(tiles, CountChangesKernel{changes, counts}),
+      Scan{tiles, ItemAt<uint32_t, int64_t>{counts}, Sum{},
+           StoreAndReportEdges{running, tiles - 1, unusual, mailbox.place()}, int64_t{0}});
+  const EncodeReport report = mailbox.wait();
   for_each_warp(context, tiles + pixels.count + 1,
                 EmitEdgesKernel{
                     changes, static_cast<int>(tiles), static_cast<uint32_t>(pixels.height),
-                    static_cast<uint32_t>(pixels.width), running, allocate(total.wait()), offsets});
+                    static_cast<uint32_t>(pixels.width), running, allocate(report.edges), offsets});
+  return report.unusual != 0;
 }
 
 }  // namespace rle::cuda

@@ -2,7 +2,10 @@
 // core/coco/generators.h.
 //
 // A run that goes on from one strip into the next ends and begins at their border. Those two edges
-// cancel, which the later strip notes as `joins`.
+// cancel, and the later strip is said to join the earlier.
+//
+// The second launch takes the number of edges and the joins from what the first one stored. It
+// makes a strip's edges fit those, so masks stay valid even if the input has changed in between.
 #include "cuda/coco/kernels.h"
 #include "cuda/scan.h"
 
@@ -12,24 +15,29 @@ namespace {
 // The first launch keeps so many edges of each strip. Only a strip with more is generated twice.
 constexpr int kKeptEdges = 6;
 
-// A warp's first lane repeats the strip before its own, to tell how that ends.
-constexpr int kWarpStrips = kWarpThreads - 1;
+struct Strip {
+  uint32_t runs;
+  uint16_t begins_inside;  // Its first edge lies on its border with an earlier strip of the mask.
+  uint16_t ends_inside;
+  uint32_t kept[kKeptEdges];
 
-// Counts the edges of one strip, and writes those from number `first` to `end`.
+  RLE_DEVICE int joins(const Strip& before) const { return begins_inside & before.ends_inside; }
+};
+
+// Counts the edges of one strip, and writes those from number `first` to `end`. They rise, and lie
+// from `low` to `high`.
 class StripSink {
  public:
-  RLE_DEVICE StripSink(coco::Range pixels, uint32_t* edges, int64_t first, int64_t end)
-      : pixels_(pixels), edges_(edges), first_(first), end_(end) {}
+  // If `wanted` is not 0, there will be exactly so many edges, for which there must be room.
+  RLE_DEVICE StripSink(int64_t low, int64_t high, int64_t wanted, uint32_t* edges, int64_t first,
+                       int64_t end)
+      : last(low - 1), high_(high), wanted_(wanted), edges_(edges), first_(first), end_(end) {}
 
   // An edge is held back until it is clear that the next does not cancel it.
   RLE_DEVICE void toggle(int64_t edge) {
     const int64_t held = held_;
     held_ = edge == held ? -1 : edge;
-    if (edge == held || held < pixels_.begin || held > pixels_.end) return;
-    if (count >= first_ && count < end_) edges_[count - first_] = static_cast<uint32_t>(held);
-    begins_inside |= count == 0 && held == pixels_.begin;
-    ends_inside = held == pixels_.end;
-    ++count;
+    if (edge != held && held > last && held <= high_) put(held);
   }
 
   RLE_DEVICE void add(int64_t begin, int64_t end) {
@@ -46,24 +54,40 @@ class StripSink {
     for (int64_t index = 0; index < size; ++index) toggle(edges[index]);
   }
 
-  RLE_DEVICE void finish() { toggle(kInt64Max); }
+  RLE_DEVICE void finish() {
+    toggle(kInt64Max);
+    RLE_NO_UNROLL
+    while (count < wanted_) put(high_);
+  }
 
   int64_t count = 0;
-  bool begins_inside = false;
-  bool ends_inside = false;
+  int64_t earliest = -1;
+  int64_t last;
 
  private:
-  coco::Range pixels_;
+  RLE_DEVICE void put(int64_t edge) {
+    last = lesser(edge, high_ - greater<int64_t>(wanted_ - count - 1, 0));
+    if (count >= first_ && count < end_) edges_[count - first_] = static_cast<uint32_t>(last);
+    if (count++ == 0) earliest = last;
+  }
+
+  int64_t high_;
+  int64_t wanted_;
   uint32_t* edges_;
   int64_t first_;
   int64_t end_;
   int64_t held_ = -1;
 };
 
-struct Strip {
-  int64_t count;  // Of its own edges, with those that cancel.
-  uint32_t joins;
-  uint32_t kept[kKeptEdges];
+// The source of the scan: the edges of a warp's strips, less those that cancel before its first.
+struct EdgesOfWarp {
+  const int64_t* counts;
+  const Strip* strips;
+
+  RLE_DEVICE int64_t operator()(int64_t warp) const {
+    const Strip* first = strips + warp * kWarpThreads;
+    return counts[warp] - (warp > 0 ? 2 * first->joins(first[-1]) : 0);
+  }
 };
 
 // Without `offsets` it counts the edges of each strip, and with them it writes the edges.
@@ -83,51 +107,61 @@ struct GenerateKernel {
   int64_t* offsets = nullptr;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int warp) const {
-    const int64_t index = int64_t{warp} * kWarpStrips + lane_index() - 1;
-    const bool is_own = lane_index() > 0 && index < total;
-    const int64_t mask = greater<int64_t>(index, 0) / per_mask;
+    const int64_t index = int64_t{warp} * kWarpThreads + lane_index();
+    const bool exists = index < total;
+    const int64_t mask = index / per_mask;
     const int64_t strip = index - mask * per_mask;
-    Strip* own = strips + (is_own ? index : 0);
+    Strip* own = strips + (exists ? index : 0);
 
     // Which of the strip's edges go where.
     uint32_t* place = own->kept;
     int64_t first = 0;
-    int64_t end = is_own ? kKeptEdges : 0;
-    bool generates = index >= 0 && index < total;
+    int64_t end = kKeptEdges;
+    int64_t wanted = 0;
+    bool generates = exists;
     if (offsets != nullptr) {
-      const int64_t count = is_own ? own->count : 0;
-      first = is_own ? own->joins : 0;
-      end = count - (is_own && index + 1 < total ? own[1].joins : 0);
+      wanted = exists ? 2 * int64_t{own->runs} : 0;
+      first = exists && index > 0 ? own->joins(own[-1]) : 0;
+      end = wanted - (index + 1 < total ? own[1].joins(*own) : 0);
       const int64_t through =
-          (warp > 0 ? running[warp - 1] : 0) + warp_inclusive_scan(count - 2 * first, Sum{});
-      place = edges + (through - count + first);
+          (warp > 0 ? running[warp - 1] : 0) + warp_inclusive_scan(wanted - 2 * first, Sum{});
+      place = edges + (through - wanted + first);
       if (index == 0) offsets[0] = 0;
-      if (is_own && strip == per_mask - 1) offsets[mask + 1] = through;
-      generates = count > kKeptEdges;
+      if (exists && strip == per_mask - 1) offsets[mask + 1] = through;
+      generates = wanted > kKeptEdges;
       RLE_UNROLL
       for (int edge = 0; edge < kKeptEdges; ++edge) {
         if (!generates && edge >= first && edge < end) place[edge - first] = own->kept[edge];
       }
+      if (!generates) return;
     }
 
     const coco::Size size = generates ? sizes[mask] : coco::Size{};
     // A mask with few columns leaves its last strips empty, so that neighbours always touch.
     const int64_t used = clamped<int64_t>(size.width, 1, per_mask);
     const coco::Range columns{size.width * strip / used, size.width * (strip + 1) / used};
-    StripSink sink({columns.begin * size.height, columns.end * size.height}, place, first, end);
+    const int64_t low = columns.begin * size.height;
+    const int64_t high = columns.end * size.height;
+    const bool avoids_low = wanted > 0 && strip > 0 && own->begins_inside == 0;
+    const bool avoids_high = wanted > 0 && own->ends_inside == 0;
+    StripSink sink(avoids_low ? low + 1 : low, avoids_high ? high - 1 : high, wanted, place, first,
+                   end);
     if (strip < used && !columns.empty() && size.height > 0) {
       generator(mask, size, columns, sink);
       sink.finish();
     }
     if (offsets != nullptr) return;
 
-    const bool follows_run = (ballot(sink.ends_inside) << 1 >> lane_index() & 1) != 0;
-    const uint32_t joins = strip > 0 && follows_run && sink.begins_inside ? 1 : 0;
-    if (is_own) {
-      own->count = sink.count;
-      own->joins = joins;
+    const int64_t runs = sink.count / 2;
+    const bool begins_inside = runs > 0 && strip > 0 && sink.earliest == low;
+    const bool ends_inside = runs > 0 && sink.count % 2 == 0 && sink.last == high;
+    if (exists) {
+      own->runs = static_cast<uint32_t>(runs);
+      own->begins_inside = begins_inside ? 1 : 0;
+      own->ends_inside = ends_inside ? 1 : 0;
     }
-    const int64_t count = warp_reduce(is_own ? sink.count - 2 * int64_t{joins} : 0, Sum{});
+    const bool follows_run = (ballot(ends_inside) << 1 >> lane_index() & 1) != 0;
+    const int64_t count = warp_reduce(2 * (runs - (follows_run && begins_inside ? 1 : 0)), Sum{});
     if (lane_index() == 0) warp_counts[warp] = count;
   }
 };
@@ -148,16 +182,16 @@ void CudaCocoKernels::generate(Context& context, const coco::Generation& task, i
       task.sizes.each != nullptr ? 512 : greater<int64_t>(task.sizes.common.width, 1);
   const int64_t per_mask = lesser(ceil_div(wanted, task.count), widest);
   const int64_t strips = task.count * per_mask;
-  const int64_t warps = ceil_div(strips, kWarpStrips);
+  const int64_t warps = ceil_div(strips, kWarpThreads);
   const Mailbox<int64_t> total(context, true);
   auto* counts = scratch<int64_t>(context, warps);
   auto* running = scratch<int64_t>(context, warps);
-  const Scan scan{warps, ItemAt<int64_t>{counts}, Sum{},
+  auto* stored = scratch<Strip>(context, strips);
+  const Scan scan{warps, EdgesOfWarp{counts, stored}, Sum{},
                   StoreAndReportTotal{running, warps - 1, total.place()}, int64_t{0}};
   const auto run = [&]<class Generator>(const Generator& generator) {
-    auto work = warp_tasks(
-        warps, GenerateKernel<Generator>{generator, task.sizes, per_mask, strips,
-                                         scratch<Strip>(context, strips), counts, running});
+    auto work = warp_tasks(warps, GenerateKernel<Generator>{generator, task.sizes, per_mask, strips,
+                                                            stored, counts, running});
     launch_and_scan(context, work, scan);
     work.kernel.edges = allocate(total.wait());
     work.kernel.offsets = offsets;

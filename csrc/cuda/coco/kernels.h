@@ -7,7 +7,7 @@ namespace rle::cuda {
 class CudaCocoKernels final : public coco::Kernels {
  public:
   // encode.cu
-  void encode(Context&, const coco::Pixels&, const coco::Foreground&, int64_t* offsets,
+  bool encode(Context&, const coco::Pixels&, const coco::Foreground&, int64_t* offsets,
               const coco::AllocateEdges&) const override;
   // decode.cu
   void decode(Context&, const coco::MaskList&, int64_t height, int64_t width,
@@ -21,6 +21,9 @@ class CudaCocoKernels final : public coco::Kernels {
   // generate.cu
   void generate(Context&, const coco::Generation&, int64_t* offsets,
                 const coco::AllocateEdges&) const override;
+  // paint.cu
+  coco::Size tile_to_paint(Context&, const coco::MaskList&, coco::Size) const override;
+  void paint_tree(Context&, const maps::PaintLabels&) const override;
 };
 
 }  // namespace rle::cuda

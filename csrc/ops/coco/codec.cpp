@@ -1,5 +1,8 @@
 // The operators between dense masks and their runs.
+#include <torch/csrc/stable/ops.h>
+
 #include <cmath>
+#include <utility>
 
 #include "ops/coco/masks.h"
 
@@ -32,25 +35,35 @@ coco::Pixels read_pixels(const Call& call, Tensor& masks) {
   return {data, shape[0], shape[1], shape[2], strides[0], strides[1], strides[2]};
 }
 
-EdgesAndOffsets encode_pixels(Call& call, const coco::Pixels& pixels,
-                              const coco::Foreground& foreground) {
-  return new_masks(call, pixels.count, [&](int64_t* offsets, const coco::AllocateEdges& allocate) {
-    call.backend().coco.encode(call, pixels, foreground, offsets, allocate);
-  });
+// Also tells whether a pixel was unusual.
+std::pair<EdgesAndOffsets, bool> encode_pixels(Call& call, const coco::Pixels& pixels,
+                                               const coco::Foreground& foreground) {
+  bool unusual = false;
+  EdgesAndOffsets masks =
+      new_masks(call, pixels.count, [&](int64_t* offsets, const coco::AllocateEdges& allocate) {
+        unusual = call.backend().coco.encode(call, pixels, foreground, offsets, allocate);
+      });
+  return {std::move(masks), unusual};
 }
 
 EdgesAndOffsets encode(Tensor masks, OptionalTensor threshold) {
   Call call(masks, "masks");
   const coco::Pixels pixels = read_pixels(call, masks);
   const Dtype dtype = dtype_of(masks, "masks");
-  return encode_pixels(call, pixels,
-                       threshold ? coco::Foreground::above(dtype, read_threshold(*threshold))
-                                 : coco::Foreground::nonzero(dtype));
+  const auto [encoded, unusual] =
+      encode_pixels(call, pixels,
+                    threshold ? coco::Foreground::above(dtype, read_threshold(*threshold))
+                              : coco::Foreground::nonzero(dtype));
+  if (unusual) {
+    refuse("masks has a pixel that is negative, fractional or NaN, so it needs a threshold: pass ",
+           "threshold=0.5 for probabilities, or threshold=0 for logits");
+  }
+  return encoded;
 }
 
 EdgesAndOffsets upsample(Tensor masks, Tensor threshold, const Shape& size, OptionalTensor boxes) {
   Call call(masks, "masks");
-  const coco::Pixels pixels = read_pixels(call, masks);
+  coco::Pixels pixels = read_pixels(call, masks);
   const Dtype dtype = dtype_of(masks, "masks");
   OptionalTensor none;
   const coco::Sizes sizes = read_sizes(call, none, size, 0);
@@ -60,13 +73,21 @@ EdgesAndOffsets upsample(Tensor masks, Tensor threshold, const Shape& size, Opti
   const coco::Boxes limits{
       read_table<double>(call, boxes, "boxes", Dtype::kFloat64, {pixels.count, 4})};
   const auto limit = static_cast<float>(read_threshold(threshold));
-  auto [edges, offsets] =
+  if (call.backend().waits) {
+    // A device counts the edges, waits, and then interpolates again to write them. Both passes must
+    // see the same logits, even if another stream writes to the caller's.
+    Tensor own = call.empty(shape_of(masks), dtype);
+    masks = torch::stable::copy_(own, masks);
+    pixels = read_pixels(call, masks);
+  }
+  auto [encoded, infinite] =
       encode_pixels(call, pixels, coco::Foreground::above_as_float(dtype, limit));
+  auto& [edges, offsets] = encoded;
   const coco::MaskList above = read_masks(call, edges, offsets);
   const int64_t growth = ceil_div(size[1], greater<int64_t>(pixels.width, 1));
   const int64_t expected = above.edge_count * lesser<int64_t>(4 * growth, 1024);
-  return generate(
-      call, {coco::Upsample{pixels, dtype, limit, above, limits}, pixels.count, sizes, expected});
+  return generate(call, {coco::Upsample{pixels, dtype, limit, above, infinite, limits},
+                         pixels.count, sizes, expected});
 }
 
 Tensor decode(Tensor edges, Tensor offsets, int64_t height, int64_t width) {

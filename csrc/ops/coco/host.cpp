@@ -15,27 +15,27 @@ class HostMasks {
         masks_(read_masks(call_, edges, offsets)),
         sizes_(read_sizes(call_, sizes, size, masks_.count)) {
     if (call_.device().kind != DeviceKind::kCpu) refuse("masks must be on the CPU for this step");
-    for (int64_t mask = 0; mask < masks_.count; ++mask) check_edges(mask);
   }
 
   // Calls step(worker, runs, size, edges) for each mask. Each thread has a Worker of its own.
   template <class Worker, class Step>
   EdgesAndOffsets each(const Step& step) const {
-    return new_masks(
-        call_, masks_.count, [&](int64_t* offsets, const coco::AllocateEdges& allocate) {
-          cpu::collect_masks(call_, masks_.count, bytes(), offsets, allocate, [&] {
-            return [&, worker = Worker()](int64_t mask, coco::EdgeList& edges) mutable {
-              step(worker, masks_[mask], sizes_[mask], edges);
-            };
-          });
-        });
+    return new_masks(call_, masks_.count,
+                     [&](int64_t* offsets, const coco::AllocateEdges& allocate) {
+                       cpu::collect_masks(call_, masks_.count, bytes(), offsets, allocate, [&] {
+                         return [&, worker = Worker(), own = coco::EdgeList()](
+                                    int64_t mask, coco::EdgeList& edges) mutable {
+                           step(worker, checked_copy(mask, own), sizes_[mask], edges);
+                         };
+                       });
+                     });
   }
 
   std::tuple<Tensor, Tensor, Tensor> split(bool diagonal) const {
     const cpu::Collected parts(call_, masks_.count, bytes(), [&] {
-      return [&, worker = coco::Components()](int64_t mask, coco::EdgeList& edges,
-                                              std::vector<int64_t>& ends) mutable {
-        worker.split(masks_[mask], sizes_[mask], diagonal, edges, ends);
+      return [&, worker = coco::Components(), own = coco::EdgeList()](
+                 int64_t mask, coco::EdgeList& edges, std::vector<int64_t>& ends) mutable {
+        worker.split(checked_copy(mask, own), sizes_[mask], diagonal, edges, ends);
       };
     });
     check_item_count(parts.masks(), "the parts");
@@ -50,15 +50,14 @@ class HostMasks {
   }
 
  private:
-  // These steps size their tables by the edges, so wrong ones could take any amount of memory.
-  void check_edges(int64_t mask) const {
-    const coco::MaskRuns runs = masks_[mask];
+  // These steps size their tables by the edges, so wrong ones could take any amount of memory. No
+  // other thread can write the copy after its check.
+  coco::MaskRuns checked_copy(int64_t mask, coco::EdgeList& copy) const {
     const auto [height, width] = sizes_[mask];
-    const int64_t pixels = coco::checked_pixels(height, width);
-    int wrong = runs.count > 0 && runs.end(runs.count - 1) > pixels ? 1 : 0;
-    for (int64_t at = 1; at < 2 * runs.count; ++at)
-      wrong |= runs.edges[at] <= runs.edges[at - 1] ? 1 : 0;
-    if (wrong != 0) refuse("the edges of mask ", mask, " must rise, and lie within its size");
+    copy.clear();
+    copy.add_mask(masks_[mask]);
+    coco::require_unchanged(copy.data(), copy.size(), coco::checked_pixels(height, width));
+    return copy.only_mask();
   }
 
   int64_t bytes() const { return 2 * masks_.edge_count * coco::kBytesPerEdge; }
@@ -94,6 +93,15 @@ EdgesAndOffsets clean_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, 
           [=](auto& worker, coco::MaskRuns runs, coco::Size own, coco::EdgeList& out) {
             if (holes) return worker.fill_holes(runs, own, diagonal, area, out);
             worker.remove_small(runs, own, diagonal, area, out);
+          });
+}
+
+EdgesAndOffsets tidy_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, const Shape& size,
+                           int64_t min_area) {
+  return HostMasks(edges, offsets, sizes, size)
+      .each<coco::Components>(
+          [=](auto& worker, coco::MaskRuns runs, coco::Size own, coco::EdgeList& out) {
+            worker.remove_small_regions(runs, own, min_area, out);
           });
 }
 
@@ -144,6 +152,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
       "_coco_clean(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, bool holes, "
       "SymInt area, bool diagonal) -> (Tensor, Tensor)");
   library.def(
+      "_coco_tidy(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, SymInt min_area) "
+      "-> (Tensor, Tensor)");
+  library.def(
       "_coco_split(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, bool diagonal) "
       "-> (Tensor, Tensor, Tensor)");
   library.def("_coco_group(Tensor labels, Tensor ends, int? skipped) -> (Tensor, Tensor, Tensor)");
@@ -153,6 +164,7 @@ RLE_REGISTER_KERNELS(library) {
   library.impl("_coco_transpose", RLE_BOX(&transpose_masks));
   library.impl("_coco_grow", RLE_BOX(&grow_masks));
   library.impl("_coco_clean", RLE_BOX(&clean_masks));
+  library.impl("_coco_tidy", RLE_BOX(&tidy_masks));
   library.impl("_coco_split", RLE_BOX(&split_masks));
   library.impl("_coco_group", RLE_BOX(&group_runs));
 }

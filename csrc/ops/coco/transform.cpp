@@ -34,7 +34,11 @@ EdgesAndOffsets merge_masks(Tensor edges, Tensor offsets, const Shape& size, boo
   const coco::Logic logic = intersect ? coco::Logic::kAnd : coco::Logic::kOr;
   do {
     const coco::MaskList masks = read_masks(call, edges, offsets);
-    if (masks.count == 0) refuse("there must be at least one mask to merge, but there is none");
+    if (masks.count == 0) {  // As with torch's `any` and `all`, that leaves nothing or everything.
+      const coco::Combine nothing{
+          {masks, 0, 0}, {masks, 0, 0}, intersect ? coco::Logic::kNot : logic};
+      return generate(call, {nothing, 1, sizes, 0});
+    }
     std::tie(edges, offsets) = generate(call, {coco::Combine{{masks, 0, 2}, {masks, 1, 2}, logic},
                                                ceil_div(masks.count, 2), sizes, masks.edge_count});
   } while (offsets.numel() > 2);
@@ -91,18 +95,25 @@ Tensor paint_masks(Tensor edges, Tensor offsets, const Shape& size, Tensor ids) 
   const char* id_data = read_table<char>(call, ids, "ids", dtype, {masks.count + 1});
   Tensor labels = call.empty(Shape{height, width}, dtype);
   if (labels.numel() == 0) return labels;
+  const coco::Kernels& kernels = call.backend().coco;
+  const coco::Size tile = kernels.tile_to_paint(call, masks, {height, width});
   // Runs lie along columns, so the CPU paints a large map faster if it then has to transpose it.
-  const bool by_columns = call.device().kind == DeviceKind::kCpu && labels.numel() >= 1 << 14;
+  const bool by_columns =
+      call.device().kind == DeviceKind::kCpu && tile.width > 0 && labels.numel() >= 1 << 14;
   const Tensor canvas = by_columns ? call.empty(Shape{width, height}, dtype) : labels;
   char* painted = data_of<char>(canvas);
   const maps::PaintLabels paint{masks,
                                 {height, width},
-                                by_columns ? coco::Size{height, 32} : coco::Size{64, 1},
+                                tile,
                                 {const_cast<char*>(id_data), 1, dtype},
                                 painted,
                                 by_columns ? 1 : width,
                                 by_columns ? height : 1};
-  call.map(paint.tasks(), paint);
+  if (tile.width > 0) {
+    call.map(paint.tasks(), paint);
+  } else {
+    kernels.paint_tree(call, paint);
+  }
   if (!by_columns) return labels;
   const Layout layout = collapse(Shape{height, width}, Shape{1, height});
   cpu::gather({painted, &layout, 0}, width_of(dtype), 0, labels.numel(), data_of<char>(labels));

@@ -68,14 +68,17 @@ Array<int64_t> measure_dicts(const py::tuple& dicts, const std::string& name, bo
 class Strings {
  public:
   Strings(const coco::MaskList& masks, const coco::Size* sizes) : offsets_(masks.count + 1) {
+    std::vector<coco::MaskRuns> runs(masks.count);  // Offsets are read once, as they size the text.
     int64_t capacity = 0;
-    for (int64_t mask = 0; mask < masks.count; ++mask)
-      capacity += coco::max_characters(masks[mask]);
+    for (int64_t mask = 0; mask < masks.count; ++mask) {
+      runs[mask] = masks[mask];
+      capacity += coco::max_characters(runs[mask]);
+    }
     text_ = std::make_unique_for_overwrite<char[]>(capacity);
     for (int64_t mask = 0; mask < masks.count; ++mask) {
       const int64_t pixels = coco::checked_pixels(sizes[mask].height, sizes[mask].width);
       offsets_[mask + 1] =
-          offsets_[mask] + coco::write_string(masks[mask], pixels, text_.get() + offsets_[mask]);
+          offsets_[mask] + coco::write_string(runs[mask], pixels, text_.get() + offsets_[mask]);
     }
   }
 

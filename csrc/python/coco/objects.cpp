@@ -1,5 +1,6 @@
 #include "python/coco/objects.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace rle::python {
@@ -87,6 +88,16 @@ py::object field(py::handle dict, py::handle key) {
          dict.contains("segmentation") ? ". This is an annotation: pass its \"segmentation\"" : "");
 }
 
+// A list, a tuple, or an array with a dim.
+bool has_items(py::handle object) {
+  if (PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr())) return false;  // Only a shortcut.
+  return is_list(object) || whole_number(py::getattr(object, "ndim", py::none())).value_or(0) > 0;
+}
+
+bool is_point(py::handle object) {
+  return has_items(object) && py::len(object) == 2 && !has_items(items_of(to_builtin(object))[0]);
+}
+
 }  // namespace
 
 std::string type_name(py::handle object) { return Py_TYPE(object.ptr())->tp_name; }
@@ -131,6 +142,49 @@ void read_numbers(py::handle object, const char* what, std::vector<double>& numb
     throw py::type_error(
         concat(what, " must be a flat list of numbers, but has ", short_text(item)));
   }
+}
+
+void read_ring(py::handle ring, std::vector<double>& numbers) {
+  const py::object list = to_builtin(ring);
+  if (!is_list(list) || py::len(list) == 0 || !has_items(py::object(list[py::int_(0)]))) {
+    return read_numbers(list, "a ring", numbers);
+  }
+  for (const py::handle item : items_of(list)) {
+    py::object point = to_builtin(item);
+    if (is_list(point) && py::len(point) == 1) point = point[py::int_(0)];
+    const size_t before = numbers.size();
+    read_numbers(point, "a point of a ring", numbers);
+    if (numbers.size() != before + 2) {
+      refuse("a point of a ring must have an x and a y, but got ", short_text(item));
+    }
+  }
+}
+
+bool are_points(py::handle object, const py::tuple& items) {
+  // In a list, contours of one point each are three specks and not a triangle.
+  const bool is_contour = !is_list(object) && py::hasattr(object, "shape") &&
+                          py::make_tuple(items.size(), 1, 2).equal(py::tuple(object.attr("shape")));
+  return items.size() >= 3 && (is_contour || std::all_of(items.begin(), items.end(), is_point));
+}
+
+void require_a_ring(int64_t longest) {
+  if (longest != 2 && longest != 4) return;  // Drawing refuses an odd count.
+  refuse(
+      "a polygon needs a ring of three points or more, but its longest has ", longest, " numbers",
+      longest == 4 ? ". If that is a box, use Masks.from_boxes, or give frPyObjects a NumPy array"
+                   : "");
+}
+
+bool is_empty_cell(py::handle object) {
+  if (object.is_none()) return true;
+  if (PyFloat_Check(object.ptr())) return std::isnan(PyFloat_AS_DOUBLE(object.ptr()));
+  if (has_items(object)) return false;
+  if (const py::object plain = to_builtin(object); PyFloat_Check(plain.ptr())) {
+    return is_empty_cell(plain);
+  }
+  // Nobody has its NA unless pandas is imported.
+  PyObject* pandas = PyDict_GetItemString(PyImport_GetModuleDict(), "pandas");
+  return pandas != nullptr && object.is(py::getattr(pandas, "NA", py::none()));
 }
 
 bool is_mapping(py::handle object) {

@@ -43,6 +43,19 @@ inline py::tuple items_of(const py::object& list) { return py::tuple(list); }
 // Adds the numbers of a flat list or array. An error names it as `what`.
 void read_numbers(py::handle object, const char* what, std::vector<double>& numbers);
 
+// Adds x and y of each point of a ring: a flat list, a list of points, or an array of shape (K, 2)
+// or, as OpenCV's contours have, (K, 1, 2).
+void read_ring(py::handle ring, std::vector<double>& numbers);
+
+// Whether these are the points of one ring, and not several rings.
+bool are_points(py::handle object, const py::tuple& items);
+
+// Refuses a mask with points, of whose rings the `longest` has too few numbers to enclose anything.
+void require_a_ring(int64_t longest);
+
+// None, NaN or pandas.NA, as an empty cell of a table is read.
+bool is_empty_cell(py::handle object);
+
 // One dict's contents, which can be read without the GIL.
 struct Rle {
   int64_t height = 0;

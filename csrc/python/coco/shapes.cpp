@@ -1,6 +1,5 @@
 // Polygons, boxes and Kaggle's pairs, to and from the arrays of edges that the operators take.
-#include <cmath>
-
+#include "core/coco/merge.h"
 #include "core/coco/outlines.h"
 #include "core/coco/pairs.h"
 #include "core/coco/polygons.h"
@@ -27,37 +26,73 @@ py::tuple make_masks(int64_t count, std::string_view name, const Make& make) {
       Array<int32_t>(edges.size(), reinterpret_cast<const int32_t*>(edges.data())), offsets);
 }
 
-// An RLE dict, or rings end to end.
+// The union of RLE dicts, and of rings that lie end to end.
 struct Segmentation {
-  std::optional<Rle> rle;
+  std::vector<Rle> rles;
   std::vector<double> numbers;
   std::vector<int64_t> ends;
+
+  void add_dict(py::handle dict, coco::Size size) {
+    const Rle& rle = rles.emplace_back(read_dict(dict));
+    if (rle.height != size.height || rle.width != size.width) {
+      refuse("its size must be [", size.height, ", ", size.width, "], but is [", rle.height, ", ",
+             rle.width, "]");
+    }
+  }
+
+  // Returns how many numbers it has.
+  int64_t add_ring(py::handle ring) {
+    const int64_t before = std::ssize(numbers);
+    read_ring(ring, numbers);
+    ends.push_back(std::ssize(numbers));
+    return ends.back() - before;
+  }
+
+  void draw(coco::Rasterizer& rasterizer, coco::Size size, coco::EdgeList& edges) const {
+    if (rles.empty()) return rasterizer.draw_rings(numbers, ends, size, edges);
+    if (rles.size() == 1 && ends.empty()) return rles[0].read(edges);
+    coco::EdgeList parts;
+    rasterizer.draw_rings(numbers, ends, size, parts);
+    std::vector<int64_t> offsets{0, parts.size()};
+    for (const Rle& rle : rles) {
+      rle.read(parts);
+      offsets.push_back(parts.size());
+    }
+    coco::merge({parts.data(), parts.size(), offsets.data(), std::ssize(rles) + 1}, false, edges);
+  }
 };
 
 Segmentation read_segmentation(py::handle object, coco::Size size) {
   Segmentation found;
   if (object.is_none()) return found;
   if (is_mapping(object)) {
-    const Rle& rle = found.rle.emplace(read_dict(object));
-    if (rle.height != size.height || rle.width != size.width) {
-      refuse("its size must be [", size.height, ", ", size.width, "], but is [", rle.height, ", ",
-             rle.width, "]");
-    }
+    found.add_dict(object, size);
     return found;
   }
-  const py::object rings = to_builtin(object);
-  if (!is_list(rings)) {
+  if (is_empty_cell(object)) return found;
+  const py::object list = to_builtin(object);
+  if (!is_list(list)) {
     throw py::type_error(
         concat("expected a list of rings, an RLE dict or None, but got ", type_name(object)));
   }
-  for (const py::handle ring : items_of(rings)) {
-    if (PyFloat_Check(ring.ptr()) || PyLong_Check(ring.ptr())) {
+  const py::tuple items = items_of(list);
+  if (are_points(object, items)) {
+    found.add_ring(items);
+    return found;
+  }
+  int64_t longest = 0;
+  for (const py::handle item : items) {
+    if (PyFloat_Check(item.ptr()) || PyLong_Check(item.ptr())) {
       refuse("expected a list of rings, but got a list of numbers. Put a single ring in a list, ",
              "and give boxes to Masks.from_boxes");
     }
-    read_numbers(ring, "a ring", found.numbers);
-    found.ends.push_back(std::ssize(found.numbers));
+    if (is_mapping(item)) {
+      found.add_dict(item, size);
+    } else {
+      longest = greater(longest, found.add_ring(item));
+    }
   }
+  if (found.rles.empty()) require_a_ring(longest);
   return found;
 }
 
@@ -70,9 +105,7 @@ py::tuple read_segmentations(const py::tuple& objects, const Array<int64_t>& siz
                 [&](int64_t mask) { all.push_back(read_segmentation(objects[mask], each[mask])); });
   coco::Rasterizer rasterizer;
   return make_masks(count, "segmentations", [&](int64_t mask, coco::EdgeList& edges) {
-    const Segmentation& own = all[mask];
-    if (own.rle) return own.rle->read(edges);
-    rasterizer.draw_rings(own.numbers, own.ends, each[mask], edges);
+    all[mask].draw(rasterizer, each[mask], edges);
   });
 }
 
@@ -85,13 +118,10 @@ py::tuple read_boxes(const Array<double>& boxes, const Array<int64_t>& sizes) {
   });
 }
 
-// An empty cell of a table is often read as NaN.
 std::string read_text(py::handle object) {
   if (PyBytes_Check(object.ptr())) return object.cast<std::string>();
   if (PyUnicode_Check(object.ptr())) return read_text(object.attr("encode")("utf-8", "replace"));
-  const py::object plain = to_builtin(object);
-  if (plain.is_none() || (PyFloat_Check(plain.ptr()) && std::isnan(PyFloat_AS_DOUBLE(plain.ptr()))))
-    return {};
+  if (is_empty_cell(object)) return {};
   throw py::type_error(concat("expected text, None or NaN, but got ", short_text(object)));
 }
 

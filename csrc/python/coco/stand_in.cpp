@@ -88,7 +88,8 @@ int64_t skip_zeros(const uint8_t* bytes, int64_t at, int64_t size) {
 void encode_bytes(const uint8_t* bytes, int64_t size, coco::EdgeList& edges) {
   coco::EdgeSink sink(edges);
   for (int64_t begin = skip_zeros(bytes, 0, size); begin < size;) {
-    const void* zero = std::memchr(bytes + begin, 0, size - begin);
+    // The first pixel is not read again, so the run has it even if another thread has cleared it.
+    const void* zero = std::memchr(bytes + begin + 1, 0, size - begin - 1);
     const int64_t end = zero != nullptr ? static_cast<const uint8_t*>(zero) - bytes : size;
     sink.add(begin, end);
     begin = skip_zeros(bytes, end, size);
@@ -252,8 +253,8 @@ py::object ious_of(py::handle dt, py::handle gt, py::handle iscrowd) {
   });
 }
 
-// A dict, a box or a ring, or a list of one of those. The first item tells whether lists of four
-// numbers are boxes.
+// A dict, a box or a ring, or a list of one of those. As in pycocotools, only an array holds boxes:
+// in a list, four numbers are a ring of two points.
 py::object convert_objects(py::handle given, py::handle height, py::handle width) {
   const auto side_of = [](py::handle side) {
     const auto number = whole_number(side);
@@ -265,37 +266,40 @@ py::object convert_objects(py::handle given, py::handle height, py::handle width
   coco::EdgeList edges;
   coco::Rasterizer rasterizer;
   std::vector<double> numbers;
-  std::optional<bool> boxes;
+  const bool is_dict = PyDict_Check(given.ptr());
+  const bool is_array = !is_dict && !is_list(given) && py::hasattr(given, "shape");
+  const py::tuple shape = is_array ? py::tuple(given.attr("shape")) : py::tuple();
+  const bool boxes = !shape.empty() && whole_number(shape[shape.size() - 1]) == 4;
+  int64_t longest = 0;
+  bool has_dict = false;
   const auto convert = [&](py::handle object) {
     edges.clear();
     if (is_mapping(object)) {
+      has_dict = true;
       const Rle rle = read_dict(object);
       rle.read(edges);
       return dict_with_bytes(edges.only_mask(), {rle.height, rle.width});
     }
     numbers.clear();
-    read_numbers(object, "a ring or box", numbers);
-    if (!boxes) boxes = numbers.size() == 4;
-    if (!*boxes) {
-      rasterizer.draw_ring(numbers, size, edges);
-    } else if (numbers.size() == 4) {
+    read_ring(object, numbers);
+    if (boxes && numbers.size() == 4) {
       coco::draw_box(std::span<const double, 4>(numbers), size, edges);
     } else {
-      refuse("it has ", numbers.size(),
-             " numbers, but the first has 4, so all are taken as boxes. ",
-             "Masks.from_coco takes rings of two points");
+      rasterizer.draw_ring(numbers, size, edges);
+      longest = greater<int64_t>(longest, std::ssize(numbers));
     }
     return dict_with_bytes(edges.only_mask(), size);
   };
 
-  const bool is_dict = PyDict_Check(given.ptr());
   const py::tuple items = is_dict ? py::tuple() : items_of(to_builtin(given));
   const bool single =
       is_dict || (!items.empty() && PySequence_Check(items[0].ptr()) == 0 && !is_mapping(items[0]));
+  const bool whole = single || are_points(given, items);
   py::list dicts;
-  for_each_mask(single ? 1 : std::ssize(items), "pyobj", [&](int64_t index) {
-    dicts.append(convert(single ? given : PyTuple_GET_ITEM(items.ptr(), index)));
+  for_each_mask(whole ? 1 : std::ssize(items), "pyobj", [&](int64_t index) {
+    dicts.append(convert(whole ? given : PyTuple_GET_ITEM(items.ptr(), index)));
   });
+  if (!has_dict) require_a_ring(longest);
   return single ? py::object(dicts[0]) : py::object(dicts);
 }
 
