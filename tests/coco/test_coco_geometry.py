@@ -149,6 +149,19 @@ def test_suppression(device, threads, count, threshold):
     assert kept.tolist() == kept_by_nms(masks, scores, threshold)
 
 
+@pytest.mark.parametrize(("threshold", "groups"), [(0.2, 1), (0, 9), (-1, 400)])
+def test_suppression_with_many_survivors(threads, threshold, groups):
+    rng = np.random.default_rng(0)
+    boxes = np.hstack([rng.integers(0, 40, (600, 2)), rng.integers(0, 5, (600, 2))])
+    masks, ids, wanted = coco.Masks.from_boxes(boxes, (44, 44)), rng.integers(0, groups, 600), []
+    suppresses = (ious_of(*[masks.to_dense()] * 2).numpy() > threshold) & (ids[:, None] == ids)
+    for index in range(600):
+        if not suppresses[index, wanted].any():
+            wanted.append(index)
+    assert 256 < len(wanted) < 600
+    assert coco.nms(masks, -torch.arange(600), threshold, groups=ids).tolist() == wanted
+
+
 def test_only_kept_masks_suppress_and_only_above_the_threshold(device):
     chain = from_counts(device, [1, 5], [0, 3, 2], [1, 3, 1], [2, 3])
     assert coco.nms(chain, [3, 2, 1], 0.5).tolist() == [0, 1, 2]

@@ -118,3 +118,11 @@ def test_resizing_repeats_full_and_empty_columns_at_once(device):
     dense = torch.tensor([[[1], [0], [1], [0]], [[0], [1], [0], [1]]], device=device)
     masks = Masks.from_dense(dense.repeat(20, 1, 1)).resize((2, 2**24))
     assert coco.area(masks).tolist() == [2**25, 0] * 20
+
+
+def test_masks_far_apart_or_in_other_groups_are_not_compared():
+    apart, _ = Masks.from_labels(torch.arange(2**18).view(512, 512), None)
+    scores = torch.rand(len(apart), generator=torch.Generator().manual_seed(0))
+    assert len(coco.nms(apart, scores, 0.5)) == len(apart)
+    groups = torch.arange(len(apart)) // 2
+    assert len(coco.nms(apart[groups * 0], scores, 0.5, groups=groups)) == len(apart) // 2

@@ -67,14 +67,18 @@ long double exact_value(const void* element, Dtype dtype) {
 Foreground Foreground::nonzero(Dtype dtype) {
   Foreground foreground{width_of(dtype), false, nonzero_bits(dtype).low, {}, {}};
   if (dtype == Dtype::kBool || is_integer(dtype)) return foreground;
-  const auto from = [dtype](long double least) {
-    return where(dtype, [least](long double value) { return value >= least; }).top_clear;
+  // Positive numbers come first among the patterns. Those of e8m0 go on where the top bit is set.
+  const Range all{0,
+                  dtype == Dtype::kFloat8E8M0FNU ? 256 : uint64_t{1} << (8 * width_of(dtype) - 1)};
+  const auto count_below = [&](double limit) {
+    return count_leading(all, [&](uint64_t bits) { return load_real(&bits, 0, dtype) < limit; });
   };
+  const uint64_t one = count_below(1);
+  const uint64_t numbers =
+      count_leading(all, [&](uint64_t bits) { return !std::isnan(load_real(&bits, 0, dtype)); });
   foreground.watches = true;
-  foreground.watched = from(1);
-  // The scales of e8m0 have no sign, so they go on where the top bit is set.
-  if (dtype == Dtype::kFloat8E8M0FNU) foreground.watched.count = 0xFF - foreground.watched.first;
-  foreground.fraction_bits = std::countr_zero(from(2).first - foreground.watched.first);
+  foreground.watched = {one, numbers - one};
+  foreground.fraction_bits = std::countr_zero(count_below(2) - one);
   return foreground;
 }
 

@@ -40,6 +40,9 @@ struct RankedMasks {
   }
   RLE_HOST_DEVICE MaskRuns runs(int64_t rank) const { return masks.runs[mask_at(rank)]; }
   RLE_HOST_DEVICE const Extent& extent(int64_t rank) const { return masks.extents[mask_at(rank)]; }
+  RLE_HOST_DEVICE int64_t group(int64_t rank) const {
+    return groups != nullptr ? groups[mask_at(rank)] : 0;
+  }
 
   // False where groups, boxes and areas alone show that neither suppresses the other.
   RLE_HOST_DEVICE bool may_suppress(int64_t rank, int64_t other, double threshold) const {

@@ -34,7 +34,7 @@ struct StripChanges {
   bool closes = false;  // It holds the mask's last pixel, and that is foreground: one more edge.
   bool starts_inside = false;  // The pixel before its first is foreground.
   bool ends_inside = false;
-  bool unusual = false;
+  Seen seen;
 };
 
 template <class Visit>
@@ -140,7 +140,7 @@ class StripEncoder {
       for (int64_t row = 0; row < pixels_.height; row += kRows) {
         const int64_t rows = lesser(kRows, pixels_.height - row);
         keep(kernels_.search_column(foreground_, address(strip, row, column), row, rows, column,
-                                    inside, found.unusual, found_),
+                                    inside, found.seen, found_),
              found);
       }
     }
@@ -175,7 +175,7 @@ class StripEncoder {
       uint64_t* above = above_ + mask * words;
       std::fill_n(above, words, 0);
       StripChanges& found = group[mask];
-      kernels_.search_rows(foreground_, bottom, above, found.unusual, found_);
+      kernels_.search_rows(foreground_, bottom, above, found.seen, found_);
       std::copy_n(above, words, bottom_ + mask * words);
       found.ends_inside = (above[words - 1] >> (strip.columns - 1) % kWordBits & 1) != 0;
       uint64_t carry = found.starts_inside ? 1 : 0;
@@ -188,7 +188,7 @@ class StripEncoder {
       const int64_t rows = lesser(band_rows_, pixels_.height - row);
       for_each_band(strip, masks, row, rows, [&](int64_t mask, const Band& band) {
         StripChanges& found = group[mask];
-        keep(kernels_.search_rows(foreground_, band, above_ + mask * words, found.unusual, found_),
+        keep(kernels_.search_rows(foreground_, band, above_ + mask * words, found.seen, found_),
              found);
       });
     }
@@ -256,7 +256,7 @@ bool CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
       encoders[part].emit(strips[at], found[at], edges + found[at].offset);
     }
   });
-  return std::ranges::any_of(found, &StripChanges::unusual);
+  return std::ranges::any_of(found, [](const StripChanges& strip) { return strip.seen.unusual; });
 }
 
 }  // namespace rle::cpu

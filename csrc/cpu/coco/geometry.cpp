@@ -1,8 +1,8 @@
 // Areas, boxes, IoU and non-maximum suppression.
-#include <algorithm>
-#include <vector>
+#include <atomic>
 
 #include "cpu/coco/kernels.h"
+#include "cpu/coco/survivors.h"
 #include "cpu/parallel.h"
 
 namespace rle::cpu {
@@ -57,29 +57,33 @@ void CpuCocoKernels::compare(Context& context, const coco::Comparison& task) con
 
 void CpuCocoKernels::suppress(Context& context, const coco::RankedMasks& ranked, double threshold,
                               uint8_t* kept) const {
-  std::vector<int64_t> survivors;
-  const auto survives = [&](int64_t rank, int64_t first_survivor) {
-    const coco::Extent& extent = ranked.extent(rank);
-    return std::none_of(survivors.begin() + first_survivor, survivors.end(), [&](int64_t survivor) {
-      const coco::Extent& other = ranked.extent(survivor);
-      if (!ranked.may_suppress(rank, survivor, threshold)) return false;
-      const int64_t overlap = coco::overlap_of(ranked.runs(rank), ranked.runs(survivor));
-      return coco::iou_of(overlap, extent, other, false) > threshold;
-    });
+  const auto suppresses = [&](int64_t survivor, int64_t rank) {
+    if (!ranked.may_suppress(rank, survivor, threshold)) return false;
+    const int64_t overlap = coco::overlap_of(ranked.runs(rank), ranked.runs(survivor));
+    return coco::iou_of(overlap, ranked.extent(rank), ranked.extent(survivor), false) > threshold;
   };
+  Survivors survivors(ranked, threshold < 0);
 
   // In each round, all threads compare its masks with the survivors of earlier rounds. One thread
   // then compares those that are left with each other.
   const int64_t round = int64_t{8} * context.threads();
+  std::atomic<int64_t> visits = 0;  // Those of the last round tell how long the next will take.
   for (int64_t first = 0; first < ranked.count(); first += round) {
     const int64_t size = lesser(round, ranked.count() - first);
-    const int64_t earlier = std::ssize(survivors);
-    const int parts = parts_for_walks(context, size * earlier, ranked.masks.runs);
-    for_each_index(context, size, parts,
-                   [&](int64_t index) { kept[first + index] = survives(first + index, 0); });
+    const int parts = parts_for_walks(context, visits.exchange(0), ranked.masks.runs);
+    for_each_index(context, size, parts, [&](int64_t index) {
+      int64_t own = 0;
+      kept[first + index] = !survivors.any_near(first + index, [&](int64_t survivor) {
+        ++own;
+        return suppresses(survivor, first + index);
+      });
+      visits += own;
+    });
     for (int64_t rank = first; rank < first + size; ++rank) {
-      kept[rank] = kept[rank] != 0 && survives(rank, earlier);
-      if (kept[rank] != 0) survivors.push_back(rank);
+      for (int64_t other = first; other < rank && kept[rank] != 0; ++other) {
+        if (kept[other] != 0 && suppresses(other, rank)) kept[rank] = 0;
+      }
+      if (kept[rank] != 0) survivors.add(rank);
     }
   }
 }

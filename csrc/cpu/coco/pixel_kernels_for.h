@@ -14,16 +14,15 @@ template <class Simd>
 class PixelKernelsFor final : public PixelKernels {
  public:
   Changes* search_rows(const coco::Foreground& foreground, const Band& band, uint64_t* above,
-                       bool& unusual, Changes* found) const override {
+                       Seen& seen, Changes* found) const override {
     coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
-      Watch<kThresholded, T> watch(foreground, unusual);
-      found = search_band(foreground, band, above, watch, found);
+      found = search_band<kThresholded, T>(foreground, band, above, seen, found);
     });
     return found;
   }
 
   Changes* search_column(const coco::Foreground& foreground, const char* data, int64_t first_row,
-                         int64_t rows, int64_t column, bool& inside, bool& unusual,
+                         int64_t rows, int64_t column, bool& inside, Seen& seen,
                          Changes* found) const override {
     coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
       Changes* next = found;
@@ -33,8 +32,8 @@ class PixelKernelsFor final : public PixelKernels {
         before = word >> (size - 1);
         next = note(bits, first_row + first, column, next);
       };
-      Watch<kThresholded, T> watch(foreground, unusual);
-      for_each_word(foreground, reinterpret_cast<const T*>(data), rows, watch, compare);
+      for_each_word<kThresholded>(foreground, reinterpret_cast<const T*>(data), rows, seen,
+                                  compare);
       inside = before != 0;
       found = next;
     });
@@ -48,35 +47,26 @@ class PixelKernelsFor final : public PixelKernels {
   }
 
  private:
-  // Looks for unusual pixels, 64 at a time.
+  // Looks for unusual ones among 64 pixels.
   template <bool kThresholded, class T>
-  class Watch {
-   public:
-    Watch(const coco::Foreground& foreground, bool& unusual)
-        : foreground_(foreground), unusual_(unusual) {}
-
-    [[gnu::noinline]] void operator()(const T* pixels) {
-      // Without a threshold, the foreground nearly always has a single value. One test serves then.
-      T suspects = 0;
-      for (int index = 0; index < kWordBits; ++index) {
-        if constexpr (kThresholded) {
-          suspects |= foreground_.unusual<true>(pixels[index]) ? 1 : 0;
-        } else {
-          suspects |= pixels[index] != usual_ ? pixels[index] : 0;
-        }
-      }
-      for (int index = 0; suspects != 0 && !unusual_ && index < kWordBits; ++index) {
-        const T pixel = pixels[index];
-        unusual_ = foreground_.unusual<kThresholded>(pixel);
-        if (pixel != 0) usual_ = pixel;
+  [[gnu::noinline]] static void watch(const coco::Foreground& foreground, const T* pixels,
+                                      Seen& seen) {
+    // Without a threshold, the foreground nearly always has a single value. One test serves then.
+    const auto usual = static_cast<T>(seen.usual);
+    T suspects = 0;
+    for (int index = 0; index < kWordBits; ++index) {
+      if constexpr (kThresholded) {
+        suspects |= foreground.unusual<true>(pixels[index]) ? 1 : 0;
+      } else {
+        suspects |= pixels[index] != usual ? pixels[index] : 0;
       }
     }
-
-   private:
-    const coco::Foreground& foreground_;
-    bool& unusual_;
-    T usual_ = 0;
-  };
+    for (int index = 0; suspects != 0 && !seen.unusual && index < kWordBits; ++index) {
+      const T pixel = pixels[index];
+      seen.unusual = foreground.unusual<kThresholded>(pixel);
+      if (pixel != 0) seen.usual = pixel;
+    }
+  }
 
   static void xor_into(uint8_t* __restrict row, const uint8_t* __restrict above, int64_t size) {
     for (int64_t column = 0; column < size; ++column) row[column] ^= above[column];
@@ -91,7 +81,7 @@ class PixelKernelsFor final : public PixelKernels {
 
   template <bool kThresholded, class T>
   [[gnu::always_inline]] static uint64_t word_at(const coco::Foreground& foreground,
-                                                 const T* pixels, Watch<kThresholded, T>& watch) {
+                                                 const T* pixels, Seen& seen) {
     prefetch_ahead<kWordBits * sizeof(T)>(pixels);
     uint64_t word = 0;
     if constexpr (kThresholded) {
@@ -105,29 +95,28 @@ class PixelKernelsFor final : public PixelKernels {
                                                         static_cast<T>(foreground.bits));
     }
     if (foreground.watches && word != 0) [[unlikely]]
-      watch(pixels);
+      watch<kThresholded>(foreground, pixels, seen);
     return word;
   }
 
   // Calls visit(first, word, size) with the bits of a line, 64 at a time and then the rest.
   template <bool kThresholded, class T, class Visit>
   [[gnu::always_inline]] static void for_each_word(const coco::Foreground& foreground,
-                                                   const T* line, int64_t size,
-                                                   Watch<kThresholded, T>& watch,
+                                                   const T* line, int64_t size, Seen& seen,
                                                    const Visit& visit) {
     int64_t first = 0;
     for (; first + kWordBits <= size; first += kWordBits) {
-      visit(first, word_at(foreground, line + first, watch), kWordBits);
+      visit(first, word_at<kThresholded>(foreground, line + first, seen), kWordBits);
     }
     const auto tail = static_cast<int>(size - first);
     if (tail == 0) return;
     uint64_t last = 0;
     if (first > 0) {
-      last = word_at(foreground, line + size - kWordBits, watch) >> (kWordBits - tail);
+      last = word_at<kThresholded>(foreground, line + size - kWordBits, seen) >> (kWordBits - tail);
     } else {
       T padded[kWordBits] = {};
       std::memcpy(padded, line, tail * sizeof(T));
-      last = word_at(foreground, padded, watch) & ((uint64_t{1} << tail) - 1);
+      last = word_at<kThresholded>(foreground, padded, seen) & ((uint64_t{1} << tail) - 1);
     }
     visit(first, last, tail);
   }
@@ -135,7 +124,7 @@ class PixelKernelsFor final : public PixelKernels {
   // Takes copies, which no store can alias.
   template <bool kThresholded, class T>
   static Changes* search_band(const coco::Foreground foreground, const Band band, uint64_t* above,
-                              Watch<kThresholded, T>& watch, Changes* found) {
+                              Seen& seen, Changes* found) {
     for (int64_t row = 0; row < band.rows; ++row) {
       uint64_t* before = above;
       const auto compare = [&](int64_t first, uint64_t word, int /*size*/) {
@@ -143,7 +132,7 @@ class PixelKernelsFor final : public PixelKernels {
         *before++ = word;
       };
       const auto* line = reinterpret_cast<const T*>(band.data + row * band.pitch);
-      for_each_word(foreground, line, band.columns, watch, compare);
+      for_each_word<kThresholded>(foreground, line, band.columns, seen, compare);
     }
     return found;
   }
