@@ -46,6 +46,15 @@ def _read_labels(obj: object, name: str) -> Tensor:
     return tensor if tensor.dtype == torch.bool else _checks.integers(tensor, name)
 
 
+def _copy_of(labels: Tensor) -> Tensor:
+    if not torch.compiler.is_compiling():
+        return _bits.clone(labels)
+    # Inductor would drop a clone.
+    rows = torch.arange(1, labels.shape[0] + 1, device=labels.device)
+    copy: Tensor = _ops._gather.default(labels, rows, 0)
+    return copy
+
+
 def _sort_keys(labels: Tensor) -> Tensor:
     """Signed integers that order as the labels do. Torch can do little with wide unsigned ones."""
     if labels.dtype == torch.uint64:
@@ -237,7 +246,7 @@ class Formats(Morphology):
             background = _checks.integer(background, "background")
         # A run takes the label of its last pixel, which is read a second time. Without the copy, a
         # write to that pixel by another thread would relabel the whole run.
-        runs = encode(_bits.clone(dense).t())
+        runs = encode(_copy_of(dense).t())
         skipped = None
         if background is not None and _holds(dense.dtype, background):
             skipped = background - (2**63 if dense.dtype == torch.uint64 else 0)

@@ -92,7 +92,7 @@ class Geometry(Store):
             return NotImplemented
         if self is other:
             return True
-        return len(self) == len(other) and self.equal(other.to(self.device))  # type: ignore[arg-type]
+        return len(self) == len(other) and self.equal(other.to(self.device))
 
     @reports_out_of_memory
     def __hash__(self) -> int:

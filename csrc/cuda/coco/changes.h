@@ -171,18 +171,14 @@ struct FindChangesKernel {
     }
   }
 
-  RLE_DEVICE void watch(Patch& patch, T pixel) const {
-    if constexpr (sizeof(T) > 1) {
-      if (foreground.watches) patch.suspect |= foreground.unusual<kThresholded>(pixel);
-    }
-  }
-
   RLE_DEVICE void watch(Patch& patch, const Vector& vector) const {
     if constexpr (sizeof(T) > 1) {
       const uint32_t bits = vector.words[0] | vector.words[1] | vector.words[2] | vector.words[3];
       if (!foreground.watches || bits == 0) return;
       RLE_UNROLL
-      for (int lane = 0; lane < kLanes<T>; ++lane) watch(patch, get_lane<T>(vector, lane));
+      for (int lane = 0; lane < kLanes<T>; ++lane) {
+        patch.suspect |= foreground.unusual<kThresholded>(get_lane<T>(vector, lane));
+      }
     }
   }
 
@@ -200,24 +196,20 @@ struct FindChangesKernel {
   }
 
   RLE_DEVICE uint32_t read_elements(Patch& patch, const T* next) const {
-    const auto take = [&](T pixel) {
-      watch(patch, pixel);
-      return has(pixel) ? 1U : 0U;
-    };
     uint32_t word = 0;
     int row = 0;
     RLE_NO_UNROLL
     for (; row + kLoads <= patch.rows; row += kLoads) {
-      T loaded[kLoads];
-      RLE_UNROLL
-      for (int load = 0; load < kLoads; ++load, next += pixels.row_stride) loaded[load] = *next;
       uint32_t bits = 0;
       RLE_UNROLL
-      for (int load = 0; load < kLoads; ++load) bits |= take(loaded[load]) << load;
+      for (int load = 0; load < kLoads; ++load, next += pixels.row_stride) {
+        bits |= has(*next) ? 1U << load : 0;
+      }
       word |= bits << row;
     }
     RLE_NO_UNROLL
-    for (; row < patch.rows; ++row, next += pixels.row_stride) word |= take(*next) << row;
+    for (; row < patch.rows; ++row, next += pixels.row_stride) word |= has(*next) ? 1U << row : 0;
+    patch.suspect |= word != 0;  // A test in the loops would take more registers than they have.
     return word;
   }
 
