@@ -1,6 +1,8 @@
 #include "core/coco/foreground.h"
 
+#include <bit>
 #include <cmath>
+#include <limits>
 
 #include "core/selector.h"
 
@@ -63,7 +65,21 @@ long double exact_value(const void* element, Dtype dtype) {
 }
 
 Foreground Foreground::nonzero(Dtype dtype) {
-  return {width_of(dtype), false, nonzero_bits(dtype).low, {}, {}};
+  Foreground foreground{width_of(dtype), false, nonzero_bits(dtype).low, {}, {}};
+  if (dtype == Dtype::kBool || is_integer(dtype)) return foreground;
+  // Positive numbers come first among the patterns. Those of e8m0 go on where the top bit is set.
+  const Range all{0,
+                  dtype == Dtype::kFloat8E8M0FNU ? 256 : uint64_t{1} << (8 * width_of(dtype) - 1)};
+  const auto count_below = [&](double limit) {
+    return count_leading(all, [&](uint64_t bits) { return load_real(&bits, 0, dtype) < limit; });
+  };
+  const uint64_t one = count_below(1);
+  const uint64_t numbers =
+      count_leading(all, [&](uint64_t bits) { return !std::isnan(load_real(&bits, 0, dtype)); });
+  foreground.watches = true;
+  foreground.watched = {one, numbers - one};
+  foreground.fraction_bits = std::countr_zero(count_below(2) - one);
+  return foreground;
 }
 
 Foreground Foreground::above(Dtype dtype, long double threshold) {
@@ -72,8 +88,13 @@ Foreground Foreground::above(Dtype dtype, long double threshold) {
 }
 
 Foreground Foreground::above_as_float(Dtype dtype, float threshold) {
-  return where(dtype,
-               [threshold](long double value) { return static_cast<float>(value) > threshold; });
+  const auto above = [dtype](float limit) {
+    return where(dtype, [limit](long double value) { return static_cast<float>(value) > limit; });
+  };
+  Foreground foreground = above(threshold);
+  foreground.watched = above(std::numeric_limits<float>::max()).top_clear;
+  foreground.watches = foreground.watched.count > 0;
+  return foreground;
 }
 
 }  // namespace rle::coco
