@@ -38,10 +38,14 @@ file(GLOB_RECURSE RLE_OPS_SOURCES CONFIGURE_DEPENDS csrc/ops/*.cpp)
 file(GLOB_RECURSE RLE_PYTHON_SOURCES CONFIGURE_DEPENDS csrc/python/*.cpp)
 
 add_library(rle_core STATIC ${RLE_CORE_SOURCES})
+rle_compile_in_units(rle_core ${RLE_CORE_SOURCES})
 target_link_libraries(rle_core PUBLIC rle_options)
 
 # No file gets a flag such as -mavx2. See Note [Instruction sets] in csrc/cpu/simd/target.h.
 add_library(rle_cpu OBJECT ${RLE_CPU_SOURCES})
+set(shared_cpu_sources ${RLE_CPU_SOURCES})
+list(FILTER shared_cpu_sources EXCLUDE REGEX "/csrc/cpu/simd/")
+rle_compile_in_units(rle_cpu ${shared_cpu_sources})
 target_link_libraries(rle_cpu PUBLIC rle_core)
 if(RLE_EMULATE_AVX512)
   set_source_files_properties(csrc/cpu/simd/avx512.cpp PROPERTIES
@@ -60,6 +64,11 @@ rle_compile_in_units(_native ${RLE_PYTHON_SOURCES})
 # After pybind11's own headers, so that the copy bundled with torch is never picked.
 target_compile_options(_native PRIVATE -idirafter${RLE_TORCH_DIR}/include)
 target_link_libraries(_native PRIVATE rle_core rle_ops ${CMAKE_DL_LIBS})
+
+# These two have no loops that -O3 would speed up.
+foreach(target rle_ops _native)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
+endforeach()
 
 install(TARGETS rle_ops _native LIBRARY DESTINATION rle)
 add_custom_target(libraries DEPENDS _native) # All that the package needs.

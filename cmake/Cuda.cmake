@@ -41,6 +41,8 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2) # These do not know that nvcc has C++20.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
+# This is the level of the host code, which only launches kernels.
+string(REPLACE -O3 -O2 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 
@@ -55,6 +57,8 @@ function(rle_add_cuda_library target)
   endif()
   if(RLE_TESTING)
     target_compile_options(${target} PRIVATE --no-compress)
+  else()
+    target_compile_options(${target} PRIVATE -Xfatbin=-compress-all) # To a fifth of the size.
   endif()
   rle_compile_in_units(${target} ${RLE_CUDA_SOURCES})
   target_link_libraries(${target} PRIVATE rle_core rle_ops)

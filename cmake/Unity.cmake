@@ -1,6 +1,7 @@
-# Parsing CUB, torch's headers or pybind11 takes longer than compiling most of our files. So a
-# target gets up to five translation units: runs/, blob/, segments/, coco/ and the rest. Names in an anonymous
-# namespace must be unique within each. CMake's own unity builds leave out CUDA before 3.31.
+# Parsing CUB, torch's headers, pybind11 or the standard library takes longer than compiling most of
+# our files. So a target gets up to three translation units, which for CUDA are about equally large:
+# runs/, blob/ and the rest. Names in an anonymous namespace must be unique within each. CMake's own
+# unity builds leave out CUDA before 3.31.
 function(rle_compile_in_units target)
   if(NOT RLE_UNITY_BUILD)
     return()
@@ -8,7 +9,7 @@ function(rle_compile_in_units target)
   foreach(source ${ARGN})
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME group)
-    if(NOT group MATCHES "^(runs|blob|segments|coco)$")
+    if(NOT group MATCHES "^(runs|blob)$")
       set(group rest)
     endif()
     string(APPEND includes_${group}
@@ -19,7 +20,7 @@ function(rle_compile_in_units target)
   if(language STREQUAL "CXX")
     set(extension cpp)
   endif()
-  foreach(group runs blob segments coco rest)
+  foreach(group runs blob rest)
     if(includes_${group})
       set(unit ${CMAKE_CURRENT_BINARY_DIR}/${target}_${group}.${extension})
       file(CONFIGURE OUTPUT ${unit} CONTENT "${includes_${group}}" @ONLY)

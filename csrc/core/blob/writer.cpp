@@ -266,7 +266,7 @@ void write_raw_tensors(const Kernels& kernels, Context& context, std::span<const
 
 void write_entries(const Kernels& kernels, Context& context, const Entries& entries,
                    const EntryIndex& index, const LongCounts& longs, std::span<const int64_t> shape,
- const Output& output) {
+                   const Output& output) {
   const Dtype dtype = entries.values.dtype;
   Draft draft(entries.coding == Coding::kSparse ? Kind::kSparseRuns : Kind::kRuns, shape, dtype,
               output.checksum);

@@ -4,11 +4,6 @@
 
 namespace rle::coco {
 
-void input_changed() {
-  throw std::runtime_error(
-      "the input changed while its masks were read: no other thread may write to it meanwhile");
-}
-
 void require_unchanged(const uint32_t* edges, int64_t count, int64_t pixels) {
   int wrong = count % 2 != 0 || (count > 0 && edges[count - 1] > pixels) ? 1 : 0;
   for (int64_t at = 1; at < count; ++at) wrong |= edges[at] <= edges[at - 1] ? 1 : 0;

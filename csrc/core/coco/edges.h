@@ -46,9 +46,6 @@ struct MaskList {
   }
 };
 
-// Throws the error of a call whose input another thread wrote.
-[[noreturn]] void input_changed();
-
 // For edges in host memory that only this thread can write. Masks are made valid and never written,
 // so if these are not valid, what they were read from has changed.
 void require_unchanged(const uint32_t* edges, int64_t count, int64_t pixels);

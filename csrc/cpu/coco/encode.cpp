@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/errors.h"
 #include "cpu/coco/kernels.h"
 #include "cpu/coco/pixel_kernels.h"
 #include "cpu/coco/strips.h"
@@ -192,7 +193,7 @@ class StripEncoder {
              found);
       });
     }
-    if (!std::equal(above_, above_ + masks * words, bottom_)) coco::input_changed();
+    if (!std::equal(above_, above_ + masks * words, bottom_)) input_changed();
   }
 
   const PixelKernels& kernels_ = pixel_kernels();
@@ -239,7 +240,7 @@ bool CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
 
   for (int64_t at = 1; at < strips.count(); ++at) {
     const bool follows = at % strips.per_mask() != 0;
-    if (follows && found[at].starts_inside != found[at - 1].ends_inside) coco::input_changed();
+    if (follows && found[at].starts_inside != found[at - 1].ends_inside) input_changed();
   }
 
   int64_t count = 0;

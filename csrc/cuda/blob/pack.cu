@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/blob/predictors.h"
+#include "core/errors.h"
 #include "cuda/blob/kernels.h"
 #include "cuda/blob/survey.h"
 #include "cuda/pipeline/scatter.h"

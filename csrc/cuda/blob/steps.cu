@@ -90,7 +90,8 @@ struct MarkGapsKernel {
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int tile) const {
     index.visit_any_steps(tile, [&](int /*step*/, int64_t start, int64_t end) {
-      if (start < end && end <= size) atomic_or(bitmask + (end - 1) / kWordBits, 1U << (end - 1) % kWordBits);
+      if (start < end && end <= size)
+        atomic_or(bitmask + (end - 1) / kWordBits, 1U << (end - 1) % kWordBits);
     });
   }
 };
@@ -137,9 +138,9 @@ void CudaBlobKernels::pack_steps(Context& context, const Entries& entries, const
                          NarrowStepsKernel{tiling, entries.steps, running, payload.entries});
   }
   if (payload.size > 0) fill_bytes(context, payload.bitmask, 0, ceil_div(payload.size, 64) * 8);
-  for_each_warp(
-      context, tiling.tiles,
-      MarkGapsKernel{with_index(entries, index), reinterpret_cast<uint32_t*>(payload.bitmask), payload.size});
+  for_each_warp(context, tiling.tiles,
+                MarkGapsKernel{with_index(entries, index),
+                               reinterpret_cast<uint32_t*>(payload.bitmask), payload.size});
 }
 
 }  // namespace rle::cuda
