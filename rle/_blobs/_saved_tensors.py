@@ -1,34 +1,55 @@
-"""Compression of the tensors that autograd saves for the backward pass."""
+"""Compression of the tensors that autograd saves for the backward pass.
 
+Note [Sites]
+On the CPU, a sample tells cheaply whether to try a tensor. On a GPU, reading the sample is a wait.
+So the process remembers which sites have paid, where a site is, say, the third float32 result of a
+ReLU in a block. A tensor from a site that has not paid is put off to the end of the block, where
+all such tensors are sampled with one wait. The history thus decides when a tensor is compressed,
+and not whether.
+"""
+
+import collections
 import contextlib
 import dataclasses
+import threading
 import weakref
-from collections.abc import Hashable, Iterator
-from typing import cast
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.multiprocessing.reductions import StorageWeakRef
 
-from .. import _bits, _checks
-from ._compress import compress, decompress
+from .. import _checks
+from .._dispatch import uncompiled
+from ._graph_pools import GraphPools
 from ._heap import HeapTrimmer
 from ._levels import checked_level
+from ._sampling import may_shrink, which_may_shrink
+from ._saved_memory import LARGEST_SHARE, Memory, Saved, base_of
 
-# Math libraries choose kernels by alignment, up to this many bytes, and kernels round differently.
-# So a restored tensor keeps its offset modulo this.
-_ALIGNMENT = 256
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# A blob is worth its decoding only if it is at most this share of the tensor.
-_LARGEST_SHARE = 7 / 8
+# Each operation looks at no more than this many storages that turn out to be held elsewhere. Those
+# take turns, so that many weights and caches do not make a step quadratic.
+_LOOKS_IN_VAIN = 32
+
+# A site that has paid is tried at once until it has failed so many times in a row. Two models that
+# take turns may share a site, and the one that gains from it must not be put off.
+_TRIES = 4
+
+_MOST_SITES = 2**16
+_FEWEST_TO_SWEEP = 1024
+
+# The tries that each site has left. See Note [Sites].
+_tries_left: dict[Hashable, int] = {}
 
 
 @dataclasses.dataclass
 class SavedTensorStats:
     """What `compress_saved_tensors` gained. The counts are final once its block has ended.
 
-    Both count each tensor once, whether or not it was compressed. They leave out parameters, and
-    tensors that a blob cannot hold.
+    Both count each tensor once, whether or not it was compressed. They leave out parameters, views
+    of memory that lives on anyway, and tensors that a blob cannot hold.
     """
 
     original_bytes: int = 0
@@ -37,10 +58,17 @@ class SavedTensorStats:
     """The bytes that were kept for them."""
 
 
+def _never_traced(function: _Function) -> _Function:
+    """Also keeps Dynamo from inlining it. `torch.compiler.disable` would import Dynamo."""
+    reason = "rle.compress_saved_tensors cannot be part of a graph: put it around the compiled call"
+    vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=reason)
+    return uncompiled(function)
+
+
 def _is_parameter(tensor: Tensor) -> bool:
     """Whether it is a parameter, a leaf that requires grad, or a view of one. These stay alive."""
-    base = tensor if tensor._base is None else tensor._base
-    return isinstance(base, torch.nn.Parameter) or (base.is_leaf and base.requires_grad)
+    base = base_of(tensor)
+    return (base.requires_grad and base.is_leaf) or isinstance(base, torch.nn.Parameter)
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -55,140 +83,188 @@ def _is_plain(tensor: Tensor) -> bool:
     )
 
 
-def _elements(tensor: Tensor) -> Tensor:
-    """A view of its elements in memory order, the same for a transposed or reshaped alias."""
-    dims = zip(tensor.stride(), tensor.shape, strict=True)
-    distinct = sorted((dim for dim in dims if dim[0] != 0 or dim[1] == 0), reverse=True)
-    view = tensor.as_strided([size for _, size in distinct], [stride for stride, _ in distinct])
-    extent = _checks.extent(tensor)
-    return tensor.as_strided((extent,), (1,)) if extent <= view.numel() else view
+def _must_wait_for(tensor: Tensor) -> bool:
+    return tensor.is_cuda
 
 
-def _is_capturing(tensor: Tensor) -> bool:
+def _is_capturing(memory: Memory) -> bool:
     """A blob's size depends on the data, which a CUDA graph cannot wait for."""
-    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+    return memory.stream is not None and torch.cuda.is_current_stream_capturing()
 
 
-class _Contents:
-    """A range of memory, raw or compressed. Saved tensors that alias it share this object."""
-
-    def __init__(self, elements: Tensor, level: int, heap: HeapTrimmer) -> None:
-        self.stored = elements
-        self.is_blob = False
-        self._nbytes = elements.nbytes
-        self._level = level
-        self._heap = heap
-        self._stream = torch.cuda.current_stream(elements.device) if elements.is_cuda else None
-
-    def shrink(self) -> int:
-        """Compresses the memory if that pays, and returns the bytes saved."""
-        if _is_capturing(self.stored):
-            return 0
-        with contextlib.nullcontext() if self._stream is None else torch.cuda.stream(self._stream):
-            blob = compress(self.stored, checksum=False, level=self._level)
-        if blob.nbytes <= _LARGEST_SHARE * self._nbytes:
-            self.stored, self.is_blob = blob, True
-        self._note_turnover()  # A blob that is dropped leaves a hole in the heap too.
-        return self._nbytes - self.stored.nbytes
-
-    def expand(self) -> Tensor:
-        self._note_turnover()
-        return cast(Tensor, decompress(self.stored, max_bytes=self._nbytes))
-
-    def _note_turnover(self) -> None:
-        if self.stored.is_cpu:
-            self._heap.note(self._nbytes)
+def _remember(site: Hashable, paid: bool) -> None:
+    if site is None:
+        return
+    if len(_tries_left) >= _MOST_SITES:
+        _tries_left.clear()
+    _tries_left[site] = _TRIES if paid else max(_tries_left.get(site, 0) - 1, 0)
 
 
-class _Saved:
-    """One saved tensor. It is detached, since a saved output and its graph would form a cycle."""
-
-    def __init__(self, tensor: Tensor, contents: _Contents | None) -> None:
-        self._contents = contents
-        self._shape = () if tensor.is_nested else tuple(tensor.shape)
-        self._version = tensor._version
-        self._alias = tensor.detach()
-        if contents is not None:
-            self._strides = tensor.stride()
-            self._offset = tensor.storage_offset()
-            self._extent = _checks.extent(tensor)
-            # The alias lets go of the memory, but still shares the version counter.
-            self._alias.data = _bits.empty([0], tensor.dtype, tensor.device)
-
-    def restore(self) -> Tensor:
-        self._check_unchanged()
-        if self._contents is None:
-            return self._alias
-        if not self._contents.is_blob:
-            return self._contents.stored.as_strided(self._shape, self._strides)
-        elements = self._contents.expand()
-        lead = self._offset % (_ALIGNMENT // elements.itemsize)
-        if lead == 0 and elements.numel() == self._extent:
-            return elements.as_strided(self._shape, self._strides)
-        memory = _bits.empty([int(lead) + self._extent], elements.dtype, elements.device)
-        tensor = memory.as_strided(self._shape, self._strides, lead)
-        _bits.copy_(_elements(tensor), elements)
-        return tensor
-
-    def _check_unchanged(self) -> None:
-        """Autograd leaves this check to whoever installs hooks."""
-        if self._alias._version != self._version:
-            shape = "" if self._alias.is_nested else f" of shape {self._shape}"
-            raise RuntimeError(
-                "one of the variables needed for gradient computation has been modified by an "
-                f"inplace operation: a {self._alias.dtype} tensor{shape} is at version "
-                f"{self._alias._version}; expected version {self._version} instead. "
-                "torch.autograd.set_detect_anomaly(True) shows the operation that saved it."
-            )
+def _alive(refs: Iterable["weakref.ref[Memory]"]) -> list[Memory]:
+    return [memory for ref in refs if (memory := ref()) is not None]
 
 
 class _Packer:
+    """Decides what to compress, and when. See Note [Sole owner] in _saved_memory.py."""
+
+    @_never_traced
     def __init__(self, min_bytes: int, level: int) -> None:
         self.stats = SavedTensorStats()
-        self._min_bytes = min_bytes
-        self._level = level
-        self._seen: weakref.WeakValueDictionary[Hashable, _Contents] = weakref.WeakValueDictionary()
-        self._waiting: weakref.WeakSet[_Contents] = weakref.WeakSet()
-        self._operation = -1
+        self._min_bytes = _checks.whole_number(min_bytes, "min_bytes")
+        self._level = checked_level(level)
         self._heap = HeapTrimmer()
+        self._pools = GraphPools()
+        self._lock = threading.RLock()  # A backward pass has a thread for each device.
+        # No weak reference here has a callback, which would swallow a Ctrl-C.
+        self._by_storage: dict[int, weakref.ref[Memory]] = {}
+        self._sweep_at = _FEWEST_TO_SWEEP
+        self._waiting: collections.deque[weakref.ref[Memory]] = collections.deque()
+        self._put_off: list[weakref.ref[Memory]] = []
+        self._kinds: collections.Counter[Hashable] = collections.Counter()
+        self._operation = self._backward_pass = -1
+        self._of_operation: list[weakref.ref[Memory]] = []
+        self._operation_is_pinned = False
 
-    def pack(self, tensor: Tensor) -> _Saved:
-        operation = torch._C._autograd._get_sequence_nr()
-        if operation != self._operation:
-            self._operation = operation
-            self.shrink_waiting()
-        if _is_parameter(tensor) or not _is_plain(tensor):
-            return _Saved(tensor, None)
-        elements = _elements(tensor.detach())
-        # Unlike an address, a weak reference is never shared with a later tensor.
-        storage = StorageWeakRef(tensor.untyped_storage())
-        place = elements.storage_offset(), elements.shape, elements.stride()
-        key = storage, place, tensor.dtype, tensor._version
-        contents = self._seen.get(key)
-        if contents is None:
-            contents = self._seen[key] = _Contents(elements, self._level, self._heap)
-            self._admit(contents, tensor.requires_grad)
-        return _Saved(tensor, contents)
+    @_never_traced
+    def pack(self, tensor: Tensor) -> Saved:
+        with self._lock:
+            operation = torch._C._autograd._get_sequence_nr()
+            if operation != self._operation:
+                self._operation = operation
+                self._of_operation, self._operation_is_pinned = [], False
+                self._take_released(_LOOKS_IN_VAIN)
+            if _is_parameter(tensor) or not _is_plain(tensor) or tensor.numel() == 0:
+                return Saved(tensor)
+            storage = tensor.untyped_storage()
+            memory = self._memory_of(tensor, storage)
+            before = memory.nbytes
+            saved = memory.add(tensor)
+            self._count(memory.nbytes - before)
+            if tensor.is_cuda:
+                self._pin_if_graphed(memory, self._pools.hold(storage, tensor.get_device()))
+            return saved
 
-    def _admit(self, contents: _Contents, requires_grad: bool) -> None:
-        size = contents.stored.nbytes
-        self.stats.original_bytes += size
-        self.stats.stored_bytes += size
-        if size < self._min_bytes or _is_capturing(contents.stored):
+    @_never_traced
+    def unpack(self, saved: Saved) -> Tensor:
+        backward_pass = torch._C._current_graph_task_id()
+        if backward_pass not in (-1, self._backward_pass):
+            with self._lock:  # A pass within the block ends a step, as the end of the block does.
+                self._backward_pass = backward_pass
+                self._end_step()
+        return saved.restore()
+
+    @_never_traced
+    def finish(self) -> None:
+        with self._lock:
+            self._take_released(len(self._waiting), is_last_chance=True)
+            for memory in _alive(self._waiting):
+                if memory.is_borrowed():
+                    self._count(-memory.nbytes)
+                else:
+                    self._decide(memory, is_last_chance=True)
+            self._waiting.clear()
+            self._end_step()
+            self._by_storage.clear()
+
+    def _end_step(self) -> None:
+        self._take_released(len(self._waiting), is_last_chance=True)
+        put_off, self._put_off = _alive(self._put_off), []
+        self._sample_together([memory for memory in put_off if not _is_capturing(memory)])
+        self._kinds.clear()
+
+    def _count(self, nbytes: int) -> None:
+        self.stats.original_bytes += nbytes
+        self.stats.stored_bytes += nbytes
+
+    def _memory_of(self, tensor: Tensor, storage: torch.UntypedStorage) -> Memory:
+        ref = self._by_storage.get(id(storage))
+        memory = None if ref is None else ref()
+        if memory is not None and memory.storage() is storage:
+            return memory
+        if len(self._by_storage) >= self._sweep_at:  # One block may hold a whole training run.
+            self._by_storage = {key: ref for key, ref in self._by_storage.items() if ref()}
+            self._put_off = [ref for ref in self._put_off if ref()]
+            self._sweep_at = 2 * len(self._by_storage) + _FEWEST_TO_SWEEP
+        memory = Memory(storage, self._heap)
+        ref = self._by_storage[id(storage)] = weakref.ref(memory)
+        self._waiting.appendleft(ref)
+        origin = base_of(tensor).grad_fn
+        memory.is_activation = origin is not None
+        if self._level == 0 and _must_wait_for(tensor):
+            kind = type(origin).__name__, tensor.dtype, tensor.device
+            self._kinds[kind] += 1
+            memory.site = kind, self._kinds[kind]
+        return memory
+
+    def _pin_if_graphed(self, memory: Memory, in_pool: bool) -> None:
+        """A CUDA graph needs all that its operation saves to stay in place, buffers included."""
+        self._of_operation.append(weakref.ref(memory))
+        if in_pool or self._operation_is_pinned or _is_capturing(memory):
+            for each in _alive(self._of_operation):
+                each.is_pinned = True
+            self._of_operation, self._operation_is_pinned = [], True
+
+    def _take_released(self, looks_in_vain: int, is_last_chance: bool = False) -> None:
+        """Decides on the storages that only saved tensors hold. The newest are looked at first."""
+        held: list[weakref.ref[Memory]] = []
+        while self._waiting and len(held) < looks_in_vain:
+            ref = self._waiting.popleft()
+            memory = ref()
+            if memory is None:
+                continue
+            if memory.is_held_elsewhere() or (_is_capturing(memory) and not memory.is_pinned):
+                held.append(ref)
+            else:
+                self._decide(memory, is_last_chance)
+        self._waiting.extend(held)
+
+    def _decide(self, memory: Memory, is_last_chance: bool) -> None:
+        if memory.is_pinned or memory.largest_part < self._min_bytes or _is_capturing(memory):
             return
-        if requires_grad:
-            self.stats.stored_bytes -= contents.shrink()
+        tries = _tries_left.get(memory.site)
+        if self._level > 0 or tries:  # At level 1, nearly all floats shrink.
+            self._shrink(memory)
+        elif memory.site is None:
+            if any(may_shrink(part, LARGEST_SHARE) for part in memory.elements()):
+                self._shrink(memory)
+        elif tries == 0 or is_last_chance:
+            self._put_off.append(weakref.ref(memory))
         else:
-            # Inputs are saved before their operation runs, and it may fill a buffer among them
-            # without telling autograd, as RReLU does with its noise.
-            self._waiting.add(contents)
+            self._sample_together([memory])
 
-    def shrink_waiting(self) -> None:
-        while self._waiting:
-            self.stats.stored_bytes -= self._waiting.pop().shrink()
+    def _sample_together(self, memories: list[Memory]) -> None:
+        by_stream = collections.defaultdict(list)
+        for memory in memories:
+            by_stream[memory.stream].append(memory)
+        for group in by_stream.values():
+            promising = _promising(group)
+            for memory in group:
+                if memory in promising:
+                    self._shrink(memory)
+                else:
+                    _remember(memory.site, paid=False)
+
+    def _shrink(self, memory: Memory) -> None:
+        storage = id(memory.storage())
+        gain = memory.shrink(self._level)
+        _remember(memory.site, paid=gain > 0)
+        if gain > 0:
+            self.stats.stored_bytes -= gain
+            self._by_storage.pop(storage, None)
+
+
+def _promising(memories: list[Memory]) -> set[Memory]:
+    """Those that may shrink. All were saved on one stream."""
+    parts = [(memory, part) for memory in memories for part in memory.elements()]
+    if not parts:
+        return set()
+    with memories[0].on_its_stream():
+        verdicts = which_may_shrink([part for _, part in parts], LARGEST_SHARE)
+    return {memory for (memory, _), verdict in zip(parts, verdicts, strict=True) if verdict}
 
 
 @contextlib.contextmanager
+@_never_traced
 def compress_saved_tensors(*, min_bytes: int = 16384, level: int = 0) -> Iterator[SavedTensorStats]:
     """A context manager in which the tensors that autograd saves are stored as blobs.
 
@@ -214,7 +290,7 @@ def compress_saved_tensors(*, min_bytes: int = 16384, level: int = 0) -> Iterato
         >>> stats.original_bytes, stats.stored_bytes < 120_000
         (400000, True)
     """
-    packer = _Packer(_checks.whole_number(min_bytes, "min_bytes"), checked_level(level))
-    with torch.autograd.graph.saved_tensors_hooks(packer.pack, _Saved.restore):
+    packer = _Packer(min_bytes, level)
+    with torch.autograd.graph.saved_tensors_hooks(packer.pack, packer.unpack):
         yield packer.stats
-    packer.shrink_waiting()
+    packer.finish()
