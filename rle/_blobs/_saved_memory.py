@@ -10,6 +10,7 @@ then too. As long as that storage lives, the backward pass reads it and not the 
 """
 
 import contextlib
+import math
 import weakref
 from collections.abc import Hashable
 from typing import Any, cast
@@ -54,7 +55,7 @@ class _Part:
 
     def __init__(self, sizes: tuple[int, ...], strides: tuple[int, ...], width: int) -> None:
         self.sizes, self.strides = sizes, strides
-        self.nbytes = torch.Size(sizes).numel() * width
+        self.nbytes = math.prod(sizes) * width
         self.blob: Tensor | None = None
 
     def of(self, tensor: Tensor) -> Tensor:
@@ -91,16 +92,18 @@ class _SavedPart(Saved):
         self.part = part
         self.original = weakref.ref(tensor)
         self._memory = memory
-        self._layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+        self._layout: tuple[torch.Size, tuple[int, ...], Any] | None = None
 
     def let_go(self) -> None:
-        """Drops the storage. The alias still shares the version counter."""
-        self.alias.data = _bits.empty([0], self.alias.dtype, self.alias.device)
+        """Drops the storage, once the part has a blob. The new alias shares the version counter."""
+        alias = self.alias.detach()
+        self._layout = alias.shape, alias.stride(), alias.storage_offset()
+        alias.data = _bits.empty([0], alias.dtype, alias.device)
+        self.alias = alias  # Last, since another thread may be restoring.
 
     def restore(self) -> Tensor:
-        # Another thread may let go at any time, but it sets the blob first.
-        tensor = super().restore().detach()
-        if self.part.blob is None:
+        tensor = super().restore()
+        if self._layout is None or self.part.blob is None:
             return tensor
         shape, strides, offset = self._layout
         if (storage := self._memory.whole_storage()) is not None:
@@ -117,6 +120,8 @@ class _SavedPart(Saved):
         return tensor
 
     def _description(self) -> str:
+        if self._layout is None:
+            return super()._description()
         return f"{self.alias.dtype} tensor of shape {tuple(self._layout[0])}"
 
 
@@ -156,7 +161,8 @@ class Memory:
 
     def _live(self) -> list[_SavedPart]:
         live = [saved for ref in self._saved if (saved := ref()) is not None]
-        self._saved = list(map(weakref.ref, live))
+        if len(live) < len(self._saved):
+            self._saved = list(map(weakref.ref, live))
         return live
 
     def whole_storage(self) -> torch.UntypedStorage | None:

@@ -1,15 +1,15 @@
 import contextlib
-import copy
 import gc
 import weakref
 
 import pytest
 import torch
+from saving import Save, attempts, bits, compare_gradients, memory_of, mlp, mostly_zero, save
 from torch import nn
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
 import rle
+from rle._blobs._saved_memory import Memory
 
 
 @pytest.fixture(autouse=True)
@@ -17,52 +17,6 @@ def _reproducible():
     torch.manual_seed(0)
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
         yield
-
-
-def mostly_zero(*shape, device="cpu", dtype=torch.float32):
-    return (torch.randn(shape) - 1).relu().to(device, dtype)
-
-
-def memory_of(tensor):
-    return StorageWeakRef(tensor.untyped_storage())
-
-
-class Save(torch.autograd.Function):
-    """Saves any tensors. `result.grad_fn.saved_tensors` unpacks them."""
-
-    @staticmethod
-    def forward(ctx, anchor, *tensors):
-        ctx.save_for_backward(*tensors)
-        return anchor.clone()
-
-
-def save(*tensors, **options):
-    with rle.compress_saved_tensors(**options) as stats:
-        result = Save.apply(torch.zeros((), requires_grad=True), *tensors)
-    return result, stats
-
-
-def bits(tensor):
-    return tensor.detach().clone(memory_format=torch.contiguous_format).flatten().view(torch.uint8)
-
-
-def compare_gradients(model, run, level=0):
-    """Runs `run(model)` with and without compression, and returns the statistics."""
-    found = []
-    for context in contextlib.nullcontext, lambda: rle.compress_saved_tensors(level=level):
-        twin = copy.deepcopy(model)
-        torch.manual_seed(1)
-        with context() as stats:
-            loss = run(twin)
-        loss.backward()
-        found.append(torch.cat([bits(parameter.grad) for parameter in twin.parameters()]))
-    assert torch.equal(*found)
-    assert found[0].any()
-    return stats
-
-
-def mlp(activation=nn.ReLU):
-    return nn.Sequential(nn.Linear(32, 256), activation(), nn.Linear(256, 256), activation())
 
 
 @pytest.mark.parametrize("inplace", [False, True])
@@ -149,13 +103,6 @@ def test_beside_activation_checkpointing(reentrant, nested):
     assert stats.stored_bytes < 0.8 * stats.original_bytes
 
 
-def test_under_torch_compile():
-    batch = torch.randn(64, 32)
-    run = torch.compile(lambda twin: twin(batch).sum(), backend="aot_eager", fullgraph=True)
-    stats = compare_gradients(mlp(), run)
-    assert stats.stored_bytes < stats.original_bytes
-
-
 VIEWS = {
     "whole": lambda x: x,
     "permuted": lambda x: x.permute(2, 0, 1),
@@ -190,7 +137,7 @@ def test_strides_and_alignment_come_back_every_time(device, view):
 )
 def test_dtypes(dtype):
     tensor = mostly_zero(20_000, dtype=dtype)
-    result, stats = save(tensor)
+    result, stats = save(tensor.clone())
     assert stats.stored_bytes < stats.original_bytes / 2
     assert result.grad_fn.saved_tensors[0].dtype == dtype
     assert torch.equal(bits(result.grad_fn.saved_tensors[0]), bits(tensor))
@@ -199,7 +146,7 @@ def test_dtypes(dtype):
 def test_signed_zeros_and_nans_survive():
     tensor = mostly_zero(20_000) * torch.randn(20_000)
     tensor[7] = torch.nan
-    result, stats = save(tensor)
+    result, stats = save(tensor.clone())
     assert stats.stored_bytes < stats.original_bytes / 2
     assert torch.equal(bits(result.grad_fn.saved_tensors[0]), bits(tensor))
 
@@ -298,20 +245,42 @@ def test_a_mask_is_freed_by_the_next_operation():
 
 
 def test_a_tensor_saved_twice_is_packed_once():
+    def aliases(x):
+        return x, x, x.T, x.view(-1), x.detach(), x.expand(3, -1, -1)
+
     x = mostly_zero(100, 200)
-    aliases = x, x, x.T, x.view(-1), x.detach(), x.expand(3, -1, -1)
-    result, stats = save(*aliases)
+    result, stats = save(*aliases(x.clone()))
     assert stats.original_bytes == x.nbytes
     assert stats.stored_bytes == rle.compress(x.flatten(), checksum=False).nbytes
-    assert all(map(torch.equal, result.grad_fn.saved_tensors, aliases))
+    assert all(map(torch.equal, result.grad_fn.saved_tensors, aliases(x)))
 
 
 def test_parts_of_one_tensor_are_told_apart():
+    def parts(x):
+        return x[:100], x[100:], x[:, :100], x[:, ::2], x[:100].view(torch.int32)
+
     x = mostly_zero(200, 200)
-    parts = x[:100], x[100:], x[:, :100], x[:, ::2], x[:100].view(torch.int32)
-    result, stats = save(*parts)
+    result, stats = save(*parts(x.clone()))
     assert stats.original_bytes == 5 * x.nbytes // 2
-    assert all(map(torch.equal, result.grad_fn.saved_tensors, parts))
+    assert stats.stored_bytes < x.nbytes
+    assert all(map(torch.equal, result.grad_fn.saved_tensors, parts(x)))
+
+
+def test_parts_of_one_tensor_are_compressed_all_or_none(device):
+    """A part that stayed raw would keep the whole storage, beside the blobs of the others."""
+
+    def thirds(zero_rows):
+        x = torch.randn(300, 100).to(device)
+        x[:zero_rows] = 0
+        return memory_of(x), x.clone().chunk(3), *save(*x.chunk(3))
+
+    memory, expected, result, stats = thirds(100)
+    assert memory.expired()
+    assert stats.stored_bytes < 0.7 * stats.original_bytes
+    assert all(map(torch.equal, result.grad_fn.saved_tensors, expected))
+    memory, _, result, stats = thirds(30)
+    assert not memory.expired()
+    assert stats.stored_bytes == stats.original_bytes
 
 
 def test_a_new_tensor_at_an_old_address_is_told_apart():
@@ -370,7 +339,7 @@ def test_nothing_leaks_even_without_the_cycle_collector(monkeypatch, backward):
         blobs.append(weakref.ref(blob))
         return blob
 
-    monkeypatch.setattr("rle._blobs._saved_tensors.compress", compress)
+    monkeypatch.setattr("rle._blobs._saved_memory.compress", compress)
     gc.disable()
     try:
         with rle.compress_saved_tensors():
@@ -379,9 +348,10 @@ def test_nothing_leaks_even_without_the_cycle_collector(monkeypatch, backward):
             loss = dense.sum()
             sparse_memory, dense_memory = memory_of(sparse), memory_of(dense)
             del sparse, dense
+            loss = loss.log()
             assert sparse_memory.expired()
             assert not dense_memory.expired()
-            assert [blob() is not None for blob in blobs] == [True, False]
+            assert [blob() is not None for blob in blobs] == [True]
             if backward:
                 loss.backward()
             else:
@@ -406,11 +376,92 @@ def test_the_heap_is_trimmed_after_each_8_mib(monkeypatch):
 def test_the_heap_is_trimmed_after_blobs_that_are_dropped(monkeypatch):
     trims = []
     monkeypatch.setattr("rle._blobs._heap._TRIM", trims.append)
-    result, stats = save(torch.rand(2**21))
+    result, stats = save(torch.rand(2**21) * (torch.arange(2**21) % 7 > 0))  # Almost pays.
     assert stats.stored_bytes == stats.original_bytes
     assert len(trims) == 1
     assert len(result.grad_fn.saved_tensors) == 1
     assert len(trims) == 1
+
+
+def test_a_buffer_that_is_refilled_behind_autograd_is_saved_anew():
+    weight, buffer = torch.ones(20_000, requires_grad=True), torch.zeros(20_000)
+    with rle.compress_saved_tensors():
+        earlier = (weight * buffer).exp()
+        buffer.numpy()[:] = 3
+        loss = (weight * buffer).sum()
+    loss.backward()
+    assert weight.grad.eq(3).all()
+    assert earlier.eq(1).all()
+
+
+def test_memory_that_is_still_there_is_read_in_place(device):
+    buffer = torch.zeros(100, 201, device=device)
+    tensor = buffer[:, 1:].T
+    result, stats = save(tensor)
+    assert stats.stored_bytes < stats.original_bytes
+    buffer.data.fill_(3)
+    (found,) = result.grad_fn.saved_tensors
+    assert found.is_set_to(tensor)
+    assert found.eq(3).all()
+
+
+def test_the_blob_stands_in_for_memory_that_is_resized_away(device):
+    tensor = mostly_zero(20_000, device=device)
+    expected = tensor.clone()
+    result, _ = save(tensor)
+    tensor.untyped_storage().resize_(0)
+    assert torch.equal(result.grad_fn.saved_tensors[0], expected)
+
+
+WEIGHTS = {
+    "detached": lambda weight: weight.detach(),
+    "data, transposed": lambda weight: weight.data.T,
+    "as another dtype": lambda weight: weight.detach().view(torch.int32),
+}
+
+
+@pytest.mark.parametrize("view", WEIGHTS)
+def test_passing_views_of_a_weight_get_no_blob(device, view):
+    weight = nn.Parameter(torch.zeros(200, 200, device=device))
+    with attempts() as tried, rle.compress_saved_tensors() as stats:
+        result = Save.apply(torch.zeros((), requires_grad=True), WEIGHTS[view](weight)).exp()
+    assert stats.original_bytes == result.nbytes
+    assert not tried
+
+
+def test_a_block_for_each_layer_compresses_each_result(device):
+    hidden, memories = torch.randn(20_000, device=device, requires_grad=True), []
+    for _ in range(3):
+        with rle.compress_saved_tensors():
+            hidden = (hidden - 0.1).relu()
+        memories.append(memory_of(hidden))
+    assert [memory.expired() for memory in memories] == [True, True, False]
+
+
+def test_held_tensors_neither_block_others_nor_make_a_step_quadratic(monkeypatch):
+    looks = []
+    look = Memory.is_held_elsewhere
+    monkeypatch.setattr(Memory, "is_held_elsewhere", lambda self: looks.append(0) or look(self))
+    held = [torch.ones(()) for _ in range(500)]
+    with rle.compress_saved_tensors():
+        sparse = torch.randn(20_000, requires_grad=True).relu()
+        memory, loss = memory_of(sparse), sparse.sum()
+        for index, factor in enumerate(held):
+            loss = loss * factor
+            if index == 400:
+                del sparse
+        assert memory.expired()
+    assert len(looks) < 40 * len(held)
+
+
+def test_a_block_around_many_steps_keeps_nothing_of_them():
+    x = torch.ones(3, requires_grad=True)
+    with rle.compress_saved_tensors():
+        x.exp()
+        before = len(gc.get_objects())
+        for _ in range(5000):
+            x.exp()
+        assert len(gc.get_objects()) < before + 1500
 
 
 def test_it_ends_with_its_block():

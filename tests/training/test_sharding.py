@@ -1,11 +1,13 @@
 """FSDP and DTensors, in real processes."""
 
+import contextlib
 import copy
 
 import pytest
 import torch
 import torch.distributed as dist
 from ranks import on_every_rank, on_two_ranks
+from saving import attempts
 from torch import nn
 from trainers import (
     assert_same_bits,
@@ -48,6 +50,54 @@ def test_deltas_follow_the_shards_of_fsdp(rank):
         with torch.no_grad():
             assert_same_bits(worker(x), trainer(x))
             assert not worker(x).equal(before)
+
+
+class LocalLinear(nn.Linear):
+    """Unwraps its weight, as experts and hand-written tensor parallelism do."""
+
+    def forward(self, x):
+        weight = self.weight if type(self.weight) is nn.Parameter else self.weight.to_local()
+        return (x @ weight.T).relu()
+
+
+@on_two_ranks
+@pytest.mark.filterwarnings("ignore:The .grad attribute")
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.compiles)])
+@pytest.mark.parametrize("as_dtensors", [False, True])
+@on_every_rank
+def test_saved_tensors_keep_no_blobs_of_gathered_weights(rank, as_dtensors, compiled):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    mesh = init_device_mesh("cpu", (2, 1), mesh_dim_names=("data", "tensor"))
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    model = nn.Sequential(*(LocalLinear(96, 96, bias=False) for _ in range(4)))
+    for index, layer in enumerate(model):
+        weight = layer.weight.detach() * (torch.rand(96, 96) < 0.2)
+        if as_dtensors:
+            weight = distribute_tensor(weight, mesh["tensor"], [Shard(0)])
+        layer.weight = nn.Parameter(weight, requires_grad=index % 2 == 0)
+        if compiled:
+            layer.compile(backend="aot_eager")
+        if index < 2:  # These are freed after their forward pass. The root's stay gathered.
+            fully_shard(layer, mesh=mesh["data"])
+    fully_shard(model, mesh=mesh["data"])
+    x, found = torch.randn(64, 96, requires_grad=True), []
+    for context in contextlib.nullcontext, rle.compress_saved_tensors, rle.compress_saved_tensors:
+        model.zero_grad()
+        x.grad = None
+        with attempts() as tried, context() as stats:
+            loss = model(x).sum()
+        loss.backward()
+        trained = (layer.weight.grad.to_local() for layer in model[::2])
+        found.append(torch.cat([x.grad, *trained]))
+        if stats is not None:
+            assert tried == [x.nbytes] * 4
+            assert stats.stored_bytes < stats.original_bytes <= 5 * x.nbytes
+            assert_same_bits(found[-1], found[0])
+    assert found[0].any()
 
 
 @on_two_ranks
