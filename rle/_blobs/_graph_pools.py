@@ -21,7 +21,10 @@ class GraphPools:
         trees = sys.modules.get("torch._inductor.cudagraph_trees")  # Importing it takes seconds.
         if trees is None:
             return False
-        manager = trees.get_manager(device_index, create_if_none_exists=False)
+        try:
+            manager = trees.get_manager(device_index, create_if_none_exists=False)
+        except AssertionError:  # Torch 2.10 says so in a thread that has no graph trees.
+            return False
         node = None if manager is None else manager.current_node
         if node is None:
             return False

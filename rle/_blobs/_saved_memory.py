@@ -11,6 +11,7 @@ then too. As long as that storage lives, the backward pass reads it and not the 
 
 import contextlib
 import math
+import operator
 import weakref
 from collections.abc import Hashable
 from typing import Any, cast
@@ -18,7 +19,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from .. import _bits
+from .. import _bits, _checks
 from ._compress import compress, decompress
 from ._heap import HeapTrimmer
 
@@ -34,20 +35,20 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+def _extent(sizes: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    """The number of storage elements from the first element to the last, inclusive."""
+    return 1 + sum(map(operator.mul, sizes, strides)) - sum(strides)
+
+
 def _memory_order(tensor: Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The sizes and strides of its elements, the same for a transposed or reshaped alias."""
     if tensor.is_contiguous():
         return (tensor.numel(),), (1,)
     dims = zip(tensor.stride(), tensor.shape, strict=True)
     distinct = sorted((dim for dim in dims if dim[0] != 0), reverse=True)
-    count, extent = 1, 1
-    for stride, size in distinct:
-        count *= size
-        extent += (size - 1) * stride
-    if extent <= count:
-        return (extent,), (1,)
-    strides, sizes = zip(*distinct, strict=True)
-    return sizes, strides
+    sizes, strides = tuple(dim[1] for dim in distinct), tuple(dim[0] for dim in distinct)
+    extent = _extent(sizes, strides)
+    return ((extent,), (1,)) if extent <= math.prod(sizes) else (sizes, strides)
 
 
 class _Part:
@@ -56,6 +57,7 @@ class _Part:
     def __init__(self, sizes: tuple[int, ...], strides: tuple[int, ...], width: int) -> None:
         self.sizes, self.strides = sizes, strides
         self.nbytes = math.prod(sizes) * width
+        self.extent = _extent(sizes, strides)
         self.blob: Tensor | None = None
 
     def of(self, tensor: Tensor) -> Tensor:
@@ -92,12 +94,12 @@ class _SavedPart(Saved):
         self.part = part
         self.original = weakref.ref(tensor)
         self._memory = memory
-        self._layout: tuple[torch.Size, tuple[int, ...], Any] | None = None
+        self._layout: tuple[torch.Size, tuple[int, ...], int] | None = None
 
     def let_go(self) -> None:
         """Drops the storage, once the part has a blob. The new alias shares the version counter."""
         alias = self.alias.detach()
-        self._layout = alias.shape, alias.stride(), alias.storage_offset()
+        self._layout = alias.shape, alias.stride(), int(alias.storage_offset())
         alias.data = _bits.empty([0], alias.dtype, alias.device)
         self.alias = alias  # Last, since another thread may be restoring.
 
@@ -113,8 +115,7 @@ class _SavedPart(Saved):
         lead = offset % (_ALIGNMENT // elements.itemsize)
         if lead == 0 and self.part.strides == (1,):
             return elements.as_strided(shape, strides)
-        extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        fresh = _bits.empty([int(lead) + extent], elements.dtype, elements.device)
+        fresh = _bits.empty([lead + self.part.extent], elements.dtype, elements.device)
         tensor = fresh.as_strided(shape, strides, lead)
         _bits.copy_(self.part.of(tensor), elements)
         return tensor
@@ -137,19 +138,21 @@ class Memory:
         self.site: Hashable = None
         self.stream: torch.cuda.Stream | None = None  # The first one that saved it.
         self._streams: set[torch.cuda.Stream] = set()
-        self._storage_bytes = storage.nbytes()
+        self._end = 0  # Of the last part, in bytes.
         self._parts: dict[Hashable, _Part] = {}
         self._saved: list[weakref.ref[_SavedPart]] = []
         self._heap = heap
 
     def add(self, tensor: Tensor) -> Saved:
         order = _memory_order(tensor)
-        key = tensor.storage_offset(), order, tensor.dtype, tensor._version
+        offset = int(tensor.storage_offset())
+        key = offset, order, tensor.dtype, tensor._version
         part = self._parts.get(key)
         if part is None:
             part = self._parts[key] = _Part(*order, tensor.itemsize)
             self.nbytes += part.nbytes
             self.largest_part = max(self.largest_part, part.nbytes)
+            self._end = max(self._end, (offset + part.extent) * tensor.itemsize)
         if tensor.is_cuda:
             stream = torch.cuda.current_stream(tensor.get_device())
             self._streams.add(stream)
@@ -168,7 +171,7 @@ class Memory:
     def whole_storage(self) -> torch.UntypedStorage | None:
         """The storage, unless it was freed. FSDP frees a gathered weight by resizing it."""
         storage = self.storage()
-        return storage if storage is not None and storage.nbytes() >= self._storage_bytes else None
+        return storage if storage is not None and storage.nbytes() >= self._end else None
 
     def _owners(self) -> int:
         """The number of tensors on the storage. Torch counts its Python object too."""
@@ -203,7 +206,8 @@ class Memory:
         if self.whole_storage() is None:
             return {}
         aliases = {saved.part: saved.alias for saved in live}
-        return {part: part.of(alias) for part, alias in aliases.items()}
+        views = {part: part.of(alias) for part, alias in aliases.items()}
+        return views if all(map(_checks.has_address, views.values())) else {}  # They may be fake.
 
     def on_its_stream(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext() if self.stream is None else torch.cuda.stream(self.stream)
@@ -216,7 +220,7 @@ class Memory:
             blobs = {part: compress(x, checksum=False, level=level) for part, x in elements.items()}
         raw = sum(part.nbytes for part in blobs)
         stored = sum(blob.nbytes for blob in blobs.values())
-        pays = stored <= LARGEST_SHARE * min(raw, self._storage_bytes)
+        pays = stored <= LARGEST_SHARE * min(raw, self._end)  # Parts may overlap.
         if pays and live:
             for stream in self._streams:  # These may still be reading it when it is freed.
                 live[0].alias.record_stream(stream)

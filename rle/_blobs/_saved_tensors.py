@@ -29,6 +29,9 @@ from ._saved_memory import LARGEST_SHARE, Memory, Saved, base_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+# Within `torch.func.jvp`, even a view of a plain tensor would be a wrapper without a storage.
+_outside_torch_func = torch._C._DisableFuncTorch
+
 # Each operation looks at no more than this many storages that turn out to be held elsewhere. Those
 # take turns, so that many weights and caches do not make a step quadratic.
 _LOOKS_IN_VAIN = 32
@@ -127,7 +130,7 @@ class _Packer:
 
     @_never_traced
     def pack(self, tensor: Tensor) -> Saved:
-        with self._lock:
+        with self._lock, _outside_torch_func():
             operation = torch._C._autograd._get_sequence_nr()
             if operation != self._operation:
                 self._operation = operation
@@ -148,14 +151,15 @@ class _Packer:
     def unpack(self, saved: Saved) -> Tensor:
         backward_pass = torch._C._current_graph_task_id()
         if backward_pass not in (-1, self._backward_pass):
-            with self._lock:  # A pass within the block ends a step, as the end of the block does.
+            # A pass within the block ends a step, as the end of the block does.
+            with self._lock, _outside_torch_func():
                 self._backward_pass = backward_pass
                 self._end_step()
         return saved.restore()
 
     @_never_traced
     def finish(self) -> None:
-        with self._lock:
+        with self._lock, _outside_torch_func():
             self._take_released(len(self._waiting), is_last_chance=True)
             for memory in _alive(self._waiting):
                 if memory.is_borrowed():
@@ -269,7 +273,9 @@ def compress_saved_tensors(*, min_bytes: int = 16384, level: int = 0) -> Iterato
     """A context manager in which the tensors that autograd saves are stored as blobs.
 
     The backward pass decodes each when it needs it, and gradients stay the same to the bit.
-    Parameters, and tensors that shrink by less than an eighth, are left as they are.
+    A tensor is compressed once nothing else holds it, or at the end of the block. Parameters, and
+    tensors that shrink by less than an eighth, are left as they are. At level 0 a sample finds
+    those, so they cost little.
 
     Args:
         min_bytes: Smaller tensors are left as they are too.

@@ -6,6 +6,7 @@ import pytest
 import torch
 from saving import Save, attempts, bits, compare_gradients, memory_of, mlp, mostly_zero, save
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 
 import rle
@@ -234,6 +235,27 @@ def test_strided_nested_tensors_pass_through():
     assert torch.equal(x.grad[1:], 2.0 * (x[1:] > 0))
 
 
+def test_within_forward_mode_of_torch_func(device):
+    def function(x):
+        with rle.compress_saved_tensors() as stats:
+            result = (x * weight).relu()
+        assert stats.stored_bytes < stats.original_bytes
+        return result
+
+    weight = torch.randn(20_000, device=device, requires_grad=True)
+    ones = torch.ones_like(weight)
+    torch.func.jvp(function, (ones,), (ones,))[1].sum().backward()
+    assert torch.equal(weight.grad, (weight > 0).float())
+
+
+def test_a_real_tensor_is_not_read_in_fake_mode():
+    real = torch.zeros(20_001)[1:]
+    with FakeTensorMode(allow_non_fake_inputs=True), rle.compress_saved_tensors() as stats:
+        result = torch.ones(20_000, requires_grad=True) * real
+    assert result.requires_grad
+    assert stats.stored_bytes == stats.original_bytes
+
+
 def test_a_mask_is_freed_by_the_next_operation():
     x, mask = torch.ones(20_000, requires_grad=True), mostly_zero(20_000)
     memory = memory_of(mask)
@@ -411,6 +433,18 @@ def test_the_blob_stands_in_for_memory_that_is_resized_away(device):
     result, _ = save(tensor)
     tensor.untyped_storage().resize_(0)
     assert torch.equal(result.grad_fn.saved_tensors[0], expected)
+
+
+def test_memory_that_is_resized_away_during_the_block_is_not_read(device):
+    before, after = torch.zeros(20_000, device=device), torch.zeros(20_000, device=device)
+    before.untyped_storage().resize_(0)
+    with rle.compress_saved_tensors():
+        result = Save.apply(torch.zeros((), requires_grad=True), before, after)
+        after.untyped_storage().resize_(0)
+    for tensor in before, after:
+        tensor.untyped_storage().resize_(tensor.nbytes)
+        tensor.data.fill_(3)
+    assert all(found.eq(3).all() for found in result.grad_fn.saved_tensors)
 
 
 WEIGHTS = {

@@ -1,6 +1,6 @@
 """Which saved tensors are tried, and how often a GPU is waited for."""
 
-import contextlib
+import warnings
 
 import pytest
 import torch
@@ -72,7 +72,7 @@ def test_nothing_is_tried_where_nothing_shrinks(device, monkeypatch, dtype):
     trims = []
     monkeypatch.setattr("rle._blobs._heap._TRIM", trims.append)
     monkeypatch.setattr("rle._blobs._heap._BYTES_BETWEEN_TRIMS", 1)
-    model = nn.Sequential(nn.Linear(32, 256), nn.SiLU(), nn.RMSNorm(256), nn.Linear(256, 32))
+    model = nn.Sequential(nn.Linear(32, 256), nn.SiLU(), nn.LayerNorm(256), nn.Linear(256, 32))
     model.to(device, dtype)
     with attempts() as tried, rle.compress_saved_tensors() as stats:
         loss = model(torch.randn(64, 32).to(device, dtype)).square().sum()
@@ -219,11 +219,13 @@ def test_a_dense_step_waits_once_on_a_gpu(device):
 
     start = torch.randn(8192, device=device)
     run()
-    with attempts() as tried, pytest.warns(UserWarning, match="synchroniz") as caught:
-        with contextlib.ExitStack() as stack:
-            stack.callback(torch.cuda.set_sync_debug_mode, "default")
-            torch.cuda.set_sync_debug_mode("warn")
+    with attempts() as tried, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
             run()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
     assert sum("called a synchronizing" in str(each.message) for each in caught) == 1
     assert not tried
 
