@@ -32,7 +32,8 @@ LARGEST_SHARE = 7 / 8
 
 
 def base_of(tensor: Tensor) -> Tensor:
-    return tensor if tensor._base is None else tensor._base
+    base = tensor._base
+    return tensor if base is None else base
 
 
 def _extent(sizes: tuple[int, ...], strides: tuple[int, ...]) -> int:

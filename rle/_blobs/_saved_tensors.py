@@ -36,6 +36,11 @@ _outside_torch_func = torch._C._DisableFuncTorch
 # take turns, so that many weights and caches do not make a step quadratic.
 _LOOKS_IN_VAIN = 32
 
+# Each operation drives this code out of the cache, so looks are cheaper in batches. They pause for
+# one operation in every _PATIENCE that have passed since the last gain, up to a limit.
+_PATIENCE = 4
+_LONGEST_PAUSE = 16
+
 # A site that has paid is tried at once until it has failed so many times in a row. Two models that
 # take turns may share a site, and the one that gains from it must not be put off.
 _TRIES = 4
@@ -71,7 +76,7 @@ def _never_traced(function: _Function) -> _Function:
 def _is_parameter(tensor: Tensor) -> bool:
     """Whether it is a parameter, a leaf that requires grad, or a view of one. These stay alive."""
     base = base_of(tensor)
-    return (base.requires_grad and base.is_leaf) or isinstance(base, torch.nn.Parameter)
+    return base.is_leaf if base.requires_grad else isinstance(base, torch.nn.Parameter)
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -125,17 +130,17 @@ class _Packer:
         self._put_off: list[weakref.ref[Memory]] = []
         self._kinds: collections.Counter[Hashable] = collections.Counter()
         self._operation = self._backward_pass = -1
+        self._since_gain = self._since_look = 0  # In operations.
         self._of_operation: list[weakref.ref[Memory]] = []
-        self._operation_is_pinned = False
+        self._operation_is_pinned = self._is_finished = False
 
     @_never_traced
     def pack(self, tensor: Tensor) -> Saved:
-        with self._lock, _outside_torch_func():
+        with self._lock:
             operation = torch._C._autograd._get_sequence_nr()
             if operation != self._operation:
                 self._operation = operation
-                self._of_operation, self._operation_is_pinned = [], False
-                self._take_released(_LOOKS_IN_VAIN)
+                self._begin_operation()
             if _is_parameter(tensor) or not _is_plain(tensor) or tensor.numel() == 0:
                 return Saved(tensor)
             storage = tensor.untyped_storage()
@@ -149,7 +154,7 @@ class _Packer:
 
     @_never_traced
     def unpack(self, saved: Saved) -> Tensor:
-        backward_pass = torch._C._current_graph_task_id()
+        backward_pass = -1 if self._is_finished else torch._C._current_graph_task_id()
         if backward_pass not in (-1, self._backward_pass):
             # A pass within the block ends a step, as the end of the block does.
             with self._lock, _outside_torch_func():
@@ -169,6 +174,16 @@ class _Packer:
             self._waiting.clear()
             self._end_step()
             self._by_storage.clear()
+            self._is_finished = True
+
+    def _begin_operation(self) -> None:
+        self._of_operation, self._operation_is_pinned = [], False
+        self._since_gain += 1
+        self._since_look += 1
+        if self._since_look >= min(self._since_gain // _PATIENCE, _LONGEST_PAUSE):
+            with _outside_torch_func():
+                self._take_released(_LOOKS_IN_VAIN * self._since_look)
+            self._since_look = 0
 
     def _end_step(self) -> None:
         self._take_released(len(self._waiting), is_last_chance=True)
@@ -192,10 +207,10 @@ class _Packer:
         memory = Memory(storage, self._heap)
         ref = self._by_storage[id(storage)] = weakref.ref(memory)
         self._waiting.appendleft(ref)
-        origin = base_of(tensor).grad_fn
-        memory.is_activation = origin is not None
+        base = base_of(tensor)
+        memory.is_activation = base.requires_grad
         if self._level == 0 and _must_wait_for(tensor):
-            kind = type(origin).__name__, tensor.dtype, tensor.device
+            kind = type(base.grad_fn).__name__, tensor.dtype, tensor.device
             self._kinds[kind] += 1
             memory.site = kind, self._kinds[kind]
         return memory
@@ -254,6 +269,7 @@ class _Packer:
         _remember(memory.site, paid=gain > 0)
         if gain > 0:
             self.stats.stored_bytes -= gain
+            self._since_gain = 0
             self._by_storage.pop(storage, None)
 
 

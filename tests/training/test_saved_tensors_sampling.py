@@ -96,6 +96,11 @@ def test_on_the_cpu_only_what_shrinks_is_tried_and_at_once():
         assert len(tried) == len(sparse)
 
 
+@pytest.mark.parametrize("dense", [70, 77, 200])
+def test_after_a_long_dense_stretch_a_sparse_tensor_waits_for_at_most_16_operations(dense):
+    assert step({dense}, "cpu", count=dense + 16) == ({dense}, {dense})
+
+
 def test_from_the_second_step_on_all_dense_tensors_share_one_wait(device, waits):
     assert step({1}, device) == ({1}, {1})
     assert waits == [1] * 6
