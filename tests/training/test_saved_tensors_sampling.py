@@ -72,7 +72,7 @@ def test_nothing_is_tried_where_nothing_shrinks(device, monkeypatch, dtype):
     trims = []
     monkeypatch.setattr("rle._blobs._heap._TRIM", trims.append)
     monkeypatch.setattr("rle._blobs._heap._BYTES_BETWEEN_TRIMS", 1)
-    model = nn.Sequential(nn.Linear(32, 256), nn.SiLU(), nn.LayerNorm(256), nn.Linear(256, 32))
+    model = nn.Sequential(nn.Linear(32, 256), nn.SiLU(), nn.Linear(256, 256), nn.GELU())
     model.to(device, dtype)
     with attempts() as tried, rle.compress_saved_tensors() as stats:
         loss = model(torch.randn(64, 32).to(device, dtype)).square().sum()
