@@ -19,7 +19,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from .. import _bits, _checks
+from .. import _bits
 from ._compress import compress, decompress
 from ._heap import HeapTrimmer
 
@@ -208,7 +208,7 @@ class Memory:
             return {}
         aliases = {saved.part: saved.alias for saved in live}
         views = {part: part.of(alias) for part, alias in aliases.items()}
-        return views if all(map(_checks.has_address, views.values())) else {}  # They may be fake.
+        return views if all(map(_bits.has_address, views.values())) else {}  # They may be fake.
 
     def on_its_stream(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext() if self.stream is None else torch.cuda.stream(self.stream)

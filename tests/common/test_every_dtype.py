@@ -144,6 +144,7 @@ def saved(x):
     with rle.compress_saved_tensors(min_bytes=0) as stats:
         result = Save.apply(torch.ones(1, requires_grad=True), x)
     assert stats.stored_bytes < stats.original_bytes
+    del x  # The blob is read only once the tensor is gone.
     return result.grad_fn.saved_tensors[0]
 
 

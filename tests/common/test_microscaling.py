@@ -86,11 +86,11 @@ def test_saved_tensors(dtype):
             ctx.save_for_backward(kept)
             return x.clone()
 
-    codes = samples.with_density((200, 201), torch.uint8, 0.01)[:, 1:]
+    codes = samples.with_density((200, 201), torch.uint8, 0.01)
     with rle.compress_saved_tensors() as stats:
-        result = Keep.apply(torch.ones(1, requires_grad=True), codes.view(dtype))
+        result = Keep.apply(torch.ones(1, requires_grad=True), codes.clone()[:, 1:].view(dtype))
     assert stats.stored_bytes < stats.original_bytes / 10
-    assert_bytes(result.grad_fn.saved_tensors[0], dtype, codes)
+    assert_bytes(result.grad_fn.saved_tensors[0], dtype, codes[:, 1:])
 
 
 def test_scales_compare_by_value(device):
