@@ -61,7 +61,12 @@ calls = {
     "mask.decode": lambda: coco.mask.decode(dicts * 4),
     "mask.iou": lambda: coco.mask.iou(boxes, boxes[:9], [0] * 9),
 }
+ballast = []
 for name, call in calls.items():
+    # What earlier calls left free in the heap would be room on top of the limit.
+    with within(0), contextlib.suppress(MemoryError):
+        while True:
+            ballast.append(bytes(1 << 15))
     failures = 0
     # Each limit stops the call at another allocation.
     for room in (1 << 19, 3 << 19, 3 << 20, 5 << 20, 8 << 20):
