@@ -115,6 +115,7 @@ RLE_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
 }
 
 RLE_DEVICE void atomic_or(uint32_t* target, uint32_t bits) { atomicOr(target, bits); }
+RLE_DEVICE void atomic_max(uint32_t* target, uint32_t value) { atomicMax(target, value); }
 RLE_DEVICE void atomic_add(uint32_t* target, uint32_t value) { atomicAdd(target, value); }
 RLE_DEVICE void atomic_add(uint64_t* target, uint64_t value) {
   atomicAdd(reinterpret_cast<unsigned long long*>(target), value);

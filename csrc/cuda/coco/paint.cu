@@ -6,14 +6,6 @@
 namespace rle::cuda {
 namespace {
 
-RLE_DEVICE void raise_node(uint32_t* node, uint32_t number) {
-#ifdef __CUDA_ARCH__
-  atomicMax(node, number);
-#else
-  *node = greater(*node, number);
-#endif
-}
-
 // A thread for each run.
 struct CoverRunsKernel {
   coco::MaskList masks;
@@ -24,7 +16,7 @@ struct CoverRunsKernel {
         last_at_most(0, masks.count, 2 * run, [this](int64_t own) { return masks.offsets[own]; });
     const auto number = static_cast<uint32_t>(mask + 1);
     tree.cover(masks.edges[2 * run], masks.edges[2 * run + 1],
-               [number](uint32_t* node) { raise_node(node, number); });
+               [number](uint32_t* node) { atomic_max(node, number); });
   }
 };
 

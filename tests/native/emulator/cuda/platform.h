@@ -130,6 +130,7 @@ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
 
 // Threads only change places where they meet, so every update is atomic.
 inline void atomic_or(uint32_t* target, uint32_t bits) { *target |= bits; }
+inline void atomic_max(uint32_t* target, uint32_t value) { *target = greater(*target, value); }
 inline void atomic_add(uint32_t* target, uint32_t value) { *target += value; }
 inline void atomic_add(uint64_t* target, uint64_t value) { *target += value; }
 inline void atomic_add(double* target, double value) { *target += value; }
