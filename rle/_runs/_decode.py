@@ -181,8 +181,8 @@ def decode(
             `lengths` are not integers, or `out` has another dtype.
         ValueError: If the encoding is malformed or was cut off by its capacity, or if `out` has the
             wrong shape, cannot be written to, or is given for a batch of a list. Malformed are
-            negative lengths or gaps, lengths that do not sum to the number of elements, and gaps
-            that pass it.
+            negative lengths, gaps below -1, lengths that do not sum to the number of elements, and
+            gaps that pass it.
 
     Examples:
         >>> rle.decode(torch.tensor([7, 0]), torch.tensor([3, 1])).tolist()

@@ -62,7 +62,7 @@ def diff_and_patch(device_work, new, old, level=0):
 
 
 @pytest.mark.parametrize("layers", [2, 30])
-@pytest.mark.parametrize(("level", "launches"), [(0, (6, 20)), (1, (10, 25))])
+@pytest.mark.parametrize(("level", "launches"), [(0, (6, 18)), (1, (10, 23))])
 def test_a_state_dict_costs_a_fixed_number_of_launches(device_work, layers, level, launches):
     new = {
         f"{layer} {pattern}": PATTERNS[pattern]((3000 + 500 * layer,), torch.float32)

@@ -38,6 +38,8 @@ struct Payload {
   Predictor predictor = Predictor::kNone;
   uint8_t* moves = nullptr;  // See Note [Row prediction] in predictors.h.
   int64_t row = 0;
+  // If set, `locate` copies the bitmask from here, so that it cannot change once it is counted.
+  const char* stored_bitmask = nullptr;
   // The last two only serve writing.
   PageSums sums{};
   bool is_kept = false;  // Survey::lacks is not set for its marking.

@@ -91,33 +91,29 @@ void Reader::decode(Group& group, int width, uint64_t* faults) {
     kernels_.predict_rows(context_, group.payloads, width, Direction::kDecode, faults);
 }
 
-// Points the payloads of version 1 at copies of the sections that tell where values go, and that
-// kernels read twice. Those that expand codes are safe without. See Note [Raced inputs].
+// Gives the payloads of version 1 copies of the sections that tell where values go, which kernels
+// read twice. Those that expand or apply codes are safe without. See Note [Raced inputs].
 void Reader::copy_places() {
-  std::vector<std::pair<const Sections*, Payload*>> copied;
-  int64_t bytes = 0;
   for (auto& [dtype, group] : groups_) {
     for (size_t index = 0; index < group.items.size(); ++index) {
       const auto& [header, at, data, last_word] = blobs_[group.items[index]];
       const bool is_encoding = header.kind == Kind::kRuns || header.kind == Kind::kSparseRuns;
-      if (at.flags == at.positions || !(is_encoding || header.body.has_bitmask())) continue;
-      copied.emplace_back(&at, &group.payloads[index]);
-      bytes += at.flags - at.positions;
+      const int64_t bytes = at.flags - at.positions;
+      if (bytes == 0 || !(is_encoding || header.body.has_bitmask())) continue;
+      Payload& payload = group.payloads[index];
+      auto* copy = static_cast<char*>(context_.allocate(bytes));
+      if (header.body.has_bitmask()) {
+        payload.stored_bitmask = std::exchange(payload.bitmask, copy);
+        continue;
+      }
+      Batch stored(Dtype::kUInt64);
+      Batch copied(Dtype::kUInt64);
+      stored.add({std::exchange(payload.entries.steps.data, copy)}, bytes / 8);
+      copied.add({copy}, bytes / 8);
+      payload.entries.longs.column.data = copy + (at.longs - at.positions);
+      kernels_.copy(context_, stored, copied)();
     }
   }
-  if (copied.empty()) return;
-  Batch stored(Dtype::kUInt64);
-  Batch copies(Dtype::kUInt64);
-  auto* next = static_cast<char*>(context_.allocate(bytes));
-  for (const auto& [at, payload] : copied) {
-    char*& places = payload->has_codes() ? payload->entries.steps.data : payload->bitmask;
-    const int64_t size = at->flags - at->positions;
-    stored.add({std::exchange(places, next)}, size / 8);
-    copies.add({next}, size / 8);
-    if (payload->has_codes()) payload->entries.longs.column.data = next + at->longs - at->positions;
-    next += size;
-  }
-  kernels_.copy(context_, stored, copies)();
 }
 
 void Reader::locate() {

@@ -1,6 +1,7 @@
 // From blobs to elements or steps, on torch's threads. Codes are decoded as runs are.
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <memory>
 #include <numeric>
 #include <vector>
@@ -42,8 +43,12 @@ const int64_t* count_marks(Context& context, const blob::Payload& payload, blob:
   before[0] = 0;
   for_each_tile(context, tiling, parts_for(context, payload.size / 8, 1), [&](int /*part*/) {
     return [&](int64_t index, const Tile& tile) {
-      before[index + 1] = blob_tile_kernels().count_bits(
-          words_at(payload.bitmask, tile), static_cast<int>(ceil_div(tile.size, kWordBits)));
+      const auto words = static_cast<int>(ceil_div(tile.size, kWordBits));
+      if (payload.stored_bitmask != nullptr) {
+        std::memcpy(payload.bitmask + tile.begin / 8, words_at(payload.stored_bitmask, tile),
+                    words * sizeof(uint64_t));
+      }
+      before[index + 1] = blob_tile_kernels().count_bits(words_at(payload.bitmask, tile), words);
     };
   });
   std::partial_sum(before, before + tiling.tiles + 1, before);

@@ -24,8 +24,7 @@ struct Chunks {
     WarpTile tile;
     Plane plane;
     int64_t raw_offset;
-    // If the block is borrowed, the weights of its planes sum to 0. Otherwise it is 0 for each.
-    int weight;
+    int weight;  // Those of a block's planes sum to 0.
   };
 
   // Needs the whole warp.
@@ -35,9 +34,9 @@ struct Chunks {
     const int64_t plane = tile.begin - block.first_chunk;
     return {blobs[tile.item],
             tile,
-            {hold_global(block.data + plane), block.width, block.size},
+            {hold_global(block.data + plane), block.width, block.size, block.is_borrowed},
             block.raw_offset + plane * block.size,
-            block.is_borrowed ? (plane == 0 ? 1 - block.width : 1) : 0};
+            plane == 0 ? 1 - block.width : 1};
   }
 };
 

@@ -26,7 +26,7 @@ class ChunkEncoder {
     const int size = is_noise(plane) ? plane.size : code(plane, slot);
     sync_warp();
     if (size == plane.size) {
-      Digest digest;
+      Digest digest{plane.is_borrowed};
       gather_plane(plane, slot.data, [](uint32_t bytes) { return bytes; }, digest);
       keep(digest, /*is_first=*/true);
     }
@@ -83,7 +83,7 @@ class ChunkEncoder {
   // Calls visit(size) with the rows of each window's symbols in window_, the last first.
   template <class Visit>
   RLE_DEVICE void for_each_window(const Plane& plane, bool is_first, const Visit& visit) {
-    Digest digest;
+    Digest digest{plane.is_borrowed};
     RLE_NO_UNROLL
     for (int first = (plane.size - 1) & -kWindowSize; first >= 0; first -= kWindowSize) {
       const int size = lesser(plane.size - first, kWindowSize);

@@ -11,6 +11,7 @@ struct Plane {
   uint8_t* first;
   int stride;
   int size;
+  bool is_borrowed = false;  // See blob::Stream.
 
   RLE_DEVICE uint8_t& operator[](int index) const {
     return first[static_cast<uint32_t>(index * stride)];
@@ -74,13 +75,14 @@ RLE_DEVICE void copy_bytes(const uint8_t* from, uint8_t* to, int size) {
 // A lane's sum of the whole elements that it has loaded. Two passes over a block, for any of its
 // planes, agree in it if the elements have not changed. See Note [Raced inputs] in core/errors.h.
 struct Digest {
+  bool is_needed;
   uint64_t sum = 0;
 
   // `place` tells the words of one vector apart.
   RLE_DEVICE void add(uint32_t word, int place = 0) { sum += uint64_t{word} * (2 * place + 1U); }
 
   RLE_DEVICE uint64_t of_warp() const {
-    return warp_reduce(sum * (2 * lane_index() + 1) ^ sum >> 29, Sum{});
+    return is_needed ? warp_reduce(sum * (2 * lane_index() + 1) ^ sum >> 29, Sum{}) : 0;
   }
 };
 
@@ -102,8 +104,6 @@ RLE_DEVICE void gather_vectors(const uint8_t* elements, uint32_t vectors, uint32
     for (int load = 0; load < kLoads; ++load) {
       const uint32_t* words = loaded[load].words;
       uint8_t* place = out + load * kWarpThreads * (sizeof(Vector) / kWidth);
-      RLE_UNROLL
-      for (int word = 0; word < 4; ++word) digest.add(words[word], word);
       const uint32_t low = pick_bytes(words[0], words[1], picks);
       const uint32_t high = pick_bytes(words[2], words[3], picks);
       if constexpr (kWidth == 1) {
@@ -114,6 +114,10 @@ RLE_DEVICE void gather_vectors(const uint8_t* elements, uint32_t vectors, uint32
         *reinterpret_cast<uint32_t*>(place) = map(pick_bytes(low, high, 0x5410));
       }
     }
+    if (!digest.is_needed) continue;
+    RLE_UNROLL
+    for (int word = 0; word < 4 * kLoads; ++word)
+      digest.add(loaded[word / 4].words[word % 4], word % 4);
   }
 }
 

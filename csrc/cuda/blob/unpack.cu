@@ -11,10 +11,12 @@
 namespace rle::cuda {
 namespace {
 
-// A word of a tile's bitmask, or 0 if there is none. Padding bits are read too, so that a mark past
-// the last element is found and refused.
+// Padding bits count too, so that a mark past the last element is found and refused.
+RLE_DEVICE bool has_word(const Tile& tile, int word) { return word / 2 * 64 < tile.size; }
+
+// A word of a tile's bitmask, or 0 if there is none.
 RLE_DEVICE uint32_t word_at(const char* bitmask, const Tile& tile, int word) {
-  const bool exists = bitmask != nullptr && word / 2 * 64 < tile.size;
+  const bool exists = bitmask != nullptr && has_word(tile, word);
   return exists ? reinterpret_cast<const uint32_t*>(bitmask + tile.begin / 8)[word] : 0;
 }
 
@@ -26,14 +28,24 @@ struct CountMarksKernel {
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
     const WarpTile tile = bits.tiling[index];
-    const char* bitmask = bits.payloads[tile.item].bitmask;
+    char* bitmask = bits.payloads[tile.item].bitmask;
+    const char* stored = bits.payloads[tile.item].stored_bitmask;
+    uint32_t words[kBlobTileWords / kWarpThreads];
+    RLE_UNROLL
+    for (int turn = 0; turn < kBlobTileWords / kWarpThreads; ++turn) {
+      words[turn] =
+          word_at(stored != nullptr ? stored : bitmask, tile, turn * kWarpThreads + lane_index());
+    }
     uint32_t own = 0;
     uint32_t reach = 0;
+    int place = lane_index();
     RLE_UNROLL
-    for (int first = 0; first < kBlobTileWords; first += kWarpThreads) {
-      const uint32_t word = word_at(bitmask, tile, first + lane_index());
+    for (const uint32_t word : words) {
+      if (stored != nullptr && has_word(tile, place))
+        reinterpret_cast<uint32_t*>(bitmask + tile.begin / 8)[place] = word;
       own += count_bits(word);
-      if (word != 0) reach = (first + lane_index()) * kWordBits + highest_bit(word) + 1;
+      if (word != 0) reach = place * kWordBits + highest_bit(word) + 1;
+      place += kWarpThreads;
     }
     const TileMarks marks{static_cast<int>(warp_sum(own)), static_cast<int>(warp_max(reach)) - 1};
     if (lane_index() == 0) tiles[index] = marks;
