@@ -30,11 +30,8 @@ _EMPTY_SLICES = 2**20
 
 def pack(encoded: SingleEncoding, dim: int, checksum: bool, writers: Writers) -> Tensor:
     refuse_trace("the blob of an encoding with a dim")
-    values, steps = encoded._unpadded()
-    # The format has no code for a gap of -1, so such slices are dropped.
-    may_pad = encoded._SPARSE and steps.dtype.is_signed
-    if may_pad and (torch.compiler.is_compiling() or bool((steps == -1).any())):
-        values, steps = encoded._window(0, encoded._size())
+    # The format has no code for a gap of -1, so such slices are dropped along with their values.
+    values, steps = encoded._window(0, encoded._size()) if encoded._SPARSE else encoded._unpadded()
     nothing = torch.zeros_like(steps, dtype=torch.uint8)
     entries = nothing, steps, [encoded.shape[dim]], encoded._SPARSE
     is_empty = _checks.surely(math.prod(encoded.shape) == 0)

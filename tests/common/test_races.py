@@ -168,6 +168,26 @@ def test_offsets_and_counts(device, tries):
         assert torch.isin(result.values.cpu(), batch.values.cpu()).all()
 
 
+def test_a_count_that_is_checked(device, tries):
+    lengths = torch.ones(SIZE, dtype=torch.int32, device=device)
+    count = torch.tensor(SIZE, device=device)
+    runs = rle.Runs(random(0).to(device), lengths, [SIZE], count.clone())
+    with rewriting(runs.count, count, count // 2):
+        results = results_of(lambda: rle.narrow(runs, 0, SIZE), tries, refused=ValueError)
+    for result in results:
+        assert rle.decode(result).equal(runs.values)
+
+
+def test_the_blob_of_slices_whose_padding_changes(device, tries):
+    gaps = torch.zeros(SIZE // 2, dtype=torch.int32, device=device)
+    values = random(0).view(-1, 2).to(device)
+    sparse = rle.SparseRuns(values, gaps.clone(), values.shape, dim=0)
+    with rewriting(sparse.gaps[:50], gaps[:50], gaps[:50] - 1):
+        blobs = results_of(lambda: rle.compress(sparse), tries)
+    for blob in blobs:
+        assert_from(rle.decode(rle.decompress(blob)).view(-1), values.view(-1))
+
+
 BLOBS = {
     "bitmask": lambda: rle.compress(masked(1), checksum=False),
     "runs": lambda: rle.compress(random(1, SIZE // 4).repeat_interleave(4), checksum=False),

@@ -100,6 +100,15 @@ def test_empty_entries_may_stand_anywhere(device, rows, density, share, dtype, d
     assert grad.equal(torch.zeros_like(values).index_put((places,), clean.values))
 
 
+def test_slices_are_compressed_under_vmap():
+    def blob_of(values, gaps):
+        return rle.compress(rle.SparseRuns(values, gaps, (6, 2), dim=0))
+
+    values, gaps = OLD.view(2, 3, 2), torch.tensor([[0, -1, 1], [-1, 2, 0]])
+    blobs = torch.vmap(blob_of)(values, gaps)
+    assert [rle.decompress(blob).indices.tolist() for blob in blobs] == [[0, 2], [2, 3]]
+
+
 def test_a_gap_below_that_is_refused(device):
     parts = torch.ones(3, device=device), torch.tensor([-1, 0, -2], device=device)
     with pytest.raises(ValueError, match=r"gaps must not be below -1.*gaps\[2\]"):

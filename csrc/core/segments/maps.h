@@ -25,8 +25,8 @@ struct StepsBetween {
   }
 };
 
-// Gathers the steps of the numbered entries, and their values if those have data. An entry whose
-// number names none becomes zeros.
+// Gathers the lengths of the numbered runs, and their values if those have data. A run whose number
+// names none becomes zeros, and a negative length 0.
 struct KeepEntries {
   Numbering sources;
   Column steps;
@@ -36,7 +36,7 @@ struct KeepEntries {
 
   RLE_HOST_DEVICE void operator()(int64_t entry) const {
     const int64_t source = sources[entry];
-    const int64_t step = source >= 0 ? steps.bits(source) : 0;
+    const int64_t step = source >= 0 ? greater<int64_t>(steps.integer(source), 0) : 0;
     const int64_t value = source >= 0 && values.data != nullptr ? values.bits(source) : 0;
     kept_steps.set_integer(entry, step);
     if (kept_values.data != nullptr) kept_values.set_integer(entry, value);

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "cuda/pipeline/mask.h"
+#include "cuda/runs/index.h"
 #include "cuda/runs/kernels.h"
 #include "cuda/runs/one_pass.h"
 #include "cuda/runs/scatter.h"
@@ -46,14 +47,6 @@ struct RaggedScan {
   }
 };
 
-// The scan reads each offset several times, so it gets a copy. See Note [Raced inputs].
-struct CopyOffsetsKernel {
-  Column offsets;
-  int64_t* copy;
-
-  RLE_DEVICE void operator()(int64_t item) const { copy[item] = offsets.integer(item); }
-};
-
 // Gives each item enough tiles for its slot. Those past its end are empty. The slots of a padded
 // batch are all alike, so that its tiles need no search.
 WarpTiling ragged_tiling(Context& context, const EncodeTask& task, int tile_size,
@@ -65,9 +58,10 @@ WarpTiling ragged_tiling(Context& context, const EncodeTask& task, int tile_size
                    report};
   const auto scan = [&] { return Scan{items.count, steps, steps, steps, RaggedProgress{}}; };
   if (Column& offsets = steps.tables.given.offsets; offsets.data != nullptr) {
-    const CopyOffsetsKernel kernel{offsets, scratch<int64_t>(context, items.count + 1)};
+    // The scan reads each offset several times, so it gets a copy.
+    const CopyIntegersKernel kernel{offsets, scratch<int64_t>(context, items.count + 1)};
     offsets = {reinterpret_cast<char*>(kernel.copy)};
-    launch_and_scan(context, IndexLoop<CopyOffsetsKernel>{{}, kernel, items.count + 1}, scan());
+    launch_and_scan(context, IndexLoop<CopyIntegersKernel>{{}, kernel, items.count + 1}, scan());
   } else {
     run_scan(context, scan());
   }

@@ -185,9 +185,14 @@ EntryIndex CudaRunKernels::index(Context& context, Entries& entries, const Items
   const int64_t tiles = ceil_div(entries.capacity, kEntryTileSize);
   const int64_t offsets = entries.offsets.data != nullptr ? items.count + 1 : 0;
   auto* sums = scratch<StepSum>(context, tiles);
-  const Entries given = entries;
+  Entries given = entries;
   auto* count = given.count.data != nullptr ? scratch<int64_t>(context, 1) : nullptr;
   entries.count = {reinterpret_cast<char*>(count)};
+  // The sums copy the count as they go. But a check holds only if all tiles have seen that copy.
+  if (check && count != nullptr) {
+    for_each_index(context, 1, CopyIntegersKernel{given.count, std::exchange(count, nullptr)});
+    given.count = entries.count;
+  }
   if (offsets > 0) entries.offsets = {reinterpret_cast<char*>(scratch<int64_t>(context, offsets))};
   const IndexedEntries index{{entries},
                              scratch<StepSum>(context, tiles),

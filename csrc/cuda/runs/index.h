@@ -293,6 +293,14 @@ struct Indexed : Steps {
   }
 };
 
+// For a count or offsets that must not change between two reads. See Note [Raced inputs].
+struct CopyIntegersKernel {
+  Column integers;
+  int64_t* copy;
+
+  RLE_DEVICE void operator()(int64_t index) const { copy[index] = integers.integer(index); }
+};
+
 using IndexedEntries = Indexed<PlainSteps>;
 
 // One index serves all entries with the same steps, whatever their values.
