@@ -104,8 +104,8 @@ def _with_constant_shape(name: str, *args: Any, **kwargs: Any) -> Any:
 
     Those then stand unused in the graph, which is the only sign of them.
     """
-    nodes = torch._C._get_tracing_state().graph().findAllNodes("prim::NumToTensor")
-    if any(not node.output().uses() for node in nodes):
+    graph: Any = torch._C._get_tracing_state().graph()
+    if any(not node.output().uses() for node in graph.findAllNodes("prim::NumToTensor")):
         raise RuntimeError(
             f"torch.jit.trace cannot record a traced size in the shape of torch.ops.rle.{name}: "
             "call rle.decode, which follows the sizes of new inputs"

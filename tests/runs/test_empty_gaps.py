@@ -86,7 +86,8 @@ def test_empty_entries_may_stand_anywhere(device, rows, density, share, dtype, d
     assert rle.take(padded, torch.arange(x.numel(), device=device)).equal(x.flatten())
     assert padded.indices.equal(clean.indices)
     coo, wanted = padded.to_sparse_coo(), clean.to_sparse_coo()
-    assert coo.indices().equal(wanted.indices()) and coo.values().equal(wanted.values())
+    assert coo.indices().equal(wanted.indices())
+    assert coo.values().equal(wanted.values())
     for level in (0, 1):
         oracle.assert_same_bits(rle.compress(padded, level=level), rle.compress(clean, level=level))
     assert rle.narrow(padded, 1, rows - 2).gaps.equal(rle.narrow(clean, 1, rows - 2).gaps)
