@@ -1,4 +1,4 @@
-"""The loss that a small GPT reaches with the DDP hook and with PowerSGD, at equal bytes.
+"""The loss that small language models reach with the DDP hook and with PowerSGD, at equal bytes.
 
 Two ranks train on gloo over loopback. Each method gets the learning rate that does best on a seed
 of its own, and is then reported on three others.
@@ -28,6 +28,7 @@ RANKS = 2
 BATCH = 8  # On each rank.
 TUNING_SEED = 100
 SEEDS = (0, 1, 2)
+MODELS = {"GPT": gpt.GPT, "Llama": gpt.Llama}
 OPTIMIZERS: dict[str, Callable[[float], Any]] = {
     "AdamW": lambda momentum: functools.partial(torch.optim.AdamW, betas=(momentum, 0.999)),
     "SGD": lambda momentum: functools.partial(torch.optim.SGD, momentum=momentum),
@@ -77,11 +78,18 @@ def whole_model(half: bool, carry_over: float, momentum: float) -> Method:
     return sparse(half, per_parameter=False, carry_over=carry_over)._replace(momentum=momentum)
 
 
+FLOAT32 = [
+    ("PowerSGD, rank 1", power_sgd(1, half=False)),
+    ("hook, defaults", sparse(half=False)),
+    ("hook, lossless", sparse(half=False, per_parameter=True, carry_over=1.0)),
+]
+PLAIN = [(name, method._replace(momentum=0.0)) for name, method in FLOAT32]
+
 # In each group PowerSGD comes first, and the others may send as many bytes as it did.
-GROUPS = [
+GPT_GROUPS = [
+    [("dense", DENSE)],
     [
-        ("PowerSGD, rank 1", power_sgd(1, half=False)),
-        ("hook, defaults", sparse(half=False)),
+        *FLOAT32,
         ("hook, carry 0.5", whole_model(half=False, carry_over=0.5, momentum=0.9)),
         ("hook, carry 0.95", whole_model(half=False, carry_over=0.95, momentum=0.0)),
     ],
@@ -92,6 +100,12 @@ GROUPS = [
         ("hook, carry 0.95, float16", whole_model(half=True, carry_over=0.95, momentum=0.0)),
     ],
 ]
+TABLES = {
+    ("GPT", "AdamW"): GPT_GROUPS,
+    ("GPT", "SGD"): [*GPT_GROUPS, PLAIN],
+    ("Llama", "AdamW"): [[("dense", DENSE)], FLOAT32],
+    ("Llama", "SGD"): [[("dense", DENSE)], FLOAT32],
+}
 
 
 @contextlib.contextmanager
@@ -113,13 +127,19 @@ def counting_bytes() -> Iterator[list[int]]:
 
 
 def train(
-    method: Method, optimizer_name: str, steps: int, budget: int, rate: float, seed: int
+    method: Method,
+    model_name: str,
+    optimizer_name: str,
+    steps: int,
+    budget: int,
+    rate: float,
+    seed: int,
 ) -> Result:
     text, held_out, kinds = gpt.load_text()
     windows = text.unfold(0, gpt.CONTEXT + 1, 1)
     torch.manual_seed(seed)
     # With one bucket, since PowerSGD's callbacks would start those of several in any order.
-    model = DistributedDataParallel(gpt.GPT(kinds), bucket_cap_mb=25)
+    model = DistributedDataParallel(MODELS[model_name](kinds), bucket_cap_mb=25)
     model.register_comm_hook(method.make_state(model, budget / steps), method.hook)
     optimizer = OPTIMIZERS[optimizer_name](method.momentum)(model.parameters(), lr=rate, fused=True)
     rising = steps // 10
@@ -152,13 +172,16 @@ def best_rate(run: Callable[[float, int], Result], rate: float) -> float:
     return rate
 
 
-def compare(optimizer_name: str, steps: int) -> Iterator[dict[str, Any]]:
-    for group in [[("dense", DENSE)], *GROUPS]:
+def compare(model_name: str, optimizer_name: str, steps: int) -> Iterator[dict[str, Any]]:
+    for group in TABLES[model_name, optimizer_name]:
         budget = 0
         for name, method in group:
             if dist.get_rank() == 0:
-                print(f"{optimizer_name}, momentum {method.momentum}: {name}", flush=True)
-            run = functools.partial(train, method, optimizer_name, steps, budget)
+                print(
+                    f"{model_name}, {optimizer_name}, momentum {method.momentum}: {name}",
+                    flush=True,
+                )
+            run = functools.partial(train, method, model_name, optimizer_name, steps, budget)
             rate = best_rate(run, FIRST_RATES[optimizer_name])
             results = [run(rate, seed) for seed in SEEDS]
             sent = max(result.bytes_sent for result in results)
@@ -180,10 +203,10 @@ def run_rank(rank: int, meeting_file: Path, options: argparse.Namespace) -> None
     dist.init_process_group("gloo", meeting_file.as_uri(), world_size=RANKS, rank=rank)
     torch.set_num_threads(options.threads)
     report = measure.Report("convergence", options) if rank == 0 else None
-    for name in OPTIMIZERS:
-        rows = list(compare(name, options.steps))
+    for names in TABLES:
+        rows = list(compare(*names, options.steps))
         if report is not None:
-            report.table(f"{name}: validation loss after {options.steps} steps", rows)
+            report.table(f"{', '.join(names)}: validation loss after {options.steps} steps", rows)
     dist.destroy_process_group()
 
 

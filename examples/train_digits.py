@@ -1,10 +1,11 @@
-"""Trains on scikit-learn's digits twice, with dense and with sparse gradients, and compares them.
+"""Trains on scikit-learn's digits with dense and with sparse gradients, and compares them.
 
     GLOO_SOCKET_IFNAME=lo torchrun --nproc-per-node 2 --master-addr 127.0.0.1 --master-port 29500 \
         examples/train_digits.py
 """
 
 import argparse
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -27,7 +28,9 @@ def load_data() -> list[Tensor]:
     return [torch.from_numpy(part) for part in parts]
 
 
-def train(data: list[Tensor], density: float | None, epochs: int, seed: int) -> tuple[float, int]:
+def train(
+    data: list[Tensor], density: float | None, epochs: int, seed: int, **settings: Any
+) -> tuple[float, int]:
     """Returns the test accuracy and the bytes that this rank sent. No density means plain DDP."""
     images, test_images, labels, test_labels = data
     torch.manual_seed(seed)
@@ -36,7 +39,7 @@ def train(data: list[Tensor], density: float | None, epochs: int, seed: int) -> 
     )
     model = DistributedDataParallel(network)
     if density is not None:
-        state = rle.distributed.SparseGradientState(model, density)
+        state = rle.distributed.SparseGradientState(model, density, **settings)
         model.register_comm_hook(state, rle.distributed.sparse_gradient_hook)
 
     steps = epochs * (len(images) // BATCH)
@@ -65,12 +68,17 @@ def main() -> None:
 
     dist.init_process_group("gloo")
     data = load_data()
-    dense_accuracy, dense_bytes = train(data, None, options.epochs, options.seed)
-    accuracy, sent = train(data, options.density, options.epochs, options.seed)
+    sparse = data, options.density, options.epochs, options.seed
+    results = {
+        "dense": train(data, None, options.epochs, options.seed),
+        "sparse": train(*sparse),
+        "sparse, lossless": train(*sparse, per_parameter=True, carry_over=1.0),
+    }
     if dist.get_rank() == 0:
-        print(f"dense:  accuracy {dense_accuracy:.2%}, {dense_bytes:,} bytes sent per rank")
-        print(f"sparse: accuracy {accuracy:.2%}, {sent:,} bytes sent per rank")
-        print(f"{dense_bytes / sent:.1f} times fewer bytes at density {options.density}")
+        for name, (accuracy, sent) in results.items():
+            print(f"{name}: accuracy {accuracy:.2%}, {sent:,} bytes sent per rank")
+        saving = results["dense"][1] / results["sparse"][1]
+        print(f"{saving:.1f} times fewer bytes at density {options.density}")
     dist.destroy_process_group()
 
 

@@ -53,20 +53,22 @@ class SparseGradientState:
 
     Args:
         ddp_model: The `DistributedDataParallel` that the hook is registered on. It may be compiled.
-        density: Above 0 and at most 1. Each step sends this share of each parameter's gradient, and
-            at least one element: the greatest magnitudes, and of equal ones the first in memory.
+        density: Above 0 and at most 1. Each step sends this share of the gradient: the greatest
+            magnitudes, and of equal ones the first in memory.
         warmup_steps: This many steps at the start are dense. A step is a backward pass outside
             `no_sync()`.
         process_group: The ranks to average over. The default is the model's.
         grad_scaler: The `GradScaler`, if the loss is scaled. Residuals are then kept unscaled, so
-            they stay right when the scale changes.
+            they outlast an overflow. Without it, an overflow drops them.
         dense_fallback: Uses a dense all-reduce if that moves fewer bytes at this density and world
             size.
-        per_parameter: If False, `density` is a share of the whole model's gradient, and the
-            greatest magnitudes are sent wherever they lie. A parameter may then get none.
+        per_parameter: If True, each parameter sends `density` of its own gradient, and at least
+            one element. If False, the greatest magnitudes are sent wherever they lie, and a
+            parameter may get none. If None, half of the places are given out in each way.
             Parameters of different dtypes or devices do not compete.
         carry_over: From 0 to 1. Each sparse step keeps this share of what it did not send, and
-            drops the rest, so that stale gradients fade.
+            drops the rest, so that stale gradients fade. If None, it keeps 0.9, and nothing of a
+            gradient spike.
 
     Raises:
         TypeError: If `ddp_model` is not a `DistributedDataParallel`, or a setting has the wrong
@@ -77,7 +79,7 @@ class SparseGradientState:
     __module__ = "rle.distributed"
 
     density: Setting[float] = Setting()
-    """The share of each parameter's gradient to send."""
+    """The share of the gradient to send."""
     warmup_steps: Setting[int] = Setting()
     """How many steps at the start are dense."""
     dense_fallback: Setting[bool] = Setting()
@@ -86,10 +88,10 @@ class SparseGradientState:
     """The ranks to average over, or None for the model's."""
     grad_scaler: Setting[GradScaler | None] = Setting()
     """The scaler of the loss, if there is one."""
-    per_parameter: Setting[bool] = Setting()
-    """Whether `density` holds for each parameter, and not for the model as a whole."""
-    carry_over: Setting[float] = Setting()
-    """The share of the unsent gradient that is kept for the next step."""
+    per_parameter: Setting[bool | None] = Setting()
+    """Whether `density` holds for each parameter or for the whole model. None is half of each."""
+    carry_over: Setting[float | None] = Setting()
+    """The share of the unsent gradient that is kept. None is 0.9, and nothing of a spike."""
     bytes_sent: int
     """The bytes of gradients that this rank has handed to collectives, dense steps included."""
     _next_settings = Settings()  # For a subclass that sets one before it calls __init__.
@@ -103,8 +105,8 @@ class SparseGradientState:
         process_group: dist.ProcessGroup | None = None,
         grad_scaler: GradScaler | None = None,
         dense_fallback: bool = True,
-        per_parameter: bool = True,
-        carry_over: float = 1.0,
+        per_parameter: bool | None = None,
+        carry_over: float | None = None,
     ) -> None:
         model = _read_model(ddp_model)
         parameters: dict[str, Tensor] = {
@@ -143,10 +145,14 @@ class SparseGradientState:
             out.
         """
         progress = _saved.Progress(self._steps, self.bytes_sent, self._residuals.save())
-        return _saved.write(progress, self._place)
+        has_first_defaults = bool(self._next_settings.inherited)
+        return _saved.write(progress, self._place, has_first_defaults=has_first_defaults)
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Resumes from saved progress. If it raises, nothing has changed.
+
+        A run keeps the defaults that it was started with. If `saved` has version 1 or 2, a
+        `per_parameter` of None becomes True, and a `carry_over` of None becomes 1.
 
         Args:
             saved: This rank's `state_dict()`, from any release.
@@ -164,6 +170,9 @@ class SparseGradientState:
         steps, bytes_sent, residuals = _saved.read(saved, self._place)
         self._residuals.load(residuals)
         self._steps, self.bytes_sent = steps, bytes_sent
+        self._next_settings = self._next_settings.resumed(
+            with_first_defaults=_saved.has_first_defaults(saved)
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """The keys never change, so that old pickles load. A process group cannot be pickled."""
@@ -183,11 +192,11 @@ class SparseGradientState:
         self._begin(state["parameters"], state["may_have_unused"])
         self._model_group = None  # The default one, as for the copy of the model.
         self._lost_group = not state["has_default_group"]
-        self._next_settings = Settings(**state["settings"])
         self._place = (
             _saved.Place.here() if dist.is_initialized() else _saved.Place(*state["place"])
         )
         SparseGradientState.load_state_dict(self, state["progress"])
+        self._next_settings = Settings.from_pickle(state["settings"])
         vars(self).update(state["attributes"])
 
     def __copy__(self) -> "SparseGradientState":
@@ -255,13 +264,14 @@ class SparseGradientState:
         group = settings.process_group or self._model_group
         warmup_left = max(settings.warmup_steps - self._steps, 0)
         own = [settings.density, warmup_left, settings.dense_fallback]
-        own += [settings.per_parameter, settings.carry_over]
+        own += [-1 if x is None else x for x in (settings.per_parameter, settings.carry_over)]
         table = torch.tensor([own] * dist.get_world_size(group), dtype=torch.float64, device=device)
         dist.all_gather(list(table), table[0].clone(), group=group)
         if any(row != table[0].tolist() for row in table.tolist()):
             raise ValueError(
                 "all ranks must have the same density, warm-up steps left and dense_fallback, "
-                f"and the same per_parameter and carry_over, but by rank they are {table.tolist()}"
+                f"and the same per_parameter and carry_over, but by rank they are {table.tolist()}, "
+                "where -1 is None"
             )
         self._settings = settings
 

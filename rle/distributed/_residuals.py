@@ -57,12 +57,15 @@ class Residuals:
             self._store(names, torch.cat([self._flat(name) for name in names]))
         return self._by_bucket[names]
 
-    def replace_if(self, condition: Tensor, names: Names, flat: Tensor) -> None:
+    def replace_if(self, condition: Tensor, names: Names, flat: Tensor, keep_old: bool) -> None:
+        """If `condition` is false, the residuals stay with `keep_old`, and are zeroed without."""
         if not condition.is_cpu:
             old = self.joined(names)
-            torch.where(condition, flat, old, out=old)
+            torch.where(condition, flat, old if keep_old else old.new_zeros(()), out=old)
         elif condition:
             self._store(names, flat)
+        elif not keep_old:
+            self.joined(names).zero_()
 
     def save(self) -> dict[str, Tensor]:
         """Contiguous copies, in the parameters' shapes."""

@@ -3,20 +3,23 @@
 torch.distributed.checkpoint stores one copy of a key that several ranks have, and gives it to all.
 So in version 2, all that belongs to a rank lies under a key that no other rank has. A lone process
 keeps to version 1, since a distributed checkpoint loads only into the keys that it was saved with.
+
+For the same reason version 3 adds no key, and has either layout. Its number alone says that a
+setting left at None meant what it means today. In versions 1 and 2 it meant the first defaults.
 """
 
+import copy
 import re
 import warnings
 from collections import OrderedDict
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
 from .. import _checks
 
-_VERSION = 2
+_VERSION = 3
 _RANK_KEY = re.compile(r"rank\d+")
 
 
@@ -41,8 +44,18 @@ class Progress(NamedTuple):
     residuals: object
 
 
+class _Aliases(dict[str, Any]):
+    """Entries that a pickle holds and a copy leaves out."""
+
+    def __reduce__(self) -> Any:
+        return OrderedDict, (), None, None, iter(self.items())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
+        return {}
+
+
 class _StateDict(dict[str, Any]):
-    """A version 2 dict that also shows the rank's entries at the top level, as in version 1."""
+    """A dict by rank that also shows the rank's entries at the top level, as in version 1."""
 
     def _own(self) -> dict[str, Any]:
         """The rank's entries, and under "owner" its key."""
@@ -58,27 +71,41 @@ class _StateDict(dict[str, Any]):
         return {**self._own(), **self}.get(key, default)
 
     def __reduce__(self) -> Any:
-        """Pickles as an OrderedDict, which loads without rle. Both levels share the tensors."""
-        return OrderedDict, (), None, None, iter({**self._own(), **self}.items())
+        """Pickles as an OrderedDict, which loads without rle. Both levels share the tensors.
+
+        `dcp.async_save` stages its copy through this too, and must not save the top level.
+        """
+        return OrderedDict, (_Aliases(self._own()),), None, None, iter(self.items())
 
     def copy(self) -> "_StateDict":
         return _StateDict(self)
 
     __copy__ = copy
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_StateDict":
-        return _StateDict(deepcopy(dict(self), memo))
+
+def _deep_copy(saved: _StateDict, memo: dict[int, Any]) -> _StateDict:
+    return _StateDict(copy.deepcopy(dict(saved), memo))
+
+
+# As a `__deepcopy__` method, `dcp.async_save` would call this too, and offload no tensor inside.
+copy._deepcopy_dispatch[_StateDict] = _deep_copy  # type: ignore[attr-defined]
 
 
 def _is_rank_key(key: object) -> bool:
     return isinstance(key, str) and _RANK_KEY.fullmatch(key) is not None
 
 
-def write(progress: Progress, place: Place) -> dict[str, Any]:
+def write(progress: Progress, place: Place, *, has_first_defaults: bool) -> dict[str, Any]:
     own = progress._asdict()
     if place.world_size == 1:
-        return {"version": 1, **own}
-    return _StateDict({"version": _VERSION, "world_size": place.world_size, place.key: own})
+        return {"version": 1 if has_first_defaults else _VERSION, **own}
+    version = 2 if has_first_defaults else _VERSION
+    return _StateDict({"version": version, "world_size": place.world_size, place.key: own})
+
+
+def has_first_defaults(saved: Mapping[str, Any]) -> bool:
+    """For a dict that `read` has accepted."""
+    return saved["version"] in (1, 2)
 
 
 def _own_part(saved: Mapping[str, Any], place: Place) -> Mapping[str, Any]:
@@ -117,8 +144,9 @@ def read(saved: object, place: Place) -> Progress:
             f"saved must be a SparseGradientState's state_dict of version 1 to {_VERSION}, "
             f"but its version is {version!r}"
         )
+    by_rank = version == 2 or (version == 3 and any(map(_is_rank_key, saved)))
     # dict() drops a _StateDict's top-level aliases, which loading a checkpoint does not fill.
-    found = dict(saved) if version == 1 else _own_part(saved, place)
+    found = _own_part(saved, place) if by_rank else dict(saved)
     if missing := [key for key in Progress._fields if key not in found]:
         raise ValueError(f"saved must be a whole state_dict, but lacks {missing}")
     steps, bytes_sent = (_checks.whole_number(found[key], key) for key in ("steps", "bytes_sent"))

@@ -11,6 +11,9 @@ from .. import _checks
 
 _Value = TypeVar("_Value")
 
+# The defaults with which states of versions 1 and 2 were trained.
+_FIRST_DEFAULTS: dict[str, Any] = {"per_parameter": True, "carry_over": 1.0}
+
 
 class Settings(NamedTuple):
     density: float = 0.01
@@ -18,16 +21,34 @@ class Settings(NamedTuple):
     dense_fallback: bool = True
     process_group: dist.ProcessGroup | None = None
     grad_scaler: GradScaler | None = None
-    per_parameter: bool = True
-    carry_over: float = 1.0
+    per_parameter: bool | None = None
+    carry_over: float | None = None
+    # The settings that the program left at None, and that a loaded state has filled in.
+    inherited: frozenset[str] = frozenset()
+
+    def resumed(self, *, with_first_defaults: bool) -> "Settings":
+        """These settings, with the defaults that a loaded state was trained with."""
+        unset = [name for name in _FIRST_DEFAULTS if getattr(self, name) is None]
+        defaults: dict[str, Any] = {
+            name: _FIRST_DEFAULTS[name] if with_first_defaults else None
+            for name in (*unset, *self.inherited)
+        }
+        inherited = frozenset(defaults if with_first_defaults else ())
+        settings = self._replace(**defaults, inherited=inherited)
+        # A new object would make this rank compare its settings with the others'.
+        return self if settings == self else settings
 
     def for_pickle(self) -> dict[str, Any]:
-        """Leaves out later settings at their defaults, so that earlier releases can read it."""
+        """Leaves out inherited settings, as the releases that had them as defaults did."""
         saved = self._replace(process_group=None)._asdict()
-        for name in "per_parameter", "carry_over":
-            if saved[name] == self._field_defaults[name]:
-                del saved[name]
+        for name in saved.pop("inherited"):
+            del saved[name]
         return saved
+
+    @classmethod
+    def from_pickle(cls, saved: dict[str, Any]) -> "Settings":
+        inherited = frozenset(_FIRST_DEFAULTS.keys() - saved.keys())
+        return cls(**{**_FIRST_DEFAULTS, **saved}, inherited=inherited)
 
 
 def _read_number(number: object, name: str) -> float:
@@ -42,16 +63,12 @@ def _read_density(given: object, name: str) -> float:
     return density
 
 
-def _read_share(given: object, name: str) -> float:
+def _read_share(given: object, name: str) -> float | None:
+    if given is None:
+        return None
     if not 0 <= (share := _read_number(given, name)) <= 1:
         raise ValueError(f"{name} must be from 0 to 1, but got {given}")
     return share
-
-
-def _read_bool(given: object, name: str) -> bool:
-    if not isinstance(given, bool):
-        raise TypeError(f"{name} must be a bool, but got {type(given).__name__}")
-    return given
 
 
 def _optional(kind: type) -> Callable[[object, str], object]:
@@ -71,7 +88,7 @@ _READERS: dict[str, Callable[[Any, str], object]] = {
     "dense_fallback": lambda value, _: bool(value),
     "process_group": _optional(dist.ProcessGroup),
     "grad_scaler": _optional(GradScaler),
-    "per_parameter": _read_bool,
+    "per_parameter": _optional(bool),
     "carry_over": _read_share,
 }
 
@@ -88,4 +105,6 @@ class Setting(Generic[_Value]):
 
     def __set__(self, state: Any, value: _Value) -> None:
         checked = _READERS[self._name](value, self._name)
-        state._next_settings = state._next_settings._replace(**{self._name: checked})
+        settings = state._next_settings
+        inherited = settings.inherited - {self._name}
+        state._next_settings = settings._replace(**{self._name: checked}, inherited=inherited)

@@ -1,5 +1,6 @@
 """One step's collectives: what each bucket sends, and what becomes of the residuals."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,9 +9,11 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
-from . import _payload
+from . import _fading, _payload
 from ._residuals import Names, Residuals
 from ._settings import Settings
+
+_RESERVED = 0.5  # The share of its places that each parameter keeps if `per_parameter` is None.
 
 
 class _Exchange(NamedTuple):
@@ -43,14 +46,14 @@ class Step:
         self._warming_up = warming_up
         self._may_have_unused = may_have_unused
         self._exchanges: list[_Exchange] = []
-        # Views of the buckets, by parameter, that wait to be selected from together.
+        # Views of the buckets, by parameter, that wait to be selected from or measured together.
         self._pools: dict[tuple[torch.dtype, torch.device], dict[str, Tensor]] = {}
         self._results: list[tuple[Future[Tensor], Tensor]] = []
 
     def add(self, names: Names, buffer: Tensor) -> Future[Tensor]:
         if not self._sends_sparse(buffer):
             self._exchanges.append(self._start_dense(names, buffer))
-        elif self._settings.per_parameter:
+        elif self._settings.per_parameter and self._settings.carry_over is not None:
             self._exchanges.append(self._start_sparse(names, buffer))
         else:
             pool = self._pools.setdefault((buffer.dtype, buffer.device), {})
@@ -82,8 +85,21 @@ class Step:
         scaler = self._settings.grad_scaler
         return one if scaler is None else scaler.scale(one)
 
-    def _count(self, size: int) -> int:
-        return min(size, max(1, round(self._settings.density * size)))
+    def _count(self, size: int, share: float = 1) -> int:
+        return min(size, max(1, round(self._settings.density * share * size)))
+
+    def _largest_with_reserve(self, owed: Tensor, sizes: list[int]) -> Tensor:
+        """Gives each parameter a share of its places, and the rest to the largest anywhere."""
+        counts = [self._count(size, _RESERVED) for size in sizes]
+        reserved = torch.ops.rle._largest.default(owed, sizes, counts)
+        values = owed.index_select(0, reserved)
+        # Infinities win the second round too, which spares merging two lists of positions.
+        # An overflow must not tie with them. Its parameter shows it in a reserved place.
+        owed.nan_to_num_(0, 0, 0).index_fill_(0, reserved, math.inf)
+        count = max(self._count(len(owed)), sum(counts))
+        positions: Tensor = torch.ops.rle._largest.default(owed, [len(owed)], [count])
+        owed.index_copy_(0, reserved, values)
+        return positions
 
     def _select(self, owed: Tensor, buffer: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
         """The positions to send, and the unscaled values to send for them.
@@ -100,7 +116,10 @@ class Step:
 
         if self._may_have_unused and not self._settings.per_parameter:
             owed = owed.where(used(sizes), 0)  # Or its residual would take the places of others.
-        positions = torch.ops.rle._largest.default(owed, segments, counts)
+        if self._settings.per_parameter is None:
+            positions = self._largest_with_reserve(owed, sizes)
+        else:
+            positions = torch.ops.rle._largest.default(owed, segments, counts)
         values = owed.index_select(0, positions)
         if self._may_have_unused and self._settings.per_parameter:
             values = values.where(used(counts), 0)
@@ -124,13 +143,19 @@ class Step:
     def _start_sparse(self, names: Names, buffer: Tensor) -> _Exchange:
         carried = self._residuals.joined(names)
         scale = self._loss_scale(carried)
-        owed = torch.addcdiv(carried, buffer, scale)
+        carry_over = self._settings.carry_over
+        if carry_over is None:
+            owed, carried_norm = _fading.add_residual(carried, buffer, scale)
+        else:
+            owed = torch.addcdiv(carried, buffer, scale)
         positions, chosen = self._select(owed, buffer, self._residuals.sizes(names))
         values = (chosen * scale).to(buffer.dtype)
         left = owed.index_select(0, positions) - values.to(owed.dtype) / scale
         owed.index_copy_(0, positions, left)
-        if self._settings.carry_over != 1:
-            owed.mul_(self._settings.carry_over)
+        if carry_over is None:
+            _fading.fade_(owed, carried_norm)
+        elif carry_over != 1:
+            owed.mul_(carry_over)
 
         entries = _payload.capacity(len(positions), len(buffer))
         payload = _payload.pack(values, positions, scale, entries)
@@ -161,7 +186,12 @@ class Step:
         return _Exchange(names, buffer, left, finish)
 
     def _keep_residuals(self, finite_flags: list[Tensor | None]) -> None:
-        """Commits the new residuals, unless a bucket overflowed: the scaler then skips the step."""
+        """Commits the new residuals, unless a bucket overflowed: the scaler then skips the step.
+
+        A scaler that the state was not given also lowers its scale then, so the old residuals,
+        which have the old scale, are dropped.
+        """
+        keep_old = self._settings.grad_scaler is not None
         device = self._exchanges[0].buffer.device
         finite = torch.ones((), dtype=torch.bool, device=device)
         for (_, buffer, _, _), is_finite in zip(self._exchanges, finite_flags, strict=True):
@@ -170,4 +200,4 @@ class Step:
             finite &= is_finite.to(device)
         for names, _, residual, _ in self._exchanges:
             if residual is not None:
-                self._residuals.replace_if(finite.to(residual.device), names, residual)
+                self._residuals.replace_if(finite.to(residual.device), names, residual, keep_old)

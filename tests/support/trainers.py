@@ -10,6 +10,8 @@ from rle.distributed import SparseGradientState, sparse_gradient_hook
 
 SIZES = [700, 700, 3000, 1, 700]  # Equal sizes let a mix-up of parameters go without an error.
 TINY_BUCKETS = 0.005
+DEFAULTS = {"per_parameter": None, "carry_over": None}
+LOSSLESS = {"per_parameter": True, "carry_over": 1.0}
 
 
 class Dictated(nn.Module):
@@ -25,11 +27,13 @@ class Dictated(nn.Module):
 
 
 class Trainer:
+    """Its hook is lossless unless told otherwise, so that a test can account for everything."""
+
     def __init__(self, rank, density, weights=None, ddp=None, **options):
         weights = weights or [torch.zeros(size) for size in SIZES]
         self.module = Dictated([weight.clone() for weight in weights]).to(rank.device)
         self.model = DistributedDataParallel(self.module, bucket_cap_mb=TINY_BUCKETS, **ddp or {})
-        self.state = SparseGradientState(self.model, density, **options)
+        self.state = SparseGradientState(self.model, density, **{**LOSSLESS, **options})
         self.layouts = []
         # The state has the model's only hook, so a wrapper shows which buckets it gets.
         places = {id(weight): index for index, weight in enumerate(self.module.weights)}
@@ -80,6 +84,10 @@ class Reference:
 
     def residuals(self, rank):
         return [owed[rank.index] for owed in self.owed]
+
+
+def tensors(rank, *rows):
+    return [torch.tensor(row, dtype=torch.float32, device=rank.device) for row in rows]
 
 
 def all_random(trainer, rank, step):

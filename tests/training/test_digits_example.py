@@ -26,8 +26,9 @@ def test_digits_example():
         timeout=600,
     )
     assert run.returncode == 0, run.stderr
-    (dense_accuracy, dense_bytes), (accuracy, sent) = (
+    (dense_accuracy, dense_bytes), (accuracy, sent), (lossless_accuracy, lossless_sent) = (
         map(float, found) for found in re.findall(r"([\d.]+)% (\d+)", run.stdout.replace(",", ""))
     )
-    assert accuracy >= dense_accuracy - 1 > 94
-    assert dense_bytes >= 40 * sent
+    assert lossless_accuracy >= dense_accuracy - 1 > 94
+    assert accuracy >= dense_accuracy - 1.5
+    assert dense_bytes >= 40 * max(sent, lossless_sent)

@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from trainers import (
+    LOSSLESS,
     SIZES,
     Reference,
     Trainer,
@@ -168,7 +169,8 @@ def test_an_overflow_reaches_the_scaler_and_leaves_no_trace(rank, bad, culprit):
 def test_an_overflow_in_a_dense_bucket_spares_the_sparse_ones(rank):
     # At this density gathering pays for float64, but not for float16.
     weights = [torch.zeros(100, dtype=torch.float64), torch.zeros(100, dtype=torch.float16)]
-    trainer = Trainer(rank, 1 / rank.world_size, weights)
+    scaler = torch.amp.GradScaler(rank.device.type, init_scale=1)
+    trainer = Trainer(rank, 1 / rank.world_size, weights, grad_scaler=scaler)
     trainer.step(trainer.random(0, rank.index))
     before = trainer.residuals()
     assert before[0].any() == (rank.world_size > 1)
@@ -302,7 +304,7 @@ def test_the_state_does_not_keep_the_model_alive(rank):
     assert state() is None
 
 
-@pytest.mark.parametrize("options", [{}, {"per_parameter": False, "carry_over": 0.5}])
+@pytest.mark.parametrize("options", [{}, LOSSLESS, {"per_parameter": False, "carry_over": 0.5}])
 @pytest.mark.parametrize("unused", [False, True])
 @on_every_rank
 def test_the_hook_never_reads_a_device_tensor(rank, unused, options):

@@ -21,13 +21,17 @@ def test_payloads_hold_any_gaps(device, gaps):
     assert torch.equal(bucket, torch.zeros_like(bucket).index_copy(0, positions, values))
 
 
+@pytest.mark.parametrize("keep_old", [False, True])
 @pytest.mark.parametrize("finite", [False, True])
-def test_residuals_are_kept_or_dropped_without_reading_the_verdict(finite):
+def test_residuals_are_kept_or_dropped_without_reading_the_verdict(finite, keep_old):
     class OnDevice(torch.Tensor):
         is_cpu = False
         __bool__ = None
 
     residuals = _residuals.Residuals({"a": torch.zeros(2), "b": torch.zeros(1)})
-    residuals.replace_if(torch.tensor(finite).as_subclass(OnDevice), ("b", "a"), torch.arange(3.0))
+    residuals.load({"a": torch.tensor([5.0, 6]), "b": torch.tensor([7.0])})
+    verdict = torch.tensor(finite).as_subclass(OnDevice)
+    residuals.replace_if(verdict, ("b", "a"), torch.arange(3.0), keep_old)
     found = {name: residual.tolist() for name, residual in residuals.save().items()}
-    assert found == ({"a": [1, 2], "b": [0]} if finite else {"a": [0, 0], "b": [0]})
+    old = {"a": [5, 6], "b": [7]} if keep_old else {"a": [0, 0], "b": [0]}
+    assert found == ({"a": [1, 2], "b": [0]} if finite else old)

@@ -12,6 +12,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compr
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from trainers import (
+    DEFAULTS,
     SIZES,
     Dictated,
     Trainer,
@@ -19,6 +20,7 @@ from trainers import (
     assert_same_bits,
     assert_same_on_all_ranks,
     mean_of,
+    tensors,
 )
 
 from rle.distributed import SparseGradientState, sparse_gradient_hook
@@ -52,10 +54,6 @@ class Reference:
 
     def residuals(self, rank):
         return list(self.owed[rank.index].split(SIZES))
-
-
-def tensors(rank, *rows):
-    return [torch.tensor(row, dtype=torch.float32, device=rank.device) for row in rows]
 
 
 @on_every_rank
@@ -237,7 +235,7 @@ def test_bad_values(rank):
         ("carry_over", 1.5, ValueError, "from 0 to 1"),
         ("carry_over", math.nan, ValueError, "from 0 to 1"),
         ("carry_over", True, TypeError, "a number, but got bool"),
-        ("per_parameter", "False", TypeError, "a bool, but got str"),
+        ("per_parameter", "False", TypeError, "a bool or None, but got str"),
     ]:
         with pytest.raises(error, match=f"{name} must be {message}"):
             SparseGradientState(trainer.model, **{name: value})
@@ -248,11 +246,12 @@ def test_bad_values(rank):
 
 @on_two_ranks
 @pytest.mark.parametrize("way", ["state_dict", "checkpoint"])
+@pytest.mark.parametrize("options", [{"per_parameter": False, "carry_over": 0.7}, DEFAULTS])
 @on_every_rank
-def test_resuming_continues_to_the_bit(rank, way, tmp_path):
+def test_resuming_continues_to_the_bit(rank, options, way, tmp_path):
     import torch.distributed.checkpoint as dcp  # Slow to import.
 
-    whole, resumed = (Trainer(rank, 0.02, per_parameter=False, carry_over=0.7) for _ in range(2))
+    whole, resumed = (Trainer(rank, 0.02, **options) for _ in range(2))
 
     def gradients(step):  # Rounding makes ties.
         return [gradient.round() for gradient in whole.random(step, rank.index)]

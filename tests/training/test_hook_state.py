@@ -13,6 +13,7 @@ from ranks import on_every_rank, on_two_ranks
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from trainers import (
+    DEFAULTS,
     SIZES,
     Dictated,
     Trainer,
@@ -88,7 +89,7 @@ def golden_progress(index):
 @pytest.mark.parametrize("version", [1, 2])
 @on_every_rank
 def test_golden_states(rank, version):
-    trainer = Trainer(rank, 0.25, golden_weights())
+    trainer = Trainer(rank, 0.25, golden_weights(), **DEFAULTS)
     saved = torch.load(GOLDEN / f"hook_rank{rank.index}.v{version}.pt", weights_only=True)
     assert saved["version"] == version
     trainer.state.load_state_dict(saved)
@@ -131,13 +132,31 @@ def test_distributed_checkpoint_gives_each_rank_its_own(rank, way, tmp_path):
     assert_same_bits(resumed.step(gradients), whole.step(gradients))
 
 
-def test_a_lone_process_keeps_to_version_1(tmp_path, monkeypatch):
+@on_two_ranks
+@on_every_rank
+def test_an_async_save_offloads_each_residual_once(rank):
+    from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
+
+    trainer, _ = small_trainer(rank)
+    # Shared memory shows that the stager copied a tensor itself, which is what offloads it.
+    stager = DefaultStager(StagingOptions(False, True, False, False))
+    staged = stager.stage({"hook": trainer.state.state_dict()})["hook"]
+    assert list(staged) == list(pickled(staged)) == ["version", "world_size", f"rank{rank.index}"]
+    residuals = staged[f"rank{rank.index}"]["residuals"]
+    assert_same_bits(residuals, version_1_state()["residuals"])
+    assert all(residual.is_shared() for residual in residuals.values())
+    stager.close()
+
+
+def test_a_lone_process_keeps_to_the_keys_of_version_1(tmp_path, monkeypatch):
     import torch.distributed.checkpoint as dcp
 
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     try:
         state = SparseGradientState(DistributedDataParallel(Dictated(golden_weights())))
+        assert list(state.state_dict()) == list(version_1_state())
+        assert state.state_dict()["version"] == 3
         dcp.save({"hook": torch.load(GOLDEN / "hook_rank0.v1.pt")}, checkpoint_id=tmp_path)
         dcp.load({"hook": state}, checkpoint_id=tmp_path)
         assert_close(state.state_dict(), {"version": 1, **golden_progress(0)})
@@ -276,7 +295,7 @@ def test_a_bad_state_changes_nothing(rank):
         return {"residuals": {"weights.0": torch.zeros(2, 3), "weights.1": residual}}
 
     for change, error, message in [
-        ({"version": 3}, ValueError, "of version 1 to 2, but its version is 3"),
+        ({"version": 4}, ValueError, "of version 1 to 3, but its version is 4"),
         ({"version": 2}, ValueError, "lacks 'world_size' or 'rank"),
         ({"steps": -1}, ValueError, "steps must be from 0"),
         ({"bytes_sent": 0.5}, TypeError, "bytes_sent must be an integer"),
