@@ -17,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 import rle
 
 BATCH = 64  # Over all ranks.
+RATE = 0.3
 
 
 def load_data() -> list[Tensor]:
@@ -29,7 +30,7 @@ def load_data() -> list[Tensor]:
 
 
 def train(
-    data: list[Tensor], density: float | None, epochs: int, seed: int, **settings: Any
+    data: list[Tensor], rate: float, density: float | None, epochs: int, seed: int, **settings: Any
 ) -> tuple[float, int]:
     """Returns the test accuracy and the bytes that this rank sent. No density means plain DDP."""
     images, test_images, labels, test_labels = data
@@ -43,7 +44,7 @@ def train(
         model.register_comm_hook(state, rle.distributed.sparse_gradient_hook)
 
     steps = epochs * (len(images) // BATCH)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.3)
+    optimizer = torch.optim.SGD(model.parameters(), lr=rate)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for _ in range(epochs):
         for batch in torch.randperm(len(images)).unfold(0, BATCH, BATCH):
@@ -68,11 +69,12 @@ def main() -> None:
 
     dist.init_process_group("gloo")
     data = load_data()
-    sparse = data, options.density, options.epochs, options.seed
+    sparse = options.density, options.epochs, options.seed
     results = {
-        "dense": train(data, None, options.epochs, options.seed),
-        "sparse": train(*sparse),
-        "sparse, lossless": train(*sparse, per_parameter=True, carry_over=1.0),
+        "dense": train(data, RATE, None, options.epochs, options.seed),
+        # Residuals fade by default, which plain SGD makes up for with a higher rate.
+        "sparse": train(data, 2 * RATE, *sparse),
+        "sparse, lossless": train(data, RATE, *sparse, per_parameter=True, carry_over=1.0),
     }
     if dist.get_rank() == 0:
         for name, (accuracy, sent) in results.items():

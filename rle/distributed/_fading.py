@@ -8,10 +8,11 @@ norms within one step, so they hold at any loss scale, need no more state, and r
 import torch
 from torch import Tensor
 
-_KEPT = 0.9
-# In steady training a residual is one to three times as long as a gradient, and changes slowly.
+_KEPT = 0.8
+# Both limits lie above what a constant gradient gives: its residual grows 1.8 times in a step at
+# most, and to 4 times the gradient's norm.
 _MOST_GROWTH = 3
-_MOST_GRADIENTS = 10
+_MOST_GRADIENTS = 6
 
 
 def add_residual(carried: Tensor, gradient: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:

@@ -67,7 +67,7 @@ class SparseGradientState:
             parameter may get none. If None, half of the places are given out in each way.
             Parameters of different dtypes or devices do not compete.
         carry_over: From 0 to 1. Each sparse step keeps this share of what it did not send, and
-            drops the rest, so that stale gradients fade. If None, it keeps 0.9, and nothing of a
+            drops the rest, so that stale gradients fade. If None, it keeps 0.8, and nothing of a
             gradient spike.
 
     Raises:
@@ -91,7 +91,7 @@ class SparseGradientState:
     per_parameter: Setting[bool | None] = Setting()
     """Whether `density` holds for each parameter or for the whole model. None is half of each."""
     carry_over: Setting[float | None] = Setting()
-    """The share of the unsent gradient that is kept. None is 0.9, and nothing of a spike."""
+    """The share of the unsent gradient that is kept. None is 0.8, and nothing of a spike."""
     bytes_sent: int
     """The bytes of gradients that this rank has handed to collectives, dense steps included."""
     _next_settings = Settings()  # For a subclass that sets one before it calls __init__.

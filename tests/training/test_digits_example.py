@@ -29,6 +29,5 @@ def test_digits_example():
     (dense_accuracy, dense_bytes), (accuracy, sent), (lossless_accuracy, lossless_sent) = (
         map(float, found) for found in re.findall(r"([\d.]+)% (\d+)", run.stdout.replace(",", ""))
     )
-    assert lossless_accuracy >= dense_accuracy - 1 > 94
-    assert accuracy >= dense_accuracy - 1.5
+    assert min(accuracy, lossless_accuracy) >= dense_accuracy - 1 > 94
     assert dense_bytes >= 40 * max(sent, lossless_sent)
