@@ -104,7 +104,7 @@ TABLES = {
     ("GPT", "AdamW"): GPT_GROUPS,
     ("GPT", "SGD"): [*GPT_GROUPS, PLAIN],
     ("Llama", "AdamW"): [[("dense", DENSE)], FLOAT32],
-    ("Llama", "SGD"): [[("dense", DENSE)], FLOAT32],
+    ("Llama", "SGD"): [FLOAT32[:2]],
 }
 
 

@@ -270,8 +270,8 @@ class SparseGradientState:
         if any(row != table[0].tolist() for row in table.tolist()):
             raise ValueError(
                 "all ranks must have the same density, warm-up steps left and dense_fallback, "
-                f"and the same per_parameter and carry_over, but by rank they are {table.tolist()}, "
-                "where -1 is None"
+                f"and the same per_parameter and carry_over, but by rank they are {table.tolist()}"
+                ", where -1 is None"
             )
         self._settings = settings
 
