@@ -16,6 +16,7 @@ nav:
       - views.md
   - reference.md
   - benchmarks.md
+  - CHANGELOG.md
   - Development:
       - architecture.md
       - gpu.md

@@ -1,4 +1,4 @@
-"""MkDocs hooks: the README becomes the home page, and the reference must hold every public name."""
+"""MkDocs hooks: the README and the changelog become pages, and the reference must be complete."""
 
 import logging
 import re
@@ -14,8 +14,9 @@ _log = logging.getLogger("mkdocs.hooks")  # A strict build fails on its warnings
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
-    readme = (ROOT / "README.md").read_text().replace("](docs/", "](").replace("](LI", "](../LI")
-    files.append(File.generated(config, "index.md", content=readme))
+    for name, page in ("README.md", "index.md"), ("CHANGELOG.md", "CHANGELOG.md"):
+        text = (ROOT / name).read_text().replace("](docs/", "](").replace("](LI", "](../LI")
+        files.append(File.generated(config, page, content=text))
 
 
 def on_page_markdown(markdown: str, *, config: MkDocsConfig, files: Files, **_: object) -> str:
