@@ -43,11 +43,6 @@ struct Reach {
 };
 
 // What coding the chunks of one blob finds.
-struct ChunkTotals {
-  int64_t bytes;
-  uint64_t disagreement;  // Not 0 if the planes of a block did not all see the same elements.
-};
-
 // A few bytes on the device, and where in a host buffer they lie.
 struct Snippet {
   char* data;
@@ -125,9 +120,9 @@ class Kernels {
                             uint64_t* faults) const = 0;
   virtual void alternate(Context&, std::span<const Payload>, int width) const = 0;
 
-  // Finds how to store each chunk, and fills in its blob's totals, which start as zeros. The
-  // result is private to the back end.
-  virtual const void* measure_chunks(Context&, std::span<const Streams>, ChunkTotals*) const = 0;
+  // Finds how to store each chunk, and adds its size to its blob's `bytes`, which are on the host.
+  // It waits for the device. The result is private to the back end.
+  virtual const void* measure_chunks(Context&, std::span<const Streams>, int64_t* bytes) const = 0;
 
   // Writes the chunks and their sizes, for the blobs whose `chunks` are not null.
   virtual void write_chunks(Context&, std::span<const Streams>, const void* measured) const = 0;

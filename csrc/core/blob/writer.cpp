@@ -80,13 +80,9 @@ class Trials {
     }
     if (drafts_.empty()) return;
     fill(payloads);
-    auto* totals = zeroed_scratch<ChunkTotals>(kernels, context, drafts_.size());
-    measured_ = kernels.measure_chunks(context, streams_, totals);
-    auto draft = drafts_.begin();
-    for (const ChunkTotals& found : fetch_array(kernels, context, totals, drafts_.size())) {
-      if (found.disagreement != 0) input_changed();
-      (*draft++)->settle(found.bytes);
-    }
+    std::vector<int64_t> bytes(drafts_.size());
+    measured_ = kernels.measure_chunks(context, streams_, bytes.data());
+    for (size_t index = 0; index < bytes.size(); ++index) drafts_[index]->settle(bytes[index]);
   }
 
   // Writes those that have won.

@@ -84,7 +84,7 @@ struct NoRoom {};
 }  // namespace
 
 const void* CpuBlobKernels::measure_chunks(Context& context, std::span<const blob::Streams> blobs,
-                                           blob::ChunkTotals* totals) const {
+                                           int64_t* totals) const {
   const Blocks blocks(blobs);
   auto* measured = scratch<Measured>(context, blocks.chunks);
   // Filled from its start, so that the system never maps the rest.
@@ -106,7 +106,7 @@ const void* CpuBlobKernels::measure_chunks(Context& context, std::span<const blo
   });
   for (const Blocks::Task& task : blocks.tasks) {
     for (int plane = 0; plane < task.width; ++plane)
-      totals[task.item].bytes += measured[task.first_in_all + plane].size;
+      totals[task.item] += measured[task.first_in_all + plane].size;
   }
   return measured;
 }

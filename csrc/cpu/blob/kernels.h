@@ -37,8 +37,7 @@ class CpuBlobKernels final : public blob::Kernels {
                     uint64_t* faults) const override;
   void alternate(Context&, std::span<const blob::Payload>, int width) const override;
   // chunks.cpp
-  const void* measure_chunks(Context&, std::span<const blob::Streams>,
-                             blob::ChunkTotals*) const override;
+  const void* measure_chunks(Context&, std::span<const blob::Streams>, int64_t*) const override;
   void write_chunks(Context&, std::span<const blob::Streams>, const void* measured) const override;
   void read_chunks(Context&, std::span<const blob::Streams>, uint64_t* faults) const override;
   // message.cpp

@@ -1,6 +1,7 @@
 // Chunks, with a warp for each. See Note [Streams] in core/blob/streams.h.
 #include <memory>
 
+#include "core/errors.h"
 #include "cuda/blob/decoder.h"
 #include "cuda/blob/encoder.h"
 #include "cuda/blob/kernels.h"
@@ -61,11 +62,17 @@ struct MeasuredChunks {
   }
 };
 
+// Of one blob.
+struct ChunkTotals {
+  int64_t bytes;
+  uint64_t disagreement;  // Not 0 if the planes of a block did not all see the same elements.
+};
+
 struct MeasureChunksKernel {
   using Shared = ChunkEncoder;
   static constexpr int kResidentThreads = tuning::kResidentStridedThreads;
   MeasuredChunks measured;
-  blob::ChunkTotals* totals;
+  ChunkTotals* totals;
 
   RLE_DEVICE void operator()(Shared& encoder, int index) const {
     const Chunks::Own own = measured.chunks[index];
@@ -82,8 +89,9 @@ struct MeasureChunksKernel {
 // The source and the sink of the scan of the sizes. Those of a reader are in the blobs.
 struct SizesScan {
   Chunks chunks;
-  const uint16_t* sizes;
-  blob::ChunkTotals* totals;
+  const uint16_t* sizes = nullptr;
+  const ChunkTotals* totals = nullptr;
+  ChunkTotals* report = nullptr;  // The totals themselves, or a mailbox.
 
   RLE_DEVICE int64_t operator()(int64_t index, const Tile& tile) const {
     if (sizes != nullptr) return sizes[index];
@@ -92,7 +100,8 @@ struct SizesScan {
   }
   RLE_DEVICE void operator()(int64_t index, const Tile& tile, int64_t end) const {
     chunks.ends[index] = end;
-    if (totals != nullptr && tile.ends_item) totals[tile.item].bytes = end;
+    if (report != nullptr && tile.ends_item)
+      report[tile.item] = {end, totals[tile.item].disagreement};
   }
 };
 
@@ -155,7 +164,8 @@ struct ReadChunksKernel {
 }  // namespace
 
 const void* CudaBlobKernels::measure_chunks(Context& context, std::span<const blob::Streams> blobs,
-                                            blob::ChunkTotals* totals) const {
+                                            int64_t* chunk_bytes) const {
+  auto* totals = blob::zeroed_scratch<ChunkTotals>(*this, context, blobs.size());
   const Chunks chunks = chunks_of(context, blobs);
   const auto room_for = [](const blob::Streams& own) {
     constexpr int64_t kSlack = MeasuredChunks::kSlack;
@@ -171,8 +181,16 @@ const void* CudaBlobKernels::measure_chunks(Context& context, std::span<const bl
                      upload(context, slots.data(), std::ssize(slots))});
   context.keep(measured);
   for_each_warp(context, chunks.tiling.tiles, MeasureChunksKernel{*measured, totals});
-  const SizesScan scan{chunks, measured->sizes, totals};
+  const bool is_mailed = blobs.size() == 1 && blobs[0].chunk_count() > 0;
+  const Mailbox<ChunkTotals> mailbox(context, is_mailed);
+  const SizesScan scan{chunks, measured->sizes, totals, is_mailed ? mailbox.place() : totals};
   scan_items<int64_t>(context, chunks.tiling, scan, Sum{});
+  for (const ChunkTotals& found : is_mailed
+                                      ? std::vector{mailbox.wait()}
+                                      : blob::fetch_array(*this, context, totals, blobs.size())) {
+    if (found.disagreement != 0) input_changed();
+    *chunk_bytes++ += found.bytes;
+  }
   return measured.get();
 }
 
@@ -187,7 +205,7 @@ void CudaBlobKernels::write_chunks(Context& context, std::span<const blob::Strea
 void CudaBlobKernels::read_chunks(Context& context, std::span<const blob::Streams> blobs,
                                   uint64_t* faults) const {
   const Chunks chunks = chunks_of(context, blobs);
-  const SizesScan scan{chunks, nullptr, nullptr};
+  const SizesScan scan{chunks};
   scan_items<int64_t>(context, chunks.tiling, scan, Sum{});
   for_each_warp(context, chunks.tiling.tiles, ReadChunksKernel{chunks, faults});
 }
