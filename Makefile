@@ -178,9 +178,13 @@ docs: $(TOOLS)
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # clang-tidy cannot parse CUDA 13, so it reads the kernels as the emulator builds them.
-.PHONY: tidy libtorch-example install-check wheel aarch64-check aarch64-instructions
+.PHONY: tidy check-all libtorch-example install-check wheel aarch64-check aarch64-instructions
 tidy: build $(TOOLS)
-	$(BIN)/python tools/tidy.py build/dev
+	$(BIN)/python tools/tidy.py build/dev $(TIDY_BASE)
+
+# .ci/run, for every chip and with clang-tidy on every file.
+check-all:
+	PATH='$(CALLER_PATH)' TORCH_CUDA_ARCH_LIST=All TIDY_BASE= .ci/run
 
 libtorch-example: build
 	cmake -G Ninja -S examples/libtorch -B build/libtorch \

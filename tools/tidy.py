@@ -1,12 +1,17 @@
-"""Runs clang-tidy on every C++ file of the build folder given, on all cores."""
+"""Runs clang-tidy on the C++ files of a build folder, on all cores."""
 
+import argparse
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+# A change to one of these may change what clang-tidy finds in any file.
+_SETTINGS = re.compile(r"(\.clang-tidy|CMakeLists\.txt|\.cmake|pyproject\.toml|tools/tidy\.py)$")
 
 
 def _by_source(entry: dict[str, str]) -> list[dict[str, str]]:
@@ -18,8 +23,40 @@ def _by_source(entry: dict[str, str]) -> list[dict[str, str]]:
     ]
 
 
+def changes_since(base: str) -> set[Path] | None:
+    """The files that this branch and the working tree change. None if git cannot narrow it down."""
+    try:
+        names = "".join(
+            subprocess.check_output(["git", *command], text=True, stderr=subprocess.DEVNULL)
+            for command in (
+                ["diff", "-z", "--name-only", "--relative", "--merge-base", base],
+                ["ls-files", "-z", "--others", "--exclude-standard"],
+            )
+        ).split("\0")[:-1]
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    # Without any change this is the base itself, which nothing says has been checked.
+    if not names or any(map(_SETTINGS.search, names)):
+        return None
+    return {Path(name).resolve() for name in names}
+
+
+def files_read(entry: dict[str, str]) -> set[Path]:
+    """The source of a compile command, and the headers that it includes apart from the system's."""
+    words = shlex.split(entry["command"])
+    output = words.index("-o")
+    words[output : output + 2] = ["-MM"]
+    rule = subprocess.check_output(words, cwd=entry["directory"], text=True)
+    names = shlex.split(rule.replace("\\\n", " "))[1:]
+    return {Path(entry["directory"], name).resolve() for name in names}
+
+
 def main() -> int:
-    build = Path(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("base", nargs="?", help="skip the files that read nothing changed since")
+    arguments = parser.parse_args()
+    build = arguments.build
     commands = json.loads((build / "compile_commands.json").read_text())
     host_commands = [
         part for entry in commands if "nvcc" not in entry["command"] for part in _by_source(entry)
@@ -42,8 +79,12 @@ def main() -> int:
             print(result.stdout, result.stderr, flush=True)
         return result.returncode == 0
 
-    files = sorted({entry["file"] for entry in host_commands})
+    changes = changes_since(arguments.base) if arguments.base else None
     with ThreadPoolExecutor(os.cpu_count()) as pool:
+        if changes is not None:
+            reads = zip(host_commands, pool.map(files_read, host_commands), strict=True)
+            host_commands = [entry for entry, read in reads if read & changes]
+        files = sorted({entry["file"] for entry in host_commands})
         clean = sum(pool.map(passes, files))
     print(f"clang-tidy: {clean} of {len(files)} files are clean")
     return 0 if clean == len(files) else 1

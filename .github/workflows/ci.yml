@@ -19,4 +19,7 @@ jobs:
     steps:
       - run: apt-get update && apt-get install --yes clang libclang-rt-dev git python3-dev python3-venv
       - uses: actions/checkout@v7
+        with:
+          fetch-depth: 0 # clang-tidy reads only what differs from main.
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run

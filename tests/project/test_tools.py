@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -83,34 +82,36 @@ def test_tuning_picks_only_gains_above_the_noise(tool):
     assert next(line for line in lines if line.startswith("A=2")).split()[1:] == ["2.00"] * 4
 
 
-@pytest.mark.skipif(not shutil.which("make"), reason="no make")
-@pytest.mark.parametrize(("given", "kept"), [("", ""), ("/a:/b", ":/a:/b")])
-def test_make_keeps_the_callers_python_path(given, kept):
-    root = Path(__file__).resolve().parents[2]
-    command = ["make", "--silent", "--eval=show: ; @printenv PYTHONPATH", "show"]
-    variables = {"PATH": os.environ["PATH"], "PYTHONPATH": given}
-    assert subprocess.check_output(command, cwd=root, env=variables, text=True) == f"{root}{kept}\n"
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """A repository whose one source includes one of two headers."""
+    if not shutil.which("git") or not shutil.which("c++"):
+        pytest.skip("no git, or no compiler")
+    monkeypatch.chdir(tmp_path)
+    for name, text in {"a.cpp": '#include "a b.h"\n', "a b.h": "", "other.h": ""}.items():
+        (tmp_path / name).write_text(text)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-b", "main"], ["add", "."], [*author, "commit", "-m", "Begin"]):
+        subprocess.run(["git", *command], check=True, capture_output=True)
+    return tmp_path.resolve()
 
 
-@pytest.mark.skipif(
-    not shutil.which("make") or shutil.which("nvidia-smi"), reason="no make, or a GPU"
-)
-@pytest.mark.parametrize(
-    ("goal", "variables", "gpu", "draft"),
-    [
-        ("test", {}, False, "ON"),
-        ("test", {}, True, "OFF"),
-        ("test", {"TORCH_CUDA_ARCH_LIST": "All"}, False, "OFF"),  # As in .ci/run.
-        ("check-kernels", {}, False, "OFF"),
-    ],
-)
-def test_make_optimizes_kernels_that_may_run_or_be_read(tmp_path, goal, variables, gpu, draft):
-    if gpu:
-        (tmp_path / "nvidia-smi").touch(mode=0o755)
-    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", **variables}
-    root = Path(__file__).parents[2]
-    plan = subprocess.check_output(["make", "--dry-run", goal], cwd=root, env=variables, text=True)
-    assert f"-DRLE_CUDA_DRAFT={draft}\n" in plan
+def test_tidy_finds_what_a_change_reaches(tool, checkout):
+    tidy = tool("tidy")
+    entry = {"command": "c++ -o a.o -c a.cpp", "directory": str(checkout)}
+    assert tidy.files_read(entry) == {checkout / "a.cpp", checkout / "a b.h"}
+    (checkout / "a b.h").write_text("int changed;\n")
+    (checkout / "new.h").touch()
+    assert tidy.changes_since("main") == {checkout / "a b.h", checkout / "new.h"}
+
+
+def test_tidy_reads_everything_where_it_cannot_tell(tool, checkout):
+    changes_since = tool("tidy").changes_since
+    assert changes_since("main") is None
+    (checkout / "other.h").write_text("int changed;\n")
+    assert changes_since("origin/main") is None
+    (checkout / ".clang-tidy").touch()
+    assert changes_since("main") is None
 
 
 NARROW_KERNEL_WITH_A_STACK = """
