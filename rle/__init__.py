@@ -5,10 +5,10 @@ from torch import distributed as _torch_distributed
 from ._library import library_paths  # Loads the operators, which the other modules need.
 
 # isort: split
-from . import _cuda_graphs, _pickled_names, _topk, _vmap, coco, sync  # noqa: F401
+from . import _pickled_names, coco, sync
 from ._blobs import compress, decompress
-from ._blobs._deltas import diff_state_dict, patch_state_dict_
 from ._blobs._saved_tensors import compress_saved_tensors
+from ._deltas import diff_state_dict, patch_state_dict_
 from ._interop._exchange import as_tensor, copy_from, to_numpy
 from ._interop._int4 import pack_int4, unpack_int4
 from ._interop._views import center_crop, zero_copy_split

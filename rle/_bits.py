@@ -11,9 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _functorch
-from torch.autograd import forward_ad
 
+from . import _torch
 from ._jit_trace import in_jit_trace
 from ._subclasses import is_wrapper
 
@@ -24,7 +23,7 @@ def has_address(tensor: Tensor) -> bool:
     """Whether `data_ptr()` is real. It is not for traced, meta, vmapped or wrapper tensors."""
     if torch.compiler.is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter):
         return False
-    return not (tensor.is_meta or _functorch.is_functorch_wrapped_tensor(tensor))
+    return not (tensor.is_meta or _torch.is_func_wrapper(tensor))
 
 
 def is_rare(dtype: torch.dtype) -> bool:
@@ -52,8 +51,8 @@ def is_misaligned(tensor: Tensor) -> bool:
     """Torch's kernels crash on a complex128 at no multiple of 16, where `frombuffer` can put it."""
     if tensor.dtype != torch.complex128 or torch.compiler.is_compiling():
         return False
-    if _functorch.is_functorch_wrapped_tensor(tensor):
-        return is_misaligned(_functorch.get_unwrapped(tensor))
+    if _torch.is_func_wrapper(tensor):
+        return is_misaligned(_torch.func_unwrapped(tensor))
     return has_address(tensor) and tensor.data_ptr() % 16 != 0
 
 
@@ -69,15 +68,15 @@ def aligned(tensor: Tensor) -> Tensor:
 
 def _requires_grad(tensor: Tensor) -> bool:
     """A tensor that vmap has wrapped does not show it."""
-    if tensor.requires_grad or not _functorch.is_functorch_wrapped_tensor(tensor):
+    if tensor.requires_grad or not _torch.is_func_wrapper(tensor):
         return tensor.requires_grad
-    return _requires_grad(_functorch.get_unwrapped(tensor))
+    return _requires_grad(_torch.func_unwrapped(tensor))
 
 
 def _may_need_derivative(tensors: Sequence[Tensor]) -> bool:
     if not tensors[0].is_floating_point():
         return False
-    in_forward_mode = forward_ad._current_level >= 0
+    in_forward_mode = _torch.may_be_in_forward_mode()
     return in_forward_mode or (torch.is_grad_enabled() and any(map(_requires_grad, tensors)))
 
 

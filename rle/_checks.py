@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _torch
 from ._bits import aligned, copy_, has_address, is_misaligned
-from ._dispatch import without_gradient
+from ._dispatch import call_detached
 from ._interop._arrays import readable, writable
 from ._jit_trace import in_jit_trace, refuse_trace
 from ._subclasses import check_operand
@@ -30,10 +31,6 @@ DTYPES = (
     | MICROSCALING_DTYPES
     | {torch.bool, torch.complex64, torch.complex128}
 )
-
-
-class _AutogradRefusal(ValueError, RuntimeError):
-    """Both exception types: rle raises ValueError for bad input, and autograd RuntimeError."""
 
 
 def _supported(tensor: Tensor, name: str) -> Tensor:
@@ -133,7 +130,7 @@ def dim(value: Any, shape: Sequence[int], name: str) -> int:
     return index + len(shape) if index < 0 else index
 
 
-def surely(condition: Any) -> bool:
+def known_true(condition: Any) -> bool:
     """`condition`, or False in a traced program if it depends on the data."""
     # Torch 2.10 says that it is not compiling while Dynamo runs a fake kernel.
     if not torch.compiler.is_compiling() and not isinstance(condition, torch.SymBool):
@@ -149,17 +146,17 @@ def same_sizes(sizes: Sequence[int], wanted: Sequence[int], but: int | None = No
     if len(sizes) != len(wanted):
         return False
     for dim, (size, its) in enumerate(zip(sizes, wanted, strict=True)):
-        if dim != but and surely(size != its):
+        if dim != but and known_true(size != its):
             return False
         if dim != but and torch.compiler.is_compiling():
-            torch._check(size == its)
+            _torch.assume(size == its)
     return True
 
 
 def require(holds: Tensor, message: str) -> None:
     """Checks a bool on the device, for which it waits."""
     if torch.compiler.is_compiling():
-        torch._assert_async(holds, message)
+        _torch.assert_async(holds, message)
     elif not holds:
         raise ValueError(message)
 
@@ -175,7 +172,7 @@ def promotable(dtypes: Sequence[torch.dtype], name: str) -> None:
 
 def jagged(nested: Any, name: str) -> tuple[Tensor, Tensor, Tensor | None]:
     """The values, offsets and lengths of a nested tensor that is jagged along dim 1."""
-    if nested.layout != torch.jagged or nested._ragged_idx != 1:
+    if nested.layout != torch.jagged or _torch.ragged_dim(nested) != 1:
         raise TypeError(
             f"{name} must be a dense tensor, or a nested one of layout torch.jagged that is ragged "
             "in dim 1: pass its .unbind() instead"
@@ -222,7 +219,7 @@ def destination(obj: object, name: str, values: Tensor) -> Tensor:
     check_operand(tensor, name, written=True)
     same_dtype(tensor, name, values, "values")
     if torch.is_grad_enabled() and (tensor.requires_grad or values.requires_grad):
-        raise _AutogradRefusal(
+        raise ValueError(
             f"writing to {name} gives no gradient, but {name if tensor.requires_grad else 'values'}"
             " requires grad: use torch.no_grad(), or rle.decode without out="
         )
@@ -234,9 +231,9 @@ def may_overwrite(tensor: Tensor, name: str) -> None:
     if torch.compiler.is_compiling():
         return
     if tensor.requires_grad and tensor.is_leaf and torch.is_grad_enabled():
-        raise _AutogradRefusal(f"{name} is a leaf that requires grad: use torch.no_grad()")
+        raise ValueError(f"{name} is a leaf that requires grad: use torch.no_grad()")
     if tensor.is_inference() and not torch.is_inference_mode_enabled():
-        raise _AutogradRefusal(f"{name} is an inference tensor: write to it in inference mode")
+        raise ValueError(f"{name} is an inference tensor: write to it in inference mode")
 
 
 def written(tensor: Tensor) -> None:
@@ -250,8 +247,8 @@ def write(op: Any, tensor: Tensor, *arguments: Any) -> None:
     if not torch.compiler.is_compiling() and _is_lazy(tensor):
         # Torch resolves lazy views only for operators that return their destination.
         resolved = aligned(tensor).resolve_conj().resolve_neg()
-        without_gradient(op, resolved, *arguments)
+        call_detached(op, resolved, *arguments)
         copy_(tensor, resolved)
     else:
-        without_gradient(op, tensor, *arguments)
+        call_detached(op, tensor, *arguments)
         written(tensor)

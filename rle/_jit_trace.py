@@ -2,8 +2,8 @@
 
 The tracer follows sizes as 0-dim tensors. But it freezes those that it hands to a custom operator,
 and fails an assertion on a list of them. So a call goes through a TorchScript function of one line,
-which takes those tensors and makes integers of them. An operator that is not listed here raises, as
-does any step in Python that reads a tensor's values.
+which takes those tensors and makes integers of them. An operator that is not declared with
+`jit_trace` raises, as does any step in Python that reads a tensor's values.
 """
 
 import functools
@@ -14,19 +14,10 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from . import _torch
+
 # The operators around which Python freezes nothing.
-_RECORDED = frozenset(
-    (
-        *("encode", "encode_sparse", "encode_topk", "encode_slices", "encode_sparse_slices"),
-        *("_encode_fixed", "_encode_slices_fixed"),
-        *("_encode_batch", "_encode_batch_fixed", "_encode_ragged"),
-        *("decode", "decode_sparse", "decode_slices", "_decode", "_decode_flat", "_decode_list"),
-        *("_decode_into", "_spread", "_spread_into", "_add", "_patch"),
-        *("_bounds", "_borders", "_boundaries", "_live_steps", "_label", "_reduce"),
-        *("_window", "_cut", "_merge", "_find", "_gather"),
-        *("_compress", "_compress_level1", "_compress_entries", "_compress_entries_level1"),
-    )
-)
+_recordable: set[Any] = set()
 
 in_jit_trace = torch.jit.is_tracing  # type: ignore[attr-defined]
 
@@ -87,10 +78,10 @@ def _scripted(call: str, tensors: int) -> Any:
 
 def recorded(op: Any, *args: Any, **kwargs: Any) -> Any:
     """Calls `op` so that the tracer follows its sizes too."""
-    name = op._schema.name.removeprefix("rle::")
-    if name not in _RECORDED:
+    name = op.name().removeprefix("rle::")
+    if op not in _recordable:
         _refuse(_name_of(name))
-    kinds = {argument.name: str(argument.type) for argument in op._schema.arguments}
+    kinds = {argument.name: str(argument.type) for argument in _torch.schema_of(op).arguments}
     tensors: list[Tensor] = []
     arguments = [
         f"{key}={_expression(value, kinds[key], tensors)}"
@@ -99,28 +90,27 @@ def recorded(op: Any, *args: Any, **kwargs: Any) -> Any:
     return _scripted(f"torch.ops.rle.{name}({', '.join(arguments)})", len(tensors))(*tensors)
 
 
-def _with_constant_shape(name: str, *args: Any, **kwargs: Any) -> Any:
+def _with_constant_shape(op: Any, *args: Any, **kwargs: Any) -> Any:
     """A public operator gets its shape as integers, even if the caller passed traced sizes.
 
     Those then stand unused in the graph, which is the only sign of them.
     """
-    graph: Any = torch._C._get_tracing_state().graph()
+    name = op.name().removeprefix("rle::")
+    graph = _torch.tracing_state().graph()
     if any(not node.output().uses() for node in graph.findAllNodes("prim::NumToTensor")):
         raise RuntimeError(
             f"torch.jit.trace cannot record a traced size in the shape of torch.ops.rle.{name}: "
             "call rle.decode, which follows the sizes of new inputs"
         )
-    return recorded(getattr(torch.ops.rle, name).default, *args, **kwargs)
+    return recorded(op, *args, **kwargs)
 
 
-def _register() -> None:
-    """Guards the operators against a tracer that meets them without `recorded`."""
-    for qualified in torch._C._dispatch_get_all_op_names():
-        namespace, _, name = qualified.partition("::")
-        if namespace == "rle" and name.startswith("_"):
-            _library.impl(name, functools.partial(_refuse, _name_of(name)), "Tracer")
-    for name in ("decode", "decode_sparse"):
-        _library.impl(name, functools.partial(_with_constant_shape, name), "Tracer")
-
-
-_register()
+def register(op: Any, *, may_record: bool) -> None:
+    """Also guards the operator against a tracer that meets it without `recorded`."""
+    name = op.name().removeprefix("rle::")
+    if may_record:
+        _recordable.add(op)
+    if name.startswith("_"):
+        _library.impl(op, functools.partial(_refuse, _name_of(name)), "Tracer")
+    elif any(argument.name == "shape" for argument in _torch.schema_of(op).arguments):
+        _library.impl(op, functools.partial(_with_constant_shape, op), "Tracer")

@@ -4,17 +4,14 @@ A subclass without a `__torch_dispatch__` has memory of its own, and is a tensor
 """
 
 import functools
-import sys
 import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from . import _torch
 from ._memory import raise_if_out_of_memory
 
 _Arguments = ParamSpec("_Arguments")
@@ -37,36 +34,29 @@ def is_wrapper(obj: object) -> bool:
         type(obj) is not Tensor
         and isinstance(obj, Tensor)
         and type(obj).__torch_dispatch__ is not _NO_DISPATCH
-        and not isinstance(obj, (FakeTensor, FunctionalTensor))
+        and not isinstance(obj, (_torch.FakeTensor, _torch.FunctionalTensor))
     )
 
 
-def _is_instance(obj: object, module: str, name: str) -> bool:
-    """`isinstance` without a slow import. If the module is not loaded, it has no instances."""
-    return isinstance(obj, getattr(sys.modules.get(module), name, ()))
-
-
 def is_dtensor(obj: object) -> bool:
-    return _is_instance(obj, "torch.distributed.tensor", "DTensor")
+    return _torch.is_instance(obj, "torch.distributed.tensor", "DTensor")
 
 
 def awaited(obj: Any) -> Any:
     """The result of a functional collective as a tensor, and anything else as it is."""
-    pending = _is_instance(
-        obj, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"
-    )
-    return obj.wait() if pending else obj
+    return obj.wait() if _torch.is_pending_collective(obj) else obj
 
 
 def has_parts(obj: object) -> bool:
     """Whether it is a wrapper that lists its inner tensors."""
-    return is_wrapper(obj) and is_traceable_wrapper_subclass(obj)
+    protocol = "__tensor_flatten__", "__tensor_unflatten__"
+    return is_wrapper(obj) and all(hasattr(obj, method) for method in protocol)
 
 
 def parts(wrapper: Any) -> tuple[dict[str, Tensor], object]:
     """The inner tensors by name, and the context (metadata) from `__tensor_flatten__`."""
     if is_dtensor(wrapper):
-        return {"_local_tensor": awaited(wrapper._local_tensor)}, _shard_of(wrapper)
+        return {"_local_tensor": awaited(_torch.local_tensor(wrapper))}, _shard_of(wrapper)
     names, context = wrapper.__tensor_flatten__()
     found = {name: awaited(getattr(wrapper, name)) for name in sorted(names)}
     return {name: part for name, part in found.items() if isinstance(part, Tensor)}, context

@@ -1,5 +1,6 @@
-"""Blobs, and the deltas and saved tensors that are made of them."""
+"""Blobs, and the saved tensors that are kept as blobs."""
 
+from . import _operators  # noqa: F401
 from ._compress import compress, decompress
 
 __all__ = ["compress", "decompress"]

@@ -1,19 +1,16 @@
 """Tensors and encodings as self-describing bytes. docs/formats.md specifies them."""
 
-from collections.abc import Sequence
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from .. import _checks
-from .._dispatch import without_gradient
-from .._fake import register_fake, unknown_size
+from .._dispatch import call_detached
 from .._jit_trace import refuse_trace
 from .._runs._single import Runs, SingleEncoding, SparseRuns
 from .._typing import ArrayLike
 from . import _slices
-from ._levels import writers_at
 
 _ops = torch.ops.rle
 
@@ -34,6 +31,13 @@ def read_blob(obj: object, name: str) -> Tensor:
     if blob.dtype != torch.uint8:
         raise TypeError(f"{name} must be bytes or a uint8 tensor, but got {blob.dtype}")
     return blob
+
+
+def checked_level(level: object) -> int:
+    number = _checks.integer(level, "level")
+    if number not in (0, 1):
+        raise ValueError(f"level must be 0 or 1, but got {number}")
+    return number
 
 
 def compress(x: ArrayLike | Runs | SparseRuns, *, checksum: bool = True, level: int = 0) -> Tensor:
@@ -68,14 +72,14 @@ def compress(x: ArrayLike | Runs | SparseRuns, *, checksum: bool = True, level: 
     """
     if not isinstance(checksum, bool):
         raise TypeError(f"checksum must be a bool, but got {type(checksum).__name__}")
-    writers = writers_at(level)
+    level = checked_level(level)
     if isinstance(x, SingleEncoding) and x.dim is not None:
-        return _slices.pack(x, x.dim, checksum, writers)
+        return _slices.pack(x, x.dim, checksum, level)
     if isinstance(x, SingleEncoding):
-        values, steps = x._unpadded()
-        blob = without_gradient(writers.entries, values, steps, x.shape, x._SPARSE, checksum)
+        entries = *x._unpadded(), x.shape, x._SPARSE
+        blob = call_detached(_ops._compress_entries.default, *entries, checksum, level)
     else:
-        blob = without_gradient(writers.tensor, _checks.source(x, "x"), checksum)
+        blob = call_detached(_ops._compress.default, _checks.source(x, "x"), checksum, level)
     return cast(Tensor, blob)
 
 
@@ -121,61 +125,3 @@ def _read(blob: Tensor, max_bytes: int) -> Any:
         return values
     kind, _, *shape = rest[1].tolist()
     return _ENCODINGS[kind]._unchecked(values, rest[0], torch.Size(shape), None)
-
-
-@register_fake("rle::_compress")
-@register_fake("rle::_compress_entries")
-@register_fake("rle::_compress_level1")
-@register_fake("rle::_compress_entries_level1")
-@register_fake("rle::_diff")
-def _fake_blob(x: Tensor, *_: Any) -> Tensor:
-    return x.new_empty(unknown_size(), dtype=torch.uint8)
-
-
-@register_fake("rle::_diff_all")
-@register_fake("rle::_diff_all_level1")
-def _fake_deltas(news: list[Tensor], olds: list[Tensor]) -> list[Tensor]:
-    return [_fake_blob(new) for new in news]
-
-
-@register_fake("rle::_write_keyframe")
-def _fake_keyframe(news: list[Tensor], lead: int) -> tuple[Tensor, Tensor]:
-    return _fake_blob(news[0]), news[0].new_empty((len(news), 2), dtype=torch.int64, device="cpu")
-
-
-@register_fake("rle::_read_blob")
-@register_fake("rle::_blob_heads")
-@register_fake("rle::_open_message")
-def _needs_values(*_: Any) -> Any:
-    raise ValueError("blob must have values, but is on the meta device or fake")
-
-
-@register_fake("rle::_describe_blob")
-def _fake_description(blob: Tensor, max_bytes: int) -> Tensor:
-    size = unknown_size()
-    return blob.new_empty(size, dtype=torch.int64, device="cpu")
-
-
-@register_fake("rle::_decompress")
-def _fake_tensor(blob: Tensor, shape: Sequence[int], dtype: int) -> Tensor:
-    return blob.new_empty(shape, dtype=_DTYPES[dtype])
-
-
-@register_fake("rle::_decompress_entries")
-def _fake_entries(
-    blob: Tensor, shape: Sequence[int], dtype: int, wide: bool
-) -> tuple[Tensor, Tensor]:
-    count = unknown_size()
-    step_dtype = torch.int64 if wide else torch.int32
-    return blob.new_empty(count, dtype=_DTYPES[dtype]), blob.new_empty(count, dtype=step_dtype)
-
-
-@register_fake("rle::_check_delta")
-@register_fake("rle::_apply_delta")
-@register_fake("rle::_check_deltas")
-@register_fake("rle::_apply_deltas")
-@register_fake("rle::_patch_all")
-@register_fake("rle::_write_step")
-@register_fake("rle::_seal_message")
-def _fake_in_place(*_: Any) -> None:
-    return None

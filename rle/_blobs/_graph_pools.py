@@ -4,11 +4,12 @@ That mode records the backward graph with the addresses of the saved tensors, an
 whenever one has moved. Its pool never gives memory back, so a blob would gain nothing either.
 """
 
-import sys
 import weakref
 from typing import Any
 
 import torch
+
+from .. import _torch
 
 
 class GraphPools:
@@ -18,14 +19,7 @@ class GraphPools:
 
     def hold(self, storage: torch.UntypedStorage, device_index: int) -> bool:
         """Whether it is an output of this step's graphs, in a warm-up, a recording or a replay."""
-        trees = sys.modules.get("torch._inductor.cudagraph_trees")  # Importing it takes seconds.
-        if trees is None:
-            return False
-        try:
-            manager = trees.get_manager(device_index, create_if_none_exists=False)
-        except AssertionError:  # Torch 2.10 says so in a thread that has no graph trees.
-            return False
-        node = None if manager is None else manager.current_node
+        node = _torch.current_graph_node(device_index)
         if node is None:
             return False
         if self._node is None or self._node() is not node:

@@ -19,7 +19,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from .. import _bits
+from .. import _bits, _torch
 from ._compress import compress, decompress
 from ._heap import HeapTrimmer
 
@@ -29,11 +29,6 @@ _ALIGNMENT = 256
 
 # A blob is worth its decoding only if it is at most this share of the tensor.
 LARGEST_SHARE = 7 / 8
-
-
-def base_of(tensor: Tensor) -> Tensor:
-    base = tensor._base
-    return tensor if base is None else base
 
 
 def _extent(sizes: tuple[int, ...], strides: tuple[int, ...]) -> int:
@@ -70,14 +65,15 @@ class Saved:
 
     def __init__(self, tensor: Tensor) -> None:
         self.alias = tensor.detach()
-        self._version = tensor._version
+        self._saved_version = _torch.version_of(tensor)
 
     def restore(self) -> Tensor:
-        if self.alias._version != self._version:  # Autograd leaves this check to the hooks.
+        # Autograd leaves this check to the hooks.
+        if (version := _torch.version_of(self.alias)) != self._saved_version:
             raise RuntimeError(
                 "one of the variables needed for gradient computation has been modified by an "
                 f"inplace operation: a {self._description()} is at version "
-                f"{self.alias._version}; expected version {self._version} instead. "
+                f"{version}; expected version {self._saved_version} instead. "
                 "torch.autograd.set_detect_anomaly(True) shows the operation that saved it."
             )
         return self.alias
@@ -147,7 +143,7 @@ class Memory:
     def add(self, tensor: Tensor) -> Saved:
         order = _memory_order(tensor)
         offset = int(tensor.storage_offset())
-        key = offset, order, tensor.dtype, tensor._version
+        key = offset, order, tensor.dtype, _torch.version_of(tensor)
         part = self._parts.get(key)
         if part is None:
             part = self._parts[key] = _Part(*order, tensor.itemsize)
@@ -175,9 +171,8 @@ class Memory:
         return storage if storage is not None and storage.nbytes() >= self._end else None
 
     def _owners(self) -> int:
-        """The number of tensors on the storage. Torch counts its Python object too."""
         storage = self.storage()
-        return 0 if storage is None else torch._C._storage_Use_Count(storage._cdata) - 1
+        return 0 if storage is None else _torch.count_owners(storage)
 
     def is_held_elsewhere(self) -> bool:
         """See Note [Sole owner]."""
@@ -196,7 +191,7 @@ class Memory:
             return False
         live = self._live()
         originals = [tensor for saved in live if (tensor := saved.original()) is not None]
-        known = {id(each) for tensor in originals for each in (tensor, base_of(tensor))}
+        known = {id(each) for tensor in originals for each in (tensor, _torch.base_of(tensor))}
         return self._owners() > len(live) + len(known)
 
     def elements(self) -> list[Tensor]:

@@ -19,18 +19,17 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from .. import _checks
-from .._dispatch import uncompiled
+from .. import _checks, _torch
+from ._compress import checked_level
 from ._graph_pools import GraphPools
 from ._heap import HeapTrimmer
-from ._levels import checked_level
 from ._sampling import may_shrink, which_may_shrink
-from ._saved_memory import LARGEST_SHARE, Memory, Saved, base_of
+from ._saved_memory import LARGEST_SHARE, Memory, Saved
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Within `torch.func.jvp`, even a view of a plain tensor would be a wrapper without a storage.
-_outside_torch_func = torch._C._DisableFuncTorch
+_outside_torch_func = _torch.outside_torch_func
 
 # Each operation looks at no more than this many storages that turn out to be held elsewhere. Those
 # take turns, so that many weights and caches do not make a step quadratic.
@@ -67,15 +66,13 @@ class SavedTensorStats:
 
 
 def _never_traced(function: _Function) -> _Function:
-    """Also keeps Dynamo from inlining it. `torch.compiler.disable` would import Dynamo."""
     reason = "rle.compress_saved_tensors cannot be part of a graph: put it around the compiled call"
-    vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=reason)
-    return uncompiled(function)
+    return _torch.never_inlined(function, reason)
 
 
 def _is_parameter(tensor: Tensor) -> bool:
     """Whether it is a parameter, a leaf that requires grad, or a view of one. These stay alive."""
-    base = base_of(tensor)
+    base = _torch.base_of(tensor)
     return base.is_leaf if base.requires_grad else isinstance(base, torch.nn.Parameter)
 
 
@@ -87,7 +84,7 @@ def _is_plain(tensor: Tensor) -> bool:
         and tensor.layout == torch.strided
         and tensor.dtype in _checks.DTYPES
         and not (tensor.is_nested or tensor.is_conj() or tensor.is_neg())
-        and not (tensor._is_zerotensor() or torch._is_functional_tensor(tensor))
+        and not _torch.is_virtual(tensor)
     )
 
 
@@ -137,7 +134,7 @@ class _Packer:
     @_never_traced
     def pack(self, tensor: Tensor) -> Saved:
         with self._lock:
-            operation = torch._C._autograd._get_sequence_nr()
+            operation = _torch.operation_number()
             if operation != self._operation:
                 self._operation = operation
                 self._begin_operation()
@@ -154,7 +151,7 @@ class _Packer:
 
     @_never_traced
     def unpack(self, saved: Saved) -> Tensor:
-        backward_pass = -1 if self._is_finished else torch._C._current_graph_task_id()
+        backward_pass = -1 if self._is_finished else _torch.backward_pass_number()
         if backward_pass not in (-1, self._backward_pass):
             # A pass within the block ends a step, as the end of the block does.
             with self._lock, _outside_torch_func():
@@ -207,7 +204,7 @@ class _Packer:
         memory = Memory(storage, self._heap)
         ref = self._by_storage[id(storage)] = weakref.ref(memory)
         self._waiting.appendleft(ref)
-        base = base_of(tensor)
+        base = _torch.base_of(tensor)
         memory.is_activation = base.requires_grad
         if self._level == 0 and _must_wait_for(tensor):
             kind = type(base.grad_fn).__name__, tensor.dtype, tensor.device

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from .. import _checks
-from .._dispatch import without_gradient
+from .._dispatch import call_detached
 from .._jit_trace import refuse_trace
 from .._runs._encoding import resized
 from .._runs._single import Runs, SingleEncoding, SparseRuns
-from ._levels import Writers, writers_at
 
 _ops = torch.ops.rle
 
@@ -28,18 +27,18 @@ _TENSOR, _RUNS = 0, 1  # The kinds in a blob's header.
 _EMPTY_SLICES = 2**20
 
 
-def pack(encoded: SingleEncoding, dim: int, checksum: bool, writers: Writers) -> Tensor:
+def pack(encoded: SingleEncoding, dim: int, checksum: bool, level: int) -> Tensor:
     refuse_trace("the blob of an encoding with a dim")
     # The format has no code for a gap of -1, so such slices are dropped along with their values.
     values, steps = encoded._window(0, encoded._size()) if encoded._SPARSE else encoded._unpadded()
     nothing = torch.zeros_like(steps, dtype=torch.uint8)
     entries = nothing, steps, [encoded.shape[dim]], encoded._SPARSE
-    is_empty = _checks.surely(math.prod(encoded.shape) == 0)
-    is_unbounded = is_empty and _checks.surely(encoded.shape[dim] > _EMPTY_SLICES)
-    first = without_gradient(
-        (writers_at(0) if is_unbounded else writers).entries, *entries, checksum
+    is_empty = _checks.known_true(math.prod(encoded.shape) == 0)
+    is_unbounded = is_empty and _checks.known_true(encoded.shape[dim] > _EMPTY_SLICES)
+    first = call_detached(
+        _ops._compress_entries.default, *entries, checksum, 0 if is_unbounded else level
     )
-    second = without_gradient(writers.tensor, values, checksum)
+    second = call_detached(_ops._compress.default, values, checksum, level)
     words = _FIRST_WORD, dim | ~dim << 32, first.shape[0]
     head = torch.stack([steps.new_full((), word, dtype=torch.int64) for word in words])
     return torch.cat([head.view(torch.uint8), first, second])

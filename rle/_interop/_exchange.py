@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from .. import _bits, _checks, _native
 from .._jit_trace import in_jit_trace, refuse_trace
-from .._runs._autograd import check_constant
+from .._op import check_constant
 from .._subclasses import naming_wrappers
+from .._torch import tree_leaves
 from .._typing import Array, ArrayLike
 from ._arrays import readable, view_or_copy, viewed, writable
 

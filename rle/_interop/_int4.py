@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .. import _checks
+from .. import _checks, _torch
 from .._jit_trace import refuse_trace
 from .._subclasses import naming_wrappers
 from .._typing import ArrayLike
@@ -31,7 +31,7 @@ def _check_range(x: Tensor) -> None:
     rule = f"x must hold values from {low} to {high}"
     if torch.compiler.is_compiling():
         least, most = x.aminmax()
-        torch._assert_async((least >= low) & (most <= high), rule)
+        _torch.assert_async((least >= low) & (most <= high), rule)
         return
     # Under vmap, only the tensor of all samples can be read.
     for value in torch.stack(torch.func.debug_unwrap(x).aminmax()).tolist():

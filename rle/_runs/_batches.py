@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from .. import _checks
+from .. import _checks, _torch
 from .._jit_trace import refuse_trace
 from .._typing import ArrayLike
 from .._uploads import uploaded
@@ -101,10 +101,6 @@ class BatchEncoding(Encoding, Generic[_Item]):
         shapes = self._read_shapes()
         return shapes.copy() if isinstance(shapes, list) and self._sizes is not None else shapes
 
-    @shapes.setter
-    def shapes(self, shapes: torch.Size | list[torch.Size]) -> None:
-        self._shapes, self._sizes, self._host_shapes = shapes, None, None
-
     def _read_shapes(self) -> torch.Size | list[torch.Size]:
         """It may return the cached list itself, which the caller must not change."""
         if self._sizes is None:
@@ -119,7 +115,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
 
     def _ragged_shape(self, size: Any) -> torch.Size:
         if torch.compiler.is_compiling():
-            torch._check(size >= 0)
+            _torch.assume(size >= 0)
         return resized(cast(torch.Size, self._shapes)[1:], self._axis, size)
 
     @property
@@ -190,7 +186,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
         offsets, room = self.offsets, self._steps.shape[0]
         whole = (offsets[0] == 0) & (offsets[-1] == self.count) & (offsets[-1] <= room)
         rising = (offsets[:-1] <= offsets[1:]).all()
-        torch._assert_async(whole & rising, "offsets must rise from 0 to the number of entries")
+        _torch.assert_async(whole & rising, "offsets must rise from 0 to the number of entries")
         return self._entries(offsets[item].item(), offsets[item + 1].item())
 
     def _shape_of(self, item: int) -> torch.Size:

@@ -7,7 +7,7 @@ from typing import Any, overload
 import torch
 from torch import Tensor
 
-from .. import _bits, _checks
+from .. import _bits, _checks, _torch
 from .._typing import ArrayLike
 from ._decode import decode
 from ._encode import encode_sparse
@@ -114,7 +114,7 @@ class RLE:
         shape = _checks.shape(size, "size")
         rule = "counts must end in the number of elements of size"
         if torch.compiler.is_compiling():
-            torch._assert_async(counts[-1].long() == math.prod(shape), rule)
+            _torch.assert_async(counts[-1].long() == math.prod(shape), rule)
         elif counts[-1:].tolist() != [math.prod(shape)]:
             raise ValueError(f"{rule} {tuple(shape)}, but ends in {counts[-1:].tolist()}")
         return decode(SparseRuns(symbols, counts[:-1], shape))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _bits, _checks
-from .._dispatch import without_autograd, without_gradient
+from .._dispatch import call_detached, call_op
 from .._typing import ArrayLike
 from ._encoding import join_items, merge_neighbours, needs_wide, resized
 from ._single import Runs, SingleEncoding, SparseRuns
@@ -70,14 +70,14 @@ def _cut_in_halves(encodings: Sequence[SingleEncoding]) -> tuple[Tensor, Tensor 
     a, a_count, a_halves = _cut_in_halves(encodings[:middle])
     b, b_count, b_halves = _cut_in_halves(encodings[middle:])
     parts = a, a_count, b, b_count, first._size(), first._SPARSE, needs_wide(first._size())
-    steps, of_a, of_b = without_gradient(_ops._cut.default, *parts)
+    steps, of_a, of_b = call_detached(_ops._cut.default, *parts)
     return steps, None, [(a_halves, of_a), (b_halves, of_b)]
 
 
 def _entry_numbers(halves: _Halves, pieces: Tensor | None = None) -> Iterator[Tensor]:
     """Yields for each encoding the numbers of its entries that cover these pieces, or all."""
     for inner, own in halves:
-        numbers = own if pieces is None else without_gradient(_ops._gather.default, own, pieces, 0)
+        numbers = own if pieces is None else call_detached(_ops._gather.default, own, pieces, 0)
         yield from _entry_numbers(inner, numbers) if inner else [numbers]
 
 
@@ -90,7 +90,7 @@ def _cut_alike(encodings: Sequence[SingleEncoding]) -> tuple[list[Tensor], Tenso
     steps, _, halves = _cut_in_halves(encodings)
     pairs = zip(encodings, _entry_numbers(halves), strict=True)
     op = _ops._gather.default
-    return [without_autograd(op, own.values, at, first._axis) for own, at in pairs], steps
+    return [call_op(op, own.values, at, first._axis) for own, at in pairs], steps
 
 
 def narrow(encoded: _Single, start: int, length: int, *, dim: int = 0) -> _Single:
@@ -119,8 +119,8 @@ def narrow(encoded: _Single, start: int, length: int, *, dim: int = 0) -> _Singl
     dim = _read_dim(dim, encoded)
     size = encoded.shape[dim]
     given, length = _checks.integer(start, "start"), _checks.whole_number(length, "length")
-    start = given + size if _checks.surely(given < 0) else given
-    if _checks.surely(start < 0) or _checks.surely(start + length > size):
+    start = given + size if _checks.known_true(given < 0) else given
+    if _checks.known_true(start < 0) or _checks.known_true(start + length > size):
         raise ValueError(
             f"start and length must lie within the size of dim {dim}, {size}, "
             f"but got {given} and {length}"
@@ -211,9 +211,9 @@ def take(encoded: Runs | SparseRuns, index: ArrayLike, *, check: bool = True) ->
     indices = _checks.integers(index, "index")
     shape = [encoded._size()] if encoded.dim is None else encoded.shape
     parts = encoded._steps, encoded._count, shape, encoded._axis, encoded._SPARSE
-    numbers = without_gradient(_ops._find.default, *parts, indices.flatten(), check)
+    numbers = call_detached(_ops._find.default, *parts, indices.flatten(), check)
     values = _bits.flatten(encoded.values)
-    taken: Tensor = without_autograd(_ops._gather.default, values, numbers, 0)
+    taken: Tensor = call_op(_ops._gather.default, values, numbers, 0)
     return taken.view(indices.shape)
 
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from .. import _bits, _checks
+from .. import _bits, _checks, _torch
 from ._encoding import needs_wide, resized
 
 
@@ -27,9 +27,7 @@ def to_coo(values: Tensor, places: Tensor, shape: torch.Size, dim: int | None) -
         values = _bits.flatten(values, dim)
     indices = _unravel(places, shape if dim is None else shape[: dim + 1])
     # In torch 2.11, sparse_coo_tensor warns of unchecked invariants whatever it is told.
-    coo: Tensor = torch.ops.aten._sparse_coo_tensor_unsafe(
-        indices, values, shape, is_coalesced=True
-    )
+    coo: Tensor = _torch.unchecked_coo_tensor(indices, values, shape, is_coalesced=True)
     return coo
 
 

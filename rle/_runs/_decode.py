@@ -9,10 +9,10 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import _bits, _checks
 from .._direct import decode_directly
-from .._dispatch import without_autograd
+from .._dispatch import call_op
 from .._typing import Array, ArrayLike
-from ._autograd import join_shapes
 from ._batches import BatchEncoding, RunsBatch, SparseRunsBatch
+from ._derivatives import join_shapes
 from ._encoding import Encoding, resized
 from ._single import Runs, SingleEncoding, SparseRuns
 
@@ -30,7 +30,7 @@ def shaped_destination(obj: object, name: str, values: Tensor, shape: torch.Size
 
 def _spread(encoded: Encoding, bounds: Tensor, size: int) -> Tensor:
     op = _ops._spread.default
-    dense: Tensor = without_autograd(op, encoded.values, bounds, encoded._axis, size)
+    dense: Tensor = call_op(op, encoded.values, bounds, encoded._axis, size)
     return dense
 
 
@@ -64,10 +64,10 @@ def _decode_single(runs: SingleEncoding, out: ArrayLike | None, check: bool) -> 
         )
         return out
     if check and runs._SPARSE:
-        return without_autograd(_ops.decode_sparse.default, values, steps, runs.shape, count)
+        return call_op(_ops.decode_sparse.default, values, steps, runs.shape, count)
     if check and count is None:
-        return without_autograd(_ops.decode.default, values, steps, runs.shape)
-    return without_autograd(
+        return call_op(_ops.decode.default, values, steps, runs.shape)
+    return call_op(
         _ops._decode.default, values, steps, runs.shape, count, None, runs._SPARSE, check
     )
 
@@ -80,9 +80,9 @@ def _decode_batch(batch: BatchEncoding[Any], check: bool) -> Any:
         # Padding belongs to no item, so only the check minds it.
         entries = batch._unpadded() if check else (batch.values, batch._steps)
         listed = *entries, *join_shapes(shapes), offsets
-        return list(without_autograd(_ops._decode_list.default, *listed, sparse, check))
+        return list(call_op(_ops._decode_list.default, *listed, sparse, check))
     parts = batch.values, batch._steps, shapes, batch._count, offsets
-    return without_autograd(_ops._decode.default, *parts, sparse, check)
+    return call_op(_ops._decode.default, *parts, sparse, check)
 
 
 def _decode_batch_into(batch: BatchEncoding[Any], out: ArrayLike, check: bool) -> None:
@@ -109,9 +109,9 @@ def _decode_parts(
     dim = None if dim is None else _checks.dim(dim, values.shape, "values")
     sliced = dim is not None and values.dim() > 1
     if out is None and sliced:
-        return without_autograd(_ops.decode_slices.default, values, lengths, dim)
+        return call_op(_ops.decode_slices.default, values, lengths, dim)
     if out is None:
-        return without_autograd(_ops._decode_flat.default, values, lengths)
+        return call_op(_ops._decode_flat.default, values, lengths)
     tensor = _checks.destination(out, "out", values)
     if sliced:
         return _decode_slices(Runs(values, lengths, tensor.shape, None, dim), out, check)

@@ -9,13 +9,15 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import _bits, _checks
 from .._direct import encode_directly
-from .._dispatch import without_autograd
+from .._dispatch import call_op
 from .._typing import ArrayLike
 from ._encoding import needs_wide
 from ._single import Runs, SparseRuns
 
 _Single = TypeVar("_Single", Runs, SparseRuns)
 _ops = torch.ops.rle
+
+_NO_SELECTORS = None, None, None, False, None  # The mask, threshold, reference, exact and topk.
 
 
 def read_threshold(threshold: object, x: Tensor, x_name: str) -> Tensor | None:
@@ -40,11 +42,11 @@ def _encode_slices(
     wide = needs_wide(x.shape[dim])
     if capacity is None:
         op = _ops.encode_sparse_slices if kind._SPARSE else _ops.encode_slices
-        values, steps = without_autograd(op.default, x, dim, **selectors, wide=wide)
+        values, steps = call_op(op.default, x, dim, **selectors, wide=wide)
         return kind._unchecked(values, steps, x.shape, None, dim)._made()
-    given = selectors.values() if kind._SPARSE else (None, None, None, False, None)
-    values, steps, count = without_autograd(
-        _ops._encode_slices_fixed.default, x, dim, kind._SPARSE, *given, wide, capacity, check
+    chosen = selectors.values() if kind._SPARSE else _NO_SELECTORS
+    values, steps, count = call_op(
+        _ops._encode_fixed.default, x, dim, kind._SPARSE, *chosen, wide, capacity, check
     )
     return kind._unchecked(values, steps, x.shape, count, dim)._made(check)
 
@@ -63,7 +65,7 @@ def _encode_topk(
 ) -> SparseRuns:
     if capacity is not None and check and capacity < k:
         raise ValueError(f"capacity {capacity} is too small: x needs {k} entries")
-    values, gaps = without_autograd(_ops.encode_topk.default, x, k, wide=needs_wide(x.numel()))
+    values, gaps = call_op(_ops.encode_topk.default, x, k, wide=needs_wide(x.numel()))
     if capacity is None:
         return SparseRuns._unchecked(values, gaps, x.shape, None, dim)._made()
 
@@ -121,10 +123,10 @@ def encode(
             return _encode_slices(Runs, x, dim, capacity, check)
     wide = needs_wide(x.numel())
     if capacity is None:
-        values, lengths = without_autograd(_ops.encode.default, x, wide=wide)
+        values, lengths = call_op(_ops.encode.default, x, wide=wide)
         return Runs._unchecked(values, lengths, x.shape, None, dim)._made()
-    values, lengths, count = without_autograd(
-        _ops._encode_fixed.default, x, False, None, None, None, False, wide, capacity, check
+    values, lengths, count = call_op(
+        _ops._encode_fixed.default, x, None, False, *_NO_SELECTORS, wide, capacity, check
     )
     return Runs._unchecked(values, lengths, x.shape, count, dim)._made(check)
 
@@ -206,7 +208,7 @@ def encode_sparse(
         return _encode_topk(x, topk, dim, capacity, check)
     wide = needs_wide(x.numel())
     if capacity is None:
-        values, gaps = without_autograd(
+        values, gaps = call_op(
             _ops.encode_sparse.default,
             x,
             mask,
@@ -216,7 +218,8 @@ def encode_sparse(
             wide=wide,
         )
         return SparseRuns._unchecked(values, gaps, x.shape, None, dim)._made()
-    values, gaps, count = without_autograd(
-        _ops._encode_fixed.default, x, True, mask, limit, reference, exact, wide, capacity, check
+    chosen = mask, limit, reference, exact, None
+    values, gaps, count = call_op(
+        _ops._encode_fixed.default, x, None, True, *chosen, wide, capacity, check
     )
     return SparseRuns._unchecked(values, gaps, x.shape, count, dim)._made(check)

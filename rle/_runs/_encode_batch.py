@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _checks
-from .._dispatch import in_transform, without_autograd, without_autograd_on_list
+from .._dispatch import call_on_list, call_op, in_transform
 from .._typing import ArrayLike
 from .._uploads import uploaded
 from ._batches import BatchEncoding, RunsBatch, Shapes, SparseRunsBatch
@@ -97,17 +97,14 @@ def _encode_items(
     try:
         shapes, wide = _shapes_and_width(items, stacked)
         parts = items, kind._SPARSE, mask_items, limit, reference_items, exact, wide, stacked
-        if capacity is None:
-            values, steps, offsets = without_autograd_on_list(_ops._encode_batch.default, *parts)
-            count = None
-        else:
-            op = _ops._encode_batch_fixed.default
-            values, steps, offsets, count = without_autograd_on_list(op, *parts, capacity, check)
+        op = _ops._encode_batch.default
+        values, steps, offsets, count = call_on_list(op, *parts, capacity, check)
     except (ValueError, RuntimeError):
         _name_fault(lists)
         raise
     if type(values) is not Tensor or values.is_meta:  # Fake kernels check less.
         _name_fault(lists)
+    count = None if capacity is None else count
     return kind._unchecked(values, steps, offsets, shapes, count)._made(check or capacity is None)
 
 
@@ -164,7 +161,7 @@ def _encode_ragged(
         _checks.same_dtype(reference, "references", x, "xs")
     chosen = mask, read_threshold(selectors.threshold, x, "xs"), reference, selectors.exact
     parts = x, starts, lengths, kind._SPARSE, *chosen, needs_wide(largest), capacity, check
-    values, steps, offsets, count, sizes = without_autograd(_ops._encode_ragged.default, *parts)
+    values, steps, offsets, count, sizes = call_op(_ops._encode_ragged.default, *parts)
     count = None if capacity is None else count
     return kind._unchecked(values, steps, offsets, whole, count, sizes)._made(check)
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from .. import _bits, _checks
-from .._dispatch import without_autograd, without_gradient
+from .. import _bits, _checks, _torch
+from .._dispatch import call_detached, call_op
 from .._jit_trace import in_jit_trace, stacked
 from .._movable import Movable
 from .._uploads import uploaded
@@ -62,14 +62,14 @@ def join_items(
     values, steps, offsets = end_to_end(entries, dim)
     size = sum(sizes)
     parts = values, steps, None, offsets, sizes, dim, sparse, 0, size, needs_wide(size)
-    values, steps, _ = without_autograd(_ops._window.default, *parts)
+    values, steps, _ = call_op(_ops._window.default, *parts)
     return values, steps
 
 
 def merge_neighbours(values: Tensor, lengths: Tensor, dim: int, size: int) -> tuple[Tensor, Tensor]:
     """For runs that have been checked, and of which none is empty."""
     parts = values, lengths, dim, size, needs_wide(size)
-    values, lengths, _ = without_autograd(_ops._merge.default, *parts)
+    values, lengths, _ = call_op(_ops._merge.default, *parts)
     return values, lengths
 
 
@@ -146,7 +146,7 @@ class Encoding(Movable):
         )
 
     def _made(self, whole: bool = True) -> Self:
-        """Marks an encoder's result, if it is surely not cut off. See Note [Trusted results]."""
+        """Marks an encoder's result, unless it may be cut off. See Note [Trusted results]."""
         if whole and _trust.is_useful(self._steps):
             self._trusted = _trust.in_present(*self._checked_parts())
         return self
@@ -172,7 +172,7 @@ class Encoding(Movable):
         if offsets is not None and not check and self._needs(True):
             offsets = rising(offsets)
         parts = steps, count, offsets, own if sizes is None else sizes, padded, self._SPARSE
-        bounds: Tensor = without_gradient(_ops._bounds.default, *parts, origins, check)
+        bounds: Tensor = call_detached(_ops._bounds.default, *parts, origins, check)
         return bounds
 
     def _check(self, sizes: list[int] | None = None, padded: bool = False) -> None:
@@ -185,7 +185,7 @@ class Encoding(Movable):
         """The values and steps of a range, checked and without empty runs. Waits."""
         parts = self.values if values is None else values, *self._structure(), self._axis
         wide = needs_wide(end - begin)
-        found = without_autograd(_ops._window.default, *parts, self._SPARSE, begin, end, wide)
+        found = call_op(_ops._window.default, *parts, self._SPARSE, begin, end, wide)
         return found[0], found[1]
 
     def _scalar(self, number: int) -> Tensor:
@@ -224,9 +224,9 @@ class Encoding(Movable):
     def _entries(self, begin: Any, end: Any) -> tuple[Tensor, Tensor]:
         """A slice of the values and steps, whose bounds a traced program checks at run time."""
         if torch.compiler.is_compiling():
-            torch._check(begin >= 0)
-            torch._check(end >= begin)
-            torch._check(end <= self._steps.shape[0])
+            _torch.assume(begin >= 0)
+            _torch.assume(end >= begin)
+            _torch.assume(end <= self._steps.shape[0])
         count = end - begin
         return self.values.narrow(self._axis, begin, count), self._steps.narrow(0, begin, count)
 

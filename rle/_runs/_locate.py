@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import _checks
-from .._dispatch import without_autograd, without_gradient
+from .._dispatch import call_detached, call_op
 from .._typing import ArrayLike
 from ._encoding import Encoding
 
@@ -28,7 +28,7 @@ class Located(Encoding):
         Raises:
             ValueError: If the encoding is malformed or cut off, as in `decode`.
         """
-        starts: Tensor = without_gradient(_ops._borders.default, *self._structure(), False)
+        starts: Tensor = call_detached(_ops._borders.default, *self._structure(), False)
         return starts
 
     @property
@@ -38,7 +38,7 @@ class Located(Encoding):
         Raises:
             ValueError: If the encoding is malformed or cut off, as in `decode`.
         """
-        ends: Tensor = without_gradient(_ops._borders.default, *self._structure(), True)
+        ends: Tensor = call_detached(_ops._borders.default, *self._structure(), True)
         return ends
 
     @property
@@ -51,12 +51,12 @@ class Located(Encoding):
             ValueError: If the encoding is malformed or cut off, as in `decode`, or the dtype of
                 `lengths` cannot hold their sum.
         """
-        boundaries: Tensor = without_gradient(_ops._boundaries.default, *self._structure())
+        boundaries: Tensor = call_detached(_ops._boundaries.default, *self._structure())
         return boundaries
 
     def _labels(self, sizes: list[int], positions: bool, check: bool) -> Tensor:
         parts = *self._structure()[:3], sizes, positions, self._needs(check)
-        labels: Tensor = without_gradient(_ops._label.default, *parts)
+        labels: Tensor = call_detached(_ops._label.default, *parts)
         return labels
 
     def _select(self, keep: ArrayLike, capacity: int | None, check: bool) -> Any:
@@ -68,4 +68,4 @@ class Located(Encoding):
         else:  # With a capacity, the check covers that too.
             check = self._needs(check)
         parts = self.values, *self._structure(), self._axis
-        return without_autograd(_ops._select.default, *parts, flags, capacity, check)
+        return call_op(_ops._select.default, *parts, flags, capacity, check)

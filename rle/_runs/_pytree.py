@@ -6,10 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
-from torch.utils.data._utils.collate import default_collate_fn_map
 
-from .. import _checks
+from .. import _checks, _torch
 from ._batches import BatchEncoding, RunsBatch, SparseRunsBatch
 from ._encoding import end_to_end
 from ._single import SingleEncoding
@@ -74,9 +72,9 @@ def _unflatten_batch(
 def register(kind: type, flatten: Any, unflatten: Any) -> None:
     def flatten_with_keys(encoding: Any) -> tuple[list[tuple[Any, Any]], Any]:
         leaves, context = flatten(encoding)
-        return [(pytree.SequenceKey(index), leaf) for index, leaf in enumerate(leaves)], context
+        return [(_torch.SequenceKey(index), leaf) for index, leaf in enumerate(leaves)], context
 
-    pytree.register_pytree_node(
+    _torch.register_pytree_node(
         kind,
         flatten,
         partial(unflatten, kind),
@@ -111,4 +109,4 @@ def _collate(
 for _batch_kind in (RunsBatch, SparseRunsBatch):
     register(_batch_kind._ITEM, _flatten_single, _unflatten_single)
     register(_batch_kind, _flatten_batch, _unflatten_batch)
-    default_collate_fn_map[_batch_kind._ITEM] = partial(_collate, _batch_kind)
+    _torch.collate_functions[_batch_kind._ITEM] = partial(_collate, _batch_kind)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _bits, _checks
-from .._dispatch import without_autograd
+from .._dispatch import call_op
 from .._typing import ArrayLike
 from ._batches import RunsBatch
 from ._encoding import REDUCTIONS, rising
@@ -131,5 +131,5 @@ def reduce(
     _check_dtype(rows.dtype, op)
     if rows.device != runs.device:
         raise ValueError(f"y must be on the device of runs, {runs.device}, but is on {rows.device}")
-    reduced: Tensor = without_autograd(_ops._reduce.default, rows, bounds, 0, REDUCTIONS.index(op))
+    reduced: Tensor = call_op(_ops._reduce.default, rows, bounds, 0, REDUCTIONS.index(op))
     return reduced

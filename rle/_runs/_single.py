@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from .. import _checks
-from .._dispatch import without_gradient
+from .. import _checks, _torch
+from .._dispatch import call_detached
 from .._jit_trace import refuse_trace
 from .._typing import ArrayLike, ChunkedArray, RunEndEncodedArray
 from . import _arrow, _coo
@@ -62,7 +62,7 @@ class SingleEncoding(Encoding):
     def _live_steps(self) -> Tensor:
         """The steps as int64 and without the padding, checked as decoding does. Waits."""
         op, shape = torch.ops.rle._live_steps.default, self._encoded_shape()
-        steps: Tensor = without_gradient(op, self._steps, shape, self._count, self._SPARSE)
+        steps: Tensor = call_detached(op, self._steps, shape, self._count, self._SPARSE)
         return steps
 
     @property
@@ -178,7 +178,7 @@ class Runs(SingleEncoding, Located):
         values, lengths, _, _, _, sizes = self._select(keep, None, True)
         size = sizes.item()
         if torch.compiler.is_compiling():
-            torch._check(size >= 0)
+            _torch.assume(size >= 0)
         shape = resized(values.shape, self._axis, size)
         return self._unchecked(values, lengths, shape, None, self.dim)
 

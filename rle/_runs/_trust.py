@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from .. import _torch
 from .._bits import has_address
 from .._native import cpu_calls_wait
 
 
 def _state(tensor: Tensor) -> tuple[int, int]:
-    return tensor._version, tensor.data_ptr()
+    return _torch.version_of(tensor), tensor.data_ptr()
 
 
 class Trust(NamedTuple):

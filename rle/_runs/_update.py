@@ -64,7 +64,7 @@ def patch_(dst: Array, sparse: SparseRuns, *, check: bool = True) -> Array:
         [1, 0, 3]
     """
     tensor = _sparse_destination(dst, sparse)
-    _checks.write(_ops._patch.default, *_as_elements(tensor, sparse, check))
+    _checks.write(_ops._update.default, *_as_elements(tensor, sparse, check), False, None)
     return dst
 
 
@@ -78,9 +78,7 @@ def _read_alpha(alpha: Any, dst: Tensor) -> Tensor | None:
     dtype = dst.dtype
     if isinstance(alpha, Tensor) and alpha.dim() == 0:
         if alpha.requires_grad and torch.is_grad_enabled():
-            raise _checks._AutogradRefusal(
-                "add_ gives no gradient, but alpha requires grad: use torch.no_grad()"
-            )
+            raise ValueError("add_ gives no gradient, but alpha requires grad: use torch.no_grad()")
         if alpha.is_cuda and alpha.device == dst.device and not _promotes(alpha.dtype, dtype):
             return _checks.source(alpha, "alpha")  # The kernel reads it, so nothing waits.
         if in_transform():
@@ -129,5 +127,5 @@ def add_(
     if tensor.dtype in _checks.FLOAT8_DTYPES or tensor.dtype in _checks.MICROSCALING_DTYPES:
         raise TypeError(f"dst must have a dtype that torch.add takes, but got {tensor.dtype}")
     factor = _read_alpha(alpha, tensor)
-    _checks.write(_ops._add.default, *_as_elements(tensor, sparse, check), factor)
+    _checks.write(_ops._update.default, *_as_elements(tensor, sparse, check), True, factor)
     return dst

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import _checks
+from .. import _checks, _torch
 
 
 def fails(condition: bool) -> bool:
@@ -22,7 +22,7 @@ def fails(condition: bool) -> bool:
 
     if not guard_or_true(condition):
         return True
-    torch._check(condition)
+    _torch.assume(condition)
     return False
 
 
@@ -125,7 +125,7 @@ def require_corners(boxes: Tensor) -> None:
     rule = "boxes must be corners x1, y1, x2, y2 with x1 <= x2 and y1 <= y2"
     cause = "If they are x, y, width and height, as bbox gives them, add x and y to the last two"
     if torch.compiler.is_compiling():
-        torch._assert_async(~inverted.any(), f"{rule}. {cause}")
+        _torch.assert_async(~inverted.any(), f"{rule}. {cause}")
     elif inverted.any():
         first = int(inverted.nonzero()[0])
         raise ValueError(f"{rule}, but box {first} is {boxes[first].tolist()}. {cause}")

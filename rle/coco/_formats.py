@@ -8,7 +8,7 @@ from torch import Tensor
 from typing_extensions import Self
 
 from .. import _bits, _checks, _native
-from .._dispatch import without_gradient
+from .._dispatch import call_detached
 from .._runs._encode import encode
 from .._typing import ArrayLike, Device
 from .._uploads import uploaded
@@ -252,11 +252,11 @@ class Formats(Morphology):
             skipped = background - (2**63 if dense.dtype == torch.uint64 else 0)
         keys = _sort_keys(runs.values)
         if keys.is_cpu:
-            grouped = without_gradient(_ops._coco_group.default, keys.long(), runs.ends, skipped)
+            grouped = call_detached(_ops._coco_group.default, keys.long(), runs.ends, skipped)
         else:
             grouped = _group_by_sorting(keys, runs.ends, skipped)
         edges, offsets, firsts = grouped
-        ids = without_gradient(_ops._gather.default, runs.values, firsts + 1, 0)
+        ids = call_detached(_ops._gather.default, runs.values, firsts + 1, 0)
         if ids.dtype == torch.uint64:
             ids = ids.view(torch.int64)
             _checks.require(
@@ -304,5 +304,5 @@ class Formats(Morphology):
             raise ValueError(f"the map does not fit max_bytes={max_bytes}: it needs {needed} bytes")
         palette = _bits.cat([own.new_full((1,), background), own])
         parts = self._edges, self._offsets, (height, width), palette
-        labels: Tensor = without_gradient(_ops._coco_paint.default, *parts)
+        labels: Tensor = call_detached(_ops._coco_paint.default, *parts)
         return labels

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import _checks, _native
-from .._dispatch import without_gradient
+from .. import _checks, _native, _torch
+from .._dispatch import call_detached
 from .._typing import ArrayLike, Device
 from .._uploads import uploaded
 from . import _arguments
@@ -116,7 +116,7 @@ def area(m: Encoded) -> Tensor:
     found = Masks._masks_or_dicts(m, "m")
     if not isinstance(found, Masks):
         return _like_input(torch.from_numpy(_native.measure_coco_dicts(found, "m", False)), m)
-    areas: Tensor = without_gradient(_ops._coco_area.default, found._edges, found._offsets)
+    areas: Tensor = call_detached(_ops._coco_area.default, found._edges, found._offsets)
     return areas
 
 
@@ -179,7 +179,7 @@ def _compare(
         crowds = _arguments.one_per_mask(iscrowd, "iscrowd", columns._count(), "b")
         crowds = uploaded(crowds.bool(), rows.device).contiguous()
     parts = *rows._measured(), *columns._measured(), crowds, bool(paired), empty
-    results: Tensor = without_gradient(_ops._coco_compare.default, *parts)
+    results: Tensor = call_detached(_ops._coco_compare.default, *parts)
     return results
 
 
@@ -307,7 +307,7 @@ def nms(
     if ranking.dtype not in (torch.int64, torch.float32):
         ranking = ranking.double()  # torch cannot sort every dtype on every device.
     if torch.compiler.is_compiling():
-        torch._assert_async(~ranking.isnan().any(), "scores must not be NaN")
+        _torch.assert_async(~ranking.isnan().any(), "scores must not be NaN")
     elif len(ranking) > 0 and math.isnan(ranking.max().item()):
         first = int(ranking.isnan().nonzero()[0])
         raise ValueError(f"scores must not be NaN, but that of mask {first} is")
@@ -316,4 +316,4 @@ def nms(
     if groups is not None:
         ids = _arguments.integers_per_mask(groups, "groups", masks._count(), bools=True)
         ids = uploaded(ids.long(), masks.device).contiguous()
-    return order[_ops._coco_suppress_groups.default(*masks._measured(), order, iou_threshold, ids)]
+    return order[_ops._coco_suppress.default(*masks._measured(), order, iou_threshold, ids)]

@@ -9,7 +9,7 @@ from torch import Tensor
 from typing_extensions import Self
 
 from .. import _checks
-from .._dispatch import without_gradient
+from .._dispatch import call_detached
 from .._uploads import uploaded
 from . import _arguments
 from ._errors import reports_out_of_memory
@@ -38,7 +38,7 @@ class Geometry(Store):
             return NotImplemented  # type: ignore[no-any-return]
         self._require_pairs_with(other)
         parts = self._edges, self._offsets, other._edges, other._offsets, *self._size_parts()
-        return self._like(*without_gradient(_ops._coco_combine.default, *parts, logic))
+        return self._like(*call_detached(_ops._coco_combine.default, *parts, logic))
 
     def __and__(self, other: Self) -> Self:
         """The pixels in both, mask by mask. A batch of one serves for all, in each operator."""
@@ -113,13 +113,13 @@ class Geometry(Store):
         if self._size is None and self._mixed is None:
             raise ValueError("there must be at least one mask to merge, or a size, but got neither")
         parts = self._edges, self._offsets, self._common_size("masks"), bool(intersect)
-        return self._like(*without_gradient(_ops._coco_merge.default, *parts))
+        return self._like(*call_detached(_ops._coco_merge.default, *parts))
 
     def _shifted(
         self, corners: Tensor | None, top: int, left: int, boxes: Tensor | None, model: Self
     ) -> Self:
         parts = *self._parts(), corners, top, left, boxes, *model._size_parts()
-        return model._like(*without_gradient(_ops._coco_crop.default, *parts))
+        return model._like(*call_detached(_ops._coco_crop.default, *parts))
 
     @reports_out_of_memory
     def crop(self, top: int | Numbers, left: int | Numbers, height: int, width: int) -> Self:
@@ -198,7 +198,7 @@ class Geometry(Store):
         Returns:
             The mirrored masks.
         """
-        return self._like(*without_gradient(_ops._coco_flip.default, *self._parts(), True))
+        return self._like(*call_detached(_ops._coco_flip.default, *self._parts(), True))
 
     def vflip(self) -> Self:
         """Mirrors each mask from top to bottom.
@@ -206,7 +206,7 @@ class Geometry(Store):
         Returns:
             The mirrored masks.
         """
-        return self._like(*without_gradient(_ops._coco_flip.default, *self._parts(), False))
+        return self._like(*call_detached(_ops._coco_flip.default, *self._parts(), False))
 
     def resize(
         self, size: Sequence[int], mode: Literal["nearest", "nearest-exact"] = "nearest"
@@ -238,5 +238,5 @@ class Geometry(Store):
             if len(self) > 0 and not np.all(sizes):
                 first = int(np.prod(sizes, 1).argmin())
                 raise ValueError(f"mask {first} has no pixels, so it cannot be resized")
-        made = without_gradient(_ops._coco_resize.default, *self._parts(), new, mode != "nearest")
+        made = call_detached(_ops._coco_resize.default, *self._parts(), new, mode != "nearest")
         return self._of_one_size(made[0], made[1], new)

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._dispatch import without_gradient
+from .. import _torch
+from .._dispatch import call_detached
 from .._uploads import uploaded
 from . import _arguments
 
@@ -48,7 +49,7 @@ def _wrapped(row: Tensor, count: int) -> Tensor:
     lowest = -count if row.dtype.is_signed else 0  # The cast makes a huge uint64 negative.
     outside = (picked < lowest) | (picked >= count)
     if torch.compiler.is_compiling():
-        torch._assert_async(~outside.any(), "index is out of range for the masks")
+        _torch.assert_async(~outside.any(), "index is out of range for the masks")
     elif outside.any():
         raise _out_of_range(row.tolist()[int(outside.nonzero()[0])], count)
     return torch.where(picked < 0, picked + count, picked)
@@ -93,7 +94,7 @@ def gather(edges: Tensor, offsets: Tensor, picked: Tensor) -> tuple[Tensor, Tens
     starts = offsets.index_select(0, picked)
     lengths = offsets.index_select(0, picked + 1) - starts
     ends = lengths.cumsum(0)
-    places = without_gradient(_ops._decode_flat.default, starts - ends + lengths, lengths)
+    places = call_detached(_ops._decode_flat.default, starts - ends + lengths, lengths)
     places += torch.arange(places.shape[0], device=edges.device)
     return edges.index_select(0, places), torch.cat((ends.new_zeros(1), ends))
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _checks, _native
-from .._dispatch import without_gradient
+from .._dispatch import call_detached
 from .._typing import ArrayLike, Device
 from .._uploads import uploaded
 from . import _arguments, _indexing
@@ -110,10 +110,10 @@ class Masks(Formats, Geometry):
         cls, dense: Tensor, limit: Tensor | None, size: torch.Size | None, corners: Tensor | None
     ) -> "Masks":
         if size is None:
-            edges, offsets = without_gradient(_ops._coco_encode.default, dense, limit)
+            edges, offsets = call_detached(_ops._coco_encode.default, dense, limit)
             whole = cls._of_one_size(edges, offsets, dense.shape[1:])
             return whole if corners is None else whole._shifted(None, 0, 0, corners, whole)
-        edges, offsets = without_gradient(_ops._coco_upsample.default, dense, limit, size, corners)
+        edges, offsets = call_detached(_ops._coco_upsample.default, dense, limit, size, corners)
         return cls._of_one_size(edges, offsets, size)
 
     @classmethod
@@ -241,9 +241,7 @@ class Masks(Formats, Geometry):
             ValueError: If the masks differ in size, or the result would exceed `max_bytes`.
         """
         size = self._decoded_size("masks", max_bytes)
-        dense: Tensor = without_gradient(
-            _ops._coco_decode.default, self._edges, self._offsets, *size
-        )
+        dense: Tensor = call_detached(_ops._coco_decode.default, self._edges, self._offsets, *size)
         return dense
 
     def _decoded_size(self, name: str, max_bytes: int) -> tuple[int, int]:
@@ -263,7 +261,7 @@ class Masks(Formats, Geometry):
             heights, height = None, self._common_size("masks")[0]
         else:
             heights, height = uploaded(torch.from_numpy(self._mixed[:, 0].copy()), self.device), 0
-        extents: Tensor = without_gradient(
+        extents: Tensor = call_detached(
             _ops._coco_measure.default, self._edges, self._offsets, heights, height
         )
         return extents

@@ -8,7 +8,7 @@ from torch import Tensor
 from typing_extensions import Self
 
 from .. import _checks
-from .._dispatch import without_gradient
+from .._dispatch import call_detached
 from . import _arguments
 from ._errors import reports_out_of_memory
 from ._store import Store
@@ -26,7 +26,7 @@ class Morphology(Store):
     def _on_cpu(self, op: Any, *arguments: Any) -> Any:
         """The results of an operator that only the CPU has, on this device."""
         if self._edges.is_cpu:
-            return without_gradient(op.default, *self._parts(), *arguments)
+            return call_detached(op.default, *self._parts(), *arguments)
         on_host = self._map(Tensor.cpu)._on_cpu(op, *arguments)
         return [part.to(self.device) for part in on_host]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils.data._utils.collate import default_collate_fn_map
 
+from .. import _torch
 from .._runs._pytree import leaf_to_shape, register, shape_to_leaf
 from ._masks import Masks
 
@@ -38,4 +38,4 @@ def _collate(samples: Sequence[Masks], **_: Any) -> Masks | list[Masks]:
 
 
 register(Masks, _flatten, _unflatten)
-default_collate_fn_map[Masks] = _collate
+_torch.collate_functions[Masks] = _collate

@@ -107,7 +107,11 @@ class Store(Movable):
     def _size_mismatch(self, other: "Store") -> str | None:
         """Why the two cannot go pair by pair, where a batch of one serves for all."""
         own, its = self._count(), other._count()
-        if _checks.surely(own != its) and _checks.surely(own != 1) and _checks.surely(its != 1):
+        if (
+            _checks.known_true(own != its)
+            and _checks.known_true(own != 1)
+            and _checks.known_true(its != 1)
+        ):
             return f"there must be as many masks on both sides, or one, but got {own} and {its}"
         if self._mixed is None and other._mixed is None and self._size == other._size:
             return None

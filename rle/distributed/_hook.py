@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import GradBucket  # torch.distributed hides it from type checkers.
 from torch.amp.grad_scaler import GradScaler
+from torch.distributed import GradBucket  # type: ignore[attr-defined]
 from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
@@ -94,7 +94,6 @@ class SparseGradientState:
     """The share of the unsent gradient that is kept. None is 0.8, and nothing of a spike."""
     bytes_sent: int
     """The bytes of gradients that this rank has handed to collectives, dense steps included."""
-    _next_settings = Settings()  # For a subclass that sets one before it calls __init__.
 
     def __init__(
         self,

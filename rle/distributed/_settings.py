@@ -71,6 +71,12 @@ def _read_share(given: object, name: str) -> float | None:
     return share
 
 
+def _read_flag(flag: object, name: str) -> bool:
+    if not isinstance(flag, bool):
+        raise TypeError(f"{name} must be a bool, but got {type(flag).__name__}")
+    return flag
+
+
 def _optional(kind: type) -> Callable[[object, str], object]:
     def read(value: object, name: str) -> object:
         if value is not None and not isinstance(value, kind):
@@ -85,7 +91,7 @@ def _optional(kind: type) -> Callable[[object, str], object]:
 _READERS: dict[str, Callable[[Any, str], object]] = {
     "density": _read_density,
     "warmup_steps": _checks.whole_number,
-    "dense_fallback": lambda value, _: bool(value),
+    "dense_fallback": _read_flag,
     "process_group": _optional(dist.ProcessGroup),
     "grad_scaler": _optional(GradScaler),
     "per_parameter": _optional(bool),

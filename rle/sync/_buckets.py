@@ -7,12 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _bits
+from .. import _bits, _torch
 from .._memory import raise_if_out_of_memory
-from . import _boxes, _records
+from .._state import _boxes
+from .._state._local import Entry
+from . import _records
 from ._message import MAX_PIECE_ELEMENTS
 from ._records import Record
-from ._state import Entry
 
 
 def _empty_like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -35,7 +36,7 @@ def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
         group[0].append(target)
         group[1].append(source)
     for group in groups.values():
-        torch._foreach_copy_(*group)
+        _torch.copy_each_(*group)
 
 
 class Piece(NamedTuple):

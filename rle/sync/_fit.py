@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from .._blobs._deltas._entries import check_keys
-from . import _boxes
+from .._state import _boxes
+from .._state._entries import check_keys
+from .._state._local import Entry
 from ._message import Message
 from ._records import dtype_name
-from ._state import Entry
 
 _RULE = "a sharded worker must be sharded as the trainer is"
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .. import _checks
 from .._blobs._compress import read_blob
-from .._blobs._deltas._entries import elements
+from .._state._entries import elements
 from . import _records
 
 MAX_PIECE_ELEMENTS = 2**30  # Keeps both numbers of a blob within 31 bits.

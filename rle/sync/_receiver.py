@@ -1,18 +1,21 @@
 """The worker's side."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import torch
 from torch import nn
 
 from .._interop._foreign_cuda import ending_loans
+from .._state import _local
+from .._state._commit import commit
+from .._state._entries import refused_item
+from .._state._local import Entry
 from .._typing import ArrayLike
-from . import _message, _state, _worker
+from . import _message, _worker
 from ._fit import check_fit, is_sharded_alike
 from ._message import Header, Message
 from ._order import Order, missed
-from ._state import Entry
 from ._writes import Tie, Writes
 
 
@@ -40,7 +43,7 @@ class Receiver:
     """
 
     def __init__(self, worker: nn.Module | Mapping[str, Any]) -> None:
-        _state.check_type(worker, "worker")
+        _local.check_type(worker, "worker")
         self._worker = worker
         self._survey, _ = _worker.surveyed(worker)
         self._progress = _Progress(Order(), {}, self._survey.outline)
@@ -79,21 +82,11 @@ class Receiver:
         own_ties = ties.get(header.rank, {}) if header.bucket else {}
         writes = Writes(found, entries, self._survey.first, own_ties, with_replicas=order.alone)
         after = _Progress(order, {**ties, header.rank: writes.ties}, outline)
-        applied = torch.zeros((), dtype=torch.bool, device="cpu")
-
-        def finish() -> None:
-            self._progress = after
-            writes.tell_autograd()
-
+        advance = functools.partial(setattr, self, "_progress", after)
         try:
-            writes.carry_out(applied)
-            finish()
-        except BaseException as error:
-            if applied:
-                finish()
-            elif isinstance(error, ValueError):
-                raise _explained(error, header, before, writes) from None
-            raise
+            commit(writes.carry_out, [advance, writes.tell_autograd])
+        except ValueError as error:
+            raise _explained(error, header, before, writes) from None
         return order.completes(before)
 
     def _read(self, given: object) -> tuple[Message, dict[str, Entry]]:
@@ -115,9 +108,10 @@ class Receiver:
 
 
 def _explained(error: ValueError, header: Header, before: Order, writes: Writes) -> ValueError:
-    if "is not the base" not in str(error):
-        return ValueError(f"message is damaged or malformed: {error}")
-    name = f"worker[{writes.refused_key()!r}]"
+    item, reason = refused_item(error)
+    if item is None or "is not the base" not in reason:
+        return ValueError(f"message is damaged or malformed: {reason}")
+    name = f"worker[{writes.keys[item]!r}]"
     if before.position(header) is None:
         return missed(header, f"{name} is not what the Sender began with")
     return ValueError(

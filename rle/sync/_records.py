@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ._boxes import Box, whole
+from .._state._boxes import Box, whole
 
 # So that a few bytes cannot ask for much memory.
 _MAX_RATIO = 32

@@ -6,6 +6,7 @@ neither. So the deltas form one chain, wherever a step is broken off, and the ne
 begins at the first bucket again. A delta waits in `unsent` until a `step()` has yielded it.
 """
 
+import functools
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -14,19 +15,22 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .. import _checks
-from .._blobs._deltas._entries import check_keys
-from . import _message, _state
+from .. import _checks, _torch
+from .._state import _local
+from .._state._commit import commit
+from .._state._entries import check_keys
+from .._state._local import Entry
+from .._state._shards import Ranks
+from .._state._ties import group_tied
+from . import _message
 from ._buckets import filled_buckets
 from ._message import Draft, Flag, Header
 from ._records import Record, dtype_name
-from ._shards import Ranks
-from ._state import Entry
 
 
 def _version(entry: Entry) -> int:
     tensors = (x for x in (entry.given, entry.tensor) if isinstance(x, Tensor))
-    return sum(x._version for x in tensors if not x.is_inference())
+    return sum(_torch.version_of(x) for x in tensors if not x.is_inference())
 
 
 class _Pass(NamedTuple):
@@ -93,7 +97,7 @@ class Sender:
         *,
         bucket_bytes: int = 2**28,
     ) -> None:
-        _state.check_type(trainer, "trainer")
+        _local.check_type(trainer, "trainer")
         if dtype is not None and dtype not in _checks.REAL_FLOATING_DTYPES:
             raise TypeError(f"dtype must be a real floating dtype or None, but got {dtype!r}")
         if (bucket_bytes := _checks.integer(bucket_bytes, "bucket_bytes")) < 1:
@@ -102,7 +106,7 @@ class Sender:
         entries = self._entries()
         dtensors = (entry.dtensor for entry in entries.values())
         self._ranks = Ranks(x.device_mesh for x in dtensors if x is not None)
-        ties = _state.ties({key: entry.identity() for key, entry in entries.items()})
+        ties = group_tied({key: entry.identity() for key, entry in entries.items()})
         self._records = [self._record(keys, entries[keys[0]]) for keys in ties]
         with torch.inference_mode(False):  # Later steps write to the copy, in any mode.
             self._buckets = filled_buckets(self._records, entries, bucket_bytes)
@@ -169,7 +173,7 @@ class Sender:
     def _entries(self) -> dict[str, Entry]:
         trainer = self._trainer
         state = trainer.state_dict(keep_vars=True) if isinstance(trainer, nn.Module) else trainer
-        return _state.entries_of(state, "trainer", written=False)
+        return _local.entries_of(state, "trainer", written=False)
 
     def _record(self, keys: tuple[str, ...], entry: Entry) -> Record:
         dtype = entry.tensor.dtype
@@ -224,14 +228,8 @@ class Sender:
         after = _Progress(
             serial + 1, step, is_whole, (*unsent, draft), None if is_last else current
         )
-        applied = torch.zeros((), dtype=torch.bool, device="cpu")
-        try:
-            _message.write_step(draft, news, bucket.copies, applied)
-            self._progress = after
-        except BaseException:
-            if applied:
-                self._progress = after
-            raise
+        write = functools.partial(_message.write_step, draft, news, bucket.copies)
+        commit(write, [functools.partial(setattr, self, "_progress", after)])
 
     def _hand_over(self) -> Tensor:
         draft, *rest = self._progress.unsent

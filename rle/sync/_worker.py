@@ -5,11 +5,12 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from .. import _native
-from .._blobs._deltas._overlaps import tangles
-from .._blobs._deltas._targets import target_of
-from . import _state
+from .._state import _local
+from .._state._local import Entry
+from .._state._overlaps import tangles
+from .._state._targets import target_of
+from .._state._ties import group_tied
 from ._message import MAX_PIECE_ELEMENTS
-from ._state import Entry
 
 
 class Survey(NamedTuple):
@@ -44,9 +45,9 @@ def surveyed(worker: object) -> tuple[Survey, dict[str, Entry]]:
             f"worker[{key!r}] is extra state, which cannot be written in place: pass a dict "
             "without it, and send it with rle.diff_state_dict"
         )
-    entries = _state.entries_of(target.entries, "worker", written=True)
+    entries = _local.entries_of(target.entries, "worker", written=True)
     identities = {key: entry.identity() for key, entry in entries.items()}
-    ties = _state.ties(identities)
+    ties = group_tied(identities)
     distinct = [entries[keys[0]] for keys in ties]
     for entry in distinct:
         target.check_reaches(entry.tensor, entry.name)
@@ -71,7 +72,7 @@ def unmoved(worker: object, survey: Survey, keys: Iterable[str]) -> dict[str, En
     """These entries, if they are where the survey found them. The others take no time."""
     try:
         state = {key: _look_up(worker, key) for key in keys}
-        entries = _state.entries_of(state, "worker", written=True)
+        entries = _local.entries_of(state, "worker", written=True)
     except (AttributeError, KeyError, TypeError, ValueError):  # A new survey says what is wrong.
         return None
     return (

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._blobs._deltas._heads import moved
+from .._state._boxes import Box
+from .._state._heads import moved
+from .._state._local import Entry
 from .._subclasses import storage_of
-from ._boxes import Box
 from ._message import Message
-from ._state import Entry
 
 _ops = torch.ops.rle
 
@@ -33,12 +33,12 @@ class Writes:
         self,
         message: Message,
         entries: Mapping[str, Entry],
-        firsts: Mapping[str, str],
+        first_keys: Mapping[str, str],
         ties: Mapping[str, Tie],
         with_replicas: bool,
     ) -> None:
         self.ties = dict(ties)
-        self._keys: list[str] = []
+        self.keys: list[str] = []
         self._views: list[Tensor] = []
         self._versioned: list[object] = []
         rows, end = [], 0
@@ -48,12 +48,12 @@ class Writes:
                 continue
             for key in record.keys:
                 self._versioned += entries[key].given, entries[key].tensor
-            distinct = {firsts.get(key, key): key for key in reversed(record.keys)}
+            distinct = {first_keys.get(key, key): key for key in reversed(record.keys)}
             for (row, box), key in product(enumerate(record.pieces, begin), distinct.values()):
-                if key not in firsts or self._is_new(
-                    firsts[key], key, box, message.heads[row, -8:]
+                if key not in first_keys or self._is_new(
+                    first_keys[key], key, box, message.heads[row, -8:]
                 ):
-                    self._keys.append(key)
+                    self.keys.append(key)
                     self._views.append(entries[key].view(box))
                     rows.append(row)
         self._heads = message.heads[rows]
@@ -82,18 +82,9 @@ class Writes:
     def carry_out(self, applied: Tensor) -> None:
         """All or none, which `applied` tells."""
         if self._views:
-            _ops._patch_all.default(self._views, self._blobs, self._heads, applied)
+            _ops._patch.default(self._views, self._blobs, self._heads, True, True, applied)
         else:
             applied.fill_(True)
 
     def tell_autograd(self) -> None:
         torch.autograd.graph.increment_version(x for x in self._versioned if isinstance(x, Tensor))
-
-    def refused_key(self) -> str | None:
-        """The first whose delta fails."""
-        for key, view, blob in zip(self._keys, self._views, self._blobs, strict=True):
-            try:
-                _ops._check_delta.default(view, blob)
-            except ValueError:
-                return key
-        return None

@@ -79,8 +79,9 @@ class InterruptAt:
 
     def trace(self, frame, event, _):
         name = frame.f_code.co_name
-        frame.f_trace_opcodes = name == "carry_out"
-        if not frame.f_code.co_filename.endswith("_patch.py") and name != "set_extra_state":
+        frame.f_trace_opcodes = name in ("carry_out", "commit")
+        file = frame.f_code.co_filename
+        if not file.endswith(("_patch.py", "_commit.py")) and name != "set_extra_state":
             return None
         self.left -= 1
         if self.left < 0:
@@ -174,8 +175,8 @@ def test_the_operator_reads_every_blob_before_it_writes(device):
     blob = rle.diff_state_dict({"w": olds[0] + 1}, {"w": olds[0]})["w"]
     applied = torch.tensor(False)
     blobs = [blob, blob[:-8]]
-    with pytest.raises(ValueError, match="cut short"):
-        torch.ops.rle._apply_deltas(olds, blobs, torch.ops.rle._blob_heads(blobs), applied)
+    with pytest.raises(ValueError, match="at item 1: .*cut short"):
+        torch.ops.rle._patch(olds, blobs, torch.ops.rle._blob_heads(blobs), False, False, applied)
     assert not applied
     assert not olds[0].any()
 
@@ -184,11 +185,11 @@ def test_the_operator_stays_in_bounds_on_an_unchecked_blob(device):
     for new in (torch.arange(9000) % 2, torch.arange(9000) % 40 == 0):
         memory = torch.zeros(20_000, dtype=torch.int16, device=device)
         old = memory[:9000]
-        blob = torch.ops.rle._diff(new.short().to(device), old)
+        (blob,) = torch.ops.rle._diff([new.short().to(device)], [old], 0)
         heads = torch.ops.rle._blob_heads([blob])
         blob[64:] = 0xFE
         with contextlib.suppress(ValueError):
-            torch.ops.rle._apply_deltas([old], [blob], heads, torch.tensor(False))
+            torch.ops.rle._patch([old], [blob], heads, False, False, torch.tensor(False))
         assert not memory[9000:].any()
 
 
@@ -196,11 +197,11 @@ def test_the_operator_takes_all_its_scratch_before_it_writes():
     # The second needs a buffer for its strides. Under a limit, that allocation is the one to fail.
     program = """
 olds = [torch.zeros(1000), torch.zeros(1024, 1024).t()]
-blobs = torch.ops.rle._diff_all([torch.rand(old.shape).round() for old in olds], olds)
+blobs = torch.ops.rle._diff([torch.rand(old.shape).round() for old in olds], olds, 0)
 heads, applied = torch.ops.rle._blob_heads(blobs), torch.tensor(False)
 try:
     with within(256 << 10):
-        torch.ops.rle._apply_deltas(olds, blobs, heads, applied)
+        torch.ops.rle._patch(olds, blobs, heads, False, False, applied)
 except torch.OutOfMemoryError:
     print(bool(applied), bool(olds[0].any()))
 """

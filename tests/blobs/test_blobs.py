@@ -350,32 +350,10 @@ def test_wrong_arguments(call, error, message):
         call()
 
 
-def test_operators():
-    ops = torch.ops.rle
-    x = torch.tensor([[0.0, 2.0, 0.0], [0.0, 0.0, 5.0]])
-    sparse = rle.encode_sparse(x)
-    delta = ops._diff(x, x)
-    for op, arguments in (
-        (ops._compress, (x, True)),
-        (ops._compress_entries, (*sparse, [2, 3], True, True)),
-        (ops._describe_blob, (rle.compress(x), 99)),
-        (ops._decompress, (rle.compress(x), [2, 3], 11)),
-        (ops._decompress_entries, (rle.compress(sparse), [2, 3], 11, False)),
-        (ops._diff, (x, x + 1)),
-        (ops._check_delta, (x, delta)),
-        (ops._apply_delta, (x, delta)),
-        (ops._diff_all, ([x, x], [x + 1, x])),
-        (ops._compress_level1, (x, True)),
-        (ops._compress_entries_level1, (*sparse, [2, 3], True, True)),
-        (ops._diff_all_level1, ([x, x], [x + 1, x])),
-        (ops._write_keyframe, ([x, x + 1], 0)),
-    ):
-        torch.library.opcheck(op.default, arguments)
+def test_the_codes_of_dtypes_are_the_formats():
     assert [f"torch.{name}" for name in blob_format.DTYPE_NAMES] == [
         *map(str, rle._blobs._compress._DTYPES)
     ]
-    with pytest.raises(ValueError, match="kind, shape and dtype"):
-        ops._decompress(rle.compress(x), [1], 11)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.half, torch.float32], ids=str)

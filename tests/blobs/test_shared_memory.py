@@ -16,7 +16,7 @@ from wrappers import Quantized, Traceable, Wrapper, quantized
 
 import rle
 from rle import _native
-from rle._blobs._deltas._overlaps import tangles
+from rle._state._overlaps import tangles
 
 
 def refused():
@@ -84,7 +84,10 @@ def test_some_tensors_may_be_shared(device):
         new, old = {"frozen": frozen, "w": new}, {"frozen": frozen, "w": old}
         receiver = tree_map(torch.clone, old)
         rle.patch_state_dict_(receiver, rle.diff_state_dict(new, old))
-        assert repr(receiver) == repr(new)
+        # A tensor that replaces none arrives on the CPU.
+        assert repr(receiver) == repr(
+            new if isinstance(new["w"], torch.Tensor) else {**new, "w": [square.cpu()]}
+        )
 
 
 @pytest.mark.parametrize(

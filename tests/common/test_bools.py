@@ -123,5 +123,5 @@ def test_true_counts_as_one(device):
     assert rle.coco.Masks.from_dense(true.expand(1, 4, 4), threshold=0.5).to_dense().all()
     x = torch.tensor([1.0, 2.0], device=device)
     assert rle.encode_sparse(x, threshold=true).values.tolist() == [2]
-    torch.ops.rle._add(x, *rle.encode_sparse(x), None, True, true.cpu())
+    torch.ops.rle._update(x, *rle.encode_sparse(x), None, True, True, true.cpu())
     assert x.tolist() == [2, 4]

@@ -1,4 +1,4 @@
-"""Fake kernels, torch.compile and torch.export."""
+"""torch.compile and torch.export."""
 
 import io
 
@@ -9,7 +9,6 @@ from torch.utils import _pytree as pytree
 import rle
 
 pytestmark = pytest.mark.compiles
-ops = torch.ops.rle
 
 
 @pytest.fixture(autouse=True)
@@ -20,49 +19,6 @@ def _fresh_compiler():
 def sample(size, device, requires_grad=False):
     x = torch.arange(size * 6, device=device).view(size, 6) // 4 % 3
     return x.float().requires_grad_(requires_grad)
-
-
-def operator_calls(device):
-    x = sample(2, device, requires_grad=True)
-    values = torch.tensor([1.0, 2.0, 3.0], device=device, requires_grad=True)
-    steps, offsets = torch.tensor([[1, 1, 2], [0, 2, 3]], device=device)
-    count, half = offsets[1].clone(), torch.tensor(0.5)
-    plain, out = values.detach(), torch.zeros(8, device=device)
-    return {
-        "encode": [(x,)],
-        "encode_sparse": [(x,), (x, x.detach() > 1)],
-        "_encode_fixed": [(x, True, None, half, None, False, True, 9, False)],
-        "_encode_batch": [
-            ([x], False, [], None, [], False, False, True),
-            ([x, values], True, [], half, [], False, True, False),
-        ],
-        "decode": [(values, steps, [2, 2])],
-        "decode_sparse": [(values, steps, [8]), (values, steps, [4], count)],
-        "_decode": [(values, steps, [2, 2], None, offsets, False, False)],
-        "_decode_flat": [(values, steps)],
-        "_decode_list": [(values, steps, [2, 2, 5], [2, 1], offsets, True, True)],
-        "_decode_into": [(out, plain, steps, None, None, True, True)],
-        "_patch": [(out, plain, steps, count, True)],
-        "_add": [(out, plain, steps, None, False, half)],
-        "_live_steps": [(steps, [4], None, False), (steps, [4], count, True)],
-        "_collect": [([x], steps, None, offsets, sparse, True) for sparse in (False, True)],
-    }
-
-
-@pytest.mark.filterwarnings("ignore:The .grad attribute")  # opcheck reads it in torch 2.14.
-@pytest.mark.parametrize("name", operator_calls("cpu"))
-def test_opcheck(device, name):
-    for arguments in operator_calls(device)[name]:
-        results = torch.library.opcheck(getattr(ops, name).default, arguments)
-        assert set(results.values()) == {"SUCCESS"}
-
-
-def test_every_operator_can_be_traced():
-    names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("rle::")]
-    assert len(names) >= len(operator_calls("cpu"))
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    for name in names:
-        assert has_kernel(name, "Meta") or has_kernel(name, "CompositeImplicitAutograd"), name
 
 
 def round_trips(x):

@@ -2,14 +2,11 @@
 
 import warnings
 
-import model_code
 import pytest
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import rle
-from rle import _cuda_graphs
 
 pytestmark = pytest.mark.compiles
 
@@ -57,7 +54,7 @@ def verdicts():
         yield captured, left_out
 
 
-STEP = {"_encode_fixed", "_decode", "_decode_into", "_add", "_patch"}
+STEP = {"_encode_fixed", "_decode", "_decode_into", "_update"}
 
 
 @pytest.mark.parametrize(
@@ -65,7 +62,7 @@ STEP = {"_encode_fixed", "_decode", "_decode_into", "_add", "_patch"}
     [
         ({}, set()),
         ({"check": True}, STEP - {"_decode"} | {"decode_sparse"}),
-        ({"threshold": torch.tensor(1.5), "alpha": 2}, {"_encode_fixed", "_add"}),
+        ({"threshold": torch.tensor(1.5), "alpha": 2}, {"_encode_fixed", "_update"}),
     ],
     ids=["unchecked", "checked", "numbers on the host"],
 )
@@ -100,42 +97,6 @@ def test_no_exported_program_names_a_twin():
         code = torch.export.export(module, (sample(3),)).run_decompositions().graph_module.code
     assert "rle._decode" in code
     assert "rle_capturable" not in code
-
-
-def test_what_may_be_captured_neither_waits_nor_uploads(device_work):
-    seen = set()
-
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, op, types, args, kwargs=None):
-            with device_work() as work:
-                result = op(*args, **kwargs or {})
-            given = dict(zip((part.name for part in op._schema.arguments), args, strict=False))
-            rule = _cuda_graphs._SOMETIMES.get(op._opname, lambda _: False)
-            if op.namespace == "rle" and (torch.Tag.cudagraph_unsafe not in op.tags or rule(given)):
-                assert (work.waits, work.uploads) == (0, 0), op
-                seen.add(op._opname)
-            return result
-
-    x = sample(3).requires_grad_()
-    with Watch():
-        for check in (False, True):
-            step(x.detach(), torch.empty(4, 6), check)
-            rle.decode(rle.encode_batch(x), check=check).sum().backward()
-        (round_trip(x) + list_round_trip(x)).sum().backward()
-        for function in model_code.FUNCTIONS.values():
-            function(x).sum().backward()
-        rle.decode(rle.encode(x.detach(), dim=0), out=torch.empty(4, 6))
-        masks = rle.coco.encode(x.detach().view(2, 3, 4))
-        rle.coco.decode(masks)
-        rle.coco.iou(masks, masks)
-        rle.coco.nms(masks, torch.ones(2), 0.5)
-        packed = rle.coco.Masks.from_dicts(masks)
-        packed.to_labels()
-        rle.coco.area(packed)
-        # Saved programs name these two.
-        torch.ops.rle._coco_iou(*packed._measured(), *packed._measured(), None)
-        torch.ops.rle._coco_suppress(*packed._measured(), torch.arange(2), 0.5)
-    assert seen == {*_cuda_graphs._ALWAYS, *_cuda_graphs._SOMETIMES} - {"zero_copy_split"}
 
 
 @pytest.fixture

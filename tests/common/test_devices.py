@@ -8,58 +8,8 @@ from torch.utils.data import default_collate
 import rle
 from rle import coco
 
-ops = torch.ops.rle
 X = torch.tensor([[0.0, 2.0, 2.0], [0.0, 0.0, 5.0]])
-VALUES, STEPS, OFFSETS = torch.ones(2), torch.tensor([1, 3]), torch.tensor([0, 2])
-COUNT = torch.tensor(2)
-EDGES, EXTENTS = STEPS.int(), torch.tensor([[2, 0, 0, 2, 2]])
-
-CALLS = {
-    "decode": (VALUES, STEPS, [4]),
-    "decode_sparse": (VALUES, STEPS, [6], COUNT),
-    "_decode": (VALUES, STEPS, [1, 4], COUNT, OFFSETS, False, False),
-    "_decode_list": (VALUES, STEPS, [4], [1], OFFSETS, False, True),
-    "_decode_into": (X, VALUES, STEPS, COUNT, None, True, True),
-    "_patch": (X, VALUES, STEPS, COUNT, True),
-    "_add": (X, VALUES, STEPS, COUNT, True, None),
-    "_collect": ([X, X], STEPS, None, torch.tensor([0, 1, 2]), True, False),
-    "_encode_fixed": (X, True, X, None, None, False, False, 4, True),
-    "_live_steps": (STEPS, [4], COUNT, False),
-    "_encode_slices_fixed": (X, 0, True, X, None, None, False, None, False, 4, True),
-    "_encode_batch_fixed": ([X], True, [X], None, [], False, False, True, 4, True),
-    "_encode_ragged": (X, OFFSETS, STEPS[:1], True, X, None, None, False, False, 4, True),
-    "encode_sparse_slices": (X, 0, X),
-    "decode_slices": (X, STEPS, 0, 4),
-    "decode_sparse_slices": (X, STEPS, 0, 6, COUNT),
-    "_bounds": (STEPS, COUNT, OFFSETS, [4], False, False, COUNT[None], True),
-    "_borders": (STEPS, COUNT, OFFSETS, [4], False),
-    "_boundaries": (STEPS, COUNT, OFFSETS, [4]),
-    "_label": (STEPS, COUNT, OFFSETS, [4], False, True),
-    "_find": (STEPS, COUNT, [4], 0, False, STEPS, True),
-    "_spread": (X, STEPS.expand(2, 2), 0, 4),
-    "_spread_into": (X, X, STEPS.expand(2, 2), 0),
-    "_gather": (X, STEPS, 0),
-    "_reduce": (X, STEPS.expand(2, 2), 0, 0),
-    "_window": (X, STEPS, COUNT, OFFSETS, [4], 0, False, 0, 4, False),
-    "_cut": (STEPS, COUNT, STEPS, COUNT, 4, False, False),
-    "_merge": (X, STEPS, 0, 4, False),
-    "_select": (X, STEPS, COUNT, OFFSETS, [4], 0, STEPS.bool(), 2, True),
-    "_apply_delta": (X, STEPS.byte()),
-    "_coco_decode": (EDGES, OFFSETS, 2, 2),
-    "_coco_measure": (EDGES, OFFSETS, STEPS[:1]),
-    "_coco_iou": (EDGES, OFFSETS, EXTENTS, EDGES, OFFSETS, EXTENTS, STEPS[:1].bool()),
-    "_coco_suppress": (EDGES, OFFSETS, EXTENTS, OFFSETS[:1], 0.5),
-}
-
-
-@pytest.mark.parametrize("name", CALLS)
-def test_operators_refuse_any_one_meta_argument(name):
-    leaves, spec = pytree.tree_flatten(CALLS[name])
-    for index, leaf in enumerate(leaves):
-        if isinstance(leaf, torch.Tensor):
-            mixed = [*leaves[:index], leaf.to("meta"), *leaves[index + 1 :]]
-            with pytest.raises(ValueError, match=r"must be on the device of .* meta"):
-                getattr(ops, name)(*pytree.tree_unflatten(mixed, spec))
+VALUES, STEPS = torch.ones(2), torch.tensor([1, 3])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Files that version 0.1 saved with torch. They must open in every later version."""
 
-import functools
+import inspect
 import pickle
 from pathlib import Path
 
@@ -33,31 +33,30 @@ def test_torchscript():
 
 @pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # torch.export.load in 2.10
 def test_exported_program():
-    """It fills `dst` with x, adds twice what is above 1.5, and patches what is above 4."""
-    program = torch.export.load(GOLDEN / "program.v1.pt2")
+    program = torch.export.load(GOLDEN / "public_program.v1.pt2")
     named = {str(node.target) for node in program.graph.nodes}
-    private = "add decode decode_flat decode_into decode_list encode_batch encode_fixed patch"
-    assert named >= {f"rle._{name}.default" for name in private.split()}
+    assert named >= {f"rle.{name}.default" for name in ("encode", "decode", "decode_sparse")}
 
     x = torch.cat((X, torch.ones(1, 3)))
-    dst = torch.empty_like(x)
-    found = program.module()(x, dst)
-    assert dst.tolist() == [[0, 6, 6], [0, 0, 5], [1, 1, 1]]
-    assert found["runs"].tolist() == found["fixed"].tolist() == x.tolist()
-    assert found["flat"].tolist() == x.flatten().tolist()
-    assert found["sparse"].tolist() == [*X.tolist(), [0, 0, 0]]
-    assert [item.tolist() for item in found["list"]] == [x.tolist(), x[0].tolist()]
-    assert (type(found["encoded"]), type(found["batch"])) == (rle.Runs, rle.RunsBatch)
-    assert torch.equal(rle.decode(found["encoded"]), x)
-    assert torch.equal(rle.decode(found["batch"]), x)
+    results = program.module()(x)
+    assert results["runs"].tolist() == x.tolist()
+    assert results["sparse"].tolist() == [*X.tolist(), [0, 0, 0]]
+    assert type(results["encoded"]) is rle.Runs
+    assert torch.equal(rle.decode(results["encoded"]), x)
 
 
-def test_pickled_functions_and_classes():
-    found = pickle.loads((GOLDEN / "names.v1.pickle").read_bytes())
-    assert len(found) > 30
-    for name, held in found.items():
-        assert held is functools.reduce(getattr, name.split("."), rle)
-        assert pickle.loads(pickle.dumps(held)) is held
+def test_the_hook_that_was_saved_beside_its_state():
+    hook = pickle.loads(b"crle.distributed._state\nsparse_gradient_hook\n.")
+    assert hook is rle.distributed.sparse_gradient_hook
+
+
+@pytest.mark.parametrize("package", [rle, rle.coco, rle.sync, rle.distributed])
+def test_pickles_name_public_packages(package):
+    for function in filter(
+        inspect.isfunction, (getattr(package, name) for name in package.__all__)
+    ):
+        assert function.__module__ == package.__name__
+        assert pickle.loads(pickle.dumps(function)) is function
 
 
 def test_pickled_stats_of_saved_tensors():

@@ -120,7 +120,7 @@ def test_arithmetic_is_refused(dtype):
     with pytest.raises(TypeError, match=f"torch.add takes, but got {dtype}"):
         rle.add_(x, sparse)
     with pytest.raises(ValueError, match=r"torch\.add takes"):
-        torch.ops.rle._add(x, *sparse, None, True, None)
+        torch.ops.rle._update(x, *sparse, None, True, True, None)
     with pytest.raises(TypeError, match=f"one sign bit, but got {dtype}"):
         rle.encode_sparse(x, threshold=1)
     with pytest.raises(ValueError, match="one sign bit"):

@@ -88,13 +88,13 @@ def test_a_read_only_memory_map_is_encoded_in_place_and_never_written(tmp_path, 
     path = tmp_path / "labels"
     np.repeat(np.int32([3, 4]), 500).tofile(path)
     mapped = np.memmap(path, np.int32, "r")
-    addresses, encode = [], rle._runs._encode.without_autograd
+    addresses, encode = [], rle._runs._encode.call_op
 
     def spy(op, x, **options):
         addresses.append(x.data_ptr())
         return encode(op, x, **options)
 
-    monkeypatch.setattr(rle._runs._encode, "without_autograd", spy)
+    monkeypatch.setattr(rle._runs._encode, "call_op", spy)
     runs = rle.encode(mapped)
     assert (runs.lengths.tolist(), addresses) == ([500, 500], [mapped.ctypes.data])
 

@@ -193,8 +193,8 @@ def direct(name, *rest):
 
 DIRECT_WRITERS = [
     direct("_decode_into", None, True, True),
-    direct("_add", True, None),
-    direct("_patch", True),
+    direct("_update", True, True, None),
+    direct("_update", True, False, None),
 ]
 TRANSFORMS = {
     "forward_ad": lambda f, x: tangent_of(f, x, x),
@@ -283,7 +283,7 @@ def test_writing_under_vmap(device, write):
     [
         lambda x: rle.decompress(rle.compress(x)),
         lambda x: rle.decode(rle.decompress(rle.compress(rle.encode(x)))),
-        lambda x: ops._compress(x, True).float(),
+        lambda x: ops._compress(x, True, 0).float(),
     ],
 )
 def test_blobs_refuse_to_drop_a_derivative(transform, through_a_blob):

@@ -92,7 +92,7 @@ def test_alpha_may_be_an_element_of_dst(device):
     for place in (0, 9000, -1):
         dst, by_operator = ones.clone(), ones.clone()
         assert rle.add_(dst, sparse, dst[place]).eq(2).all()
-        torch.ops.rle._add(by_operator, *sparse, None, False, by_operator[place])
+        torch.ops.rle._update(by_operator, *sparse, None, False, True, by_operator[place])
         assert by_operator.eq(2).all()
 
 

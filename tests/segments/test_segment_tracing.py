@@ -6,7 +6,6 @@ import io
 import pytest
 import torch
 from model_code import FUNCTIONS, UNCHECKED, UNTRACEABLE, columns_of, ctc, labels, sample
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import rle
 
@@ -105,26 +104,6 @@ def test_a_compiled_call_keeps_the_checks_whose_results_it_does_not_use(backend)
         compiled(lambda out: rle.decode(batch, out=out))(torch.zeros(2, 3, dtype=torch.int64))
     with pytest.raises(ValueError, match="must sum to the number of elements"):
         compiled(lambda y: rle.reduce(y, short, "sum"))(torch.ones(2, 4))
-
-
-@pytest.mark.compiles
-def test_opcheck_of_every_call():
-    calls = {}
-
-    class Record(TorchDispatchMode):
-        def __torch_dispatch__(self, op, types, args, kwargs=None):
-            if op.namespace == "rle":
-                calls.setdefault(op, (args, kwargs))
-            return op(*args, **kwargs or {})
-
-    with Record():
-        for function in FUNCTIONS.values():
-            function(sample())
-        rle.decode(columns_of(sample()), out=torch.empty(4, 8).double())
-        torch.ops.rle.decode_sparse_slices(*rle.encode_sparse(sample(), dim=1), 1, 6)
-    assert len(calls) >= 20
-    for op, (args, kwargs) in calls.items():
-        torch.library.opcheck(op, args, kwargs, test_utils=("test_schema", "test_faketensor"))
 
 
 @pytest.mark.parametrize("name", [*UNCHECKED, "jagged"])

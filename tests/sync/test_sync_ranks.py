@@ -82,7 +82,7 @@ class Signalled(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         result = operator(*args, **(kwargs or {}))
-        if operator is torch.ops.rle._patch_all.default:
+        if operator is torch.ops.rle._patch.default:
             signal.raise_signal(signal.SIGINT)
         return result
 

@@ -139,16 +139,16 @@ Batch Reader::batch_of(Dtype dtype, const Group& group,
   return batch;
 }
 
-void Reader::check(bool checksums, std::span<const Operand* const> bases) {
-  kernels_.together(context_, std::ssize(blobs_), [&] { check_all(checksums, bases); });
+void Reader::check(std::span<const Operand* const> bases) {
+  kernels_.together(context_, std::ssize(blobs_), [&] { check_all(bases); });
 }
 
-void Reader::check_all(bool checksums, std::span<const Operand* const> bases) {
+void Reader::check_all(std::span<const Operand* const> bases) {
   locate();
   const size_t own_sums = blobs_.size() * (kReachWords + 1);
   const size_t base_sums = own_sums + blobs_.size();
   const auto has_base = [&](size_t item) {
-    return checksums && !bases.empty() && blobs_[item].header.kind == Kind::kDelta;
+    return !bases.empty() && blobs_[item].header.kind == Kind::kDelta;
   };
   Batch words(Dtype::kUInt64);
   std::vector<PageSums> word_sums;
@@ -160,7 +160,7 @@ void Reader::check_all(bool checksums, std::span<const Operand* const> bases) {
         olds.add(bases[item]->data, bases[item]->layout, blobs_[item].header.elements);
         sums.push_back({findings_ + base_sums + item});
       }
-      if (!checksums || !blobs_[item].header.has_checksum) continue;
+      if (!blobs_[item].header.has_checksum) continue;
       words.add({blobs_[item].data}, blobs_[item].at.checksum / 8);
       word_sums.push_back({findings_ + own_sums + item});
     }
@@ -169,19 +169,25 @@ void Reader::check_all(bool checksums, std::span<const Operand* const> bases) {
   kernels_.checksum(context_, words, word_sums);
 
   const auto found = fetch_array(kernels_, context_, findings_, base_sums + blobs_.size());
-  const auto* reach = reinterpret_cast<const Reach*>(found.data());
-  const uint64_t* fault = found.data() + blobs_.size() * kReachWords;
+  const auto* reaches = reinterpret_cast<const Reach*>(found.data());
+  const uint64_t* faults = found.data() + blobs_.size() * kReachWords;
+  // Each blob's payload, and its place in the order of the groups.
+  std::vector<std::pair<const Payload*, size_t>> grouped(blobs_.size());
+  size_t places = 0;
   for (const auto& [dtype, group] : groups_) {
-    auto payload = group.payloads.begin();
-    for (const size_t item : group.items) {
-      const Blob& blob = blobs_[item];
-      if (checksums && blob.header.has_checksum && found[own_sums + item] != blob.last_word) {
-        refuse("blob is damaged: its bytes do not match its checksum");
-      }
-      if (*fault++ != 0) refuse("blob is malformed: its chunks do not decode to its streams");
-      check_reach(blob.header, *payload++, *reach++);
-      if (has_base(item)) check_base(blob, *bases[item], found[base_sums + item]);
+    const Payload* payload = group.payloads.data();
+    for (const size_t item : group.items) grouped[item] = {payload++, places++};
+  }
+  for (size_t item = 0; item < blobs_.size(); ++item) {
+    last_checked_ = item;
+    const Blob& blob = blobs_[item];
+    const auto [payload, place] = grouped[item];
+    if (blob.header.has_checksum && found[own_sums + item] != blob.last_word) {
+      refuse("blob is damaged: its bytes do not match its checksum");
     }
+    if (faults[place] != 0) refuse("blob is malformed: its chunks do not decode to its streams");
+    check_reach(blob.header, *payload, reaches[place]);
+    if (has_base(item)) check_base(blob, *bases[item], found[base_sums + item]);
   }
 }
 

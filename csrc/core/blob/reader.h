@@ -30,9 +30,12 @@ class Reader {
   // of version 2, which then needs no further reading.
   void decode_values_into(char* values) { values_ = values; }
 
-  // Checks that the marks fit the shapes and the values. With `checksums`, also that no blob is
-  // damaged, and that each delta was made against its item of `bases`. Waits for the device once.
-  void check(bool checksums, std::span<const Operand* const> bases = {});
+  // Checks that the marks fit the shapes and the values, that no blob is damaged, and that each
+  // delta was made against its item of `bases`. Waits for the device once.
+  void check(std::span<const Operand* const> bases = {});
+
+  // The index of the blob that `check` has refused, if it has. That is the first faulty one.
+  size_t last_checked() const { return last_checked_; }
 
   // Writes every element of one checked tensor, which must be contiguous, or of any that are raw,
   // or the changed elements of deltas. It is called once, and the job must run while the reader
@@ -60,7 +63,7 @@ class Reader {
   void decode(Group& group, int width, uint64_t* faults);
   void copy_places();
   void locate();
-  void check_all(bool checksums, std::span<const Operand* const> bases);
+  void check_all(std::span<const Operand* const> bases);
   std::vector<Job> jobs_for(std::span<const Operand* const> tensors);
   Batch batch_of(Dtype dtype, const Group& group, std::span<const Operand* const> tensors) const;
   void check_base(const Blob& blob, const Operand& base, uint64_t found) const;
@@ -71,6 +74,7 @@ class Reader {
   std::map<Dtype, Group> groups_;
   std::deque<Batch> batches_;  // Kept alive for the jobs.
   char* values_ = nullptr;
+  size_t last_checked_ = 0;
   // On the device, side by side so that they cost one wait: a Reach for each blob in the order of
   // the groups, a fault for each in that order, each blob's checksum, and then that of each base.
   uint64_t* findings_ = nullptr;

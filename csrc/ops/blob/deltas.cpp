@@ -13,19 +13,14 @@ namespace {
 constexpr int64_t kHeadBytes = sizeof(blob::Head);
 
 // Waits once, and twice at level 1.
-template <int kLevel>
-Tensors diff_all(Tensors news, Tensors olds) {
+Tensors diff(Tensors news, Tensors olds, int64_t level) {
   require_as_many(olds, "old", news, "new");
   if (news.empty()) return {};
   Call call(news[0], "new");
   Tensors made;
   blob::write_tensors(call.backend().blobs, call, Sources(call, news, olds).all,
-                      into_new_tensors(call, true, kLevel, made));
+                      into_new_tensors(call, true, level, made));
   return made;
-}
-
-Tensor diff(Tensor changed, Tensor old) {
-  return diff_all<0>({std::move(changed)}, {std::move(old)})[0];
 }
 
 // A row on the CPU for each of one or more blobs of one device. Waits once.
@@ -41,20 +36,19 @@ Tensor blob_heads(Tensors blobs) {
   return rows;
 }
 
-// Whether a blob of a whole tensor, by the raw method, may stand in for a delta.
-enum class Whole : bool { kRefused, kTaken };
-
 // The deltas for the tensors of one device.
 struct Patch {
   explicit Patch(const Tensor& first)
       : call(first, "the tensor"), reader(call.backend().blobs, call) {}
 
-  void add(Tensor& old, Tensor& bytes, const blob::Head* head, Whole whole = Whole::kRefused) {
+  // With `takes_whole`, the raw blob of a whole tensor may stand in for a delta.
+  void add(size_t item, Tensor& old, Tensor& bytes, const blob::Head& head, bool takes_whole) {
+    items.push_back(item);
     const Dense& base = tensors.emplace_back(call, std::span(&old, 1), Grouping::kSingle,
                                              "the tensor", Dense::Access::kWrite);
     operands.push_back(&base.operand());
-    const blob::Header& header = open_blob(call, reader, bytes, head);
-    const bool overwrites = whole == Whole::kTaken && header.body.method == blob::Method::kRaw;
+    const blob::Header& header = open_blob(call, reader, bytes, &head);
+    const bool overwrites = takes_whole && header.body.method == blob::Method::kRaw;
     if (header.kind != blob::Kind::kDelta && !overwrites)
       refuse("blob must come from rle.diff_state_dict, but comes from rle.compress");
     if (header.dtype != base.dtype() || !std::ranges::equal(header.shape, shape_of(old))) {
@@ -68,8 +62,17 @@ struct Patch {
     }
   }
 
+  void check() {
+    try {
+      reader.check(operands);
+    } catch (const std::invalid_argument& error) {
+      refuse_item(items[reader.last_checked()], error);
+    }
+  }
+
   Call call;
   blob::Reader reader;
+  std::vector<size_t> items;  // The index of each tensor among those of all devices.
   std::deque<Dense> tensors;
   std::vector<const Operand*> operands;
 };
@@ -78,7 +81,7 @@ struct Patch {
 class Patches {
  public:
   // `heads` has the rows that _blob_heads gave.
-  Patches(Tensors& olds, Tensors& blobs, Tensor& heads, Whole whole) : Patches() {
+  Patches(Tensors& olds, Tensors& blobs, Tensor& heads, bool takes_whole) : Patches() {
     require_as_many(blobs, "blobs", olds, "olds");
     const Shape shape{std::ssize(blobs), kHeadBytes};
     if (!heads.is_cpu() || dtype_of(heads, "heads") != Dtype::kUInt8 || !heads.is_contiguous() ||
@@ -89,7 +92,11 @@ class Patches {
     for (size_t item = 0; item < olds.size(); ++item) {
       blob::Head head{};
       std::memcpy(&head, rows + item * kHeadBytes, kHeadBytes);
-      on_device_of(olds[item]).add(olds[item], blobs[item], &head, whole);
+      try {
+        on_device_of(olds[item]).add(item, olds[item], blobs[item], head, takes_whole);
+      } catch (const std::invalid_argument& error) {
+        refuse_item(item, error);
+      }
     }
   }
 
@@ -100,7 +107,7 @@ class Patches {
 
   // Waits once for each device.
   void check() {
-    for_each([](Patch& patch) { patch.reader.check(true, patch.operands); });
+    for_each([](Patch& patch) { patch.check(); });
   }
 
   // Writes checked deltas, all or none, and never waits. Python runs signal handlers only between
@@ -138,64 +145,29 @@ class Patches {
   std::list<Patch> patches_;
 };
 
-void check_deltas(Tensors olds, Tensors blobs, Tensor heads) {
-  Patches(olds, blobs, heads, Whole::kRefused).check();
-}
-
-void apply_deltas(Tensors olds, Tensors blobs, Tensor heads, const Tensor& applied) {
-  char* flag = flag_in(applied);
-  Patches(olds, blobs, heads, Whole::kRefused).apply(flag);
-}
-
-// Both at once, which decodes each blob only once.
-void patch_all(Tensors olds, Tensors blobs, Tensor heads, const Tensor& applied) {
-  char* flag = flag_in(applied);
-  Patches patches(olds, blobs, heads, Whole::kTaken);
-  patches.check();
-  patches.apply(flag);
-}
-
-void check_delta(Tensor old, Tensor bytes) {
-  Patch patch(old);
-  patch.add(old, bytes, nullptr);
-  patch.reader.check(true, patch.operands);
-}
-
-// Checksums are for _check_delta to compare.
-void apply_delta(Tensor old, Tensor bytes) {
-  Patch patch(old);
-  patch.add(old, bytes, nullptr);
-  patch.reader.check(false);
-  patch.reader.read_into(patch.operands)();
+// Writes only if `applied` is given. Checking in the same call decodes each blob only once.
+void patch_deltas(Tensors olds, Tensors blobs, Tensor heads, bool takes_whole, bool check,
+                  const OptionalTensor& applied) {
+  char* flag = applied ? flag_in(*applied) : nullptr;
+  Patches patches(olds, blobs, heads, takes_whole);
+  if (check) patches.check();
+  if (flag != nullptr) patches.apply(flag);
 }
 
 }  // namespace
 
-// Checks are declared as writing, so that no compiler drops them for having no result.
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
-  library.def("_diff(Tensor new, Tensor old) -> Tensor");
-  library.def("_check_delta(Tensor(a!) old, Tensor blob) -> ()");
-  library.def("_apply_delta(Tensor(a!) old, Tensor blob) -> ()");
-  library.def("_diff_all(Tensor[] news, Tensor[] olds) -> Tensor[]");
+  library.def("_diff(Tensor[] news, Tensor[] olds, int level) -> Tensor[]");
   library.def("_blob_heads(Tensor[] blobs) -> Tensor");
-  library.def("_check_deltas(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads) -> ()");
   library.def(
-      "_apply_deltas(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads, Tensor(b!) applied) -> ()");
-  library.def("_diff_all_level1(Tensor[] news, Tensor[] olds) -> Tensor[]");
-  library.def(
-      "_patch_all(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads, Tensor(b!) applied) -> ()");
+      "_patch(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads, bool takes_whole, bool check, "
+      "Tensor(b!)? applied) -> ()");
 }
 
 RLE_REGISTER_KERNELS(library) {
   library.impl("_diff", RLE_BOX(&diff));
-  library.impl("_check_delta", RLE_BOX(&check_delta));
-  library.impl("_apply_delta", RLE_BOX(&apply_delta));
-  library.impl("_diff_all", RLE_BOX(&diff_all<0>));
   library.impl("_blob_heads", RLE_BOX(&blob_heads));
-  library.impl("_check_deltas", RLE_BOX(&check_deltas));
-  library.impl("_apply_deltas", RLE_BOX(&apply_deltas));
-  library.impl("_diff_all_level1", RLE_BOX(&diff_all<1>));
-  library.impl("_patch_all", RLE_BOX(&patch_all));
+  library.impl("_patch", RLE_BOX(&patch_deltas));
 }
 
 }  // namespace rle::ops

@@ -38,7 +38,7 @@ class Joiner {
   int64_t* table_;
 };
 
-// Whole tensors, which _patch_all takes as it takes deltas. Waits once.
+// Whole tensors, which _patch takes as it takes deltas. Waits once.
 std::tuple<Tensor, Tensor> write_keyframe(Tensors news, int64_t lead) {
   if (news.empty()) refuse("new must hold a tensor or more");
   Call call(news[0], "new");

@@ -15,20 +15,29 @@ inline void require_as_many(const Tensors& items, const char* name, const Tensor
          items.size());
 }
 
+// Says which item of a list is at fault. `blaming_items` in Python turns that into a key.
+[[noreturn]] inline void refuse_item(size_t item, const std::invalid_argument& error) {
+  refuse("at item ", item, ": ", error.what());
+}
+
 // Tensors of one device, with or without their bases, as a writer takes them.
 struct Sources {
   Sources(Call& call, Tensors& news, Tensors& olds, Dense::Access to_olds = Dense::Access::kRead) {
     for (size_t item = 0; item < news.size(); ++item) {
-      const Dense& changed = add(call, news[item], "new", Dense::Access::kRead);
-      all.push_back({shape_of(news[item]), changed.dtype(), &changed.operand()});
-      if (olds.empty()) continue;
-      const Dense& base = add(call, olds[item], "old", to_olds);
-      base.require_shapes_of(changed);
-      if (base.dtype() != changed.dtype()) {
-        refuse("old must have the dtype of new, ", name_of(changed.dtype()), ", but got ",
-               name_of(base.dtype()));
+      try {
+        const Dense& changed = add(call, news[item], "new", Dense::Access::kRead);
+        all.push_back({shape_of(news[item]), changed.dtype(), &changed.operand()});
+        if (olds.empty()) continue;
+        const Dense& base = add(call, olds[item], "old", to_olds);
+        base.require_shapes_of(changed);
+        if (base.dtype() != changed.dtype()) {
+          refuse("old must have the dtype of new, ", name_of(changed.dtype()), ", but got ",
+                 name_of(base.dtype()));
+        }
+        all.back().base = &base.operand();
+      } catch (const std::invalid_argument& error) {
+        refuse_item(item, error);
       }
-      all.back().base = &base.operand();
     }
   }
 

@@ -1,6 +1,5 @@
 // The operators that write and read the blobs of tensors and encodings.
 #include <algorithm>
-#include <tuple>
 
 #include "core/errors.h"
 #include "ops/blob/open.h"
@@ -40,20 +39,18 @@ namespace {
 
 using blob::Kind;
 
-template <int kLevel>
-Tensor compress(Tensor x, bool checksum) {
+Tensor compress(Tensor x, bool checksum, int64_t level) {
   Call call(x, "x");
   const Dense dense(call, {&x, 1}, Grouping::kSingle, "x", Dense::Access::kRead);
   const blob::Source source{shape_of(x), dense.dtype(), &dense.operand()};
   Tensors made;
   blob::write_tensors(call.backend().blobs, call, {&source, 1},
-                      into_new_tensors(call, checksum, kLevel, made));
+                      into_new_tensors(call, checksum, level, made));
   return made[0];
 }
 
-template <int kLevel>
 Tensor compress_entries(const Tensor& values, const Tensor& steps, const Shape& shape, bool sparse,
-                        bool checksum) {
+                        bool checksum, int64_t level) {
   Call call(values, "values");
   const Encoding encoding(call, Coding{sparse}, values, steps, std::nullopt, std::nullopt);
   const int64_t size = checked_numel(shape, "shape");
@@ -64,11 +61,11 @@ Tensor compress_entries(const Tensor& values, const Tensor& steps, const Shape& 
   if (index.validation.has_empty_gaps) {  // The format has no code for those.
     const auto [kept, gaps, numbers] =
         window(values, steps, {}, {}, {size}, 0, sparse, 0, size, size > INT32_MAX);
-    return compress_entries<kLevel>(kept, gaps, shape, sparse, checksum);
+    return compress_entries(kept, gaps, shape, sparse, checksum, level);
   }
   Tensors made;
   blob::write_entries(kernels, call, encoding.entries(), index, longs, shape,
-                      into_new_tensors(call, checksum, kLevel, made));
+                      into_new_tensors(call, checksum, level, made));
   return made[0];
 }
 
@@ -98,21 +95,16 @@ class OpenBlob {
     return description;
   }
 
-  void require(bool kind_fits, const Shape& shape, int64_t dtype) const {
-    if (kind_fits && header_.shape == shape && blob::code_of(header_.dtype) == dtype) return;
-    refuse("blob must hold the kind, shape and dtype that _describe_blob gave for it");
-  }
-
   // The tensor, or the values and steps. They are allocated only once the blob has been checked,
   // unless the check would need as much scratch anyway.
   Tensors read() {
     if (header_.body.version == 2 && header_.body.method == blob::Method::kRaw) {
       const Tensor out = call_.empty(header_.shape, header_.dtype);
       reader_.decode_values_into(data_of<char>(out));
-      reader_.check(true);
+      reader_.check();
       return {out};
     }
-    reader_.check(true);
+    reader_.check();
     if (header_.kind == Kind::kTensor) {
       const Tensor out = call_.empty(header_.shape, header_.dtype);
       const Operand dense{.data = static_cast<char*>(out.mutable_data_ptr()),
@@ -143,58 +135,28 @@ Tensors read_blob(Tensor bytes, int64_t max_bytes) {
   return parts;
 }
 
-// Saved programs may name the next three, which take the same steps in two calls.
-
 Tensor describe_blob(Tensor bytes, int64_t max_bytes) {
   const OpenBlob blob(std::move(bytes));
   check_dense_size(blob.header(), max_bytes);
   return blob.description();
 }
 
-Tensor decompress(Tensor bytes, const Shape& shape, int64_t dtype) {
-  OpenBlob blob(std::move(bytes));
-  blob.require(blob.header().kind == Kind::kTensor, shape, dtype);
-  return blob.read()[0];
-}
-
-std::tuple<Tensor, Tensor> decompress_entries(Tensor bytes, const Shape& shape, int64_t dtype,
-                                              bool wide) {
-  OpenBlob blob(std::move(bytes));
-  const blob::Header& header = blob.header();
-  blob.require(header.kind != Kind::kTensor && wide == (header.step_dtype() == Dtype::kInt64),
-               shape, dtype);
-  const Tensors parts = blob.read();
-  return {parts[0], parts[1]};
-}
-
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
-  library.def("_compress(Tensor x, bool checksum) -> Tensor");
+  library.def("_compress(Tensor x, bool checksum, int level) -> Tensor");
   library.def(
-      "_compress_entries(Tensor values, Tensor steps, SymInt[] shape, bool sparse, bool checksum) "
-      "-> Tensor");
-  library.def("_compress_level1(Tensor x, bool checksum) -> Tensor");
-  library.def(
-      "_compress_entries_level1(Tensor values, Tensor steps, SymInt[] shape, bool sparse, "
-      "bool checksum) -> Tensor");
+      "_compress_entries(Tensor values, Tensor steps, SymInt[] shape, bool sparse, bool checksum, "
+      "int level) -> Tensor");
   library.def("_read_blob(Tensor blob, int max_bytes) -> Tensor[]");
   library.def("_describe_blob(Tensor blob, int max_bytes) -> Tensor");
-  library.def("_decompress(Tensor blob, SymInt[] shape, int dtype) -> Tensor");
-  library.def(
-      "_decompress_entries(Tensor blob, SymInt[] shape, int dtype, bool wide) "
-      "-> (Tensor values, Tensor steps)");
 }
 
 RLE_REGISTER_KERNELS(library) {
-  library.impl("_compress", RLE_BOX(&compress<0>));
-  library.impl("_compress_entries", RLE_BOX(&compress_entries<0>));
-  library.impl("_compress_level1", RLE_BOX(&compress<1>));
-  library.impl("_compress_entries_level1", RLE_BOX(&compress_entries<1>));
+  library.impl("_compress", RLE_BOX(&compress));
+  library.impl("_compress_entries", RLE_BOX(&compress_entries));
   library.impl("_read_blob", RLE_BOX(&read_blob));
   library.impl("_describe_blob", RLE_BOX(&describe_blob));
-  library.impl("_decompress", RLE_BOX(&decompress));
-  library.impl("_decompress_entries", RLE_BOX(&decompress_entries));
 }
 
 }  // namespace rle::ops

@@ -47,14 +47,8 @@ Tensor compare(Tensor a_edges, Tensor a_offsets, Tensor a_extents, Tensor b_edge
   return results;
 }
 
-Tensor iou(const Tensor& a_edges, const Tensor& a_offsets, const Tensor& a_extents,
-           const Tensor& b_edges, const Tensor& b_offsets, const Tensor& b_extents,
-           const OptionalTensor& iscrowd) {
-  return compare(a_edges, a_offsets, a_extents, b_edges, b_offsets, b_extents, iscrowd, false, 0);
-}
-
-Tensor suppress_groups(Tensor edges, Tensor offsets, Tensor extents, Tensor order, double threshold,
-                       OptionalTensor groups) {
+Tensor suppress(Tensor edges, Tensor offsets, Tensor extents, Tensor order, double threshold,
+                OptionalTensor groups) {
   if (std::isnan(threshold)) refuse("iou_threshold must be a number, but got NaN");
   Call call(edges, "edges");
   const coco::MeasuredMasks masks = read_measured(call, edges, offsets, extents);
@@ -66,38 +60,25 @@ Tensor suppress_groups(Tensor edges, Tensor offsets, Tensor extents, Tensor orde
   return kept;
 }
 
-Tensor suppress(const Tensor& edges, const Tensor& offsets, const Tensor& extents,
-                const Tensor& order, double threshold) {
-  return suppress_groups(edges, offsets, extents, order, threshold, std::nullopt);
-}
-
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("_coco_area(Tensor edges, Tensor offsets) -> Tensor");
   library.def(
-      "_coco_measure(Tensor edges, Tensor offsets, Tensor? heights, SymInt height=0) -> Tensor");
-  library.def(
-      "_coco_iou(Tensor a_edges, Tensor a_offsets, Tensor a_extents, Tensor b_edges, "
-      "Tensor b_offsets, Tensor b_extents, Tensor? iscrowd) -> Tensor");
-  library.def(
-      "_coco_suppress(Tensor edges, Tensor offsets, Tensor extents, Tensor order, float threshold) "
-      "-> Tensor");
+      "_coco_measure(Tensor edges, Tensor offsets, Tensor? heights, SymInt height) -> Tensor");
   library.def(
       "_coco_compare(Tensor a_edges, Tensor a_offsets, Tensor a_extents, Tensor b_edges, "
       "Tensor b_offsets, Tensor b_extents, Tensor? iscrowd, bool paired, float? empty) -> Tensor");
   library.def(
-      "_coco_suppress_groups(Tensor edges, Tensor offsets, Tensor extents, Tensor order, "
+      "_coco_suppress(Tensor edges, Tensor offsets, Tensor extents, Tensor order, "
       "float threshold, Tensor? groups) -> Tensor");
 }
 
 RLE_REGISTER_KERNELS(library) {
   library.impl("_coco_area", RLE_BOX(&count_pixels));
   library.impl("_coco_measure", RLE_BOX(&measure));
-  library.impl("_coco_iou", RLE_BOX(&iou));
   library.impl("_coco_compare", RLE_BOX(&compare));
   library.impl("_coco_suppress", RLE_BOX(&suppress));
-  library.impl("_coco_suppress_groups", RLE_BOX(&suppress_groups));
 }
 
 }  // namespace rle::ops

@@ -8,53 +8,25 @@
 namespace rle::ops {
 namespace {
 
-Encoded encode_any(Request request, Sizing sizing) {
-  Call call(request.xs[0], request.name());
-  const EncodeInputs inputs(call, request);
-  const ItemSizes sizes(request.xs, request.grouping, request.name());
-  sizing.require_room(request.coding, sizes.largest());
-  sizing.batched = request.grouping != Grouping::kSingle;
-  return run_encoder(call, inputs.task(sizes.items()), inputs.dtype(), sizing);
-}
-
 std::tuple<Tensor, Tensor> encode(Tensor x, bool wide) {
-  return encode_any({Coding::kRuns, Grouping::kSingle, {&x, 1}}, {wide}).pair();
+  return encode_elements({Coding::kRuns, Grouping::kSingle, {&x, 1}}, {wide}).pair();
 }
 
 std::tuple<Tensor, Tensor> encode_sparse(Tensor x, OptionalTensor mask, OptionalTensor threshold,
                                          OptionalTensor reference, bool exact, bool wide) {
-  return encode_any(
+  return encode_elements(
              Request::single(Coding::kSparse, x, mask, std::move(threshold), reference, exact),
              {wide})
       .pair();
 }
 
-std::tuple<Tensor, Tensor, Tensor> encode_fixed(Tensor x, bool sparse, OptionalTensor mask,
-                                                OptionalTensor threshold, OptionalTensor reference,
-                                                bool exact, bool wide, int64_t capacity,
-                                                bool check) {
-  const Encoded encoded =
-      encode_any(Request::single(Coding{sparse}, x, mask, std::move(threshold), reference, exact),
-                 {wide, capacity, check});
-  return {encoded.values, encoded.steps, given(encoded.count)};
-}
-
-std::tuple<Tensor, Tensor, Tensor> encode_batch(Tensors xs, bool sparse, Tensors masks,
-                                                OptionalTensor threshold, Tensors references,
-                                                bool exact, bool wide, bool stacked) {
-  const Grouping grouping = grouping_of(xs, stacked, "xs");
-  const Encoded encoded = encode_any(
-      {Coding{sparse}, grouping, xs, masks, references, std::move(threshold), exact}, {wide});
-  return {encoded.values, encoded.steps, given(encoded.offsets)};
-}
-
-std::tuple<Tensor, Tensor, Tensor, Tensor> encode_batch_fixed(
+std::tuple<Tensor, Tensor, Tensor, Tensor> encode_batch(
     Tensors xs, bool sparse, Tensors masks, OptionalTensor threshold, Tensors references,
-    bool exact, bool wide, bool stacked, int64_t capacity, bool check) {
+    bool exact, bool wide, bool stacked, std::optional<int64_t> capacity, bool check) {
   const Grouping grouping = grouping_of(xs, stacked, "xs");
-  const Encoded encoded =
-      encode_any({Coding{sparse}, grouping, xs, masks, references, std::move(threshold), exact},
-                 {wide, capacity, check});
+  const Encoded encoded = encode_elements(
+      {Coding{sparse}, grouping, xs, masks, references, std::move(threshold), exact},
+      {wide, capacity, check, /*batched=*/true, /*counted=*/true});
   return {encoded.values, encoded.steps, given(encoded.offsets), given(encoded.count)};
 }
 
@@ -101,7 +73,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> encode_ragged(
 
 std::pair<TensorHandle, TensorHandle> encode_directly(TensorHandle x, bool sparse, bool exact) {
   Tensor owned(static_cast<AtenTensorHandle>(x));
-  const Encoded encoded = encode_any(
+  const Encoded encoded = encode_elements(
       {.coding = Coding{sparse}, .grouping = Grouping::kSingle, .xs = {&owned, 1}, .exact = exact},
       {owned.numel() > INT32_MAX});
   return {new_handle(encoded.values), new_handle(encoded.steps)};
@@ -113,16 +85,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
       "encode_sparse(Tensor x, Tensor? mask=None, *, Tensor? threshold=None, "
       "Tensor? reference=None, bool exact=False, bool wide=False) -> (Tensor values, Tensor gaps)");
   library.def(
-      "_encode_fixed(Tensor x, bool sparse, Tensor? mask, Tensor? threshold, Tensor? reference, "
-      "bool exact, bool wide, SymInt capacity, bool check) "
-      "-> (Tensor values, Tensor steps, Tensor count)");
-  library.def(
       "_encode_batch(Tensor[] xs, bool sparse, Tensor[] masks, Tensor? threshold, "
-      "Tensor[] references, bool exact, bool wide, bool stacked) "
-      "-> (Tensor values, Tensor steps, Tensor offsets)");
-  library.def(
-      "_encode_batch_fixed(Tensor[] xs, bool sparse, Tensor[] masks, Tensor? threshold, "
-      "Tensor[] references, bool exact, bool wide, bool stacked, SymInt capacity, bool check) "
+      "Tensor[] references, bool exact, bool wide, bool stacked, SymInt? capacity, bool check) "
       "-> (Tensor values, Tensor steps, Tensor offsets, Tensor count)");
   library.def(
       "_encode_ragged(Tensor x, Tensor? starts, Tensor? lengths, bool sparse, Tensor? mask, "
@@ -133,9 +97,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 RLE_REGISTER_KERNELS(library) {
   library.impl("encode", RLE_BOX(&encode));
   library.impl("encode_sparse", RLE_BOX(&encode_sparse));
-  library.impl("_encode_fixed", RLE_BOX(&encode_fixed));
   library.impl("_encode_batch", RLE_BOX(&encode_batch));
-  library.impl("_encode_batch_fixed", RLE_BOX(&encode_batch_fixed));
   library.impl("_encode_ragged", RLE_BOX(&encode_ragged));
 }
 

@@ -140,4 +140,12 @@ Encoded run_encoder(Call& call, const EncodeTask& task, Dtype dtype, const Sizin
   return encoded;
 }
 
+Encoded encode_elements(Request request, const Sizing& sizing) {
+  Call call(request.xs[0], request.name());
+  const EncodeInputs inputs(call, request);
+  const ItemSizes sizes(request.xs, request.grouping, request.name());
+  sizing.require_room(request.coding, sizes.largest());
+  return run_encoder(call, inputs.task(sizes.items()), inputs.dtype(), sizing);
+}
+
 }  // namespace rle::ops

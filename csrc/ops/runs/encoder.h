@@ -70,6 +70,9 @@ using InputCheck = std::function<void(const Marks&)>;
 Encoded run_encoder(Call& call, const EncodeTask& task, Dtype dtype, const Sizing& sizing,
                     const InputCheck& check_inputs = {});
 
+// The same from a request, for runs of single elements.
+Encoded encode_elements(Request request, const Sizing& sizing);
+
 // A part of an Encoded that its sizing asked for.
 inline Tensor given(const OptionalTensor& part) { return part ? *part : Tensor(); }
 

@@ -29,8 +29,9 @@ Update addition(OptionalTensor& alpha, const Tensor& values) {
 }
 
 void update(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count, bool check,
-            Action action, OptionalTensor alpha) {
-  Update how = action == Action::kAdd ? addition(alpha, values) : Update{action};
+            bool add, OptionalTensor alpha) {
+  if (alpha && !add) refuse("alpha goes with add");
+  Update how = add ? addition(alpha, values) : Update{Action::kPatch};
   Call call(values, "values");
   const Encoding encoding(call, Coding::kSparse, values, std::move(gaps), std::move(count),
                           std::nullopt);
@@ -48,30 +49,14 @@ void update(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count,
   call.backend().runs.update(call, encoding.entries(), index, items, dense.operand(), how);
 }
 
-void patch(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count, bool check) {
-  update(std::move(dst), values, std::move(gaps), std::move(count), check, Action::kPatch,
-         std::nullopt);
-}
-
-void add(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count, bool check,
-         OptionalTensor alpha) {
-  update(std::move(dst), values, std::move(gaps), std::move(count), check, Action::kAdd,
-         std::move(alpha));
-}
-
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def(
-      "_patch(Tensor(a!) dst, Tensor values, Tensor gaps, Tensor? count, bool check) -> ()");
-  library.def(
-      "_add(Tensor(a!) dst, Tensor values, Tensor gaps, Tensor? count, bool check, Tensor? alpha) "
-      "-> ()");
+      "_update(Tensor(a!) dst, Tensor values, Tensor gaps, Tensor? count, bool check, bool add, "
+      "Tensor? alpha) -> ()");
 }
 
-RLE_REGISTER_KERNELS(library) {
-  library.impl("_patch", RLE_BOX(&patch));
-  library.impl("_add", RLE_BOX(&add));
-}
+RLE_REGISTER_KERNELS(library) { library.impl("_update", RLE_BOX(&update)); }
 
 }  // namespace rle::ops

@@ -1,4 +1,4 @@
-// The operators that encode runs of slices.
+// The operators that encode runs of slices, or with a capacity those of slices or elements.
 #include "core/errors.h"
 #include "ops/segments/sliced.h"
 #include "ops/topk.h"
@@ -39,8 +39,9 @@ void flag_kept_slices(Call& call, const Request& request, const Selector& select
   call.backend().segments.test(call, test);
 }
 
-Encoded encode_along(Call& call, Request request, int64_t dim, std::optional<int64_t> topk,
+Encoded encode_along(Request request, int64_t dim, std::optional<int64_t> topk,
                      const Sizing& sizing) {
+  Call call(request.xs[0], "x");
   request.topk = topk.has_value();
   const EncodeInputs inputs(call, request);
   const Sliced x(call, request.xs[0], dim, "x");
@@ -65,30 +66,29 @@ Encoded encode_along(Call& call, Request request, int64_t dim, std::optional<int
 }
 
 std::tuple<Tensor, Tensor> encode_slices(Tensor x, int64_t dim, bool wide) {
-  Call call(x, "x");
-  return encode_along(call, {Coding::kRuns, Grouping::kSingle, {&x, 1}}, dim, {}, {wide}).pair();
+  return encode_along({Coding::kRuns, Grouping::kSingle, {&x, 1}}, dim, {}, {wide}).pair();
 }
 
 std::tuple<Tensor, Tensor> encode_sparse_slices(Tensor x, int64_t dim, OptionalTensor mask,
                                                 OptionalTensor threshold, OptionalTensor reference,
                                                 bool exact, std::optional<int64_t> topk,
                                                 bool wide) {
-  Call call(x, "x");
   const Request request =
       Request::single(Coding::kSparse, x, mask, std::move(threshold), reference, exact);
-  return encode_along(call, request, dim, topk, {wide}).pair();
+  return encode_along(request, dim, topk, {wide}).pair();
 }
 
-std::tuple<Tensor, Tensor, Tensor> encode_slices_fixed(Tensor x, int64_t dim, bool sparse,
-                                                       OptionalTensor mask,
-                                                       OptionalTensor threshold,
-                                                       OptionalTensor reference, bool exact,
-                                                       std::optional<int64_t> topk, bool wide,
-                                                       int64_t capacity, bool check) {
-  Call call(x, "x");
+std::tuple<Tensor, Tensor, Tensor> encode_fixed(Tensor x, std::optional<int64_t> dim, bool sparse,
+                                                OptionalTensor mask, OptionalTensor threshold,
+                                                OptionalTensor reference, bool exact,
+                                                std::optional<int64_t> topk, bool wide,
+                                                int64_t capacity, bool check) {
+  if (topk && !dim) refuse("topk without a dim is for encode_topk");
   const Request request =
       Request::single(Coding{sparse}, x, mask, std::move(threshold), reference, exact);
-  const Encoded encoded = encode_along(call, request, dim, topk, {wide, capacity, check});
+  const Sizing sizing{wide, capacity, check};
+  const Encoded encoded =
+      dim ? encode_along(request, *dim, topk, sizing) : encode_elements(request, sizing);
   return {encoded.values, encoded.steps, given(encoded.count)};
 }
 
@@ -102,7 +102,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
       "Tensor? reference=None, bool exact=False, SymInt? topk=None, bool wide=False) "
       "-> (Tensor values, Tensor gaps)");
   library.def(
-      "_encode_slices_fixed(Tensor x, int dim, bool sparse, Tensor? mask, Tensor? threshold, "
+      "_encode_fixed(Tensor x, int? dim, bool sparse, Tensor? mask, Tensor? threshold, "
       "Tensor? reference, bool exact, SymInt? topk, bool wide, SymInt capacity, bool check) "
       "-> (Tensor values, Tensor steps, Tensor count)");
 }
@@ -110,7 +110,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 RLE_REGISTER_KERNELS(library) {
   library.impl("encode_slices", RLE_BOX(&encode_slices));
   library.impl("encode_sparse_slices", RLE_BOX(&encode_sparse_slices));
-  library.impl("_encode_slices_fixed", RLE_BOX(&encode_slices_fixed));
+  library.impl("_encode_fixed", RLE_BOX(&encode_fixed));
 }
 
 }  // namespace rle::ops

@@ -64,7 +64,7 @@ Bytes decode(Bytes bytes, Bytes dense = {}) {
   // A delta must be safe to write without its check.
   const bool writes_first = header.kind == blob::Kind::kDelta && !has_base;
   if (writes_first) reader.read_into(outs)();
-  reader.check(true, std::span(outs, has_base ? 1 : 0));
+  reader.check(std::span(outs, has_base ? 1 : 0));
   if (header.kind == blob::Kind::kRuns || header.kind == blob::Kind::kSparseRuns) {
     Bytes values(header.body.count * width);
     Bytes steps(header.body.count * width_of(header.step_dtype()));

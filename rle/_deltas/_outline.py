@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ... import _subclasses
-from ._entries import elements
+from .. import _subclasses
+from .._state._entries import elements
 
 MAX_DEPTH = 64
 

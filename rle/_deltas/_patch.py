@@ -1,38 +1,31 @@
-"""Applying a delta, all or none.
-
-Note [All or none]
-A patch is first planned, which checks everything and changes nothing. Then come the replacements,
-which can be taken back, and then the one operator that writes every tensor or none. Whatever is
-raised on the way, the operator's flag tells whether to go back or to finish.
-"""
+"""Applying a delta. See Note [All or none] in _state/_commit.py."""
 
 import copy
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from ... import _bits, _subclasses
-from ..._interop._exchange import to_numpy
-from ..._interop._foreign_cuda import ending_loans
-from ..._typing import ArrayLike
-from .._compress import decompress, read_blob
+from .. import _bits, _subclasses, _torch
+from .._blobs._compress import decompress, read_blob
+from .._interop._exchange import to_numpy
+from .._interop._foreign_cuda import ending_loans
+from .._state._commit import Step, commit
+from .._state._entries import CONSTANT_ARRAYS, blaming, check_keys, elements, is_array
+from .._state._heads import Blob, with_heads
+from .._state._targets import Setter, Target, target_of
+from .._typing import ArrayLike
 from . import _bundle
-from ._entries import CONSTANT_ARRAYS, blaming, check_keys, elements, is_array
-from ._heads import Blob, with_heads
 from ._outline import NDARRAY, WRAPPER, Outline, build, leaf_of
-from ._targets import Setter, Target, target_of
 from ._writes import Write, checked, patched_copy
 
 _ModuleOrDict = TypeVar("_ModuleOrDict", bound=Mapping[str, Any] | nn.Module)
 
 # Gives an entry, anew each time: a module may use up the one that it is given.
 _Maker = Callable[[], object]
-_Step = Callable[[], object]
 
-_ATTEMPTS = 3
 _UNCHANGED = object()
 
 
@@ -81,30 +74,8 @@ def _not_the_base(entry: object) -> ValueError:
     )
 
 
-def _insist(steps: list[_Step], cause: BaseException) -> NoReturn:
-    """Takes every step, whatever the others raise, and again if it is interrupted.
-
-    It then raises the last error, which may be the `cause` of these steps. An interrupt goes before
-    any error, since a caller may catch errors and go on.
-    """
-    for step in steps:
-        for _ in range(_ATTEMPTS):
-            try:
-                step()
-                break
-            except Exception as error:
-                cause = error if isinstance(cause, Exception) else cause
-                break
-            except BaseException as interrupt:
-                cause = interrupt
-    try:
-        raise cause
-    finally:
-        del cause  # A cycle through the traceback would keep the patch's memory.
-
-
 class _Plan:
-    """See Note [All or none]."""
+    """What a patch will change, once everything has been checked."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -112,7 +83,7 @@ class _Plan:
         self._key = ""  # Of the entry that is being added.
         self._written: list[Tensor] = []
         self._replacements: list[_Replacement] = []
-        self._last_steps: list[_Step] = []
+        self._last_steps: list[Step] = []
 
     def add(self, key: str, blob: Blob) -> None:
         self._key = key
@@ -185,18 +156,8 @@ class _Plan:
     def carry_out(self) -> None:
         writes = checked(self._writes)
         tell_autograd = functools.partial(torch.autograd.graph.increment_version, self._written)
-        last_steps: list[_Step] = [tell_autograd, *self._last_steps]
-        applied = torch.zeros((), dtype=torch.bool, device="cpu")
-        undo: list[_Step] = []
-        try:
-            for replacement in self._replacements:
-                undo.append(replacement.take_back)
-                replacement.make()
-            torch.ops.rle._apply_deltas.default(*writes, applied)
-            for step in last_steps:
-                step()
-        except BaseException as error:
-            _insist(last_steps if applied else undo[::-1], error)
+        replacements = [(each.make, each.take_back) for each in self._replacements]
+        commit(writes.apply, [tell_autograd, *self._last_steps], before=replacements)
 
 
 def _blob_at(delta: Mapping[str, object], key: str) -> Tensor:
@@ -212,7 +173,7 @@ def _patch(old: object, delta: Mapping[str, object]) -> None:
     target = target_of(old)
     check_keys(target.entries, "old", delta, "delta")
     # torch.func would wrap every view, which hides its address.
-    with torch._C._DisableFuncTorch():
+    with _torch.outside_torch_func():
         plan = _Plan(target)
         blobs = with_heads([_blob_at(delta, key) for key in target.entries])
         for key, blob in zip(target.entries, blobs, strict=True):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from ... import _checks, _native
+from .. import _checks, _native
 
 _MAX_PERIODS = 8
 # Comparing two tensors takes about as long as marking this many elements on a map.

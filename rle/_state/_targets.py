@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ... import _subclasses
-from ..._subclasses import storage_of
+from .. import _subclasses, _torch
+from .._subclasses import storage_of
 from ._entries import EXTRA_STATE
 
 Setter = Callable[[Any], object]
@@ -54,7 +54,7 @@ def _storages_of(module: nn.Module) -> set[torch.UntypedStorage]:
             waiting += _subclasses.parts(obj)[0].values()
         elif _subclasses.is_wrapper(obj):
             waiting.append(_subclasses.content(obj))
-        elif isinstance(obj, Tensor) and torch._C._has_storage(obj):
+        elif isinstance(obj, Tensor) and _torch.has_storage(obj):
             storages.add(storage_of(obj))
     return storages
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ... import _subclasses
-from ._entries import CONSTANT_ARRAYS, is_extra_state
-from ._writes import view_of
+from .. import _subclasses
+from .._state._entries import CONSTANT_ARRAYS, is_extra_state
+from .._state._ties import view_of
 
 
 def _held(wrapper: Tensor) -> dict[str, Tensor]:

@@ -9,20 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ... import _checks, _subclasses
-from .._compress import compress
-from .._levels import writers_at
-from . import _bundle
-from ._aliases import Aliases
-from ._entries import (
+from .. import _checks, _subclasses
+from .._blobs._compress import checked_level, compress
+from .._state._entries import (
     CONSTANT_ARRAYS,
-    blaming,
+    blaming_items,
     check_keys,
     elements,
     is_array,
     is_compound,
     is_extra_state,
 )
+from . import _bundle
+from ._aliases import Aliases
 from ._outline import MAX_DEPTH, Leaf, Outline
 
 _ops = torch.ops.rle
@@ -35,9 +34,8 @@ class _Batch:
     """Pairs of tensors, whose deltas take one call for each device."""
 
     def __init__(self, level: int) -> None:
-        self.level = level
+        self.level = checked_level(level)
         self.aliases = Aliases()
-        self._diff_all = writers_at(level).deltas
         self._waiting: dict[torch.device, list[tuple[int, str, Tensor, Tensor]]] = {}
         self._blobs: dict[int, Tensor] = {}
         self._numbers = itertools.count()
@@ -51,14 +49,10 @@ class _Batch:
 
     def run(self) -> None:
         for pairs in self._waiting.values():
-            numbers, _, news, olds = zip(*pairs, strict=True)
-            try:
-                self._blobs.update(zip(numbers, self._diff_all(news, olds), strict=True))
-            except ValueError:
-                for _, key, new, old in pairs:  # Finds the key to blame.
-                    with blaming(key):
-                        _ops._diff.default(new, old)
-                raise
+            numbers, keys, news, olds = zip(*pairs, strict=True)
+            with blaming_items(keys):
+                blobs = _ops._diff.default(news, olds, self.level)
+            self._blobs.update(zip(numbers, blobs, strict=True))
         self._waiting.clear()
 
 

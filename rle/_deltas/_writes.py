@@ -7,11 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ... import _bits, _checks, _native
-from ..._runs._encode import encode_sparse
-from ._entries import blaming
-from ._heads import Blob, moved, table_of, with_heads
-from ._overlaps import Span, meeting, span_of, tangles
+from .. import _bits, _checks, _native, _torch
+from .._runs._encode import encode_sparse
+from .._state._entries import blaming, blaming_items
+from .._state._heads import Blob, moved, table_of, with_heads
+from .._state._overlaps import Span, meeting, span_of, tangles
+from .._state._ties import view_of
 
 _ops = torch.ops.rle
 
@@ -23,24 +24,29 @@ class Write(NamedTuple):
     blob: Blob  # Its head may still be empty.
 
 
-def view_of(tensor: Tensor) -> Hashable:
-    """Equal for tied weights, which are distinct tensors in a state dict."""
-    layout = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
-    return tensor.device, tensor.data_ptr(), layout
+def _patch_one(tensor: Tensor, blob: Tensor) -> None:
+    applied = torch.zeros((), dtype=torch.bool, device="cpu")
+    with blaming_items(None):
+        _ops._patch.default(
+            [tensor], [blob], _ops._blob_heads.default([blob]), False, True, applied
+        )
+
+
+def _diff_one(new: Tensor, old: Tensor) -> Tensor:
+    blob: Tensor = _ops._diff.default([new], [old], 0)[0]
+    return blob
 
 
 def patched_copy(tensor: Tensor, blob: Tensor) -> Tensor:
     result = _bits.clone(_checks.in_memory(tensor, "the tensor").detach())
-    blob = blob.to(tensor.device)
-    _ops._check_delta.default(result, blob)
-    _ops._apply_delta.default(result, blob)
+    _patch_one(result, blob.to(tensor.device))
     return result
 
 
 def _as_stored(tensor: Tensor, like: Tensor) -> Tensor:
     """A view that undoes the lazy conjugation and negation of `like`."""
     tensor = tensor.conj() if like.is_conj() else tensor
-    return torch._neg_view(tensor) if like.is_neg() else tensor
+    return _torch.neg_view(tensor) if like.is_neg() else tensor
 
 
 def _gives(write: Write, result: Tensor) -> bool:
@@ -60,9 +66,7 @@ def _check_agreement(span: Span, writes: list[Write]) -> None:
         _bits.copy_(twin, tensor)
     for twin, (_, _, tensor, blob) in zip(twins, writes, strict=True):
         # Made anew at level 0, since level 1 counts from elements that another may have changed.
-        _ops._apply_delta.default(
-            twin, _ops._diff.default(patched_copy(tensor, blob.tensor), tensor)
-        )
+        _patch_one(twin, _diff_one(patched_copy(tensor, blob.tensor), tensor))
     for twin, write in zip(twins, writes, strict=True):
         if not _gives(write, twin):
             others = (each for each in writes if each is not write)
@@ -74,16 +78,9 @@ def _check_agreement(span: Span, writes: list[Write]) -> None:
 
 
 def _check(writes: list[Write]) -> None:
-    blobs = [write.blob for write in writes]
-    try:
-        _ops._check_deltas.default(
-            [write.tensor for write in writes], [blob.tensor for blob in blobs], table_of(blobs)
-        )
-    except ValueError:
-        for write in writes:  # Finds the key to blame.
-            with blaming(write.key):
-                _ops._check_delta.default(write.tensor, write.blob.tensor)
-        raise
+    tensors, blobs = [write.tensor for write in writes], [write.blob for write in writes]
+    with blaming_items([write.key for write in writes]):
+        _ops._patch.default(tensors, [x.tensor for x in blobs], table_of(blobs), False, True, None)
 
 
 def _on_stored_memory(write: Write) -> Write:
@@ -94,27 +91,28 @@ def _on_stored_memory(write: Write) -> Write:
     with blaming(key):
         wanted = _as_stored(patched_copy(tensor, blob.tensor), tensor)
     stored = _as_stored(tensor, tensor)
-    return Write(key, name, stored, *with_heads([_ops._diff.default(wanted, stored)]))
+    return Write(key, name, stored, *with_heads([_diff_one(wanted, stored)]))
 
 
 class Checked(NamedTuple):
-    """The arguments of `_apply_deltas`."""
-
     tensors: list[Tensor]
     blobs: list[Tensor]
     heads: Tensor
 
+    def apply(self, applied: Tensor) -> None:
+        _ops._patch.default(self.tensors, self.blobs, self.heads, False, False, applied)
 
-def checked(given: list[Write]) -> Checked:
+
+def checked(planned: list[Write]) -> Checked:
     """Checks each blob and its base, and that no write spoils another."""
-    heads = iter(with_heads([write.blob.tensor for write in given if not write.blob.head]))
-    given = [write if write.blob.head else write._replace(blob=next(heads)) for write in given]
+    heads = iter(with_heads([write.blob.tensor for write in planned if not write.blob.head]))
+    planned = [write if write.blob.head else write._replace(blob=next(heads)) for write in planned]
 
     # Tied weights are written once. A twin's blob is checked too, unless it has the same bytes.
-    firsts: dict[Hashable, Write] = {}
+    first_of_tie: dict[Hashable, Write] = {}
     writes, twins, clashes = [], [], []
-    for write in given:
-        first = firsts.setdefault(view_of(write.tensor), write)
+    for write in planned:
+        first = first_of_tie.setdefault(view_of(write.tensor), write)
         if first is write or write.tensor.numel() == 0:
             writes.append(_on_stored_memory(write))
         elif not (
@@ -124,7 +122,7 @@ def checked(given: list[Write]) -> Checked:
         ):
             twins.append(_on_stored_memory(write))
             clashes += [] if write.blob.is_like(first.blob) else [(first, write)]
-    if given:
+    if planned:
         _check(writes + twins)
     for first, write in clashes:
         if _gives(write, patched_copy(first.tensor, first.blob.tensor)):  # As at two levels.

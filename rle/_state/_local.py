@@ -1,16 +1,16 @@
 """A module or a state dict, as the plain tensors that this rank holds."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 
-from .. import _checks, _subclasses
-from .._blobs._deltas._entries import elements
-from .._blobs._deltas._writes import view_of
+from .. import _checks, _subclasses, _torch
 from . import _boxes
+from ._entries import elements
 from ._shards import shard_of
+from ._ties import view_of
 
 
 class Entry(NamedTuple):
@@ -46,7 +46,7 @@ def _entry(given: Any, name: str, written: bool) -> Entry:
             "and send it with rle.diff_state_dict"
         )
     shard = shard_of(given, name) if _subclasses.is_dtensor(given) else None
-    local = _subclasses.awaited(given if shard is None else cast(Any, given)._local_tensor)
+    local = _subclasses.awaited(given if shard is None else _torch.local_tensor(given))
     if _subclasses.is_wrapper(local) and _subclasses.content(local) is None:
         raise TypeError(
             f"{name} is a {type(local).__name__}, a tensor subclass that is more than one plain "
@@ -62,11 +62,3 @@ def entries_of(state: Mapping[str, Any], name: str, *, written: bool) -> dict[st
         if not isinstance(key, str):
             raise TypeError(f"the keys of {name} must be strings, but one is {key!r}")
     return {key: _entry(given, f"{name}[{key!r}]", written) for key, given in state.items()}
-
-
-def ties(identities: Mapping[str, Hashable]) -> list[tuple[str, ...]]:
-    """The keys of each distinct tensor."""
-    found: dict[Hashable, list[str]] = {}
-    for key, identity in identities.items():
-        found.setdefault(identity, []).append(key)
-    return [tuple(keys) for keys in found.values()]

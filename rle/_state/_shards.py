@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from .. import _torch
 from ._boxes import Box, sizes
 
 
@@ -17,13 +18,13 @@ def _chunk(items: Sequence[int], count: int, index: int) -> Sequence[int]:
 def _box(
     shape: Sequence[int], placements: Sequence[Any], mesh: Sequence[int], place: Sequence[int]
 ) -> Box | None:
-    from torch.distributed.tensor.placement_types import Shard, _StridedShard
+    from torch.distributed.tensor.placement_types import Shard
 
     held: list[Sequence[int]] = [range(size) for size in shape]
     for placement, count, index in zip(placements, mesh, place, strict=True):
         if type(placement) is Shard:
             held[placement.dim] = _chunk(held[placement.dim], count, index)
-        elif type(placement) is _StridedShard:  # FSDP2 over tensor parallelism.
+        elif _torch.is_strided_shard(placement):  # FSDP2 over tensor parallelism.
             items, factor = held[placement.dim], int(placement.split_factor)
             if len(items) % factor:
                 return None
@@ -45,7 +46,7 @@ def shard_of(dtensor: Any, name: str) -> Box:
             f"{name} has the placements {placements}, under which a rank holds no one block of "
             "its values: redistribute it to Shard or Replicate"
         )
-    found = tuple(dtensor._local_tensor.shape)
+    found = tuple(_torch.local_tensor(dtensor).shape)
     if found != sizes(box) and not (0 in found and 0 in sizes(box)):
         raise ValueError(
             f"{name} must have a shard of shape {sizes(box)} under the placements {placements}, "

@@ -1,15 +1,15 @@
 """Registers fake kernels, which tell `torch.compile` and `torch.export` the shapes of results."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-_Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
+from .. import _torch
 
-# Scalar arguments, which may be on the CPU when the other tensors are not.
-_SCALARS = ("threshold", "alpha", "heads", "applied")
+# The arguments that may be on the CPU when the other tensors are not.
+_ON_HOST = ("threshold", "alpha", "heads", "head", "table", "applied")
 
 
 def unknown_size() -> Any:
@@ -20,9 +20,9 @@ def unknown_size() -> Any:
 def _check_devices(arguments: dict[str, Any]) -> None:
     tensors = [
         (name, tensor)
-        for name, held in arguments.items()
-        for tensor in (held if isinstance(held, (list, tuple)) else [held])
-        if isinstance(tensor, Tensor) and not (name in _SCALARS and tensor.device.type == "cpu")
+        for name, value in arguments.items()
+        for tensor in (value if isinstance(value, (list, tuple)) else [value])
+        if isinstance(tensor, Tensor) and not (name in _ON_HOST and tensor.device.type == "cpu")
     ]
     for name, tensor in tensors[1:]:
         first_name, first = tensors[0]
@@ -33,21 +33,16 @@ def _check_devices(arguments: dict[str, Any]) -> None:
             )
 
 
-def register_fake(name: str) -> Callable[[_Kernel], _Kernel]:
+def register(op: Any, kernel: Callable[..., Any]) -> None:
     """`torch.library.register_fake`, with a check that all tensors are on one device.
 
     The dispatcher picks the fake kernel if any argument is a meta tensor. Without the check, a mix
     of real and meta tensors would return uninitialized memory.
     """
-    op = getattr(torch.ops.rle, name.removeprefix("rle::")).default
-    names = [argument.name for argument in op._schema.arguments]
+    names = [argument.name for argument in _torch.schema_of(op).arguments]
 
-    def register(kernel: _Kernel) -> _Kernel:
-        def checked(*args: Any, **kwargs: Any) -> Any:
-            _check_devices(dict(zip(names, args, strict=False), **kwargs))
-            return kernel(*args, **kwargs)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        _check_devices(dict(zip(names, args, strict=False), **kwargs))
+        return kernel(*args, **kwargs)
 
-        torch.library.register_fake(name, checked)
-        return kernel
-
-    return register
+    torch.library.register_fake(op, checked)

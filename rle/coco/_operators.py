@@ -1,13 +1,17 @@
-"""The shapes and dtypes of the results of the operators on masks."""
+"""Declares the operators on masks."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .. import _checks
-from .._fake import register_fake, unknown_size
+from .. import _checks, _torch
+from .._op import declare, unknown_size
+
+# Masks are discrete, so no result has a derivative.
+_declare = functools.partial(declare, derivative=None)
 
 
 def _new_masks(like: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -17,51 +21,51 @@ def _new_masks(like: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def _paired_count(a: int, b: int) -> int:
     """A number that depends on the data is taken to be the other's, unless that is 1."""
-    return b if _checks.surely(a == 1) else a
+    return b if _checks.known_true(a == 1) else a
 
 
-@register_fake("rle::_coco_encode")
-@register_fake("rle::_coco_upsample")
+@_declare("_coco_encode")
+@_declare("_coco_upsample")
 def _encode(masks: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return _new_masks(masks, masks.shape[0])
 
 
-@register_fake("rle::_coco_crop")
-@register_fake("rle::_coco_flip")
-@register_fake("rle::_coco_resize")
-@register_fake("rle::_coco_transpose")
-@register_fake("rle::_coco_grow")
-@register_fake("rle::_coco_clean")
-@register_fake("rle::_coco_tidy")
+@_declare("_coco_crop")
+@_declare("_coco_flip")
+@_declare("_coco_resize")
+@_declare("_coco_transpose")
+@_declare("_coco_grow")
+@_declare("_coco_clean")
+@_declare("_coco_tidy")
 def _transform(edges: Tensor, offsets: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return _new_masks(edges, offsets.shape[0] - 1)
 
 
-@register_fake("rle::_coco_combine")
+@_declare("_coco_combine")
 def _combine(edges: Tensor, a: Tensor, b_edges: Tensor, b: Tensor, *_: Any) -> tuple[Tensor, ...]:
     return _new_masks(edges, _paired_count(a.shape[0] - 1, b.shape[0] - 1))
 
 
-@register_fake("rle::_coco_merge")
+@_declare("_coco_merge")
 def _merge(edges: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return _new_masks(edges, 1)
 
 
-@register_fake("rle::_coco_split")
-@register_fake("rle::_coco_group")
+@_declare("_coco_split")
+@_declare("_coco_group")
 def _split(edges: Tensor, offsets: Tensor, *_: Any) -> tuple[Tensor, ...]:
     new_edges = edges.new_empty(unknown_size(), dtype=torch.int32)
     new_offsets = offsets.new_empty(unknown_size())
-    torch._check(new_offsets.shape[0] >= 1)
+    _torch.assume(new_offsets.shape[0] >= 1)
     return new_edges, new_offsets, offsets.new_empty(new_offsets.shape[0] - 1)
 
 
-@register_fake("rle::_coco_paint")
+@_declare("_coco_paint", capture=True)
 def _paint(edges: Tensor, offsets: Tensor, size: Sequence[int], ids: Tensor) -> Tensor:
     return ids.new_empty(size)
 
 
-@register_fake("rle::_coco_compare")
+@_declare("_coco_compare", capture=True)
 def _compare(*parts: Any) -> Tensor:
     a: Tensor = parts[2]
     rows, columns, (paired, empty) = a.shape[0], parts[5].shape[0], parts[-2:]
@@ -69,29 +73,21 @@ def _compare(*parts: Any) -> Tensor:
     return a.new_empty(shape, dtype=torch.int64 if empty is None else torch.float64)
 
 
-@register_fake("rle::_coco_decode")
+@_declare("_coco_decode", capture=True)
 def _decode(edges: Tensor, offsets: Tensor, height: int, width: int) -> Tensor:
     return edges.new_empty((offsets.shape[0] - 1, height, width), dtype=torch.bool)
 
 
-@register_fake("rle::_coco_area")
+@_declare("_coco_area", capture=True)
 def _area(edges: Tensor, offsets: Tensor) -> Tensor:
     return offsets.new_empty(offsets.shape[0] - 1)
 
 
-@register_fake("rle::_coco_measure")
-def _measure(edges: Tensor, offsets: Tensor, heights: Tensor | None, height: int = 0) -> Tensor:
+@_declare("_coco_measure", capture=True)
+def _measure(edges: Tensor, offsets: Tensor, heights: Tensor | None, height: int) -> Tensor:
     return offsets.new_empty((offsets.shape[0] - 1, 5))
 
 
-@register_fake("rle::_coco_iou")
-def _iou(*parts: Any) -> Tensor:
-    a_extents: Tensor = parts[2]
-    b_extents: Tensor = parts[5]
-    return a_extents.new_empty((a_extents.shape[0], b_extents.shape[0]), dtype=torch.float64)
-
-
-@register_fake("rle::_coco_suppress")
-@register_fake("rle::_coco_suppress_groups")
+@_declare("_coco_suppress", capture=True)
 def _suppress(edges: Tensor, offsets: Tensor, extents: Tensor, *_: Any) -> Tensor:
     return edges.new_empty(extents.shape[0], dtype=torch.bool)

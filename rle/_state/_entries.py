@@ -1,18 +1,18 @@
 """What an entry of a state dict may be, and the checks that diffing and patching share."""
 
 import io
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C._functorch import is_functorch_wrapped_tensor
 
-from ... import _checks, _subclasses
-from ..._jit_trace import refuse_trace
-from ..._runs._autograd import check_constant
+from .. import _checks, _subclasses, _torch
+from .._jit_trace import refuse_trace
+from .._op import check_constant
 
 EXTRA_STATE = "_extra_state"
 
@@ -48,7 +48,7 @@ def elements(array: Any, name: str, *, written: bool = False) -> Tensor:
             raise _subclasses.refusal(array, name, why)
         array = inner
     tensor = _checks.source(np.array(array) if isinstance(array, np.generic) else array, name)
-    if not torch.compiler.is_compiling() and is_functorch_wrapped_tensor(tensor):
+    if not torch.compiler.is_compiling() and _torch.is_func_wrapper(tensor):
         raise ValueError(f"a delta holds no derivative, but {name} belongs to a torch.func call")
     check_constant(tensor, "a delta holds no derivative")
     # Operators would skip every check.
@@ -82,3 +82,21 @@ def blaming(key: str) -> Iterator[None]:
     except ValueError as error:
         prefix = f"at key {key!r}: "
         raise ValueError(prefix + str(error).removeprefix(prefix)) from None
+
+
+def refused_item(error: ValueError) -> tuple[int | None, str]:
+    """The index that an operator on lists has put before its message, and the rest of that."""
+    match = re.fullmatch(r"at item (\d+): (.*)", str(error), re.DOTALL)
+    return (int(match[1]), match[2]) if match else (None, str(error))
+
+
+@contextmanager
+def blaming_items(keys: Sequence[str] | None) -> Iterator[None]:
+    """Turns the index of a refused item into its key. Without `keys`, it only drops the index."""
+    try:
+        yield
+    except ValueError as error:
+        item, reason = refused_item(error)
+        if item is None:
+            raise
+        raise ValueError(reason if keys is None else f"at key {keys[item]!r}: {reason}") from None

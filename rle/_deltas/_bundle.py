@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._heads import Blob, moved
+from .._state._heads import Blob, moved
 
 _MAGIC = b"\x89RLB"
 _VERSION = 1

@@ -1,0 +1,46 @@
+"""Declares the operators on blobs, deltas and sync messages."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._op import declare, unknown_size
+
+
+@declare("_compress", derivative="a blob holds no derivative", jit_trace=True)
+@declare("_compress_entries", derivative="a blob holds no derivative", jit_trace=True)
+def _new_blob(x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(unknown_size(), dtype=torch.uint8)
+
+
+# Deltas and messages refuse derivatives as they read an entry, where they know its name.
+
+
+@declare("_diff", derivative=None)
+def _diff(news: list[Tensor], *_: Any) -> list[Tensor]:
+    return [_new_blob(new) for new in news]
+
+
+@declare("_write_keyframe", derivative=None)
+def _write_keyframe(news: list[Tensor], lead: int) -> tuple[Tensor, Tensor]:
+    return _new_blob(news[0]), news[0].new_empty((len(news), 2), dtype=torch.int64, device="cpu")
+
+
+@declare("_patch", derivative=None)
+@declare("_write_step", derivative=None)
+@declare("_seal_message", derivative=None)
+def _in_place(*_: Any) -> None:
+    return None
+
+
+@declare("_describe_blob", derivative=None)
+def _describe_blob(blob: Tensor, max_bytes: int) -> Tensor:
+    return blob.new_empty(unknown_size(), dtype=torch.int64, device="cpu")
+
+
+@declare("_read_blob", derivative=None)
+@declare("_blob_heads", derivative=None)
+@declare("_open_message", derivative=None)
+def _needs_values(*_: Any) -> Any:
+    raise ValueError("blob must have values, but is on the meta device or fake")
