@@ -6,17 +6,34 @@ hooks: [tools/site_hooks.py]
 
 nav:
   - Home: index.md # The README.
+  - quickstart.md
+  - install.md
   - Guides:
-      - api.md
+      - runs.md
       - recipes.md
-      - formats.md
+      - compile.md
+      - views.md
+      - compression.md
+      - deltas.md
       - sync.md
       - masks.md
-      - training.md
-      - views.md
-  - reference.md
-  - benchmarks.md
-  - CHANGELOG.md
+      - ddp.md
+      - activations.md
+  - Rules:
+      - rules.md
+      - rules-runs.md
+      - operators.md
+      - rules-weights.md
+      - rules-masks.md
+      - rules-training.md
+      - rules-arrays.md
+  - Look-up:
+      - reference.md
+      - limits.md
+      - waits.md
+      - formats.md
+      - benchmarks.md
+      - CHANGELOG.md
   - Development:
       - architecture.md
       - gpu.md

@@ -1,5 +1,6 @@
 """`python -m rle`: what is installed, and what it can use."""
 
+import argparse
 import importlib.metadata
 import platform
 
@@ -9,6 +10,23 @@ from . import _library
 from ._version import __version__
 
 _CLASHING_DISTRIBUTIONS = ("python-rle", "pylibjpeg-rle")
+
+_DESCRIPTION = """\
+Reports how rle, the run-length coding library for PyTorch, is installed: its
+version and folder, the CPU instruction set in use, and whether CUDA is usable.
+If CUDA is not usable, the report says why. Include it in a bug report."""
+
+_EPILOG = """\
+rle is used from Python:
+
+  import torch, rle
+  x = torch.tensor([7, 7, 7, 0, 0, 5])
+  runs = rle.encode(x)    # values [7, 0, 5], lengths [3, 2, 1]
+  blob = rle.compress(x)  # bytes to store or send
+  assert rle.decode(runs).equal(x) and rle.decompress(blob).equal(x)
+
+help(rle.encode) describes a call. The manual is in the source tree, and
+starts at docs/quickstart.md."""
 
 
 def _cuda_state() -> str:
@@ -27,6 +45,14 @@ def _cuda_state() -> str:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m rle",
+        description=_DESCRIPTION,
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.parse_args()
+
     print(f"rle              {__version__} ({_library.FOLDER})")
     print(f"torch            {torch.__version__}")
     print(f"Python           {platform.python_version()} on {platform.machine()}")

@@ -3,6 +3,8 @@
 import doctest
 import inspect
 import re
+import runpy
+import textwrap
 import typing
 from pathlib import Path
 
@@ -85,3 +87,15 @@ def test_named_files_and_targets_exist(page):
     assert [path for path in paths if not any(ROOT.glob(path))] == []
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     assert set(re.findall(r"(?:^|`)make ([\w-]+)", text, re.MULTILINE)) <= set(targets)
+
+
+def test_help_explains_the_report_and_has_an_example_that_runs(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["rle", "--help"])
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_module("rle", run_name="__main__")
+
+    text = capsys.readouterr().out
+    assert text.startswith("usage: python -m rle") and "whether CUDA is usable" in text
+    assert torch.__version__ not in text  # The report itself is not printed.
+    assert (ROOT / re.search(r"docs/\S+\.md", text)[0]).is_file()
+    exec(textwrap.dedent(re.search(r"^  import torch.*\n(  .*\n)+", text, re.MULTILINE)[0]), {})
