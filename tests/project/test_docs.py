@@ -95,7 +95,8 @@ def test_help_explains_the_report_and_has_an_example_that_runs(monkeypatch, caps
         runpy.run_module("rle", run_name="__main__")
 
     text = capsys.readouterr().out
-    assert text.startswith("usage: python -m rle") and "whether CUDA is usable" in text
+    assert text.startswith("usage: python -m rle")
+    assert "whether CUDA is usable" in text
     assert torch.__version__ not in text  # The report itself is not printed.
     assert (ROOT / re.search(r"docs/\S+\.md", text)[0]).is_file()
     exec(textwrap.dedent(re.search(r"^  import torch.*\n(  .*\n)+", text, re.MULTILINE)[0]), {})
