@@ -20,7 +20,7 @@ py::object owned(PyObject* result) {
 
 py::object interned(const char* name) { return owned(PyUnicode_InternFromString(name)); }
 
-// What torch's stable ABI lacks, from its Python functions. rle/_direct.py lists them.
+// What torch's stable ABI lacks, from its Python functions. rle/_direct.py passes them.
 class Torch {
  public:
   explicit Torch(const py::kwargs& parts)

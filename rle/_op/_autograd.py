@@ -64,7 +64,7 @@ class _Differentiated(_Node):
     ) -> Any:
         ctx.save_for_backward(*rule.saved)
         ctx.save_for_forward(*rule.saved)
-        ctx.jvp_of, ctx.vjp_of, _, ctx.averages = rule
+        ctx.jvp_of, ctx.vjp_of, ctx.averages = rule.jvp, rule.vjp, rule.averages
         ctx.takes_list, ctx.gives_list = are_lists
         return tuple(results)
 

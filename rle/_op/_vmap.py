@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _bits, _torch
 
 _library = torch.library.Library("rle", "IMPL")
-_BATCHED = torch.DispatchKeySet(torch.DispatchKey.FuncTorchBatched)  # type: ignore[attr-defined]
+_BATCHED = torch.DispatchKeySet(torch.DispatchKey.FuncTorchBatched)
 
 
 class Samples:

@@ -94,12 +94,12 @@ def _summing(layout: _Layout, x: Tensor | list[Tensor], average: bool) -> Deriva
     shapes, dtype, flags = [item.shape for item in xs], xs[0].dtype, layout[3:]
 
     def jvp(tangent: Any, *saved: Any) -> Tensor:
-        layout = _Layout(*saved, *flags)
+        layout = _Layout._make(saved + flags)
         sums = layout.sum_per_entry(tangent if is_list else [tangent])
         return layout.per_element(sums).to(dtype) if average else sums
 
     def vjp(grad: Tensor, *saved: Any) -> list[Tensor]:
-        layout = _Layout(*saved, *flags)
+        layout = _Layout._make(saved + flags)
         if average:
             grad = layout.per_element(unrounded(grad))
         # A second derivative sums these elements again, so with create_graph they are rounded last.
@@ -142,10 +142,10 @@ def of_decode(result: Tensor | list[Tensor], arguments: Arguments) -> Derivative
     carries = just_averaged(values)
 
     def jvp(tangent: Tensor, *saved: Any) -> list[Tensor]:
-        return _Layout(*saved, *flags).spread(tangent, shapes)
+        return _Layout._make(saved + flags).spread(tangent, shapes)
 
     def vjp(grad: Any, *saved: Any) -> Tensor:
         grads = grad if is_list else [grad]
-        return rounded(_Layout(*saved, *flags).sum_per_entry(grads), grads[0].dtype, carries)
+        return rounded(_Layout._make(saved + flags).sum_per_entry(grads), grads[0].dtype, carries)
 
     return Derivative(jvp, vjp, (steps, arguments.get("count"), arguments.get("offsets")))

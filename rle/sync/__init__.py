@@ -1,4 +1,4 @@
-"""Keeps workers' weights in step with a trainer's. docs/sync.md specifies the messages."""
+"""Keeps workers' weights in step with a trainer's. docs/formats.md specifies the messages."""
 
 from ._describe import describe
 from ._order import OutOfStep

@@ -175,7 +175,7 @@ def test_the_operator_reads_every_blob_before_it_writes(device):
     blob = rle.diff_state_dict({"w": olds[0] + 1}, {"w": olds[0]})["w"]
     applied = torch.tensor(False)
     blobs = [blob, blob[:-8]]
-    with pytest.raises(ValueError, match="at item 1: .*cut short"):
+    with pytest.raises(ValueError, match=r"at item 1: .*cut short"):
         torch.ops.rle._patch(olds, blobs, torch.ops.rle._blob_heads(blobs), False, False, applied)
     assert not applied
     assert not olds[0].any()

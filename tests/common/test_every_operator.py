@@ -3,9 +3,11 @@
 import operator_samples
 import pytest
 import torch
+from samples import run_python
 from torch.utils import _pytree as pytree
 
 from rle import _checks, _op
+from rle._op import _fake
 
 ops = torch.ops.rle
 NAMES = sorted(operator_samples.of_every_operator("cpu"))
@@ -19,10 +21,6 @@ def samples(name, device="cpu"):
 
 def named(op, arguments):
     return dict(zip((part.name for part in op._schema.arguments), arguments, strict=False))
-
-
-def cloned(arguments):
-    return pytree.tree_map_only(torch.Tensor, torch.clone, arguments)
 
 
 def with_gradients(op, arguments):
@@ -55,19 +53,24 @@ def test_opcheck(device, name):
         assert set(results.values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_any_one_meta_argument_is_refused(name):
-    for arguments in samples(name):
+def tensors_on_the_device(name, arguments):
+    """Numbers and tables may be on the CPU, whatever the device of the others."""
+    by_name = named(getattr(ops, name).default, arguments)
+    leaves = pytree.tree_leaves([by_name[key] for key in by_name.keys() - set(_fake._ON_HOST)])
+    return sum(isinstance(leaf, torch.Tensor) for leaf in leaves)
+
+
+def test_any_one_meta_argument_is_refused():
+    calls = [(name, call) for name in NAMES for call in samples(name)]
+    calls = [call for call in calls if tensors_on_the_device(*call) > 1]
+    assert len(calls) > 60
+    for name, arguments in calls:
         leaves, spec = pytree.tree_flatten(arguments)
-        tensors = [index for index, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
-        # A number on the CPU may go with tensors on any device.
-        scalars = [named(getattr(ops, name).default, arguments).get("threshold")]
-        if sum(not any(leaves[index] is x for x in scalars) for index in tensors) < 2:
-            continue
-        for index in tensors:
-            mixed = [*leaves[:index], leaves[index].to("meta"), *leaves[index + 1 :]]
-            with pytest.raises(ValueError, match=r"must be on the device of .* meta"):
-                getattr(ops, name)(*pytree.tree_unflatten(mixed, spec))
+        for index, leaf in enumerate(leaves):
+            if isinstance(leaf, torch.Tensor):
+                mixed = [*leaves[:index], leaf.to("meta"), *leaves[index + 1 :]]
+                with pytest.raises(ValueError, match=r"must be on the device of .* meta"):
+                    getattr(ops, name)(*pytree.tree_unflatten(mixed, spec))
 
 
 @pytest.mark.parametrize("dtype", sorted(_checks.DTYPES, key=str), ids=str)
@@ -86,16 +89,18 @@ def test_fake_kernels_give_the_real_dtypes_and_ranks(device, dtype):
                 assert outline(getattr(ops, name)(*fakes)) == outline(real), name
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_floating_result_has_a_gradient(name):
-    op = getattr(ops, name).default
-    for arguments in samples(name):
-        arguments = with_gradients(op, arguments)
-        inputs = [x for x in pytree.tree_leaves(arguments[0]) if x.requires_grad]
-        results = [x for x in pytree.tree_leaves(op(*cloned(arguments))) if x is not None]
-        if inputs and (floats := [x for x in results if x.is_floating_point()]):
-            gradients = torch.autograd.grad(sum(x.sum() for x in floats), inputs)
-            assert [x.shape for x in gradients] == [x.shape for x in inputs]
+def test_every_floating_result_has_a_gradient():
+    differentiated = set()
+    for name, calls in operator_samples.of_every_operator("cpu").items():
+        op = getattr(ops, name).default
+        for arguments in (with_gradients(op, call) for call in calls):
+            inputs = [x for x in pytree.tree_leaves(arguments[0]) if x.requires_grad]
+            results = pytree.tree_leaves(op(*arguments)) if inputs else []
+            if floats := [x for x in results if x.is_floating_point()]:
+                gradients = torch.autograd.grad(sum(x.sum() for x in floats), inputs)
+                assert all(gradient.any() for gradient in gradients), name
+                differentiated.add(name)
+    assert len(differentiated) > 20
 
 
 @pytest.mark.parametrize("name", [name for name, rule in _op.CAPTURE_RULES.items() if rule])
@@ -108,3 +113,27 @@ def test_what_may_be_captured_neither_waits_nor_uploads(device_work, name):
         with device_work() as work:
             op(*arguments)
         assert (work.waits, work.uploads) == (0, 0)
+
+
+def test_the_defaults_of_a_declaration_are_safe():
+    # In a process of its own, since an operator cannot be undeclared.
+    program = """
+import pytest, torch, rle
+
+library = torch.library.Library("rle", "FRAGMENT")
+library.define("_doubled(Tensor x) -> Tensor")
+library.impl("_doubled", lambda x: 2 * x.detach(), "CPU")
+rle._op.declare("_doubled")(torch.empty_like)
+
+op, x = torch.ops.rle._doubled.default, torch.arange(3.0)
+assert torch.vmap(op)(x).equal(2 * x) and op(x.to("meta")).shape == x.shape
+assert torch.Tag.cudagraph_unsafe in op.tags
+with pytest.raises(RuntimeError, match="cannot record"):
+    torch.jit.trace(lambda x: op(x), x)
+with pytest.raises(ValueError, match="has no derivative"):
+    torch.func.jvp(op, (x,), (x,))
+with pytest.raises(ValueError, match="has no derivative"):
+    op(x.requires_grad_())
+"""
+    result = run_python("-c", program)
+    assert result.returncode == 0, result.stderr

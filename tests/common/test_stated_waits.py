@@ -14,7 +14,6 @@ from typing import NamedTuple
 import pytest
 import torch
 from modes import deterministic
-from producers import OnlyDLPack
 from wrappers import quantized
 
 import rle
@@ -143,12 +142,14 @@ RUNS = {
     "patch_": Row(1, lambda g: partial(rle.patch_, g.out, rebuilt(g.sparse()))),
     "select": Row(1, lambda g: select(rebuilt(g.padded()))),
     "select, capacity": Row(1, lambda g: select(g.padded(), capacity=64)),
-    # docs/api.md: top-k.
+    # docs/rules-arrays.md: the host waits if the array does not name its producer's stream.
+    "foreign array": Row(1, lambda g: partial(rle.encode, OnlyDLPack(g.x), **FIXED), by_torch=1),
+    # docs/waits.md: top-k.
     "topk": Row(0, lambda g: partial(g.sparse, topk=3)),
     "topk, capacity": Row(0, lambda g: partial(g.sparse, topk=3, capacity=5)),
     "topk, dim": Row(1, lambda g: partial(g.sparse, topk=3, dim=0)),
     "topk, dim, fixed": Row(0, lambda g: partial(g.sparse, topk=3, dim=0, **FIXED)),
-    # docs/api.md: batches.
+    # docs/waits.md: batches.
     "batch": Row(1, lambda g: g.batch),
     "batch, list": Row(1, lambda g: g.listed),
     "batch, capacity": Row(1, lambda g: partial(g.batch, capacity=64)),
@@ -169,7 +170,7 @@ RUNS = {
     "items again": Row(0, lambda g: again(list, g.padded())),
 }
 
-# docs/api.md: calls that never wait, and CUDA graphs. Also each docstring's `check`.
+# docs/waits.md: calls that never wait, and CUDA graphs. Also each docstring's `check`.
 NEVER = {
     "encode": lambda g: partial(g.runs, **FIXED),
     "encode, dim": lambda g: partial(g.runs, dim=1, **FIXED),
@@ -228,11 +229,9 @@ NEVER = {
     "deterministic gradient": lambda g: backward(g, round_trip(rle.encode), deterministic),
     "deterministic, batch": lambda g: backward(g, round_trip(rle.encode_batch), deterministic),
     "deterministic, take": lambda g: backward(g, taken(g), deterministic),
-    # docs/views.md.
-    "foreign array": lambda g: partial(rle.encode, OnlyDLPack(g.x), **FIXED),
 }
 
-# docs/api.md: an encoder's own result needs no check.
+# docs/waits.md: an encoder's own result needs no check.
 TRUSTED = {
     "decode": lambda g: partial(rle.decode, g.runs()),
     "decode, capacity": lambda g: partial(rle.decode, g.sparse(capacity=64), out=g.out),
@@ -248,7 +247,7 @@ TRUSTED = {
     "reduce, batch": lambda g: partial(rle.reduce, g.x, g.batch(), "mean"),
 }
 
-# docs/formats.md and docs/sync.md.
+# docs/waits.md.
 BLOBS = {
     "compress": Row(1, lambda g: partial(rle.compress, g.state(1)["a"])),
     "compress, level 1": Row(2, lambda g: partial(rle.compress, g.state(1)["a"], level=1)),
@@ -276,7 +275,7 @@ BLOBS = {
     "apply_ from the CPU": Row(1, partial(receive, to="cpu"), on_host=1),
 }
 
-# docs/masks.md.
+# docs/waits.md.
 BOXES = [[0, 0, 3, 3]] * 3
 MASKS = {
     "to_dense": Row(0, lambda g: g.masks().to_dense),
@@ -323,7 +322,7 @@ MASKS = {
 ROWS = RUNS | {f"unchecked {name}": Row(0, call) for name, call in NEVER.items()} | BLOBS | MASKS
 ROWS |= {f"trusted {name}": Row(0, call) for name, call in TRUSTED.items()}
 
-# docs/masks.md: a few waits, and no more for more masks.
+# docs/waits.md: a few waits, and no more for more masks.
 FEW = {
     "from_labels": lambda g: partial(Masks.from_labels, g.on([[*range(g.count)]] * 2)),
     "equal": lambda g: partial(g.masks().equal, g.masks()),

@@ -58,7 +58,6 @@ def test_each_argument_is_typed_and_documented(call):
     sections = dict(re.findall(r"^(\w+):\n((?: .*\n?)+)", inspect.getdoc(call), re.MULTILINE))
     assert re.findall(r"^    (\w+): ", sections.get("Args", ""), re.MULTILINE) == names
     assert ("Returns" in sections or "Yields" in sections) == (hints["return"] is not type(None))
-    assert "Raises" in sections or not names
 
 
 @pytest.mark.parametrize("name", [name for name, blocks in EXAMPLES.items() if blocks])

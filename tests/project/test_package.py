@@ -36,6 +36,7 @@ def test_report_tells_why_cuda_fails(monkeypatch, capsys, failing):
     monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor: tensor)
     monkeypatch.setattr(torch.cuda, "init", fail if failing == "init" else lambda: None)
     monkeypatch.setattr(torch.ops.rle, "encode", fail)
+    monkeypatch.setattr("sys.argv", ["rle"])
     runpy.run_module("rle", run_name="__main__")
     assert re.search(r"CUDA usable +no: .*the driver is too old", capsys.readouterr().out)
 

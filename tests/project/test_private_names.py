@@ -82,7 +82,30 @@ print(json.dumps({name.rpartition(":")[2]: forked(name) for name in forked(None)
 """
 
 # All other names may be missing without harm to any of the features above.
-NEEDED_BY = {}
+EVERY_OPERATOR = ["calls", "masks", "coo", "gradient", "forward"]
+NEEDED_BY = {
+    "_C._AutoDispatchBelowAutograd": [*EVERY_OPERATOR, "saved", "func", "vmap"],
+    "_C._are_functorch_transforms_active": [
+        *EVERY_OPERATOR,
+        "delta",
+        "sync",
+        "saved",
+        "func",
+        "vmap",
+    ],
+    "_C._ExcludeDispatchKeyGuard": ["vmap"],
+    "_C._functorch.current_level": ["vmap"],
+    "_C._functorch._unwrap_batched": ["vmap"],
+    "_C._functorch._add_batch_dim": ["vmap"],
+    "tree_map_only": ["vmap"],
+    "enable_single_level_autograd_function": ["func"],
+    "autograd.forward_ad._set_fwd_grad_enabled": ["forward"],
+    "_C._autograd._get_sequence_nr": ["saved"],
+    "_C._storage_Use_Count": ["saved"],
+    "_is_functional_tensor": ["saved"],
+    "_C._has_storage": ["sync"],
+    "ops.aten._sparse_coo_tensor_unsafe": ["coo"],
+}
 
 
 def test_rle_survives_the_loss_of_each_private_name():

@@ -108,7 +108,7 @@ def _masks(device):
     measured = edges, offsets, ops._coco_measure(edges, offsets, None, 9)
     masks, half = (edges, offsets, None, [9, 16]), torch.tensor(0.5)
     order = torch.arange(3, device=device)
-    on_host = edges.cpu(), offsets.cpu(), torch.tensor([[9, 16]] * 3), []
+    on_host = edges.cpu(), offsets.cpu(), torch.tensor([[9, 16]] * 3), [9, 16]
     return {
         "_coco_encode": [(dense, half)],
         "_coco_upsample": [(dense, half, [20, 20], None)],

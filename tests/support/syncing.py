@@ -1,4 +1,4 @@
-"""Tiny models for rle.sync, and a reader and writer of its messages that follow docs/sync.md."""
+"""Tiny models for rle.sync, and a reader and writer of its messages that follow docs/formats.md."""
 
 import json
 import struct

@@ -1,5 +1,5 @@
 // The parts of a message of rle.sync that a device must handle. rle/sync/_message.py has the rest,
-// and docs/sync.md the format.
+// and docs/formats.md the format.
 #pragma once
 
 #include <cstdint>
