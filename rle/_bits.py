@@ -185,4 +185,6 @@ def allocated(allocate: Callable[[torch.dtype], Tensor], dtype: torch.dtype) -> 
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    return allocated(lambda own: torch.empty(shape, dtype=own, device=device), dtype)
+    return allocated(
+        lambda stored_dtype: torch.empty(shape, dtype=stored_dtype, device=device), dtype
+    )

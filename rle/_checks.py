@@ -59,10 +59,10 @@ def in_memory(tensor: Tensor, name: str) -> Tensor:
     """Checks that the storage is large enough. Torch's kernels crash if it was resized smaller."""
     if dense(tensor, name).numel() > 0 and has_address(tensor):
         needed = (tensor.storage_offset() + extent(tensor)) * tensor.itemsize
-        held = tensor.untyped_storage().nbytes()
-        if held < needed:
+        available = tensor.untyped_storage().nbytes()
+        if available < needed:
             raise ValueError(
-                f"{name} needs {needed} bytes of storage, but its storage holds {held}"
+                f"{name} needs {needed} bytes of storage, but its storage holds {available}"
             )
     return tensor
 
@@ -112,9 +112,9 @@ def integer(value: Any, name: str) -> int:
     return value  # type: ignore[no-any-return]
 
 
-def whole_number(given: Any, name: str) -> int:
-    """`given` as an int from 0 to 2**63 - 1. Symbolic ints pass as they are."""
-    value = integer(given, name)
+def whole_number(number: Any, name: str) -> int:
+    """`number` as an int from 0 to 2**63 - 1. Symbolic ints pass as they are."""
+    value = integer(number, name)
     if not torch.compiler.is_compiling() and not 0 <= value < 2**63:
         raise ValueError(f"{name} must be from 0 to 2**63 - 1, but got {value}")
     return value
@@ -145,11 +145,11 @@ def same_sizes(sizes: Sequence[int], wanted: Sequence[int], but: int | None = No
     """Whether two shapes agree, but for one dim. A traced program may check that at run time."""
     if len(sizes) != len(wanted):
         return False
-    for dim, (size, its) in enumerate(zip(sizes, wanted, strict=True)):
-        if dim != but and known_true(size != its):
+    for dim, (size, wanted_size) in enumerate(zip(sizes, wanted, strict=True)):
+        if dim != but and known_true(size != wanted_size):
             return False
         if dim != but and torch.compiler.is_compiling():
-            _torch.assume(size == its)
+            _torch.assume(size == wanted_size)
     return True
 
 

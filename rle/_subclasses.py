@@ -58,8 +58,8 @@ def parts(wrapper: Any) -> tuple[dict[str, Tensor], object]:
     if is_dtensor(wrapper):
         return {"_local_tensor": awaited(_torch.local_tensor(wrapper))}, _shard_of(wrapper)
     names, context = wrapper.__tensor_flatten__()
-    found = {name: awaited(getattr(wrapper, name)) for name in sorted(names)}
-    return {name: part for name, part in found.items() if isinstance(part, Tensor)}, context
+    attributes = {name: awaited(getattr(wrapper, name)) for name in sorted(names)}
+    return {name: part for name, part in attributes.items() if isinstance(part, Tensor)}, context
 
 
 def _shard_of(tensor: Any) -> list[tuple[object, ...]]:
@@ -160,8 +160,8 @@ def naming_wrappers(function: Callable[_Arguments, _Result]) -> Callable[_Argume
             raise
         except Exception as error:
             raise_if_out_of_memory(error)
-            given: list[tuple[str, Any]] = [*zip(names, args, strict=False), *kwargs.items()]
-            for name, obj in given:
+            arguments: list[tuple[str, Any]] = [*zip(names, args, strict=False), *kwargs.items()]
+            for name, obj in arguments:
                 if is_wrapper(obj) and not obj.is_nested and _NAMED not in str(error):
                     why = f"on which {function.__name__} failed ({str(error).strip()})"
                     raise refusal(obj, name, why) from error

@@ -18,13 +18,15 @@ def _new_blob(x: Tensor, *_: Any) -> Tensor:
 
 
 @declare("_diff", derivative=None)
-def _diff(news: list[Tensor], *_: Any) -> list[Tensor]:
-    return [_new_blob(new) for new in news]
+def _diff(new_tensors: list[Tensor], *_: Any) -> list[Tensor]:
+    return [_new_blob(new) for new in new_tensors]
 
 
 @declare("_write_keyframe", derivative=None)
-def _write_keyframe(news: list[Tensor], lead: int) -> tuple[Tensor, Tensor]:
-    return _new_blob(news[0]), news[0].new_empty((len(news), 2), dtype=torch.int64, device="cpu")
+def _write_keyframe(new_tensors: list[Tensor], lead: int) -> tuple[Tensor, Tensor]:
+    return _new_blob(new_tensors[0]), new_tensors[0].new_empty(
+        (len(new_tensors), 2), dtype=torch.int64, device="cpu"
+    )
 
 
 @declare("_patch", derivative=None)

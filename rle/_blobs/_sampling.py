@@ -36,8 +36,8 @@ _SAMPLES_AT_ONCE = 64
 def _positions(count: int, pairs: int) -> np.ndarray:
     """One pair from each of equal stretches, at random, since any stride would miss columns."""
     fractions = (np.arange(pairs) + np.random.default_rng(0).random(pairs)) / pairs
-    firsts = (fractions * max(count - 1, 0)).astype(np.int64)
-    return np.stack([firsts, np.minimum(firsts + 1, count - 1)])
+    first_indices = (fractions * max(count - 1, 0)).astype(np.int64)
+    return np.stack([first_indices, np.minimum(first_indices + 1, count - 1)])
 
 
 @functools.lru_cache(maxsize=64)
@@ -57,7 +57,7 @@ def _is_spared(first: _Array, second: _Array) -> _Array:
 
 
 def _deviations(spared: int, pairs: int, width: int, largest_share: float) -> float:
-    """How far the count lies above the least that pays."""
+    """How many standard deviations the count lies above the least at which a blob pays."""
     needed = 1 - largest_share + 1 / (8 * width)
     return (spared - pairs * needed) / math.sqrt(pairs * needed * (1 - needed))
 

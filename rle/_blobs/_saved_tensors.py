@@ -222,17 +222,17 @@ class _Packer:
 
     def _take_released(self, looks_in_vain: int, is_last_chance: bool = False) -> None:
         """Decides on the storages that only saved tensors hold. The newest are looked at first."""
-        held: list[weakref.ref[Memory]] = []
-        while self._waiting and len(held) < looks_in_vain:
+        still_held: list[weakref.ref[Memory]] = []
+        while self._waiting and len(still_held) < looks_in_vain:
             ref = self._waiting.popleft()
             memory = ref()
             if memory is None:
                 continue
             if memory.is_held_elsewhere() or (_is_capturing(memory) and not memory.is_pinned):
-                held.append(ref)
+                still_held.append(ref)
             else:
                 self._decide(memory, is_last_chance)
-        self._waiting.extend(held)
+        self._waiting.extend(still_held)
 
     def _decide(self, memory: Memory, is_last_chance: bool) -> None:
         if memory.is_pinned or memory.largest_part < self._min_bytes or _is_capturing(memory):
@@ -271,7 +271,7 @@ class _Packer:
 
 
 def _promising(memories: list[Memory]) -> set[Memory]:
-    """Those that may shrink. All were saved on one stream."""
+    """Samples memories that were saved on one stream, and returns those that may shrink."""
     parts = [(memory, part) for memory in memories for part in memory.elements()]
     if not parts:
         return set()

@@ -10,23 +10,23 @@ from .._state._entries import CONSTANT_ARRAYS, is_extra_state
 from .._state._ties import view_of
 
 
-def _held(wrapper: Tensor) -> dict[str, Tensor]:
+def _inner_tensors(wrapper: Tensor) -> dict[str, Tensor]:
     if _subclasses.has_parts(wrapper):
         return _subclasses.parts(wrapper)[0]
     return {name: part for name, part in vars(wrapper).items() if isinstance(part, Tensor)}
 
 
 def _is_same_view(new: Any, old: Any) -> bool:
-    """For arrays as the caller gave them, whose elements may have been read from a copy."""
+    """Compares the arrays that the caller gave, since their elements may be read from copies."""
     if new is old:
         return True
     if isinstance(new, np.ndarray) and isinstance(old, np.ndarray):
         return (new.ctypes.data, new.strides) == (old.ctypes.data, old.strides)
     if _subclasses.is_wrapper(new) and type(new) is type(old):
-        own, its = _held(new), _held(old)
-        if not own or own.keys() != its.keys():
+        new_parts, old_parts = _inner_tensors(new), _inner_tensors(old)
+        if not new_parts or new_parts.keys() != old_parts.keys():
             return False
-        return all(_is_same_view(own[name], its[name]) for name in own)
+        return all(_is_same_view(new_parts[name], old_parts[name]) for name in new_parts)
     if not all(isinstance(x, Tensor) and not _subclasses.is_wrapper(x) for x in (new, old)):
         return False
     return view_of(new) == view_of(old)

@@ -38,12 +38,12 @@ def pack(bundle: Bundle) -> Tensor:
     return torch.cat([moved(piece, device) for piece in pieces])
 
 
-def unpack(given: Blob) -> Bundle:
+def unpack(bundle_blob: Blob) -> Bundle:
     """Checks all but the parts, which are views of the blob and have checksums of their own."""
-    blob = given.tensor
+    blob = bundle_blob.tensor
     if len(blob) < _FIXED_BYTES:
         raise ValueError(f"blob is cut short: {len(blob)} bytes cannot hold a bundle's header")
-    fixed = given.start(_FIXED_BYTES)
+    fixed = bundle_blob.start(_FIXED_BYTES)
     _, version, crc = _START.unpack_from(fixed)
     if version != _VERSION:
         raise ValueError(f"blob is a bundle of version {version}, but this rle reads {_VERSION}")
@@ -52,7 +52,7 @@ def unpack(given: Blob) -> Bundle:
     parts_at = outline_at + length + -length % 8
     if parts_at > len(blob):
         raise ValueError(f"blob is cut short or damaged: its head needs {parts_at} bytes")
-    head = given.start(parts_at)
+    head = bundle_blob.start(parts_at)
     if zlib.crc32(memoryview(head)[_START.size :]) != crc:
         raise ValueError("blob is damaged: its head does not match its checksum")
     borders = [*accumulate(struct.unpack_from(f"<{count}Q", head, _FIXED_BYTES), initial=parts_at)]

@@ -40,18 +40,18 @@ class _Batch:
         self._blobs: dict[int, Tensor] = {}
         self._numbers = itertools.count()
 
-    def add(self, key: str, given: tuple[Any, Any], new: Tensor, old: Tensor) -> _Pending:
-        """`new` and `old` are the elements of the two arrays in `given`."""
-        self.aliases.add(key, *given, new, old)
+    def add(self, key: str, arrays: tuple[Any, Any], new: Tensor, old: Tensor) -> _Pending:
+        """`new` and `old` are the elements of the two arrays in `arrays`."""
+        self.aliases.add(key, *arrays, new, old)
         number = next(self._numbers)
         self._waiting.setdefault(new.device, []).append((number, key, new, old))
         return lambda: self._blobs.pop(number)
 
     def run(self) -> None:
         for pairs in self._waiting.values():
-            numbers, keys, news, olds = zip(*pairs, strict=True)
+            numbers, keys, new_tensors, olds = zip(*pairs, strict=True)
             with blaming_items(keys):
-                blobs = _ops._diff.default(news, olds, self.level)
+                blobs = _ops._diff.default(new_tensors, olds, self.level)
             self._blobs.update(zip(numbers, blobs, strict=True))
         self._waiting.clear()
 
@@ -114,9 +114,9 @@ def _diff_entry(batch: _Batch, key: str, new: Any, old: Any) -> _Pending:
             _checks.same_dtype(before, old_name, after, name)
             return batch.add(key, (new, old), after, before)
     elif not (is_free or are_wrappers):
-        for entry, its_name in (new, name), (old, old_name):
+        for entry, entry_name in (new, name), (old, old_name):
             if is_array(entry) and not isinstance(entry, Tensor):
-                elements(entry, its_name)  # An entry of no known type is the one to blame.
+                elements(entry, entry_name)  # An entry of no known type is the one to blame.
         raise TypeError(
             f"{name} must be a tensor if {old_name} is one and not otherwise, "
             f"but they are {type(new).__name__} and {type(old).__name__}"
@@ -136,11 +136,11 @@ def _diff(new: Mapping[str, object], old: Mapping[str, object], level: int) -> d
     check_keys(new, "new", old, "old")
     # Other mappings may load entries on demand, and an opaque wrapper computes its values. Those
     # are diffed one by one, so that they are not all in memory at once.
-    are_held = type(new) in (dict, OrderedDict) and type(old) in (dict, OrderedDict)
+    are_in_memory = type(new) in (dict, OrderedDict) and type(old) in (dict, OrderedDict)
     batch, pending = _Batch(level), {}
     for key in new:
         pending[key] = _diff_entry(batch, key, new[key], old[key])
-        if not are_held or _is_opaque(new[key]) or _is_opaque(old[key]):
+        if not are_in_memory or _is_opaque(new[key]) or _is_opaque(old[key]):
             batch.run()
     batch.aliases.check()
     batch.run()

@@ -142,7 +142,7 @@ class Outline:
         return hashlib.sha256(self._sorted).digest()
 
     def _write(self, value: Any, name: str, path: bytes, depth: int) -> tuple[bytes, bytes]:
-        """Its node, and the same with every dict sorted."""
+        """Returns the node of an object twice: as it is, and with every dict sorted."""
         if (scalar := _SCALARS.get(type(value))) is not None:
             node = _node(scalar.tag, scalar.write(value))
             return node, node
@@ -159,13 +159,13 @@ class Outline:
         if depth == MAX_DEPTH:
             raise ValueError(f"{self._name} must nest at most {MAX_DEPTH} deep, but nests deeper")
         is_dict = isinstance(value, dict)
-        given, ordered = [], []
+        in_given_order, ordered = [], []
         for key, item in value.items() if is_dict else enumerate(value):
             step = self._write_key(key, name, depth + 1)
             node, sorted_node = self._write(item, f"{name}[{key!r}]", path + step, depth + 1)
-            given.append(step + node if is_dict else node)
+            in_given_order.append(step + node if is_dict else node)
             ordered.append(step + sorted_node if is_dict else sorted_node)
-        return _node(tag, *given), _node(tag, *(sorted(ordered) if is_dict else ordered))
+        return _node(tag, *in_given_order), _node(tag, *(sorted(ordered) if is_dict else ordered))
 
     def _write_key(self, key: object, owner: str, depth: int) -> bytes:
         leaves = len(self.leaves)

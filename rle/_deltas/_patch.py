@@ -46,7 +46,7 @@ def _copy_of(array: Any) -> Any:
 
 
 def _maker(entry: Any, name: str, convert: Callable[[Any], object] = lambda x: x) -> _Maker:
-    """Of entries like this one, which share its arrays once they have been converted."""
+    """Returns a function that rebuilds the entry around its converted arrays."""
     if is_array(entry):
         kept = convert(entry)
         return lambda: kept
@@ -94,9 +94,9 @@ class _Plan:
                 self._replacements.append(_Replacement(replacer, lambda: entry, lambda: new))
             return
         copied = {key: _maker(entry, name, _copy_of)()}
-        own = _Plan(target_of(copied))
-        own.add(key, blob)
-        own.carry_out()
+        plan_for_copy = _Plan(target_of(copied))
+        plan_for_copy.add(key, blob)
+        plan_for_copy.carry_out()
         replacement = _Replacement(setter, _maker(entry, name, _copy_of), _maker(copied[key], name))
         # A module may refuse its extra state, or work something out from it and the new weights.
         self._replacements.append(replacement)
@@ -135,8 +135,8 @@ class _Plan:
         for path, node in sorted(nodes.items()):
             old = base.leaves.get(path)
             if old is not None and old.node == node:
-                for its_name, array in old.arrays:
-                    self._write(array, its_name, Blob(next_part(), b""))
+                for array_name, array in old.arrays:
+                    self._write(array, array_name, Blob(next_part(), b""))
                 leaves[path] = old.obj
                 self._written += [old.obj] if old.contexts else []
             elif node.startswith(WRAPPER):

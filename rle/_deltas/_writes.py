@@ -60,9 +60,9 @@ def _check_agreement(span: Span, writes: list[Write]) -> None:
     memory = writes[0].tensor.new_empty(span.end - begin, dtype=torch.uint8).untyped_storage()
     twins = []
     for _, _, tensor, _ in writes:
-        own = memory[tensor.data_ptr() - begin :]
+        storage = memory[tensor.data_ptr() - begin :]
         twin = _bits.empty([0], tensor.dtype, tensor.device)
-        twins.append(twin.set_(own, 0, tensor.shape, tensor.stride()))
+        twins.append(twin.set_(storage, 0, tensor.shape, tensor.stride()))
         _bits.copy_(twin, tensor)
     for twin, (_, _, tensor, blob) in zip(twins, writes, strict=True):
         # Made anew at level 0, since level 1 counts from elements that another may have changed.
@@ -136,8 +136,8 @@ def checked(planned: list[Write]) -> Checked:
         spans.append(span)
         if len(members) == 1:
             continue
-        found = tangles([writes[index].tensor for index in members])
-        if tangled := sorted(members[at] for tangle in found for at in tangle.members):
+        groups = tangles([writes[index].tensor for index in members])
+        if tangled := sorted(members[at] for tangle in groups for at in tangle.members):
             _check_agreement(span, [writes[index] for index in tangled])
     blobs = []
     for write in writes:

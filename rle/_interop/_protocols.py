@@ -75,7 +75,7 @@ def _is_immutable(obj: object) -> bool:
 
 def describe(obj: Any, name: str) -> ForeignArray | Tensor:
     """The pointer, layout and dtype of a foreign array, or the tensor that its `cuda()` gives."""
-    found = f"the class {obj.__name__}" if isinstance(obj, type) else type(obj).__name__
+    kind = f"the class {obj.__name__}" if isinstance(obj, type) else type(obj).__name__
     if not isinstance(obj, type):
         exporter = obj
         array = _read(obj, name)
@@ -84,7 +84,7 @@ def describe(obj: Any, name: str) -> ForeignArray | Tensor:
             if isinstance(inner, Tensor):
                 return inner
             array = _read(inner, f"{name}.cuda()")
-            found += f", whose cuda() returns {type(inner).__name__}"
+            kind += f", whose cuda() returns {type(inner).__name__}"
             exporter = inner
         if array is not None:
             array.owner = _foreign_cuda.Owner(exporter, (array.owner, obj))
@@ -93,5 +93,5 @@ def describe(obj: Any, name: str) -> ForeignArray | Tensor:
             return array
     raise TypeError(
         f"{name} must be a tensor, or an array with DLPack, __cuda_array_interface__, "
-        f"__array_interface__ or the buffer protocol, but got {found}"
+        f"__array_interface__ or the buffer protocol, but got {kind}"
     )

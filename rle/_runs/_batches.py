@@ -102,7 +102,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
         return shapes.copy() if isinstance(shapes, list) and self._sizes is not None else shapes
 
     def _read_shapes(self) -> torch.Size | list[torch.Size]:
-        """It may return the cached list itself, which the caller must not change."""
+        """As `shapes`, but it may return the cached list, which the caller must not change."""
         if self._sizes is None:
             return self._shapes
         refuse_trace("the shapes of a batch whose items have lengths of their own")

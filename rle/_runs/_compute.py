@@ -27,23 +27,24 @@ def _require_alike(encodings: Sequence[SingleEncoding], name: str, free_dim: int
     """Checks that all have the type, dim, device and shape of the first, but for `free_dim`."""
     first = encodings[0]
     for index, other in enumerate(encodings):
-        own, model = f"{name}[{index}]", f"{name}[0]"
+        label, model = f"{name}[{index}]", f"{name}[0]"
         if not isinstance(other, SingleEncoding) or other._SPARSE != first._SPARSE:
             raise TypeError(
-                f"{own} must be a {type(first).__name__}, but got {type(other).__name__}"
+                f"{label} must be a {type(first).__name__}, but got {type(other).__name__}"
             )
         if other.dim != first.dim:
             raise ValueError(
-                f"{own} must have the dim of {model}, {first.dim}, but has {other.dim}"
+                f"{label} must have the dim of {model}, {first.dim}, but has {other.dim}"
             )
         if other.device != first.device:
             raise ValueError(
-                f"{own} must be on the device of {model}, {first.device}, but is on {other.device}"
+                f"{label} must be on the device of {model}, {first.device}, "
+                f"but is on {other.device}"
             )
         if not _checks.same_sizes(other.shape, first.shape, but=free_dim):
             apart = "" if free_dim is None else f" except in dim {free_dim}"
             raise ValueError(
-                f"{own} must have the shape of {model}, {tuple(first.shape)}{apart}, "
+                f"{label} must have the shape of {model}, {tuple(first.shape)}{apart}, "
                 f"but has {tuple(other.shape)}"
             )
 
@@ -76,8 +77,12 @@ def _cut_in_halves(encodings: Sequence[SingleEncoding]) -> tuple[Tensor, Tensor 
 
 def _entry_numbers(halves: _Halves, pieces: Tensor | None = None) -> Iterator[Tensor]:
     """Yields for each encoding the numbers of its entries that cover these pieces, or all."""
-    for inner, own in halves:
-        numbers = own if pieces is None else call_detached(_ops._gather.default, own, pieces, 0)
+    for inner, inner_numbers in halves:
+        numbers = (
+            inner_numbers
+            if pieces is None
+            else call_detached(_ops._gather.default, inner_numbers, pieces, 0)
+        )
         yield from _entry_numbers(inner, numbers) if inner else [numbers]
 
 
@@ -90,7 +95,7 @@ def _cut_alike(encodings: Sequence[SingleEncoding]) -> tuple[list[Tensor], Tenso
     steps, _, halves = _cut_in_halves(encodings)
     pairs = zip(encodings, _entry_numbers(halves), strict=True)
     op = _ops._gather.default
-    return [call_op(op, own.values, at, first._axis) for own, at in pairs], steps
+    return [call_op(op, operand.values, at, first._axis) for operand, at in pairs], steps
 
 
 def narrow(encoded: _Single, start: int, length: int, *, dim: int = 0) -> _Single:
@@ -118,12 +123,12 @@ def narrow(encoded: _Single, start: int, length: int, *, dim: int = 0) -> _Singl
     _require_single(encoded, "encoded")
     dim = _read_dim(dim, encoded)
     size = encoded.shape[dim]
-    given, length = _checks.integer(start, "start"), _checks.whole_number(length, "length")
-    start = given + size if _checks.known_true(given < 0) else given
+    requested, length = _checks.integer(start, "start"), _checks.whole_number(length, "length")
+    start = requested + size if _checks.known_true(requested < 0) else requested
     if _checks.known_true(start < 0) or _checks.known_true(start + length > size):
         raise ValueError(
             f"start and length must lie within the size of dim {dim}, {size}, "
-            f"but got {given} and {length}"
+            f"but got {requested} and {length}"
         )
     if dim == encoded._axis:
         row = math.prod(encoded.shape[1:]) if encoded.dim is None else 1
@@ -242,8 +247,8 @@ def apply(fn: Callable[..., Tensor], *runs: Runs) -> Runs:
     if not callable(fn):
         raise TypeError(f"fn must be callable, but got {type(fn).__name__}")
     if len(runs) == 0 or not isinstance(runs[0], Runs):
-        found = type(runs[0]).__name__ if len(runs) > 0 else "none"
-        raise TypeError(f"apply takes one Runs or more after fn, but got {found}")
+        kind = type(runs[0]).__name__ if len(runs) > 0 else "none"
+        raise TypeError(f"apply takes one Runs or more after fn, but got {kind}")
     _require_single(runs[0], "runs[0]")
     _require_alike(runs, "runs", None)
     first = runs[0]

@@ -48,7 +48,9 @@ def _kept_slices(t: Tensor, dim: int) -> tuple[Tensor, Tensor]:
         return t.values(), indices[0]
     places, indices[dim] = indices[dim].unique(return_inverse=True)
     shape, at = resized(t.shape, dim, len(places)), tuple(indices)
-    return _bits.moved(lambda own: own.new_zeros(shape).index_put(at, own), t.values()), places
+    return _bits.moved(
+        lambda slices: slices.new_zeros(shape).index_put(at, slices), t.values()
+    ), places
 
 
 def _coalesced(t: Tensor) -> Tensor:
@@ -63,8 +65,8 @@ def _coalesced(t: Tensor) -> Tensor:
 def from_coo(t: Tensor, dim: int | None) -> tuple[Tensor, Tensor]:
     """The values and the gaps."""
     if not isinstance(t, Tensor) or t.layout != torch.sparse_coo:
-        found = t.layout if isinstance(t, Tensor) else type(t).__name__
-        raise TypeError(f"t must be a sparse COO tensor, but got {found}")
+        kind = t.layout if isinstance(t, Tensor) else type(t).__name__
+        raise TypeError(f"t must be a sparse COO tensor, but got {kind}")
     t = _coalesced(t)
     if dim is None:
         values, places = _kept_elements(t)

@@ -31,8 +31,8 @@ def read_threshold(threshold: object, x: Tensor, x_name: str) -> Tensor | None:
     if isinstance(threshold, (int, float, numbers.Real)):
         return _checks.scalar(float(threshold))
     if not isinstance(threshold, Tensor) or threshold.is_complex():
-        found = threshold.dtype if isinstance(threshold, Tensor) else type(threshold).__name__
-        raise TypeError(f"threshold must be a real number or 0-dim tensor, but got {found}")
+        kind = threshold.dtype if isinstance(threshold, Tensor) else type(threshold).__name__
+        raise TypeError(f"threshold must be a real number or 0-dim tensor, but got {kind}")
     return _checks.source(threshold, "threshold")
 
 
@@ -52,8 +52,8 @@ def _encode_slices(
 
 
 def _read_topk(topk: object, x: Tensor, others: dict[str, bool]) -> int:
-    for name, given in others.items():
-        if given:
+    for name, is_given in others.items():
+        if is_given:
             raise ValueError(f"at most one selector may be given, but got {name} and topk")
     if x.dtype == torch.float4_e2m1fn_x2:
         raise TypeError(f"topk needs x whose elements are single numbers, but got {x.dtype}")
@@ -70,7 +70,7 @@ def _encode_topk(
         return SparseRuns._unchecked(values, gaps, x.shape, None, dim)._made()
 
     spare = max(capacity - k, 0)
-    values = _bits.moved(lambda own: torch.cat([own[:capacity], own.new_zeros(spare)]), values)
+    values = _bits.moved(lambda kept: torch.cat([kept[:capacity], kept.new_zeros(spare)]), values)
     gaps = torch.cat([gaps[:capacity], gaps.new_full((spare,), -1)])
     count = gaps.new_full((), k, dtype=torch.int64)
     return SparseRuns._unchecked(values, gaps, x.shape, count, dim)._made(check)
@@ -196,7 +196,9 @@ def encode_sparse(
     limit = read_threshold(threshold, x, "x")
     if topk is not None:
         others = {"mask": mask, "threshold": limit, "reference": reference, "exact": exact or None}
-        topk = _read_topk(topk, x, {name: own is not None for name, own in others.items()})
+        topk = _read_topk(
+            topk, x, {name: selector is not None for name, selector in others.items()}
+        )
     if capacity is not None:
         capacity = _checks.whole_number(capacity, "capacity")
     if dim is not None:

@@ -81,8 +81,8 @@ def _encode_items(
     mask_items = _read_items(masks, "masks", stacked)
     reference_items = _read_items(references, "references", stacked)
     lists = {"xs": items, "masks": mask_items, "references": reference_items}
-    for name, given in (("masks", masks), ("references", references)):
-        if given is not None and len(lists[name]) != len(items):
+    for name, argument in (("masks", masks), ("references", references)):
+        if argument is not None and len(lists[name]) != len(items):
             raise ValueError(
                 f"{name} must have as many items as xs, {len(items)}, but has {len(lists[name])}"
             )

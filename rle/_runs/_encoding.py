@@ -47,11 +47,11 @@ def resized(shape: Sequence[int], dim: int, size: int) -> torch.Size:
 
 def end_to_end(entries: Sequence[tuple[Tensor, Tensor]], dim: int) -> tuple[Tensor, Tensor, Tensor]:
     """The values, steps and offsets of a batch with these items."""
-    steps = [own for _, own in entries]
-    if len({own.dtype for own in steps}) > 1:
-        steps = [own.long() for own in steps]
-    offsets = [0, *accumulate([own.shape[0] for own in steps])]
-    values = _bits.cat([own for own, _ in entries], dim)
+    steps = [part for _, part in entries]
+    if len({part.dtype for part in steps}) > 1:
+        steps = [part.long() for part in steps]
+    offsets = [0, *accumulate([part.shape[0] for part in steps])]
+    values = _bits.cat([part for part, _ in entries], dim)
     return values, _bits.cat(steps), uploaded(stacked(offsets), values.device)
 
 
@@ -67,7 +67,7 @@ def join_items(
 
 
 def merge_neighbours(values: Tensor, lengths: Tensor, dim: int, size: int) -> tuple[Tensor, Tensor]:
-    """For runs that have been checked, and of which none is empty."""
+    """Joins equal neighbours. The runs must have been checked, and none may be empty."""
     parts = values, lengths, dim, size, needs_wide(size)
     values, lengths, _ = call_op(_ops._merge.default, *parts)
     return values, lengths
@@ -116,10 +116,11 @@ class Encoding(Movable):
     def _require_slices_of(self, shape: Sequence[int], name: str) -> None:
         if self.dim is None:
             return
-        own = self.values.shape
-        if not _checks.same_sizes(shape, own, but=self.dim):
+        values_shape = self.values.shape
+        if not _checks.same_sizes(shape, values_shape, but=self.dim):
             raise ValueError(
-                f"{name} must be the shape of values, {tuple(own)}, except in dim {self.dim}, "
+                f"{name} must be the shape of values, {tuple(values_shape)}, "
+                f"except in dim {self.dim}, "
                 f"but got {tuple(shape)}"
             )
 
@@ -130,19 +131,19 @@ class Encoding(Movable):
 
     @property
     def _sliced(self) -> bool:
-        """Whether entries are more than elements, which those of a 1-D tensor never are."""
+        """True if each entry is a slice and not a scalar."""
         return self.dim is not None and self.values.dim() > 1
 
     def _structure(self) -> Structure:
         raise NotImplementedError
 
     def _checked_parts(self) -> tuple[list[Tensor], object]:
-        """All that a check depends on: the tensors but the values, and a copy of the sizes."""
+        """Returns what a check reads: every tensor except the values, and a copy of the sizes."""
         tensors = (getattr(self, name) for name in self._TENSORS if name != "values")
         sizes = (getattr(self, name) for name in self._OTHERS)
         return (
             [tensor for tensor in tensors if tensor is not None],
-            [list(own) if isinstance(own, list) else own for own in sizes],
+            [list(size) if isinstance(size, list) else size for size in sizes],
         )
 
     def _made(self, whole: bool = True) -> Self:
@@ -164,14 +165,14 @@ class Encoding(Movable):
         padded: bool = False,
         origins: Tensor | None = None,
     ) -> Tensor:
-        """Where each entry begins and ends, with the items in `sizes` or their own.
+        """Lists where each entry begins and ends. `sizes` replaces the sizes of the items.
 
         They lie end to end, or at `origins`.
         """
-        steps, count, offsets, own = self._structure()
+        steps, count, offsets, item_sizes = self._structure()
         if offsets is not None and not check and self._needs(True):
             offsets = rising(offsets)
-        parts = steps, count, offsets, own if sizes is None else sizes, padded, self._SPARSE
+        parts = steps, count, offsets, item_sizes if sizes is None else sizes, padded, self._SPARSE
         bounds: Tensor = call_detached(_ops._bounds.default, *parts, origins, check)
         return bounds
 
@@ -185,8 +186,8 @@ class Encoding(Movable):
         """The values and steps of a range, checked and without empty runs. Waits."""
         parts = self.values if values is None else values, *self._structure(), self._axis
         wide = needs_wide(end - begin)
-        found = call_op(_ops._window.default, *parts, self._SPARSE, begin, end, wide)
-        return found[0], found[1]
+        result = call_op(_ops._window.default, *parts, self._SPARSE, begin, end, wide)
+        return result[0], result[1]
 
     def _scalar(self, number: int) -> Tensor:
         return torch.full((), number, dtype=torch.int64, device=self.device)
@@ -234,10 +235,10 @@ class Encoding(Movable):
         result = object.__new__(type(self))
         # In torch 2.10, Dynamo cannot list the attributes.
         for name in self._TENSORS + self._OTHERS if torch.compiler.is_compiling() else vars(self):
-            held = None if name == "_trusted" else getattr(self, name)
-            if name in self._TENSORS and held is not None:
-                held = convert(held)
-            setattr(result, name, list(held) if isinstance(held, list) else held)
+            attribute = None if name == "_trusted" else getattr(self, name)
+            if name in self._TENSORS and attribute is not None:
+                attribute = convert(attribute)
+            setattr(result, name, list(attribute) if isinstance(attribute, list) else attribute)
         return result
 
     @property

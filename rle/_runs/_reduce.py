@@ -34,9 +34,9 @@ def _listed(ys: Sequence[Any], batch: RunsBatch, check: bool) -> tuple[Tensor, T
     if len(ys) != len(shapes):
         raise ValueError(f"y must have the batch's {len(shapes)} items, but has {len(ys)}")
     rows = [_as_rows(y, f"y[{item}]", shapes[item]) for item, y in enumerate(ys)]
-    for item, own in enumerate(rows):
-        _checks.same_dtype(own, f"y[{item}]", rows[0], "y[0]")
-        if own.shape[1:] != rows[0].shape[1:] or own.device != rows[0].device:
+    for item, item_rows in enumerate(rows):
+        _checks.same_dtype(item_rows, f"y[{item}]", rows[0], "y[0]")
+        if item_rows.shape[1:] != rows[0].shape[1:] or item_rows.device != rows[0].device:
             raise ValueError(f"y[{item}] must have the device and the trailing dims of y[0]")
     joined = _bits.cat(rows) if rows else batch.values.new_empty(0, dtype=torch.float32)
     return joined, batch._bounds(check, [math.prod(shape) for shape in shapes])

@@ -25,16 +25,16 @@ def text(box: Box) -> str:
     return f"[{', '.join(f'{start}:{stop}' for start, stop in box)}]"
 
 
-def view(tensor: Tensor, held: Box, box: Box) -> Tensor:
-    """Of `box`, in a tensor that holds `held`."""
-    if box == held:
+def view(tensor: Tensor, shard: Box, box: Box) -> Tensor:
+    """Returns the view of `box` in a tensor that holds `shard`."""
+    if box == shard:
         return tensor
-    dims = zip(box, held, strict=True)
+    dims = zip(box, shard, strict=True)
     return tensor[tuple(slice(start - first, stop - first) for (start, stop), (first, _) in dims)]
 
 
 def split(box: Box, limit: int) -> Iterator[Box]:
-    """Into boxes of 1 to `limit` elements, in row-major order."""
+    """Splits a box into boxes of 1 to `limit` elements, in row-major order."""
     if volume(box) <= limit:
         yield from [box] if volume(box) else []
         return

@@ -54,8 +54,8 @@ def commit(
     applied = torch.zeros((), dtype=torch.bool, device="cpu")
     undo: list[Step] = []
     try:
-        for step, its_undo in before:
-            undo.append(its_undo)
+        for step, reverse in before:
+            undo.append(reverse)
             step()
         write(applied)
         for step in after:

@@ -26,7 +26,7 @@ def is_extra_state(key: object) -> bool:
 
 
 def is_array(entry: object) -> bool:
-    """Or of no known type, which reading it as an array then says."""
+    """True for arrays and unknown types. Converting an unknown type raises `TypeError`."""
     return not isinstance(entry, _NO_ARRAYS) or isinstance(entry, CONSTANT_ARRAYS)
 
 
@@ -63,8 +63,8 @@ def elements(array: Any, name: str, *, written: bool = False) -> Tensor:
 
 def check_keys(first: object, first_name: str, second: object, second_name: str) -> None:
     if not isinstance(first, Mapping) or not isinstance(second, Mapping):
-        name, found = (second_name, second) if isinstance(first, Mapping) else (first_name, first)
-        raise TypeError(f"{name} must be a dict of tensors, but got {type(found).__name__}")
+        name, culprit = (second_name, second) if isinstance(first, Mapping) else (first_name, first)
+        raise TypeError(f"{name} must be a dict of tensors, but got {type(culprit).__name__}")
     # Asking a lazy mapping whether it has a key would load the entry.
     for has, name, lacks in ((first, first_name, set(second)), (second, second_name, set(first))):
         if extra := [key for key in has if key not in lacks]:

@@ -17,7 +17,7 @@ class Blob(NamedTuple):
     head: bytes
 
     def start(self, size: int) -> bytes:
-        """Its first bytes. Waits for the device if the head lacks some."""
+        """Returns the first bytes. It waits for the device if the head has too few."""
         return (
             self.head[:size]
             if size <= _START_BYTES
@@ -34,13 +34,13 @@ class Blob(NamedTuple):
 def with_heads(tensors: Sequence[Tensor]) -> list[Blob]:
     rows = {}
     for device in {tensor.device for tensor in tensors}:
-        own = [tensor for tensor in tensors if tensor.device == device]
-        rows[device] = iter(torch.ops.rle._blob_heads.default(own).numpy())
+        on_device = [tensor for tensor in tensors if tensor.device == device]
+        rows[device] = iter(torch.ops.rle._blob_heads.default(on_device).numpy())
     return [Blob(tensor, next(rows[tensor.device]).tobytes()) for tensor in tensors]
 
 
 def table_of(blobs: Sequence[Blob]) -> Tensor:
-    """Their heads, as the operators take them."""
+    """Stacks the heads of blobs into the table that `_patch` takes."""
     heads = np.frombuffer(bytearray().join(blob.head for blob in blobs), np.uint8)
     return torch.from_numpy(heads.reshape(-1, _START_BYTES + 8))
 

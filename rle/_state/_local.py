@@ -15,17 +15,17 @@ from ._ties import view_of
 
 class Entry(NamedTuple):
     name: str  # For errors.
-    given: Any
+    original: Any  # As the state dict has it, which may be a DTensor.
     tensor: Tensor
     shape: tuple[int, ...]
     shard: _boxes.Box  # The part of `shape` that `tensor` holds.
 
     @property
     def dtensor(self) -> Any | None:
-        return self.given if _subclasses.is_dtensor(self.given) else None
+        return self.original if _subclasses.is_dtensor(self.original) else None
 
     def identity(self) -> Hashable:
-        """Equal for tied weights."""
+        """Returns a key that is equal for tied weights."""
         return (view_of(self.tensor), self.shape, self.shard) if self.tensor.numel() else self.name
 
     def view(self, box: _boxes.Box) -> Tensor:
@@ -39,26 +39,26 @@ def check_type(weights: object, name: str) -> None:
         )
 
 
-def _entry(given: Any, name: str, written: bool) -> Entry:
-    if not isinstance(given, (Tensor, np.ndarray)):
+def _entry(original: Any, name: str, written: bool) -> Entry:
+    if not isinstance(original, (Tensor, np.ndarray)):
         raise TypeError(
-            f"{name} must be a tensor, but got {type(given).__name__}: pass a dict without it, "
+            f"{name} must be a tensor, but got {type(original).__name__}: pass a dict without it, "
             "and send it with rle.diff_state_dict"
         )
-    shard = shard_of(given, name) if _subclasses.is_dtensor(given) else None
-    local = _subclasses.awaited(given if shard is None else _torch.local_tensor(given))
+    shard = shard_of(original, name) if _subclasses.is_dtensor(original) else None
+    local = _subclasses.awaited(original if shard is None else _torch.local_tensor(original))
     if _subclasses.is_wrapper(local) and _subclasses.content(local) is None:
         raise TypeError(
             f"{name} is a {type(local).__name__}, a tensor subclass that is more than one plain "
             "tensor: put its inner tensors into a dict, or send it with rle.diff_state_dict"
         )
     tensor = _checks.in_memory(elements(local, name, written=written).detach(), name)
-    shape = tuple(given.shape)
-    return Entry(name, given, tensor, shape, _boxes.whole(shape) if shard is None else shard)
+    shape = tuple(original.shape)
+    return Entry(name, original, tensor, shape, _boxes.whole(shape) if shard is None else shard)
 
 
 def entries_of(state: Mapping[str, Any], name: str, *, written: bool) -> dict[str, Entry]:
     for key in state:
         if not isinstance(key, str):
             raise TypeError(f"the keys of {name} must be strings, but one is {key!r}")
-    return {key: _entry(given, f"{name}[{key!r}]", written) for key, given in state.items()}
+    return {key: _entry(original, f"{name}[{key!r}]", written) for key, original in state.items()}

@@ -66,7 +66,7 @@ def _dims(tensor: Tensor) -> list[tuple[int, int]]:
 
 
 def _span_modulo(tensor: Tensor, period: int) -> Span:
-    """It begins within the period, and may wrap around."""
+    """Returns the tensor's span modulo `period`. It may wrap around the period's end."""
     begin = tensor.data_ptr() % period
     reach = sum((size - 1) * (stride % period) for size, stride in _dims(tensor))
     return Span("", begin, begin + reach + tensor.itemsize)
@@ -80,8 +80,8 @@ def _split(tensors: list[Tensor]) -> list[list[int]]:
     for period, _ in strides.most_common(_MAX_PERIODS):
         spans = ((_span_modulo(tensor, period), at) for at, tensor in enumerate(tensors))
         *others, (last, wrapping) = _merged(spans)
-        wrapping += [at for span, own in others if span.begin < last.end - period for at in own]
-        if apart := [own for span, own in others if span.begin >= last.end - period]:
+        wrapping += [at for span, group in others if span.begin < last.end - period for at in group]
+        if apart := [group for span, group in others if span.begin >= last.end - period]:
             return [*apart, wrapping]
     return groups
 
@@ -95,10 +95,10 @@ def _first_on_marked_memory(tensors: list[Tensor]) -> int | None:
     for at, (tensor, span) in enumerate(zip(tensors, spans, strict=True)):
         dims = [*_dims(tensor), (tensor.itemsize // unit, unit)]
         shape, strides = [size for size, _ in dims], [stride // unit for _, stride in dims]
-        own = np.ndarray(shape, bool, marks, (span.begin - begin) // unit, strides)
-        if own.any():
+        covered = np.ndarray(shape, bool, marks, (span.begin - begin) // unit, strides)
+        if covered.any():
             return at
-        own.fill(True)
+        covered.fill(True)
     return None
 
 
@@ -120,8 +120,8 @@ def tangles(tensors: Sequence[Tensor]) -> Iterator[Tangle]:
     while waiting:
         if len(members := sorted(waiting.pop())) == 1:
             continue
-        own = [tensors[at] for at in members]
-        if len(groups := _split(own)) > 1:
+        candidates = [tensors[at] for at in members]
+        if len(groups := _split(candidates)) > 1:
             waiting += [[members[at] for at in group] for group in groups]
-        elif (pair := _overlapping_pair(own)) is not None:
+        elif (pair := _overlapping_pair(candidates)) is not None:
             yield Tangle(members, (members[pair[0]], members[pair[1]]))

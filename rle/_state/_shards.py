@@ -20,20 +20,20 @@ def _box(
 ) -> Box | None:
     from torch.distributed.tensor.placement_types import Shard
 
-    held: list[Sequence[int]] = [range(size) for size in shape]
+    indices: list[Sequence[int]] = [range(size) for size in shape]
     for placement, count, index in zip(placements, mesh, place, strict=True):
         if type(placement) is Shard:
-            held[placement.dim] = _chunk(held[placement.dim], count, index)
+            indices[placement.dim] = _chunk(indices[placement.dim], count, index)
         elif _torch.is_strided_shard(placement):  # FSDP2 over tensor parallelism.
-            items, factor = held[placement.dim], int(placement.split_factor)
+            items, factor = indices[placement.dim], int(placement.split_factor)
             if len(items) % factor:
                 return None
             parts = (_chunk(items, factor, part) for part in range(factor))
-            held[placement.dim] = [at for part in parts for at in _chunk(part, count, index)]
+            indices[placement.dim] = [at for part in parts for at in _chunk(part, count, index)]
         elif not placement.is_replicate():
             return None
-    box = tuple((items[0], items[-1] + 1) if items else (0, 0) for items in held)
-    return box if sizes(box) == tuple(map(len, held)) else None
+    box = tuple((items[0], items[-1] + 1) if items else (0, 0) for items in indices)
+    return box if sizes(box) == tuple(map(len, indices)) else None
 
 
 def shard_of(dtensor: Any, name: str) -> Box:
@@ -46,11 +46,11 @@ def shard_of(dtensor: Any, name: str) -> Box:
             f"{name} has the placements {placements}, under which a rank holds no one block of "
             "its values: redistribute it to Shard or Replicate"
         )
-    found = tuple(_torch.local_tensor(dtensor).shape)
-    if found != sizes(box) and not (0 in found and 0 in sizes(box)):
+    local_shape = tuple(_torch.local_tensor(dtensor).shape)
+    if local_shape != sizes(box) and not (0 in local_shape and 0 in sizes(box)):
         raise ValueError(
             f"{name} must have a shard of shape {sizes(box)} under the placements {placements}, "
-            f"but has one of shape {found}"
+            f"but has one of shape {local_shape}"
         )
     return box
 

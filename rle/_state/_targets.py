@@ -40,7 +40,7 @@ class Target(NamedTuple):
 
 
 def _storages_of(module: nn.Module) -> set[torch.UntypedStorage]:
-    """Of its parameters and buffers, and of tensors that it keeps as plain attributes."""
+    """Finds the storages of a module's parameters, buffers and plain tensor attributes."""
     attributes = (value for each in module.modules() for value in vars(each).values())
     waiting: list[Any] = [*module.parameters(), *module.buffers(), *attributes]
     storages, seen = set(), {}

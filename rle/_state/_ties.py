@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def view_of(tensor: Tensor) -> Hashable:
-    """Equal for tied weights, which are distinct tensors in a state dict."""
+    """Returns a key that is equal for tied weights, which are distinct tensors in a state dict."""
     layout = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
     return tensor.device, tensor.data_ptr(), layout
 

@@ -102,7 +102,7 @@ def integers_per_mask(obj: object, name: str, count: int, bools: bool = False) -
 
 
 def boxes(obj: object, count: int | None = None) -> Tensor:
-    """As contiguous float64 of shape (N, 4)."""
+    """Reads boxes as contiguous float64 of shape (N, 4)."""
     try:
         tensor = numbers_of(obj, "boxes")
     except ValueError:  # NumPy refuses rows of different lengths.
@@ -172,7 +172,7 @@ def sizes(obj: Any, count: int) -> NDArray[np.int64]:
     """One size or one for each mask, as an array of shape (count, 2)."""
     if is_one_size(obj):
         return np.array([size(obj)], np.int64).repeat(count, 0)
-    each = [size(own, f"the size of mask {index}") for index, own in enumerate(_plain(obj))]
+    each = [size(pair, f"the size of mask {index}") for index, pair in enumerate(_plain(obj))]
     if len(each) != count:
         raise ValueError(
             f"size must have a pair for each of the {count} masks, but has {len(each)}"

@@ -11,7 +11,7 @@ _Result = TypeVar("_Result")
 
 
 def reports_out_of_memory(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """For a call that also allocates through Python, NumPy or torch's own operators."""
+    """Makes a call raise `OutOfMemoryError` if Python, NumPy or torch runs out of memory in it."""
 
     @functools.wraps(call)
     def reporting(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:

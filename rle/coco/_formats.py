@@ -255,8 +255,8 @@ class Formats(Morphology):
             grouped = call_detached(_ops._coco_group.default, keys.long(), runs.ends, skipped)
         else:
             grouped = _group_by_sorting(keys, runs.ends, skipped)
-        edges, offsets, firsts = grouped
-        ids = call_detached(_ops._gather.default, runs.values, firsts + 1, 0)
+        edges, offsets, first_places = grouped
+        ids = call_detached(_ops._gather.default, runs.values, first_places + 1, 0)
         if ids.dtype == torch.uint64:
             ids = ids.view(torch.int64)
             _checks.require(
@@ -290,19 +290,19 @@ class Formats(Morphology):
         """
         height, width = self._common_size("masks")
         if ids is None:
-            own = torch.arange(1, self._count() + 1, dtype=torch.int32, device=self.device)
+            labels_of = torch.arange(1, self._count() + 1, dtype=torch.int32, device=self.device)
         else:
-            given = _arguments.integers_per_mask(ids, "ids", self._count(), bools=True)
-            own = uploaded(given, self.device)
+            checked_ids = _arguments.integers_per_mask(ids, "ids", self._count(), bools=True)
+            labels_of = uploaded(checked_ids, self.device)
         background = _checks.integer(background, "background")
-        if not _holds(own.dtype, background):
+        if not _holds(labels_of.dtype, background):
             raise ValueError(
-                f"background must fit in the dtype of ids, {own.dtype}, but is {background}"
+                f"background must fit in the dtype of ids, {labels_of.dtype}, but is {background}"
             )
-        needed = height * width * own.itemsize
+        needed = height * width * labels_of.itemsize
         if _arguments.fails(needed <= _checks.whole_number(max_bytes, "max_bytes")):
             raise ValueError(f"the map does not fit max_bytes={max_bytes}: it needs {needed} bytes")
-        palette = _bits.cat([own.new_full((1,), background), own])
+        palette = _bits.cat([labels_of.new_full((1,), background), labels_of])
         parts = self._edges, self._offsets, (height, width), palette
         labels: Tensor = call_detached(_ops._coco_paint.default, *parts)
         return labels

@@ -113,10 +113,10 @@ def area(m: Encoded) -> Tensor:
         >>> rle.coco.area([{"size": [2, 2], "counts": "13"}]).tolist()
         [3]
     """
-    found = Masks._masks_or_dicts(m, "m")
-    if not isinstance(found, Masks):
-        return _like_input(torch.from_numpy(_native.measure_coco_dicts(found, "m", False)), m)
-    areas: Tensor = call_detached(_ops._coco_area.default, found._edges, found._offsets)
+    batch = Masks._masks_or_dicts(m, "m")
+    if not isinstance(batch, Masks):
+        return _like_input(torch.from_numpy(_native.measure_coco_dicts(batch, "m", False)), m)
+    areas: Tensor = call_detached(_ops._coco_area.default, batch._edges, batch._offsets)
     return areas
 
 
@@ -139,12 +139,12 @@ def bbox(m: Encoded) -> Tensor:
         >>> rle.coco.bbox([{"size": [2, 3], "counts": [3, 1, 1, 1]}]).tolist()
         [[1.0, 1.0, 2.0, 1.0]]
     """
-    found = Masks._masks_or_dicts(m, "m")
-    if isinstance(found, Masks):
-        boxes = found._extents()[:, 1:].double()
+    batch = Masks._masks_or_dicts(m, "m")
+    if isinstance(batch, Masks):
+        boxes = batch._extents()[:, 1:].double()
         boxes[:, 2:] -= boxes[:, :2]
         return boxes
-    array = _native.measure_coco_dicts(found, "m", True)[:, 1:].astype(np.float64)
+    array = _native.measure_coco_dicts(batch, "m", True)[:, 1:].astype(np.float64)
     array[:, 2:] -= array[:, :2]
     return _like_input(torch.from_numpy(array), m)
 

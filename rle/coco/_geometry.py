@@ -152,12 +152,12 @@ class Geometry(Store):
         corners = torch.stack([self._per_mask(top, "top"), self._per_mask(left, "left")], 1)
         return self._shifted(corners, 0, 0, None, model)
 
-    def _per_mask(self, given: Any, name: str) -> Tensor:
-        if _is_one_number(given):
-            return self._offsets.new_full((self._count(),), _read_shift(given, name))
-        if isinstance(given, Tensor) and given.dim() == 0:
-            given = given.expand(self._count())
-        numbers = _arguments.integers_per_mask(given, name, self._count())
+    def _per_mask(self, shifts: Any, name: str) -> Tensor:
+        if _is_one_number(shifts):
+            return self._offsets.new_full((self._count(),), _read_shift(shifts, name))
+        if isinstance(shifts, Tensor) and shifts.dim() == 0:
+            shifts = shifts.expand(self._count())
+        numbers = _arguments.integers_per_mask(shifts, name, self._count())
         if numbers.dtype == torch.uint64:  # The cast would make a huge one negative.
             numbers = numbers.double().clamp(max=2**40)
         return uploaded(numbers.long(), self.device)

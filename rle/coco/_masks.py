@@ -161,8 +161,8 @@ class Masks(Formats, Geometry):
     @classmethod
     @reports_out_of_memory
     def _read(cls, rles: object, name: str) -> "Masks":
-        found = cls._masks_or_dicts(rles, name)
-        return found if isinstance(found, Masks) else cls._read_dicts(found, name)
+        batch = cls._masks_or_dicts(rles, name)
+        return batch if isinstance(batch, Masks) else cls._read_dicts(batch, name)
 
     @classmethod
     def _masks_or_dicts(cls, rles: object, name: str) -> "Masks | tuple[object, ...]":

@@ -90,7 +90,7 @@ class Store(Movable):
         return result
 
     def _size_parts(self) -> tuple[Tensor | None, tuple[int, int]]:
-        """As operators take sizes: those of each mask, or else that of all."""
+        """Returns the operators' size arguments: a size for each mask, and the common size."""
         if self._mixed is None:
             return None, self._common_size("masks")
         return uploaded(torch.from_numpy(self._mixed), self.device), (0, 0)
@@ -105,14 +105,16 @@ class Store(Movable):
             )
 
     def _size_mismatch(self, other: "Store") -> str | None:
-        """Why the two cannot go pair by pair, where a batch of one serves for all."""
-        own, its = self._count(), other._count()
+        """Says why the masks cannot be paired, if they cannot. A single mask pairs with all."""
+        count, others = self._count(), other._count()
         if (
-            _checks.known_true(own != its)
-            and _checks.known_true(own != 1)
-            and _checks.known_true(its != 1)
+            _checks.known_true(count != others)
+            and _checks.known_true(count != 1)
+            and _checks.known_true(others != 1)
         ):
-            return f"there must be as many masks on both sides, or one, but got {own} and {its}"
+            return (
+                f"there must be as many masks on both sides, or one, but got {count} and {others}"
+            )
         if self._mixed is None and other._mixed is None and self._size == other._size:
             return None
         a, b = np.broadcast_arrays(self._sizes(), other._sizes())

@@ -262,9 +262,11 @@ class SparseGradientState:
             )
         group = settings.process_group or self._model_group
         warmup_left = max(settings.warmup_steps - self._steps, 0)
-        own = [settings.density, warmup_left, settings.dense_fallback]
-        own += [-1 if x is None else x for x in (settings.per_parameter, settings.carry_over)]
-        table = torch.tensor([own] * dist.get_world_size(group), dtype=torch.float64, device=device)
+        local = [settings.density, warmup_left, settings.dense_fallback]
+        local += [-1 if x is None else x for x in (settings.per_parameter, settings.carry_over)]
+        table = torch.tensor(
+            [local] * dist.get_world_size(group), dtype=torch.float64, device=device
+        )
         dist.all_gather(list(table), table[0].clone(), group=group)
         if any(row != table[0].tolist() for row in table.tolist()):
             raise ValueError(

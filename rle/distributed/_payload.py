@@ -64,6 +64,6 @@ def average_into(bucket: Tensor, payloads: Tensor, scale: Tensor, entries: int) 
     weights = (scale / scales / len(payloads)).to(scale.dtype)
     shares = (values * weights).to(bucket.dtype)
     bucket.zero_()
-    for share, its_gaps in zip(shares, gaps.view(torch.uint16), strict=True):
-        add_(bucket, SparseRuns(share, its_gaps, bucket.shape), check=False)
+    for share, share_gaps in zip(shares, gaps.view(torch.uint16), strict=True):
+        add_(bucket, SparseRuns(share, share_gaps, bucket.shape), check=False)
     return shares.isfinite().all()

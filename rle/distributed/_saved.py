@@ -59,7 +59,7 @@ class _StateDict(dict[str, Any]):
 
     def _own(self) -> dict[str, Any]:
         """The rank's entries, and under "owner" its key."""
-        return next(({**own, "owner": key} for key, own in self.items() if _is_rank_key(key)), {})
+        return next(({**part, "owner": key} for key, part in self.items() if _is_rank_key(key)), {})
 
     def __missing__(self, key: str) -> Any:
         return self._own()[key]
@@ -96,15 +96,15 @@ def _is_rank_key(key: object) -> bool:
 
 
 def write(progress: Progress, place: Place, *, has_first_defaults: bool) -> dict[str, Any]:
-    own = progress._asdict()
+    fields = progress._asdict()
     if place.world_size == 1:
-        return {"version": 1 if has_first_defaults else _VERSION, **own}
+        return {"version": 1 if has_first_defaults else _VERSION, **fields}
     version = 2 if has_first_defaults else _VERSION
-    return _StateDict({"version": version, "world_size": place.world_size, place.key: own})
+    return _StateDict({"version": version, "world_size": place.world_size, place.key: fields})
 
 
 def has_first_defaults(saved: Mapping[str, Any]) -> bool:
-    """For a dict that `read` has accepted."""
+    """True if a state that `read` has accepted was trained with the earlier defaults."""
     return saved["version"] in (1, 2)
 
 
@@ -115,8 +115,8 @@ def _own_part(saved: Mapping[str, Any], place: Place) -> Mapping[str, Any]:
             f"saved must be a whole state_dict, but lacks 'world_size' or {place.key!r}"
         )
     key = place.key if place.key in keys else keys[0]
-    if not isinstance(own := saved[key], Mapping):
-        raise TypeError(f"saved[{key!r}] must be a mapping, but got {type(own).__name__}")
+    if not isinstance(part := saved[key], Mapping):
+        raise TypeError(f"saved[{key!r}] must be a mapping, but got {type(part).__name__}")
     if len(keys) == 1 and saved.get("owner", key) != key:
         raise ValueError(
             f"saved must hold the residuals of {key}, but a distributed checkpoint has mixed in "
@@ -131,7 +131,7 @@ def _own_part(saved: Mapping[str, Any], place: Place) -> Mapping[str, Any]:
             stacklevel=4,
         )
     # Top-level entries override the rank's, as in version 1, unless the dict has several ranks.
-    return {**own, **saved} if len(keys) == 1 else own
+    return {**part, **saved} if len(keys) == 1 else part
 
 
 def read(saved: object, place: Place) -> Progress:
@@ -146,8 +146,10 @@ def read(saved: object, place: Place) -> Progress:
         )
     by_rank = version == 2 or (version == 3 and any(map(_is_rank_key, saved)))
     # dict() drops a _StateDict's top-level aliases, which loading a checkpoint does not fill.
-    found = _own_part(saved, place) if by_rank else dict(saved)
-    if missing := [key for key in Progress._fields if key not in found]:
+    rank_state = _own_part(saved, place) if by_rank else dict(saved)
+    if missing := [key for key in Progress._fields if key not in rank_state]:
         raise ValueError(f"saved must be a whole state_dict, but lacks {missing}")
-    steps, bytes_sent = (_checks.whole_number(found[key], key) for key in ("steps", "bytes_sent"))
-    return Progress(steps, bytes_sent, found["residuals"])
+    steps, bytes_sent = (
+        _checks.whole_number(rank_state[key], key) for key in ("steps", "bytes_sent")
+    )
+    return Progress(steps, bytes_sent, rank_state["residuals"])

@@ -57,17 +57,17 @@ def _read_number(number: object, name: str) -> float:
     return float(number)
 
 
-def _read_density(given: object, name: str) -> float:
-    if not 0 < (density := _read_number(given, name)) <= 1:
-        raise ValueError(f"{name} must be above 0 and at most 1, but got {given}")
+def _read_density(value: object, name: str) -> float:
+    if not 0 < (density := _read_number(value, name)) <= 1:
+        raise ValueError(f"{name} must be above 0 and at most 1, but got {value}")
     return density
 
 
-def _read_share(given: object, name: str) -> float | None:
-    if given is None:
+def _read_share(value: object, name: str) -> float | None:
+    if value is None:
         return None
-    if not 0 <= (share := _read_number(given, name)) <= 1:
-        raise ValueError(f"{name} must be from 0 to 1, but got {given}")
+    if not 0 <= (share := _read_number(value, name)) <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, but got {value}")
     return share
 
 

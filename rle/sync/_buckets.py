@@ -18,7 +18,9 @@ from ._records import Record
 
 def _empty_like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     try:
-        return _bits.allocated(lambda own: torch.empty_like(tensor, dtype=own), dtype)
+        return _bits.allocated(
+            lambda stored_dtype: torch.empty_like(tensor, dtype=stored_dtype), dtype
+        )
     except RuntimeError as error:
         raise_if_out_of_memory(error)
         raise
@@ -54,16 +56,16 @@ class Bucket:
     def views(self, entries: Mapping[str, Entry]) -> list[Tensor]:
         return [entries[key].view(box) for key, box, _ in self._pieces]
 
-    def news(self, entries: Mapping[str, Entry]) -> list[Tensor]:
+    def current_weights(self, entries: Mapping[str, Entry]) -> list[Tensor]:
         """The weights in the dtype and on the device of their copy."""
-        news, targets, sources = [], [], []
+        weights, targets, sources = [], [], []
         for view, copy in zip(self.views(entries), self.copies, strict=True):
             if (view.dtype, view.device) != (copy.dtype, copy.device):
                 sources.append(view)
                 targets.append(view := _empty_like(copy, copy.dtype))
-            news.append(view)
+            weights.append(view)
         copy_all(targets, sources)
-        return news
+        return weights
 
     def _table(self, lists_all: bool) -> bytes:
         boxes: dict[str, list[_boxes.Box]] = {}
@@ -96,7 +98,7 @@ def _pieces(record: Record, entry: Entry, bucket_bytes: int) -> Iterator[Piece]:
 def filled_buckets(
     records: Sequence[Record], entries: Mapping[str, Entry], bucket_bytes: int
 ) -> list[Bucket]:
-    """At least one, and each on one device. Their pieces keep the order of the records."""
+    """Copies the weights into one bucket or more, each on one device and in the records' order."""
     by_device: dict[torch.device, list[list[Piece]]] = {}
     room: dict[torch.device, int] = {}
     for record in records:
@@ -107,7 +109,7 @@ def filled_buckets(
                 room[device] = bucket_bytes
             by_device[device][-1].append(piece)
             room[device] -= piece.copy.nbytes
-    lists = [pieces for own in by_device.values() for pieces in own] or [[]]
+    lists = [pieces for on_device in by_device.values() for pieces in on_device] or [[]]
     buckets = [Bucket(records, pieces) for pieces in lists]
     for bucket in buckets:
         copy_all(bucket.copies, bucket.views(entries))

@@ -14,8 +14,8 @@ _RULE = "a sharded worker must be sharded as the trainer is"
 def check_fit(entries: Mapping[str, Entry], message: Message) -> None:
     header = message.header
     records = {key: record for record in message.records for key in record.keys}
-    own = {key: None for key in entries if header.opens or key in records}
-    check_keys(records, "the trainer", own, "the worker")
+    worker_keys = {key: None for key in entries if header.opens or key in records}
+    check_keys(records, "the trainer", worker_keys, "the worker")
     for key, record in records.items():
         name, _, tensor, shape, shard = entries[key]
         if (record.dtype, record.shape) != (dtype_name(tensor.dtype), shape):

@@ -53,7 +53,7 @@ class Header(NamedTuple):
         return self.bucket == 0 and (self.is_keyframe or self.serial == 0)
 
 
-class Draft(NamedTuple):
+class UnsealedMessage(NamedTuple):
     """A message whose head is yet to be written."""
 
     header: Header
@@ -66,26 +66,34 @@ def _lead(table: bytes, blobs: int) -> int:
     return _FIXED_BYTES + 8 * blobs + len(table)
 
 
-def blank(header: Header, table: bytes, blobs: int, device: torch.device) -> Draft:
-    """For `write_step` to fill in. Without blobs, it is complete."""
+def blank(header: Header, table: bytes, blobs: int, device: torch.device) -> UnsealedMessage:
+    """Returns a message for `write_step` to fill in. Without blobs, it is already complete."""
     data = torch.empty(0 if blobs else _lead(table, 0), dtype=torch.uint8, device=device)
-    return Draft(header, table, data, torch.empty(blobs, 2, dtype=torch.int64, device="cpu"))
+    return UnsealedMessage(
+        header, table, data, torch.empty(blobs, 2, dtype=torch.int64, device="cpu")
+    )
 
 
-def write_step(draft: Draft, news: list[Tensor], olds: list[Tensor], applied: Tensor) -> None:
+def write_step(
+    draft: UnsealedMessage, new_tensors: list[Tensor], olds: list[Tensor], applied: Tensor
+) -> None:
     """Fills in the deltas and makes `olds` equal to `news`: both or neither, as `applied` tells."""
-    if news:
-        lead = _lead(draft.table, len(news))
-        _ops._write_step.default(news, olds, lead, draft.data, draft.counts, applied)
+    if new_tensors:
+        lead = _lead(draft.table, len(new_tensors))
+        _ops._write_step.default(new_tensors, olds, lead, draft.data, draft.counts, applied)
 
 
-def keyframe(header: Header, table: bytes, tensors: list[Tensor], device: torch.device) -> Draft:
+def keyframe(
+    header: Header, table: bytes, tensors: list[Tensor], device: torch.device
+) -> UnsealedMessage:
     if not tensors:
         return blank(header, table, 0, device)
-    return Draft(header, table, *_ops._write_keyframe.default(tensors, _lead(table, len(tensors))))
+    return UnsealedMessage(
+        header, table, *_ops._write_keyframe.default(tensors, _lead(table, len(tensors)))
+    )
 
 
-def seal(draft: Draft) -> Tensor:
+def seal(draft: UnsealedMessage) -> Tensor:
     """Writes the head, without waiting for the device."""
     header, table, data, counts = draft
     rest = b"".join(struct.pack("<II", size // 8, changed) for size, changed in counts.tolist())
@@ -111,14 +119,14 @@ def _fetch(data: Tensor, head_words: int, blobs: int) -> tuple[bytes, Tensor, in
     The caller guesses both sizes. Rows beyond the true number of blobs mean nothing.
     """
     head_words, blobs = min(head_words, len(data) // 8), min(blobs, len(data) // 8)
-    found = _ops._open_message.default(data, head_words, blobs)
-    heads = found[1 + head_words :].view(blobs, _BLOB_HEAD_WORDS).view(torch.uint8)
-    words = found.numpy()
+    fetched = _ops._open_message.default(data, head_words, blobs)
+    heads = fetched[1 + head_words :].view(blobs, _BLOB_HEAD_WORDS).view(torch.uint8)
+    words = fetched.numpy()
     return words[1 : 1 + head_words].tobytes(), heads, int(words[0])
 
 
-def _aligned(given: object) -> Tensor:
-    data = _checks.in_memory(read_blob(elements(given, "message"), "message"), "message")
+def _aligned(message: object) -> Tensor:
+    data = _checks.in_memory(read_blob(elements(message, "message"), "message"), "message")
     if data.dim() != 1:
         raise ValueError(f"message must be a 1-D uint8 tensor, but has shape {tuple(data.shape)}")
     if len(data) < _FIXED_BYTES:
@@ -127,12 +135,12 @@ def _aligned(given: object) -> Tensor:
     return data if is_aligned else data.clone()
 
 
-def read(given: object, head_bytes: int, blobs: int, max_text: int) -> Message:
+def read(message: object, head_bytes: int, blobs: int, max_text: int) -> Message:
     """Checks all but the insides of the blobs. Waits once, unless the head exceeds `head_bytes`.
 
     It fetches the heads of at most `blobs` blobs, and inflates the table to at most `max_text`.
     """
-    data = _aligned(given)
+    data = _aligned(message)
     head, heads, total = _fetch(data, (_FIXED_BYTES + head_bytes) // 8, blobs)
     magic, version, wanted_total, crc = _START.unpack_from(head)
     if magic != _MAGIC:

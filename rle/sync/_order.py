@@ -32,7 +32,7 @@ class Position(NamedTuple):
 
     @property
     def serial(self) -> int:
-        """Of the next delta."""
+        """The serial number of the next delta."""
         return self.last.serial + (not self.last.is_keyframe)
 
 

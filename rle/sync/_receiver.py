@@ -20,7 +20,7 @@ from ._writes import Tie, Writes
 
 
 class _Progress(NamedTuple):
-    """Replaced as a whole, so that no interrupt leaves half of it."""
+    """The receiver's state. It is replaced as a whole, so that no interrupt leaves half of it."""
 
     order: Order
     ties: Mapping[int, Mapping[str, Tie]]  # By rank.
@@ -45,8 +45,8 @@ class Receiver:
     def __init__(self, worker: nn.Module | Mapping[str, Any]) -> None:
         _local.check_type(worker, "worker")
         self._worker = worker
-        self._survey, _ = _worker.surveyed(worker)
-        self._progress = _Progress(Order(), {}, self._survey.outline)
+        self._layout, _ = _worker.read_layout(worker)
+        self._progress = _Progress(Order(), {}, self._layout.outline)
 
     @property
     def step(self) -> int | None:
@@ -73,14 +73,14 @@ class Receiver:
         return ending_loans(self._apply, message)
 
     def _apply(self, message: ArrayLike) -> bool:
-        found, entries = self._read(message)
-        header, outline = found.header, self._survey.outline
+        parsed, entries = self._read(message)
+        header, outline = parsed.header, self._layout.outline
         before, ties, _ = self._progress if outline == self._progress.outline else (Order(), {}, {})
-        order = before.after(header, header.opens and is_sharded_alike(entries, found))
+        order = before.after(header, header.opens and is_sharded_alike(entries, parsed))
         if order is None:
             return False
-        own_ties = ties.get(header.rank, {}) if header.bucket else {}
-        writes = Writes(found, entries, self._survey.first, own_ties, with_replicas=order.alone)
+        rank_ties = ties.get(header.rank, {}) if header.bucket else {}
+        writes = Writes(parsed, entries, self._layout.first, rank_ties, with_replicas=order.alone)
         after = _Progress(order, {**ties, header.rank: writes.ties}, outline)
         advance = functools.partial(setattr, self, "_progress", after)
         try:
@@ -89,22 +89,24 @@ class Receiver:
             raise _explained(error, header, before, writes) from None
         return order.completes(before)
 
-    def _read(self, given: object) -> tuple[Message, dict[str, Entry]]:
+    def _read(self, raw: object) -> tuple[Message, dict[str, Entry]]:
         """The message, and entries that fit it."""
-        *_, head_bytes, blobs = self._survey
+        *_, head_bytes, blobs = self._layout
         # With room for another model's table, so that the error can name its keys.
-        message = _message.read(given, head_bytes, blobs, 2**22 + 4 * head_bytes)
+        message = _message.read(raw, head_bytes, blobs, 2**22 + 4 * head_bytes)
         keys = (key for record in message.records for key in record.keys)
         # Reading every entry for every message would take longer than the kernels.
         entries = (
-            _worker.unmoved(self._worker, self._survey, keys) if message.header.bucket else None
+            _worker.unmoved_entries(self._worker, self._layout, keys)
+            if message.header.bucket
+            else None
         )
         if entries is None:
-            self._survey, entries = _worker.surveyed(self._worker)
+            self._layout, entries = _worker.read_layout(self._worker)
         check_fit(entries, message)
-        if len(message.changed) > self._survey.blobs:
+        if len(message.changed) > self._layout.blobs:
             raise ValueError("message is malformed: it cuts its entries into too many pieces")
-        return (message, entries) if len(message.changed) <= blobs else self._read(given)
+        return (message, entries) if len(message.changed) <= blobs else self._read(raw)
 
 
 def _explained(error: ValueError, header: Header, before: Order, writes: Writes) -> ValueError:

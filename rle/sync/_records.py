@@ -32,14 +32,14 @@ def pack(records: Sequence[Record]) -> bytes:
     return packed + bytes(-len(packed) % 8)
 
 
-def _listed(found: Any, kind: type) -> tuple[Any, ...]:
-    if type(found) is not list or any(type(item) is not kind for item in found):
+def _listed(value: Any, kind: type) -> tuple[Any, ...]:
+    if type(value) is not list or any(type(item) is not kind for item in value):
         raise ValueError(f"it lacks a list of {kind.__name__}")
-    return tuple(found)
+    return tuple(value)
 
 
-def _box(found: Any, outer: Box) -> Box:
-    box = tuple(_listed(pair, int) for pair in _listed(found, list))
+def _box(value: Any, outer: Box) -> Box:
+    box = tuple(_listed(pair, int) for pair in _listed(value, list))
     for (start, stop), (first, last) in zip(box, outer, strict=True):
         if not first <= start <= stop <= last < 2**63:
             raise ValueError("a box lies outside its tensor")

@@ -24,17 +24,17 @@ from .._state._shards import Ranks
 from .._state._ties import group_tied
 from . import _message
 from ._buckets import filled_buckets
-from ._message import Draft, Flag, Header
+from ._message import Flag, Header, UnsealedMessage
 from ._records import Record, dtype_name
 
 
 def _version(entry: Entry) -> int:
-    tensors = (x for x in (entry.given, entry.tensor) if isinstance(x, Tensor))
+    tensors = (x for x in (entry.original, entry.tensor) if isinstance(x, Tensor))
     return sum(_torch.version_of(x) for x in tensors if not x.is_inference())
 
 
 class _Pass(NamedTuple):
-    """Over all the buckets."""
+    """The state of one pass over the buckets."""
 
     step: int
     entries: dict[str, Entry]
@@ -50,12 +50,12 @@ class _Pass(NamedTuple):
 
 
 class _Progress(NamedTuple):
-    """Replaced as a whole, so that no interrupt leaves half of it."""
+    """The sender's state. It is replaced as a whole, so that no interrupt leaves half of it."""
 
     serial: int = 0
     step: int = 0  # Of the last delta.
     is_whole: bool = True  # Whether the copy is that of one step.
-    unsent: tuple[Draft, ...] = ()
+    unsent: tuple[UnsealedMessage, ...] = ()
     current: _Pass | None = None
 
 
@@ -222,13 +222,13 @@ class Sender:
                 RuntimeWarning,
                 stacklevel=3,
             )
-        news = bucket.news(entries)
+        weights = bucket.current_weights(entries)
         head = self._head(Flag.COMPLETES if is_whole else 0, step, index)
-        draft = _message.blank(*head, len(news), news[0].device if news else self._device)
+        draft = _message.blank(*head, len(weights), weights[0].device if weights else self._device)
         after = _Progress(
             serial + 1, step, is_whole, (*unsent, draft), None if is_last else current
         )
-        write = functools.partial(_message.write_step, draft, news, bucket.copies)
+        write = functools.partial(_message.write_step, draft, weights, bucket.copies)
         commit(write, [functools.partial(setattr, self, "_progress", after)])
 
     def _hand_over(self) -> Tensor:

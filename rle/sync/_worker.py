@@ -13,13 +13,13 @@ from .._state._ties import group_tied
 from ._message import MAX_PIECE_ELEMENTS
 
 
-class Survey(NamedTuple):
-    """What holds as long as no entry moves. It keeps no tensor alive."""
+class WorkerLayout(NamedTuple):
+    """The cached layout of the worker's tensors, which is invalid once one is reallocated."""
 
     identities: dict[str, Hashable]
-    outline: dict[str, object]  # What must stay the same even then.
-    first: dict[str, str]  # For each key that has a tie, the first key of that.
-    # The most that a message for this worker has.
+    outline: dict[str, object]  # The dtypes, shapes and shards, which must never change.
+    first: dict[str, str]  # Maps each tied key to the first key of its tie.
+    # The largest head, and the most blobs, that a message for this worker can have.
     head_bytes: int
     blobs: int
 
@@ -37,7 +37,7 @@ def _check_writable(entries: list[Entry]) -> None:
         )
 
 
-def surveyed(worker: object) -> tuple[Survey, dict[str, Entry]]:
+def read_layout(worker: object) -> tuple[WorkerLayout, dict[str, Entry]]:
     """Reads and checks every entry."""
     target = target_of(worker)
     for key in target.extra_state_setters:
@@ -59,7 +59,7 @@ def surveyed(worker: object) -> tuple[Survey, dict[str, Entry]]:
         blobs += pieces
     outline: dict[str, object] = {k: (x.tensor.dtype, x.shape, x.shard) for k, x in entries.items()}
     first = {key: keys[0] for keys in ties if len(keys) > 1 for key in keys}
-    return Survey(identities, outline, first, head_bytes, blobs), entries
+    return WorkerLayout(identities, outline, first, head_bytes, blobs), entries
 
 
 def _look_up(worker: object, key: str) -> object:
@@ -68,15 +68,17 @@ def _look_up(worker: object, key: str) -> object:
     return functools.reduce(getattr, key.split("."), worker)
 
 
-def unmoved(worker: object, survey: Survey, keys: Iterable[str]) -> dict[str, Entry] | None:
-    """These entries, if they are where the survey found them. The others take no time."""
+def unmoved_entries(
+    worker: object, layout: WorkerLayout, keys: Iterable[str]
+) -> dict[str, Entry] | None:
+    """Reads only these entries. Returns None if one is not where the layout has it."""
     try:
         state = {key: _look_up(worker, key) for key in keys}
         entries = _local.entries_of(state, "worker", written=True)
-    except (AttributeError, KeyError, TypeError, ValueError):  # A new survey says what is wrong.
+    except (AttributeError, KeyError, TypeError, ValueError):  # `read_layout` says what is wrong.
         return None
     return (
         entries
-        if all(x.identity() == survey.identities.get(k) for k, x in entries.items())
+        if all(x.identity() == layout.identities.get(k) for k, x in entries.items())
         else None
     )

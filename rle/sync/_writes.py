@@ -22,7 +22,7 @@ _ops = torch.ops.rle
 
 
 class Tie(NamedTuple):
-    """What tied weights have been given since the first bucket."""
+    """The checksums already applied to a tied weight in this step."""
 
     key: str
     checksums: Mapping[Box, bytes]
@@ -47,7 +47,7 @@ class Writes:
             if begin == end or (record.replica and not with_replicas):
                 continue
             for key in record.keys:
-                self._versioned += entries[key].given, entries[key].tensor
+                self._versioned += entries[key].original, entries[key].tensor
             distinct = {first_keys.get(key, key): key for key in reversed(record.keys)}
             for (row, box), key in product(enumerate(record.pieces, begin), distinct.values()):
                 if key not in first_keys or self._is_new(
@@ -80,7 +80,7 @@ class Writes:
         return [copies[view.device][borders[row] : borders[row + 1]] for view, row in pairs]
 
     def carry_out(self, applied: Tensor) -> None:
-        """All or none, which `applied` tells."""
+        """Writes every tensor or none, and sets `applied` if it has."""
         if self._views:
             _ops._patch.default(self._views, self._blobs, self._heads, True, True, applied)
         else:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import pytest
 import torch
 from modes import deterministic
+from producers import OnlyDLPack
 from wrappers import quantized
 
 import rle
