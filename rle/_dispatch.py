@@ -6,7 +6,13 @@ import torch
 from torch import Tensor
 
 from ._jit_trace import in_jit_trace, recorded
-from ._torch import any_requires_grad, below_autograd, in_torch_func, may_be_in_forward_mode
+from ._torch import (
+    any_requires_grad,
+    bare_op,
+    below_autograd,
+    in_torch_func,
+    may_be_in_forward_mode,
+)
 
 
 def in_transform() -> bool:
@@ -25,7 +31,7 @@ def call_op(op: Any, first: Tensor, *args: Any, **kwargs: Any) -> Any:
     ):
         return op(first, *args, **kwargs)
     with below_autograd():
-        return op(first, *args, **kwargs)
+        return bare_op(op)(first, *args, **kwargs)
 
 
 def call_detached(op: Any, *args: Any) -> Any:
@@ -35,7 +41,7 @@ def call_detached(op: Any, *args: Any) -> Any:
     if torch.compiler.is_compiling() or in_transform():
         return op(*args)
     with below_autograd():
-        return op(*args)
+        return bare_op(op)(*args)
 
 
 def call_on_list(op: Any, items: list[Tensor], *args: Any) -> Any:

@@ -6,6 +6,7 @@ that uses the name raises, and all others work. Every operator needs `below_auto
 """
 
 import contextlib
+import operator
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
@@ -54,6 +55,10 @@ any_requires_grad = _find(
 count_dispatch_modes = _find("torch:_C._len_torch_dispatch_stack", lambda: 1)
 exclude_dispatch_keys = _find("torch:_C._ExcludeDispatchKeyGuard")
 tracing_state = _find("torch:_C._get_tracing_state")
+# An operator's C++ callable, which spares small calls a Python frame.
+bare_op: Callable[[Any], Any] = (
+    operator.attrgetter("_op") if _find("torch:ops.aten.add.Tensor._op") else lambda op: op
+)
 
 
 def schema_of(op: Any) -> Any:
@@ -82,7 +87,8 @@ def direct_call_hooks() -> dict[str, Any] | None:
 
 # Autograd.
 
-SingleLevelFunction = _find("torch:autograd.function._SingleLevelFunction", torch.autograd.Function)
+_single_level = _find("torch:autograd.function._SingleLevelFunction")
+SingleLevelFunction = _single_level or torch.autograd.Function  # The second fails in torch.func.
 compiled_autograd_key = _find("torch:autograd.Function._compiled_autograd_key")
 set_forward_grad_enabled = _find("torch:autograd.forward_ad._set_fwd_grad_enabled")
 unpack_dual = _find("torch:_unpack_dual", lambda x, level: forward_ad.unpack_dual(x, level=level))
@@ -99,7 +105,9 @@ def may_be_in_forward_mode() -> bool:
 
 in_torch_func = _find("torch:_C._are_functorch_transforms_active")
 outside_torch_func = _find("torch:_C._DisableFuncTorch", contextlib.nullcontext)
-allow_single_level = _find("torch._functorch.utils:enable_single_level_autograd_function")
+allow_single_level = _single_level and _find(
+    "torch._functorch.utils:enable_single_level_autograd_function"
+)
 vmap_level = _find("torch:_C._functorch.current_level")
 unwrap_batched = _find("torch:_C._functorch._unwrap_batched")
 add_batch_dim = _find("torch:_C._functorch._add_batch_dim")

@@ -24,12 +24,11 @@ class Write(NamedTuple):
     blob: Blob  # Its head may still be empty.
 
 
-def _patch_one(tensor: Tensor, blob: Tensor) -> None:
+def _patch_one(tensor: Tensor, blob: Tensor, *, check: bool) -> None:
     applied = torch.zeros((), dtype=torch.bool, device="cpu")
+    heads = _ops._blob_heads.default([blob])
     with blaming_items(None):
-        _ops._patch.default(
-            [tensor], [blob], _ops._blob_heads.default([blob]), False, True, applied
-        )
+        _ops._patch.default([tensor], [blob], heads, False, check, applied)
 
 
 def _diff_one(new: Tensor, old: Tensor) -> Tensor:
@@ -39,7 +38,7 @@ def _diff_one(new: Tensor, old: Tensor) -> Tensor:
 
 def patched_copy(tensor: Tensor, blob: Tensor) -> Tensor:
     result = _bits.clone(_checks.in_memory(tensor, "the tensor").detach())
-    _patch_one(result, blob.to(tensor.device))
+    _patch_one(result, blob.to(tensor.device), check=True)
     return result
 
 
@@ -66,7 +65,7 @@ def _check_agreement(span: Span, writes: list[Write]) -> None:
         _bits.copy_(twin, tensor)
     for twin, (_, _, tensor, blob) in zip(twins, writes, strict=True):
         # Made anew at level 0, since level 1 counts from elements that another may have changed.
-        _patch_one(twin, _diff_one(patched_copy(tensor, blob.tensor), tensor))
+        _patch_one(twin, _diff_one(patched_copy(tensor, blob.tensor), tensor), check=False)
     for twin, write in zip(twins, writes, strict=True):
         if not _gives(write, twin):
             others = (each for each in writes if each is not write)

@@ -155,11 +155,12 @@ def check_constant(tree: object, reason: str) -> None:
 
 def register(op: Any, derivative: Callable[[Any, Arguments], Derivative]) -> None:
     names = [argument.name for argument in _torch.schema_of(op).arguments]
+    bare = _torch.bare_op(op)
 
     @uncompiled
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with below_autograd():
-            result = op(*args, **kwargs)
+            result = bare(*args, **kwargs)
         inputs = _as_list(args[0])
         if not (_needs_gradient(inputs) or _has_tangent(inputs)):
             return result
@@ -170,7 +171,7 @@ def register(op: Any, derivative: Callable[[Any, Arguments], Derivative]) -> Non
 
 def register_refusal(op: Any, reason: str) -> None:
     """If the operator writes, it must be to its first argument."""
-    writes = _torch.schema_of(op).is_mutable
+    writes, bare = _torch.schema_of(op).is_mutable, _torch.bare_op(op)
 
     @uncompiled
     def kernel(*args: Any, **kwargs: Any) -> Any:
@@ -182,7 +183,7 @@ def register_refusal(op: Any, reason: str) -> None:
         elif writes:
             torch.autograd.graph.increment_version(args[0])
         with below_autograd():
-            result = op(*args, **kwargs)
+            result = bare(*args, **kwargs)
         if needs_gradient and any(
             x.is_floating_point() or x.is_complex() for x in _tensors_in(result)
         ):

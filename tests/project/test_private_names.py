@@ -99,6 +99,7 @@ NEEDED_BY = {
     "_C._functorch._add_batch_dim": ["vmap"],
     "tree_map_only": ["vmap"],
     "enable_single_level_autograd_function": ["func"],
+    "autograd.function._SingleLevelFunction": ["func"],
     "autograd.forward_ad._set_fwd_grad_enabled": ["forward"],
     "_C._autograd._get_sequence_nr": ["saved"],
     "_C._storage_Use_Count": ["saved"],

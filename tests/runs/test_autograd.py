@@ -181,5 +181,5 @@ def test_inference_tensors(device, write):
         sparse = rle.encode_sparse(torch.ones(2, device=device))
         dst = write(torch.zeros(2, device=device), sparse)
     assert dst.tolist() == [1, 1]
-    with pytest.raises(RuntimeError, match="inference tensor"):
+    with pytest.raises(ValueError, match="inference tensor"):
         write(dst, sparse)

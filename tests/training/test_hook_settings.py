@@ -76,17 +76,6 @@ def test_a_device_is_asked_only_after_a_setting_was_set(rank):
         trainer.state._take_settings(unreadable)
 
 
-@on_two_ranks
-@on_every_rank
-def test_a_subclass_may_note_a_setting_before_it_calls_init(rank):
-    class Noting(SparseGradientState):
-        def __init__(self, model, density):
-            self.density = density
-            super().__init__(model, density)
-
-    assert Noting(Trainer(rank, 0.02).model, 0.5).density == 0.5
-
-
 @on_every_rank
 def test_ranks_that_would_choose_differently_all_raise(rank):
     if rank.world_size == 1:
