@@ -95,6 +95,7 @@ def test_bad_arguments(rank):
         ({"density": 1.5}, ValueError),
         ({"density": math.nan}, ValueError),
         ({"density": "0.1"}, TypeError),
+        ({"dense_fallback": "False"}, TypeError),
         ({"warmup_steps": -1}, ValueError),
         ({"warmup_steps": 1.5}, TypeError),
         ({"grad_scaler": 1024}, TypeError),
