@@ -88,7 +88,8 @@ def direct_call_hooks() -> dict[str, Any] | None:
 # Autograd.
 
 _single_level = _find("torch:autograd.function._SingleLevelFunction")
-SingleLevelFunction = _single_level or torch.autograd.Function  # The second fails in torch.func.
+# The public class serves for everything but torch.func.
+SingleLevelFunction: Any = _single_level or torch.autograd.Function
 compiled_autograd_key = _find("torch:autograd.Function._compiled_autograd_key")
 set_forward_grad_enabled = _find("torch:autograd.forward_ad._set_fwd_grad_enabled")
 unpack_dual = _find("torch:_unpack_dual", lambda x, level: forward_ad.unpack_dual(x, level=level))
