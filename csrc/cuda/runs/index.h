@@ -231,11 +231,12 @@ struct Indexed : Steps {
     const int64_t before = shuffle(warp_inclusive_scan(own, SaturatingSum{}), lane_index() - 1);
     int64_t start = saturating_add(tile_start(tile), lane_index() > 0 ? before : 0);
     auto cursor = this->cursor(tile);
+    const auto steps =
+        static_cast<int>(clamped<int64_t>(live - first_entry_of_lane(tile), 0, kLaneEntries));
     RLE_NO_UNROLL
     for (int step = 0; step < kLaneEntries; ++step) {
-      const int64_t entry = first_entry_of_lane(tile) + step;
       // A step that has grown since it was summed must not reach into the next lane's entries.
-      const int64_t span = entry < live ? lesser(span_of(cursor.next(), entries.coding), own) : 0;
+      const int64_t span = step < steps ? lesser(span_of(cursor.next(), entries.coding), own) : 0;
       own -= span;
       const int64_t end = saturating_add(start, span);
       visit(step, start, end);

@@ -49,6 +49,7 @@ struct ListSelectedKernel {
   struct Shared {
     alignas(Vector) uint32_t words[kTileWords];
     Positions<kListed> places;
+    int begin;  // Of the tile. Only a raced input needs it late, so it is kept out of registers.
   };
 
   Workspace<T> workspace;
@@ -77,6 +78,7 @@ struct ListSelectedKernel {
     const int64_t end = selected_before(running[index], tile.end);
     if (end <= first) return;
 
+    if (lane_index() == 0) shared.begin = tile.begin;
     const int64_t ties = search.wanted - (earlier.tied - start.tied);
     build_bitmask(shared.words, tile, static_cast<int>(clamped<int64_t>(ties, 0, kTileSize)));
     int64_t* next = positions + segment.first_output + first;
@@ -102,7 +104,7 @@ struct ListSelectedKernel {
     if (all < left) {  // The input has changed, and any places will do that are distinct.
       RLE_NO_UNROLL
       for (int slot = lane_index(); slot < left; slot += kWarpThreads)
-        next[slot] = tile.origin + tile.begin + slot;
+        next[slot] = tile.origin + shared.begin + slot;
       return;
     }
     if (all <= kListed) {
