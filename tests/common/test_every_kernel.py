@@ -41,6 +41,12 @@ def test_one_pass(device, dtype):
     oracle.assert_same_bits(rle.decode(rle.encode(x, len(x))), x)
 
 
+def test_a_checked_count(device):
+    x = with_runs(SHAPE, torch.int32, 3).to(device)
+    runs = rle.encode(x, x.numel())
+    oracle.assert_same_bits(rle.decode(rle.Runs(*runs, x.shape, runs.count)), x)
+
+
 @each_width
 @each_layout
 def test_patches(device, dtype, layout):
