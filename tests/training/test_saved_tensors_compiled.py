@@ -193,7 +193,7 @@ def test_a_capture_within_the_block_neither_waits_nor_keeps_blobs(device):
     graph = torch.cuda.CUDAGraph()
     with attempts() as tried, rle.compress_saved_tensors():
         earlier = Save.apply(torch.zeros((), requires_grad=True), torch.zeros(8192, device=device))
-        with torch.cuda.graph(graph):
+        with torch.cuda.device(device), torch.cuda.graph(graph, stream=torch.cuda.Stream(device)):
             (slope,) = torch.autograd.grad(x.relu().square().sum(), x)
     assert tried == [earlier.grad_fn.saved_tensors[0].nbytes]
     x.data.fill_(3)
