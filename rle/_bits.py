@@ -37,6 +37,13 @@ def as_integers(tensor: Tensor) -> Tensor:
     return tensor.view(_INTEGERS[tensor.itemsize])
 
 
+def _is_mapped(tensor: Tensor) -> bool:
+    """Whether vmap has wrapped it, at any level of `torch.func`."""
+    if not _torch.is_func_wrapper(tensor):
+        return False
+    return _torch.is_batched(tensor) or _is_mapped(_torch.func_unwrapped(tensor))
+
+
 def _can_view(tensors: Sequence[Tensor]) -> bool:
     """TorchScript, lazy views and wrapper subclasses may refuse a view as another dtype."""
     if any(x.dtype != tensors[0].dtype for x in tensors):
@@ -44,6 +51,8 @@ def _can_view(tensors: Sequence[Tensor]) -> bool:
     if torch.compiler.is_compiling():
         # A traced program could lose its derivatives in integers, and Inductor cannot view float4.
         return not tensors[0].is_floating_point()
+    if not _torch.vmap_views_dtypes and any(map(_is_mapped, tensors)):
+        return False
     return not (in_jit_trace() or any(x.is_neg() or is_wrapper(x) for x in tensors))
 
 

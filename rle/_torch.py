@@ -119,6 +119,10 @@ is_func_wrapper = _find(
     "torch:_C._functorch.is_functorch_wrapped_tensor",
     lambda x: torch.func.debug_unwrap(x, recurse=False) is not x,
 )
+is_batched = _find("torch:_C._functorch.is_batchedtensor", is_func_wrapper)
+_has_kernel = _find("torch:_C._dispatch_has_kernel_for_dispatch_key", lambda *_: True)
+# Torch 2.10 has no batching rule for a view as another dtype.
+vmap_views_dtypes: bool = _has_kernel("aten::view.dtype", "FuncTorchBatched")
 
 # The compiler.
 

@@ -40,7 +40,10 @@ def pack(encoded: SingleEncoding, dim: int, checksum: bool, level: int) -> Tenso
     )
     second = call_detached(_ops._compress.default, values, checksum, level)
     words = _FIRST_WORD, dim | ~dim << 32, first.shape[0]
-    head = torch.stack([steps.new_full((), word, dtype=torch.int64) for word in words])
+    # Not `new_full`, whose result vmap would map over. Torch 2.10 could then not view its bytes.
+    head = torch.stack(
+        [torch.full((), word, dtype=torch.int64, device=steps.device) for word in words]
+    )
     return torch.cat([head.view(torch.uint8), first, second])
 
 
