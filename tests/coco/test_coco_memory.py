@@ -61,9 +61,11 @@ calls = {
     "mask.decode": lambda: coco.mask.decode(dicts * 4),
     "mask.iou": lambda: coco.mask.iou(boxes, boxes[:9], [0] * 9),
 }
+import gc
 ballast = []
 for name, call in calls.items():
-    # What earlier calls left free in the heap would be room on top of the limit.
+    # What earlier calls left as garbage, or free in the heap, would be room on top of the limit.
+    gc.collect()
     with within(0), contextlib.suppress(MemoryError):
         while True:
             ballast.append(bytes(1 << 15))
