@@ -1,13 +1,9 @@
 """Calls whose input another thread writes give a mix of old and new values, or say so."""
 
-import contextlib
-import itertools
-import threading
-
-import numpy as np
 import pytest
 import torch
 from coco_oracle import noise, rings
+from racing import results_of, rewriting
 from samples import laid_out
 
 from rle import coco
@@ -16,47 +12,11 @@ from rle.coco import Masks
 CALLS = 40
 
 
-@contextlib.contextmanager
-def writing(target, *versions):
-    """Copies the versions into `target` in turn, from another thread and on another stream."""
-    started, stop = threading.Event(), threading.Event()
-    stream = torch.cuda.Stream(target.device) if target.is_cuda else None
-
-    def write():
-        for version in itertools.cycle(versions):
-            if stream is None:
-                np.copyto(target.numpy(), version.numpy())  # It lets go of the GIL.
-            else:
-                with torch.cuda.stream(stream):
-                    target.copy_(version)
-                stream.synchronize()
-            started.set()
-            if stop.is_set():
-                return
-
-    if target.is_cuda:
-        torch.cuda.synchronize(target.device)
-    thread = threading.Thread(target=write)
-    thread.start()
-    try:
-        assert started.wait(60)
-        yield
-    finally:
-        stop.set()
-        thread.join()
-    target.copy_(versions[0])
-
-
 def raced(call, target, *versions, calls=CALLS):
     """The results of the calls that did not say that the input changed."""
-    results, errors = [], []
-    with writing(target, *versions):
-        for _ in range(calls):
-            try:
-                results.append(call())
-            except RuntimeError as error:
-                errors.append(str(error))
-    assert all("the input changed" in error for error in errors)
+    with rewriting(target, *versions):
+        results = results_of(call, calls)
+    target.copy_(versions[0])
     return [*results, call()]
 
 

@@ -6,14 +6,13 @@ the second, so each row is tested in both places.
 
 import contextlib
 import copy
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import pytest
 import torch
-from modes import deterministic
+from modes import deterministic, torch_waits
 from producers import OnlyDLPack
 from wrappers import quantized
 
@@ -332,17 +331,6 @@ FEW = {
     "flags": lambda g: partial(g.masks().__getitem__, g.on([True] * g.count)),
     "nms": lambda g: partial(coco.nms, g.masks(), [0.5] * g.count, 0.5, groups=range(g.count)),
 }
-
-
-def torch_waits(call):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            call()
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    return sum("called a synchronizing" in str(each.message) for each in caught)
 
 
 def own_waits(device_work, call):

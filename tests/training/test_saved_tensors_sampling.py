@@ -1,9 +1,8 @@
 """Which saved tensors are tried, and how often a GPU is waited for."""
 
-import warnings
-
 import pytest
 import torch
+from modes import torch_waits
 from saving import Save, attempts, bits, memory_of, mostly_zero, save
 from torch import nn
 
@@ -224,14 +223,8 @@ def test_a_dense_step_waits_once_on_a_gpu(device):
 
     start = torch.randn(8192, device=device)
     run()
-    with attempts() as tried, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            run()
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    assert sum("called a synchronizing" in str(each.message) for each in caught) == 1
+    with attempts() as tried:
+        assert torch_waits(run) == 1
     assert not tried
 
 
