@@ -12,18 +12,18 @@ RLE_HOST_DEVICE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b
 
 // By value, unlike std::min, so that device code can pass constants.
 template <class T>
-RLE_HOST_DEVICE constexpr T lesser(T a, T b) {
+RLE_HOST_DEVICE constexpr T min_of(T a, T b) {
   return b < a ? b : a;
 }
 
 template <class T>
-RLE_HOST_DEVICE constexpr T greater(T a, T b) {
+RLE_HOST_DEVICE constexpr T max_of(T a, T b) {
   return a < b ? b : a;
 }
 
 template <class T>
 RLE_HOST_DEVICE constexpr T clamped(T value, T low, T high) {
-  return lesser(greater(value, low), high);
+  return min_of(max_of(value, low), high);
 }
 
 // Adds two non-negative numbers, stopping at kInt64Max. Associative, so scans may use it.

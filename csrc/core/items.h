@@ -95,7 +95,7 @@ struct Tiling {
   RLE_HOST_DEVICE Tile tile_in(int64_t item, int64_t index) const {
     const int64_t begin = (index - first_tile(item)) * tile_size;
     const int64_t left = items.size(item) - begin;
-    return {item, begin, static_cast<int>(lesser<int64_t>(left, tile_size)), left <= tile_size};
+    return {item, begin, static_cast<int>(min_of<int64_t>(left, tile_size)), left <= tile_size};
   }
 
   // Where a tile's bits begin in a mask of `word_bits`-bit words. Each item starts a new word.

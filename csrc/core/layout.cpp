@@ -39,7 +39,7 @@ int64_t checked_numel(std::span<const int64_t> shape, const char* name) {
     if (size < 0) refuse(name, " must have no negative size, but got ", shape_text(shape));
     // Zeros are left out of the product: the strides of an empty tensor must fit too.
     empty = empty || size == 0;
-    if (__builtin_mul_overflow(product, greater<int64_t>(size, 1), &product) ||
+    if (__builtin_mul_overflow(product, max_of<int64_t>(size, 1), &product) ||
         product == kInt64Max) {
       refuse(name, " must have fewer than 2^63 - 1 elements, but got ", shape_text(shape));
     }

@@ -20,8 +20,7 @@ RLE_HOST_DEVICE float minifloat_magnitude(uint32_t code, int fraction_bits, int 
   const int exponent = static_cast<int>(code >> fraction_bits);
   const uint32_t fraction = code & ((1U << fraction_bits) - 1);
   const uint32_t significand = exponent == 0 ? fraction : fraction | (1U << fraction_bits);
-  return static_cast<float>(significand) *
-         power_of_two(greater(exponent, 1) - bias - fraction_bits);
+  return static_cast<float>(significand) * power_of_two(max_of(exponent, 1) - bias - fraction_bits);
 }
 
 RLE_HOST_DEVICE float float16_to_float(uint16_t bits) {
@@ -71,7 +70,7 @@ RLE_HOST_DEVICE uint16_t float_to_float16(float value) {
   if (magnitude > 0x7F800000U) {
     code = 0x7E00U;
   } else if (exponent >= -14) {
-    code = lesser(shift_rounded(magnitude - ((127U - 15U) << 23), 13), 0x7C00U);
+    code = min_of(shift_rounded(magnitude - ((127U - 15U) << 23), 13), 0x7C00U);
   } else if (exponent >= -25) {
     code = shift_rounded((magnitude & 0x7FFFFFU) | 0x800000U, -1 - exponent);
   }
@@ -97,7 +96,7 @@ RLE_HOST_DEVICE int64_t load_integer(const void* data, int64_t index, Dtype dtyp
       return static_cast<const uint32_t*>(data)[index];
     case Dtype::kUInt64:
       return static_cast<int64_t>(
-          lesser<uint64_t>(static_cast<const uint64_t*>(data)[index], kInt64Max));
+          min_of<uint64_t>(static_cast<const uint64_t*>(data)[index], kInt64Max));
     default:
       return static_cast<const uint8_t*>(data)[index];
   }

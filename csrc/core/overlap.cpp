@@ -64,13 +64,13 @@ class Sums {
   // Depth-first search over the first `size` terms. For the largest, it tries each x from which the
   // smaller terms could still reach [low, high].
   bool search(int size, int64_t low, int64_t high) const {
-    low = greater<int64_t>(low, 0);
+    low = max_of<int64_t>(low, 0);
     if (high < low) return false;
     if (size == 0) return low == 0;
     const Term& term = terms_[size - 1];
     if (high - high % term.divisor < low) return false;
-    const int64_t first = ceil_div(greater<int64_t>(low - term.reach_below, 0), term.coefficient);
-    const int64_t last = lesser(high / term.coefficient, term.bound);
+    const int64_t first = ceil_div(max_of<int64_t>(low - term.reach_below, 0), term.coefficient);
+    const int64_t last = min_of(high / term.coefficient, term.bound);
     for (int64_t x = first; x <= last; ++x) {
       if (search(size - 1, low - x * term.coefficient, high - x * term.coefficient)) return true;
     }
@@ -102,17 +102,17 @@ bool overlaps_itself(const Layout& layout) {
   // Two elements share an address if a move along one dim can be undone along the dims with smaller
   // strides. Each of those indices changes by -(size - 1) to size - 1. Sums takes no negative x, so
   // the ranges are shifted to start at 0, which adds `reach` to the target.
-  Sums lesser_dims;
+  Sums inner_dims;
   int64_t reach = 0;
   for (const int dim : std::span(order, layout.rank)) {
     const int64_t stride = layout.strides[dim];
     const int64_t bound = layout.sizes[dim] - 1;
     if (bound > 0 && stride <= reach) {
-      Sums moves = lesser_dims;
+      Sums moves = inner_dims;
       moves.add(stride, bound - 1);
       if (moves.any_within(reach - stride, reach - stride)) return true;
     }
-    lesser_dims.add(stride, 2 * bound);
+    inner_dims.add(stride, 2 * bound);
     reach += stride * bound;
   }
   return false;
@@ -123,7 +123,7 @@ bool overlap(const Footprint& a, const Footprint& b) {
   const auto end_of = [&](const Footprint& f) {
     return begin_of(f) + extent_of(f.layout) * f.width;
   };
-  if (greater(begin_of(a), begin_of(b)) >= lesser(end_of(a), end_of(b))) return false;
+  if (max_of(begin_of(a), begin_of(b)) >= min_of(end_of(a), end_of(b))) return false;
 
   // Measure a's offsets up from its first byte, and b's down from its last. A byte is in both if
   // the two offsets sum to the distance between those ends. Any byte of an element counts, so the

@@ -31,7 +31,7 @@ void FreshPages::find(char* data, int64_t bytes, Need need) {
   char* unmapped_from = at;
   unsigned char resident[4096];
   while (at < end) {
-    const int64_t pages = lesser<int64_t>((end - at) / page, std::size(resident));
+    const int64_t pages = min_of<int64_t>((end - at) / page, std::size(resident));
     if (mincore(at, pages * page, resident) != 0) break;
     for (int64_t index = 0; index < pages; ++index) {
       at += page;
@@ -48,8 +48,8 @@ void FreshPages::find(char* data, int64_t bytes, Need need) {
 
 void FreshPages::map(char* data, int64_t bytes) const {
   if (!any()) return;
-  char* const from = greater(page_of(data), begin_);
-  char* const to = data + lesser(bytes, end_ - data);
+  char* const from = max_of(page_of(data), begin_);
+  char* const to = data + min_of(bytes, end_ - data);
   if (to - from > 2 * page_bytes()) madvise(from, to - from, kPopulateWrite);
 }
 

@@ -21,7 +21,7 @@ class Balance {
   }
 
   // Work on the calling thread pays a debt off slowly, so trying again takes little of the time.
-  void worked_alone(int64_t time) { saved_ = lesser<int64_t>(saved_ + time / 16, 0); }
+  void worked_alone(int64_t time) { saved_ = min_of<int64_t>(saved_ + time / 16, 0); }
 
  private:
   static constexpr int64_t kLimit = 10'000'000;
@@ -55,7 +55,7 @@ std::optional<Pieces::Piece> Pieces::take(int part) {
     Share& share = shares_[owner];
     const int64_t begin = share_begin(total_, parts, owner);
     const int64_t size = share_begin(total_, parts, owner + 1) - begin;
-    const auto count = static_cast<int>(lesser<int64_t>(size, kPerShare));
+    const auto count = static_cast<int>(min_of<int64_t>(size, kPerShare));
     if (share.taken.load(std::memory_order_relaxed) >= count) continue;  // Spares a write.
     if (share.taken++ >= count) continue;
     int index = owner == part ? share.own++ : count - 1 - share.stolen++;

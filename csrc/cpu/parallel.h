@@ -24,7 +24,7 @@ inline int parts_for(const Context& context, int64_t count, int64_t bytes) {
   int64_t total = 0;
   if (__builtin_mul_overflow(count, bytes, &total)) total = kInt64Max;
   if (total < 2 * per_thread) return 1;
-  return static_cast<int>(lesser(lesser<int64_t>(context.threads(), count), total / per_thread));
+  return static_cast<int>(min_of(min_of<int64_t>(context.threads(), count), total / per_thread));
 }
 
 inline int parts_for(const Context& context, const Tiling& tiling, int64_t width) {
@@ -38,7 +38,7 @@ void run_parts(const Context& context, int parts, const std::function<void(int)>
 
 // Where part `part` of `parts` even shares of [0, total) begins.
 inline int64_t share_begin(int64_t total, int parts, int part) {
-  return total / parts * part + lesser<int64_t>(total % parts, part);
+  return total / parts * part + min_of<int64_t>(total % parts, part);
 }
 
 // Runs body(part, begin, end) over even shares of [0, total), for work that needs a fixed division.

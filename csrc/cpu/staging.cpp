@@ -42,7 +42,7 @@ class Copier {
         copy_slabs(dim, count / slab_[dim], slab, packed, 0);
         done = count - count % slab_[dim];
       } else {
-        done = lesser(count, slab_[dim] - within);
+        done = min_of(count, slab_[dim] - within);
         copy_range(dim - 1, slab, within, done, packed);
       }
       first += done;
@@ -114,10 +114,10 @@ class Copier {
     const int64_t column_stride = layout_.strides[0];
     const int64_t pitch = slab_[densest_];
     // A band of columns at a time, so that its cache lines serve every row.
-    const int64_t band_columns = 64 * greater<int64_t>(1, 32 / column_stride);
+    const int64_t band_columns = 64 * max_of<int64_t>(1, 32 / column_stride);
     for (int64_t band = 0; band < columns; band += band_columns) {
-      const int64_t band_end = lesser(band + band_columns, columns);
-      const int64_t blocks_end = lesser(band_end, block_columns);
+      const int64_t band_end = min_of(band + band_columns, columns);
+      const int64_t blocks_end = min_of(band_end, block_columns);
       for (int64_t column = band; column < blocks_end; column += kTransposeSide<T>) {
         if (column + 2 * kAhead <= columns) {
           prefetch_columns(strided + (column + kAhead) * column_stride, block_rows);
@@ -188,13 +188,13 @@ StagingBuffers::StagingBuffers(Context& context, const Operand* operand, int wid
     : width_(width) {
   if (operand == nullptr) return;
   // Up to three operands are staged in one call, which keeps all buffers under 8 MiB.
-  const int64_t window = lesser<int64_t>(512 << 10, (2 << 20) / parts) / width;
+  const int64_t window = min_of<int64_t>(512 << 10, (2 << 20) / parts) / width;
   const auto layouts = operand->list != nullptr ? std::span(operand->layouts, operand->layout_count)
                                                 : std::span(&operand->layout, 1);
   for (const Layout& layout : layouts) {
     if (layout.contiguous()) continue;
-    const int64_t wanted = is_transposed(layout) ? greater(window, min_elements) : min_elements;
-    elements_ = greater(elements_, lesser(wanted, elements_of(layout)));
+    const int64_t wanted = is_transposed(layout) ? max_of(window, min_elements) : min_elements;
+    elements_ = max_of(elements_, min_of(wanted, elements_of(layout)));
   }
   elements_ = ceil_div(elements_, 64) * 64;  // Threads share no cache line.
   if (elements_ > 0) memory_ = scratch<char>(context, parts * elements_ * width);
@@ -210,7 +210,7 @@ const char* StagedReader::read_strided(const ItemView& view, int64_t first, int6
                     first >= held_.origin && first + count <= held_.origin + held_count_;
   if (!held) {
     held_ = {view.data, view.layout, first};
-    held_count_ = is_transposed(layout) ? lesser(capacity_, elements_of(layout) - first) : count;
+    held_count_ = is_transposed(layout) ? min_of(capacity_, elements_of(layout) - first) : count;
     gather(view, width_, first, held_count_, buffer_);
   }
   return buffer_ + (first - held_.origin) * width_;

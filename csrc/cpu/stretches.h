@@ -11,7 +11,7 @@ void visit_stretches(const Items& items, int64_t begin, int64_t end, Visit&& vis
   if (begin == end) return;
   for (int64_t item = items.holding(begin); begin < end; ++item) {
     const int64_t start = items.start(item);
-    const int64_t stop = lesser(end, items.start(item + 1));
+    const int64_t stop = min_of(end, items.start(item + 1));
     if (begin < stop) visit(item, begin - start, stop - start);
     begin = stop;
   }

@@ -42,7 +42,7 @@ struct TileLoop : WholeBlocks<Kernel> {
 template <class Kernel>
 void for_each_tile(Context& context, int64_t tiles, const Kernel& kernel) {
   if (tiles > 0)
-    launch(context, lesser(tiles, kMaxLoopBlocks), TileLoop<Kernel>{{}, kernel, tiles});
+    launch(context, min_of(tiles, kMaxLoopBlocks), TileLoop<Kernel>{{}, kernel, tiles});
 }
 
 template <class Kernel>
@@ -58,7 +58,7 @@ struct IndexLoop : WholeBlocks<Kernel> {
     }
   }
 
-  int64_t blocks() const { return lesser(ceil_div(count, kBlockThreads), kMaxLoopBlocks); }
+  int64_t blocks() const { return min_of(ceil_div(count, kBlockThreads), kMaxLoopBlocks); }
 };
 
 // Runs kernel(index) with one thread for each index.
@@ -193,7 +193,7 @@ struct SaturatingSum {
 struct Least {
   template <class T>
   RLE_HOST_DEVICE T operator()(T a, T b) const {
-    return lesser(a, b);
+    return min_of(a, b);
   }
 };
 

@@ -186,7 +186,7 @@ inline constexpr int kMaxResidentThreads = 1536;
 // Kernel::kResidentThreads should fit on a multiprocessor at once, which limits their registers.
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::kThreads,
-                                  lesser(Kernel::kResidentThreads, kMaxResidentThreads) /
+                                  min_of(Kernel::kResidentThreads, kMaxResidentThreads) /
                                       Kernel::kThreads)
     run_kernel(const __grid_constant__ Kernel kernel) {
   __shared__ typename Kernel::Shared shared;

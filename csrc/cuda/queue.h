@@ -31,9 +31,9 @@ class Queue {
     const int64_t taken = ceil_div(bytes, kAlignment) * kAlignment;
     if (next_ == nullptr || taken > room_) {
       send_tables();
-      room_ = greater(taken, wanted_room_);
+      room_ = max_of(taken, wanted_room_);
       next_ = scratch<char>(context_, room_);
-      wanted_room_ = lesser(4 * wanted_room_, kMostRoom);
+      wanted_room_ = min_of(4 * wanted_room_, kMostRoom);
     }
     const size_t first = tables_.size();
     tables_.resize(first + taken);
@@ -53,7 +53,7 @@ class Queue {
   // Calls `body`, which must give the stream nothing but through this queue. Tables of up to
   // `table_bytes` in all are sure to lie side by side. If it throws, what is held back is dropped.
   void together(int64_t table_bytes, const std::function<void()>& body) {
-    wanted_room_ = greater(wanted_room_, table_bytes);
+    wanted_room_ = max_of(wanted_room_, table_bytes);
     holds_ = true;
     try {
       body();

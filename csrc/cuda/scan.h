@@ -57,10 +57,10 @@ struct Scan {
     RLE_NO_UNROLL
     for (int64_t strip = begin; strip < end; strip += kThreadItems * kThreads) {
       // A short strip is spread over all threads.
-      const auto size = static_cast<int>(lesser<int64_t>(end - strip, kThreadItems * kThreads));
+      const auto size = static_cast<int>(min_of<int64_t>(end - strip, kThreadItems * kThreads));
       const int each = (size + kThreads - 1) / kThreads;
       const int64_t first = strip + int64_t{thread_index()} * each;
-      const int own = lesser(size - thread_index() * each, each);
+      const int own = min_of(size - thread_index() * each, each);
       T sum = identity;
       for_each_item(own, [&](int item) { sum = combine(sum, source(first + item)); });
       T total;
@@ -120,7 +120,7 @@ struct ScanKernel {
     const int64_t own = part * scan.count + before * range;
     RLE_NO_UNROLL
     for (int turn = totals != nullptr ? 1 : 0; turn < 2; ++turn) {
-      const int64_t end = turn == 0 ? own : lesser(own + range, (part + 1) * scan.count);
+      const int64_t end = turn == 0 ? own : min_of(own + range, (part + 1) * scan.count);
       sum = scan.template in_block<kThreads>(turn == 0 ? part * scan.count : own, end, sum,
                                              sinks && turn == 1);
     }
@@ -164,7 +164,7 @@ struct ThenScan : Work {
 // and this returns true. See Note [Last block] in launch.h.
 template <class Work, class Scanner>
 bool launch_and_scan_few(Context& context, const Work& work, const Scanner& scan) {
-  const int64_t blocks = greater<int64_t>(work.blocks(), 1);
+  const int64_t blocks = max_of<int64_t>(work.blocks(), 1);
   const bool is_short =
       scan.count <= kBlockThreads || scan.count <= on_all_multiprocessors(tuning::kLastBlockTiles);
   const BlockCounter counter = is_short ? BlockCounter(context, blocks) : BlockCounter();

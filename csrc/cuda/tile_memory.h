@@ -154,9 +154,9 @@ class StridedTile : public TileAddresses {
       const Place place = locate<sizeof(T)>(first);
       T* row = reinterpret_cast<T*>(place.address);
       const T* source = staged + first;
-      const int count = lesser(rows_.length - place.column, size - first);
+      const int count = min_of(rows_.length - place.column, size - first);
       const int skipped = misalignment(row) / static_cast<int>(sizeof(T));
-      const int head = lesser(-skipped & (kLanes<T> - 1), count);
+      const int head = min_of(-skipped & (kLanes<T> - 1), count);
       const int tail = head + ((count - head) & -kLanes<T>);
       RLE_NO_UNROLL
       for (int index = head + lane * kLanes<T>; index < tail; index += kWarpThreads * kLanes<T>) {

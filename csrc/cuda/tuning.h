@@ -71,7 +71,7 @@ inline constexpr int kLastBlockTiles = RLE_TUNE_LAST_BLOCK_TILES;
 // Fewer for a kernel that would spill with less than `registers` of a multiprocessor's 64 Ki.
 constexpr int resident_threads(bool packed, int registers = 1) {
   const int wanted = packed ? kResidentThreads : kResidentStridedThreads;
-  return lesser(wanted, (1 << 16) / registers / 256 * 256);
+  return min_of(wanted, (1 << 16) / registers / 256 * 256);
 }
 
 }  // namespace rle::cuda::tuning

@@ -121,7 +121,7 @@ RLE_DEVICE Vector splice(const Vector& head, const Vector& tail, int lanes) {
   RLE_UNROLL
   for (int word = 0; word < 4; ++word) {
     const int bits = lanes * 8 * static_cast<int>(sizeof(T)) - 32 * word;
-    const uint32_t of_tail = bits >= 32 ? 0 : ~0U << (sizeof(T) < 4 ? greater(bits, 0) : 0);
+    const uint32_t of_tail = bits >= 32 ? 0 : ~0U << (sizeof(T) < 4 ? max_of(bits, 0) : 0);
     joined.words[word] = (head.words[word] & ~of_tail) | (tail.words[word] & of_tail);
   }
   return joined;

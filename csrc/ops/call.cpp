@@ -76,7 +76,7 @@ Tensor empty_on(Device device, std::span<const int64_t> shape, Dtype dtype) {
   const int64_t one = 1;
   Shape many(shape.size() > 1 ? shape.size() : 0, 1);  // Most outputs are 1-D, and need no vector.
   for (size_t dim = many.size(); dim-- > 1;) {
-    many[dim - 1] = many[dim] * greater<int64_t>(shape[dim], 1);
+    many[dim - 1] = many[dim] * max_of<int64_t>(shape[dim], 1);
   }
   const int64_t* strides = many.empty() ? &one : many.data();
   const bool on_cpu = device.kind == DeviceKind::kCpu;
@@ -191,7 +191,7 @@ void* Call::allocate(int64_t bytes) {
   }
   const size_t taken = (bytes / kAlignment + 1) * kAlignment;
   if (spare_.size() < taken) {
-    const size_t size = greater<size_t>(taken, kSmallBytes);
+    const size_t size = max_of<size_t>(taken, kSmallBytes);
     spare_ = {new_tensor(static_cast<int64_t>(size)), size};
   }
   return std::exchange(spare_, spare_.subspan(taken)).data();

@@ -53,7 +53,7 @@ void ItemSizes::append(int64_t size) {
   if (starts_.empty()) starts_.push_back(0);
   starts_.push_back(saturating_add(starts_.back(), size));
   if (starts_.back() == kInt64Max) refuse("a batch must have fewer than 2^63 - 1 elements in all");
-  largest_ = greater(largest_, size);
+  largest_ = max_of(largest_, size);
   items_ = {items_.count + 1, starts_.back(), 0, starts_.data()};
 }
 

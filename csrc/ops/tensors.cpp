@@ -75,7 +75,7 @@ std::span<const int64_t> strides_of(const Tensor& tensor) {
 Layout layout_of(const Tensor& tensor) { return collapse(shape_of(tensor), strides_of(tensor)); }
 
 bool is_aligned(const Tensor& tensor, Dtype dtype) {
-  return reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % lesser(width_of(dtype), 8) == 0;
+  return reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % min_of(width_of(dtype), 8) == 0;
 }
 
 AtenTensorHandle new_handle(const Tensor& tensor) {

@@ -72,7 +72,7 @@ template <class SumPage>
                                                  const SumPage& sum_page) {
   uint64_t sum = 0;
   for (int64_t done = 0; done < bytes; done += kPageBytes) {
-    const auto size = static_cast<int>(lesser<int64_t>(bytes - done, kPageBytes));
+    const auto size = static_cast<int>(min_of<int64_t>(bytes - done, kPageBytes));
     sum += page_term(sum_page(data + done, size), page++);
   }
   return sum;

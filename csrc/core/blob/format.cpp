@@ -83,7 +83,7 @@ int64_t section_end(int64_t begin, int64_t count, int width) {
 
 Fields read_fields(std::span<const char> prefix, int64_t blob_size) {
   Fields fields{};
-  std::copy_n(prefix.begin(), lesser(prefix.size(), sizeof(Fields)),
+  std::copy_n(prefix.begin(), min_of(prefix.size(), sizeof(Fields)),
               reinterpret_cast<char*>(&fields));
   if (prefix.size() >= kMagic.size() && fields.magic != kMagic) {
     refuse("blob must start with b'\\x89RLE', as rle.compress writes it, but does not");

@@ -22,9 +22,9 @@ namespace rle::blob {
 RLE_HOST_DEVICE Marking kept_marking(const TileSummary (&own)[kMarkings], int size, int width) {
   const auto cost = [&](Marking marking) {
     const int count = own[marking].count;
-    return count * width + lesser(count, size / 8) + (marking == kBeyondFlag ? size / 8 : 0);
+    return count * width + min_of(count, size / 8) + (marking == kBeyondFlag ? size / 8 : 0);
   };
-  const int sparse = lesser(cost(kAnyBit), cost(kBeyondFlag));
+  const int sparse = min_of(cost(kAnyBit), cost(kBeyondFlag));
   return cost(kRunEnd) < sparse ? kRunEnd : cost(kAnyBit) == sparse ? kAnyBit : kBeyondFlag;
 }
 

@@ -41,7 +41,7 @@ class RowGroup {
         moves_(moves),
         size_(size),
         // No group reaches as far, so this changes no result, and sums stay small.
-        row_(lesser(payload.row, int64_t{1} << 48)),
+        row_(min_of(payload.row, int64_t{1} << 48)),
         escape_(escape_of(width_of(payload.entries.steps.dtype))) {}
 
   RLE_HOST_DEVICE void find_moves() const {
@@ -115,9 +115,9 @@ class RowGroup {
   RLE_HOST_DEVICE int best_move(const Above& above, int run, int64_t end) const {
     int best = 0;
     int64_t least = kShifts / 2;
-    const int first = greater(above.run - 1, 0);
+    const int first = max_of(above.run - 1, 0);
     int64_t model_end = above.start - (first < above.run ? lengths_[first] : 0);
-    for (int model = first; model < lesser(above.run + 3, run); ++model) {
+    for (int model = first; model < min_of(above.run + 3, run); ++model) {
       model_end += lengths_[model];
       const int64_t shift = end - model_end;
       const int64_t distance = shift < 0 ? -shift : shift;

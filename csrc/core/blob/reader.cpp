@@ -38,7 +38,7 @@ std::vector<Head> fetch_heads(const Kernels& kernels, Context& context,
   std::vector<Snippet> snippets;
   int64_t offset = 0;
   for (const Snippet& blob : blobs) {
-    snippets.push_back({blob.data, lesser(blob.size, kStart), offset, blob.stride});
+    snippets.push_back({blob.data, min_of(blob.size, kStart), offset, blob.stride});
     if (blob.size >= kWord) {
       char* last = blob.data + (blob.size - kWord) * blob.stride;
       snippets.push_back({last, kWord, offset + kStart, blob.stride});
@@ -59,9 +59,9 @@ void check_dense_size(const Header& header, int64_t max_bytes) {
 
 const Header& Reader::add(const char* data, int64_t size, const Head& head) {
   char* bytes = const_cast<char*>(data);
-  std::span<const char> start(head.start, lesser<int64_t>(size, sizeof(head.start)));
+  std::span<const char> start(head.start, min_of<int64_t>(size, sizeof(head.start)));
   std::vector<char> longer;
-  if (const int64_t bound = lesser(header_bound(start), size); bound > std::ssize(start)) {
+  if (const int64_t bound = min_of(header_bound(start), size); bound > std::ssize(start)) {
     start = longer = fetch_array(kernels_, context_, bytes, bound);
   }
   Header header = parse_header(start, size);

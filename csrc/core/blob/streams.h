@@ -72,7 +72,7 @@ struct Streams {
     const int64_t earlier = (chunk - first_chunk) & -stream->width;
     const int64_t skipped = earlier * kBlockSize;
     const int64_t left = stream->count * stream->width - skipped;
-    const auto taken = static_cast<int>(lesser<int64_t>(left, kBlockSize * stream->width));
+    const auto taken = static_cast<int>(min_of<int64_t>(left, kBlockSize * stream->width));
     return {reinterpret_cast<uint8_t*>(stream->data) + skipped,
             taken / stream->width,
             stream->width,

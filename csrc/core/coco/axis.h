@@ -29,7 +29,7 @@ class Axis {
   // exact as a double, so this rounds once, as a fused multiply-add does.
   RLE_HOST_DEVICE float position(int64_t index) const {
     const float centre = static_cast<float>(index) + 0.5F;
-    return greater(static_cast<float>(double{scale_} * centre - 0.5), 0.0F);
+    return max_of(static_cast<float>(double{scale_} * centre - 0.5), 0.0F);
   }
 
   // Never falls as the index rises.
@@ -40,12 +40,12 @@ class Axis {
                         : kSampling == Sampling::kBilinear
                             ? position(index)
                             : static_cast<float>(position(index) + 0.5);
-    return from_ == to_ ? index : lesser(static_cast<int64_t>(place), from_ - 1);
+    return from_ == to_ ? index : min_of(static_cast<int64_t>(place), from_ - 1);
   }
 
   // The second of two neighbours. If the size stays, torch's CPU kernel takes the first twice.
   RLE_HOST_DEVICE int64_t second(int64_t first) const {
-    return from_ == to_ ? first : lesser(first + 1, from_ - 1);
+    return from_ == to_ ? first : min_of(first + 1, from_ - 1);
   }
 
   // The weight of that neighbour in an output pixel whose source is `first`.
@@ -60,7 +60,7 @@ class Axis {
     if (wanted <= 0 || wanted >= from_) return wanted <= 0 ? 0 : to_;
     const double start = static_cast<double>(wanted) + (kSampling == Sampling::kBilinear ? 0.5 : 0);
     const double rounding = kSampling == Sampling::kNearest ? 0.999 : 0.499;
-    int64_t index = lesser(static_cast<int64_t>(start * inverse_ + rounding), to_);
+    int64_t index = min_of(static_cast<int64_t>(start * inverse_ + rounding), to_);
     while (index > 0 && source(index - 1) >= wanted) --index;
     while (index < to_ && source(index) < wanted) ++index;
     return index;

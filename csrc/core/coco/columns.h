@@ -27,7 +27,7 @@ struct Range {
 
   RLE_HOST_DEVICE bool empty() const { return begin >= end; }
   RLE_HOST_DEVICE Range within(Range other) const {
-    return {greater(begin, other.begin), lesser(end, other.end)};
+    return {max_of(begin, other.begin), min_of(end, other.end)};
   }
   RLE_HOST_DEVICE Range shifted(int64_t by) const { return {begin + by, end + by}; }
 };
@@ -58,14 +58,14 @@ RLE_HOST_DEVICE void for_each_column(MaskRuns runs, Size size, Range range, cons
   if (range.empty()) return;
   runs = runs.from(range.begin * height);
   for (int64_t run = 0, x = range.begin; run < runs.count;) {
-    x = column_of(greater<int64_t>(runs.begin(run), x * height), height, x);
+    x = column_of(max_of<int64_t>(runs.begin(run), x * height), height, x);
     if (x >= range.end) return;
     const int64_t origin = x * height;
     int64_t next = x + 1;
     int64_t end = run + 1;
     if (const int64_t last = runs.end(run);
         last >= origin + 2 * height && runs.begin(run) <= origin) {
-      next = lesser(column_of(last, height, x), range.end);
+      next = min_of(column_of(last, height, x), range.end);
     }
     while (end < runs.count && runs.begin(end) < origin + height) ++end;
     visit(Columns{{x, next}, runs.slice(run, end), origin, height});
@@ -91,7 +91,7 @@ RLE_HOST_DEVICE void for_each_column_backward(MaskRuns runs, Size size, Range ra
     int64_t first = run;
     if (const int64_t begin = runs.begin(run);
         begin <= origin - height && runs.end(run) >= origin + height) {
-      left = greater(ceil_div(begin, height), range.begin);
+      left = max_of(ceil_div(begin, height), range.begin);
     }
     while (first > 0 && runs.end(first - 1) > origin) --first;
     visit(Columns{{left, x + 1}, runs.slice(first, run + 1), origin, height});

@@ -37,7 +37,7 @@ void Components::label(MaskRuns runs, Size size, bool diagonal) {
     const auto [columns, rows] = pieces_[index];
     Part& part = parts_[labels_[index]];
     part.area += (columns.end - columns.begin) * (rows.end - rows.begin);
-    part.first_pixel = lesser(part.first_pixel, rows.begin * size.width + columns.begin);
+    part.first_pixel = min_of(part.first_pixel, rows.begin * size.width + columns.begin);
     part.on_border |= columns.begin == 0 || columns.end == size.width || rows.begin == 0 ||
                       rows.end == size.height;
     ++part.pieces;

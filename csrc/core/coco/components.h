@@ -29,7 +29,7 @@ class DisjointSets {
   bool unite(int64_t a, int64_t b) {
     a = root(a);
     b = root(b);
-    parents_[greater(a, b)] = lesser(a, b);
+    parents_[max_of(a, b)] = min_of(a, b);
     return a != b;
   }
 

@@ -66,7 +66,7 @@ struct Foreground {
       // Each doubling from 1 on moves one more bit of the fraction in front of the point.
       const auto doublings = static_cast<T>(pixel - static_cast<T>(watched.first)) >> fraction_bits;
       const auto fraction = static_cast<T>((T{1} << fraction_bits) - 1);
-      const int whole_bits = lesser(static_cast<int>(doublings), fraction_bits);
+      const int whole_bits = min_of(static_cast<int>(doublings), fraction_bits);
       return has<false>(pixel) && (!watched.has(pixel) || (pixel & fraction >> whole_bits) != 0);
     }
   }

@@ -36,7 +36,7 @@ RLE_HOST_DEVICE int64_t first_at_least(const uint32_t* edges, int64_t first, int
                                        int64_t wanted) {
   for (int64_t step = 1; first < end && edges[first] < wanted; step *= 2) {
     if (end - first <= step || edges[first + step] >= wanted) {
-      return 1 + last_at_most(first, lesser(first + step, end), wanted - 1,
+      return 1 + last_at_most(first, min_of(first + step, end), wanted - 1,
                               [edges](int64_t index) { return edges[index]; });
     }
     first += step;
@@ -79,19 +79,19 @@ RLE_HOST_DEVICE void combine(MaskRuns a, MaskRuns b, Logic logic, Range pixels, 
     }
     inside = result(i, j);
     // Where the masks interleave, a branch would be mispredicted at every other edge.
-    for (int64_t left = lesser<int64_t>(lesser(a_end - i, b_end - j), 2 * kStretch); left > 0;
+    for (int64_t left = min_of<int64_t>(min_of(a_end - i, b_end - j), 2 * kStretch); left > 0;
          --left) {
       const uint32_t own = a.edges[i];
       const uint32_t other = b.edges[j];
       i += own <= other ? 1 : 0;
       j += other <= own ? 1 : 0;
       const uint32_t now = result(i, j);
-      sink.append_if(now != inside, lesser(own, other));
+      sink.append_if(now != inside, min_of(own, other));
       inside = now;
     }
   }
-  take_a(greater(i, a_end));
-  take_b(greater(j, b_end));
+  take_a(max_of(i, a_end));
+  take_b(max_of(j, b_end));
   inside = result(i, j);
   if (inside != 0) sink.toggle(pixels.end);
 }
@@ -103,7 +103,7 @@ struct Picked {
   int64_t step;
 
   RLE_HOST_DEVICE MaskRuns operator[](int64_t mask) const {
-    return masks.count > 0 ? masks[lesser(first + mask * step, masks.count - 1)] : MaskRuns{};
+    return masks.count > 0 ? masks[min_of(first + mask * step, masks.count - 1)] : MaskRuns{};
   }
 };
 

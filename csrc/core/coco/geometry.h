@@ -31,8 +31,8 @@ struct Extent {
   RLE_HOST_DEVICE Extent finished() const { return area > 0 ? *this : Extent{}; }
 
   RLE_HOST_DEVICE bool meets(const Extent& other) const {
-    return greater(left, other.left) < lesser(right, other.right) &&
-           greater(top, other.top) < lesser(bottom, other.bottom);
+    return max_of(left, other.left) < min_of(right, other.right) &&
+           max_of(top, other.top) < min_of(bottom, other.bottom);
   }
 };
 
@@ -40,8 +40,8 @@ inline constexpr int64_t kExtentColumns = sizeof(Extent) / sizeof(int64_t);
 
 struct JoinExtents {
   RLE_HOST_DEVICE Extent operator()(const Extent& a, const Extent& b) const {
-    return {a.area + b.area, lesser(a.left, b.left), lesser(a.top, b.top),
-            greater(a.right, b.right), greater(a.bottom, b.bottom)};
+    return {a.area + b.area, min_of(a.left, b.left), min_of(a.top, b.top), max_of(a.right, b.right),
+            max_of(a.bottom, b.bottom)};
   }
 };
 
@@ -66,7 +66,7 @@ RLE_HOST_DEVICE int64_t area_of(MaskRuns runs, int64_t first = 0, int64_t step =
 // division.
 inline Extent extent_of(MaskRuns runs, int64_t height) {
   if (runs.count == 0 || height <= 0) return {};
-  height = lesser(height, kMaxPixels);
+  height = min_of(height, kMaxPixels);
   const int64_t left = runs.begin(0) / height;
   int64_t top = height;
   int64_t bottom = 0;
@@ -74,12 +74,12 @@ inline Extent extent_of(MaskRuns runs, int64_t height) {
     origin += runs.begin(run) - origin >= height ? height : 0;
     if (runs.begin(run) - origin >= height) [[unlikely]]
       origin = runs.begin(run) / height * height;
-    top = lesser(top, runs.begin(run) - origin);
-    bottom = greater(bottom, runs.end(run) - origin);
+    top = min_of(top, runs.begin(run) - origin);
+    bottom = max_of(bottom, runs.end(run) - origin);
   }
   const int64_t right = ceil_div(runs.end(runs.count - 1), height);
-  return {area_of(runs), left, bottom > height ? 0 : greater<int64_t>(top, 0), right,
-          lesser(bottom, height)};
+  return {area_of(runs), left, bottom > height ? 0 : max_of<int64_t>(top, 0), right,
+          min_of(bottom, height)};
 }
 
 // Counts the pixels that two masks share, by merging their lists of runs. A step has no branches,
@@ -100,8 +100,8 @@ class OverlapWalk {
   RLE_HOST_DEVICE void step() {
     const uint32_t a_end = a_[1];
     const uint32_t b_end = b_[1];
-    const uint32_t end = lesser(a_end, b_end);
-    shared_ += end - lesser(end, greater(a_[0], b_[0]));
+    const uint32_t end = min_of(a_end, b_end);
+    shared_ += end - min_of(end, max_of(a_[0], b_[0]));
     a_ += 2 * static_cast<int64_t>(a_end <= b_end);
     b_ += 2 * static_cast<int64_t>(b_end <= a_end);
   }
@@ -142,7 +142,7 @@ RLE_HOST_DEVICE double iou_of(int64_t overlap, const Extent& a, const Extent& b,
 
 // False where boxes and areas alone show that the IoU is at most `threshold`.
 RLE_HOST_DEVICE bool may_exceed(const Extent& a, const Extent& b, double threshold) {
-  return iou_of(a.meets(b) ? lesser(a.area, b.area) : 0, a, b, false) > threshold;
+  return iou_of(a.meets(b) ? min_of(a.area, b.area) : 0, a, b, false) > threshold;
 }
 
 }  // namespace rle::coco

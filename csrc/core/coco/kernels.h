@@ -63,10 +63,10 @@ struct Comparison {
   int64_t* overlaps;
 
   RLE_HOST_DEVICE int64_t row_of(int64_t result) const {
-    return paired ? lesser(result, a.runs.count - 1) : result / b.runs.count;
+    return paired ? min_of(result, a.runs.count - 1) : result / b.runs.count;
   }
   RLE_HOST_DEVICE int64_t column_of(int64_t result, int64_t row) const {
-    return paired ? lesser(result, b.runs.count - 1) : result - row * b.runs.count;
+    return paired ? min_of(result, b.runs.count - 1) : result - row * b.runs.count;
   }
 
   RLE_HOST_DEVICE void store(int64_t result, int64_t row, int64_t column, int64_t overlap) const {

@@ -24,7 +24,7 @@ struct MaskTree {
   // Calls visit(node) for the nodes that cover a run.
   template <class Visit>
   RLE_HOST_DEVICE void cover(uint32_t begin, uint32_t end, const Visit& visit) const {
-    end = lesser(end, pixels);
+    end = min_of(end, pixels);
     uint32_t* level = nodes;
     RLE_ROLLED
     for (uint32_t size = pixels; begin < end; level += size, size = parents_of(size)) {
@@ -44,7 +44,7 @@ struct MaskTree {
     RLE_ROLLED
     for (uint32_t size = pixels; size > 1; size = parents_of(size), parent /= kFanOut) {
       level += size;
-      number = greater(number, level[parent]);
+      number = max_of(number, level[parent]);
     }
     return number;
   }
@@ -65,7 +65,7 @@ struct PaintFromTree {
   RLE_HOST_DEVICE void operator()(int64_t task) const {
     const int64_t band = task / map.size.width;
     const int64_t x = task - band * map.size.width;
-    const Range rows{band * kRows, lesser((band + 1) * kRows, map.size.height)};
+    const Range rows{band * kRows, min_of((band + 1) * kRows, map.size.height)};
     const int width = width_of(map.ids.dtype);
     if (width == 1) paint<uint8_t>(x, rows);
     if (width == 2) paint<uint16_t>(x, rows);
@@ -83,7 +83,7 @@ struct PaintFromTree {
       if (y == rows.begin || pixel % MaskTree::kFanOut == 0) {
         above = tree.inherited(pixel / MaskTree::kFanOut);
       }
-      column[y * map.row_stride] = map.ids.at<T>(greater(above, tree.nodes[pixel]));
+      column[y * map.row_stride] = map.ids.at<T>(max_of(above, tree.nodes[pixel]));
     }
   }
 };

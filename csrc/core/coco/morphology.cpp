@@ -10,7 +10,7 @@ namespace {
 // Adds a run that begins no earlier than the last one.
 void append(std::vector<Range>& runs, Range run) {
   if (!runs.empty() && run.begin <= runs.back().end) {
-    runs.back().end = greater(runs.back().end, run.end);
+    runs.back().end = max_of(runs.back().end, run.end);
   } else {
     runs.push_back(run);
   }
@@ -29,7 +29,7 @@ void unite_shifted(const std::vector<Range>& runs, int64_t shift, std::vector<Ra
   Range open = runs[0];
   const auto take = [&](Range run) {
     if (run.begin > open.end) *next++ = std::exchange(open, run);
-    open.end = greater(open.end, run.end);
+    open.end = max_of(open.end, run.end);
   };
   auto own = runs.begin();
   for (const Range& unshifted : runs) {
@@ -72,7 +72,7 @@ void Morphology::list_changes(MaskRuns runs, int64_t height) {
   int64_t own = 0;
   int64_t later = 0;
   const auto next_edge = [&] {
-    const int64_t shifted = runs.edges[lesser(later, count - 1)] + height;
+    const int64_t shifted = runs.edges[min_of(later, count - 1)] + height;
     if (own < count && runs.edges[own] <= shifted) return int64_t{runs.edges[own++]};
     ++later;
     return shifted;
@@ -84,7 +84,7 @@ void Morphology::list_changes(MaskRuns runs, int64_t height) {
         column = begin - origin < 2 * height ? column + 1 : begin / height;
         origin = column * height;
       }
-      const int64_t stop = lesser(end, origin + height);
+      const int64_t stop = min_of(end, origin + height);
       changes_.push_back({column, {begin - origin, stop - origin}});
       begin = stop;
     }
@@ -128,7 +128,7 @@ void Morphology::transpose(MaskRuns runs, Size size, EdgeList& edges) {
   Range rows{size.height, 0};
   int64_t total = 0;
   for (const Change& change : changes_) {
-    rows = {lesser(rows.begin, change.rows.begin), greater(rows.end, change.rows.end)};
+    rows = {min_of(rows.begin, change.rows.begin), max_of(rows.end, change.rows.end)};
     total += change.rows.end - change.rows.begin;
   }
   if (total == 0) return;
@@ -166,7 +166,7 @@ void Morphology::transpose(MaskRuns runs, Size size, EdgeList& edges) {
 template <class Join>
 void Morphology::sweep(int64_t height, int64_t columns, const Join& join) {
   for (int64_t covered = 0; covered < columns && !runs_.empty();) {
-    const int64_t step = lesser(covered + 1, columns - covered);
+    const int64_t step = min_of(covered + 1, columns - covered);
     join(runs_, step * height, next_runs_);
     runs_.swap(next_runs_);
     covered += step;
@@ -174,8 +174,8 @@ void Morphology::sweep(int64_t height, int64_t columns, const Join& join) {
 }
 
 void Morphology::dilate(MaskRuns runs, Size size, int64_t radius, EdgeList& edges) {
-  const int64_t down = lesser(radius, size.height);
-  const int64_t across = lesser(radius, size.width);
+  const int64_t down = min_of(radius, size.height);
+  const int64_t across = min_of(radius, size.width);
   runs_.clear();
   const Appender appender{runs_};
   for_each_piece(runs, size, {0, size.width}, [&](Range columns, Range rows) {
@@ -187,7 +187,7 @@ void Morphology::dilate(MaskRuns runs, Size size, int64_t radius, EdgeList& edge
 }
 
 void Morphology::erode(MaskRuns runs, Size size, int64_t radius, EdgeList& edges) {
-  if (radius >= lesser(size.height, size.width)) return;
+  if (radius >= min_of(size.height, size.width)) return;
   runs_.clear();
   const Appender appender{runs_};
   for_each_piece(runs, size, {0, size.width}, [&](Range columns, Range rows) {

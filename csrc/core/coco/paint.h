@@ -25,8 +25,8 @@ struct PaintLabels {
   RLE_HOST_DEVICE void operator()(int64_t task) const {
     const int64_t x = task % per_band() * tile.width;
     const int64_t y = task / per_band() * tile.height;
-    const coco::Range columns{x, lesser(x + tile.width, size.width)};
-    const coco::Range rows{y, lesser(y + tile.height, size.height)};
+    const coco::Range columns{x, min_of(x + tile.width, size.width)};
+    const coco::Range rows{y, min_of(y + tile.height, size.height)};
     const int width = width_of(ids.dtype);
     if (width == 1) paint<uint8_t>(columns, rows);
     if (width == 2) paint<uint16_t>(columns, rows);

@@ -80,7 +80,7 @@ std::string write_pairs(MaskRuns runs) {
       next = std::to_chars(next, text.data() + text.size(), number).ptr + 1;
     }
   }
-  text.resize(greater<int64_t>(next - text.data() - 1, 0));
+  text.resize(max_of<int64_t>(next - text.data() - 1, 0));
   return text;
 }
 

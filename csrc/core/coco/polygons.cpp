@@ -22,10 +22,10 @@ constexpr int64_t kMostCrossings = 1 << 16;
 int64_t rounded(double number) { return static_cast<int64_t>(number + 0.5); }
 
 // The first pixel whose middle lies after a fine column or row.
-int64_t pixel_after(int64_t fine) { return ceil_div(greater<int64_t>(fine - kMiddle, 0), kScale); }
+int64_t pixel_after(int64_t fine) { return ceil_div(max_of<int64_t>(fine - kMiddle, 0), kScale); }
 
 Range pixels_between(int64_t low, int64_t high, int64_t size) {
-  return {pixel_after(low), lesser(pixel_after(high), size)};
+  return {pixel_after(low), min_of(pixel_after(high), size)};
 }
 
 void check_coordinates(std::span<const double> numbers) {
@@ -65,7 +65,7 @@ Rasterizer::Side::Side(Point from, Point to, Range crossed)
 [[gnu::always_inline]] inline uint32_t Rasterizer::Side::row_in(int64_t column,
                                                                 int64_t height) const {
   const auto row_after = [height](int64_t fine_row) {
-    return static_cast<uint32_t>(lesser(pixel_after(fine_row), height));
+    return static_cast<uint32_t>(min_of(pixel_after(fine_row), height));
   };
   const auto start = static_cast<double>(shallow_ ? from_.y : from_.x);
   // The other coordinate, after so many steps along the longer one.
@@ -99,10 +99,10 @@ void Rasterizer::draw_ring(std::span<const double> ring, Size size, EdgeList& ed
   Point from = point_at(ring.size() - 2);
   for (size_t index = 0; index < ring.size(); index += 2) {
     const Point to = point_at(index);
-    const Range columns = pixels_between(lesser(from.x, to.x), greater(from.x, to.x), size.width);
+    const Range columns = pixels_between(min_of(from.x, to.x), max_of(from.x, to.x), size.width);
     if (!columns.empty()) {
       sides_.emplace_back(from, to, columns);
-      all = {lesser(all.begin, columns.begin), greater(all.end, columns.end)};
+      all = {min_of(all.begin, columns.begin), max_of(all.end, columns.end)};
       crossings += columns.end - columns.begin;
     }
     from = to;
@@ -175,8 +175,8 @@ void Rasterizer::fill_columns(std::span<const Side> sides, std::span<const uint3
     uint32_t* const end = sorted_.data() + starts_[column - columns.begin];
     const int64_t origin = column * height;
     if (end - rows == 2) {
-      sink.toggle(origin + lesser(rows[0], rows[1]));
-      sink.toggle(origin + greater(rows[0], rows[1]));
+      sink.toggle(origin + min_of(rows[0], rows[1]));
+      sink.toggle(origin + max_of(rows[0], rows[1]));
     } else {
       std::sort(rows, end);
       for (; rows < end; ++rows) sink.toggle(origin + *rows);
@@ -192,7 +192,7 @@ void draw_box(std::span<const double, 4> box, Size size, EdgeList& edges) {
   const auto between = [&](int axis, int64_t limit) {
     const int64_t first = rounded(kScale * corners[axis]);
     const int64_t second = rounded(kScale * corners[axis + 2]);
-    return pixels_between(lesser(first, second), greater(first, second), limit);
+    return pixels_between(min_of(first, second), max_of(first, second), limit);
   };
   EdgeSink sink(edges);
   add_rectangle(sink, size.height, between(0, size.width), between(1, size.height));

@@ -69,10 +69,10 @@ struct Upsample {
       right.origin = second * logits.height;
       left.move_to(0);
       right.move_to(0);
-      const int64_t alike = lesser(left.until() / logits.height, logits.width - first);
+      const int64_t alike = min_of(left.until() / logits.height, logits.width - first);
       if (alike > 2 &&
           !(infinite && left.inside())) {  // So many source columns are all on one side.
-        const int64_t end = lesser(across.first_from(first + alike - 1), columns.end);
+        const int64_t end = min_of(across.first_from(first + alike - 1), columns.end);
         if (left.inside()) add_rectangle(sink, size.height, {x, end}, rows);
         x = end - 1;
         continue;
@@ -110,7 +110,7 @@ struct Upsample {
     for (int64_t row = 0; row < height;) {
       left.move_to(row);
       right.move_to(row);
-      const int64_t until = lesser(lesser(left.until(), right.until()), height);
+      const int64_t until = min_of(min_of(left.until(), right.until()), height);
       const int64_t decided = until == height ? height : until - 1;
       if (left.inside() == right.inside() && decided > row && !(infinite && left.inside())) {
         const int64_t end = down.first_from(decided);
@@ -122,7 +122,7 @@ struct Upsample {
       const int64_t end = down.first_from(row + 1);
       if (y == end) {  // The output is the smaller, and may skip any number of rows.
         if (y == down.size()) return;
-        row = greater(row + 1, down.source(y));
+        row = max_of(row + 1, down.source(y));
         continue;
       }
       fill_cell(logit_in(row), logit_in(down.second(row)), row, {y, end}, down, add);

@@ -37,8 +37,8 @@ struct RaggedProgress {
   RaggedFaults faults{};
 
   RLE_HOST_DEVICE RaggedProgress then(const RaggedProgress& next) const {
-    return {greater(start, next.start),
-            {lesser(faults.offset, next.faults.offset), lesser(faults.length, next.faults.length)}};
+    return {max_of(start, next.start),
+            {min_of(faults.offset, next.faults.offset), min_of(faults.length, next.faults.length)}};
   }
 };
 
@@ -61,7 +61,7 @@ struct RaggedTables {
 
   // `progress` covers the items up to this one. Returns where its slot ends.
   RLE_HOST_DEVICE int64_t write(int64_t item, const RaggedProgress& progress) const {
-    const int64_t next = greater(progress.start, given.start(item + 1));
+    const int64_t next = max_of(progress.start, given.start(item + 1));
     int64_t rows = next - progress.start;
     if (given.lengths.data != nullptr)
       rows = clamped<int64_t>(given.lengths.integer(item), 0, rows);

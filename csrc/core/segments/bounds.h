@@ -80,11 +80,11 @@ struct Bounder {
     const bool has_next = origin == Origin::kGiven && index + 1 < items.count;
     const int64_t limit = has_next ? origins.integer(index + 1) : kNowhere - 1;
     const int64_t room = clamped<int64_t>(limit, placed, kNowhere - 1) - placed;
-    return {entries.first_entry(index), start, lesser(items.size(index), room), placed};
+    return {entries.first_entry(index), start, min_of(items.size(index), room), placed};
   }
 
   RLE_HOST_DEVICE void set(const Item& own, int64_t entry, int64_t start, int64_t end) const {
-    if (entries.coding == Coding::kSparse) start = greater(start, end - 1);
+    if (entries.coding == Coding::kSparse) start = max_of(start, end - 1);
     if (bounds.begins != nullptr)
       bounds.begins[entry] = own.origin + clamped<int64_t>(start - own.start, 0, own.size);
     bounds.ends[entry] = own.origin + clamped<int64_t>(end - own.start, 0, own.size);

@@ -16,7 +16,7 @@ struct StepsBetween {
   Column steps;
 
   RLE_HOST_DEVICE int64_t end_of(int64_t entry) const {
-    return lesser(ends[numbers != nullptr ? numbers[entry] - 1 : entry], end);
+    return min_of(ends[numbers != nullptr ? numbers[entry] - 1 : entry], end);
   }
 
   RLE_HOST_DEVICE void operator()(int64_t entry) const {
@@ -36,7 +36,7 @@ struct KeepEntries {
 
   RLE_HOST_DEVICE void operator()(int64_t entry) const {
     const int64_t source = sources[entry];
-    const int64_t step = source >= 0 ? greater<int64_t>(steps.integer(source), 0) : 0;
+    const int64_t step = source >= 0 ? max_of<int64_t>(steps.integer(source), 0) : 0;
     const int64_t value = source >= 0 && values.data != nullptr ? values.bits(source) : 0;
     kept_steps.set_integer(entry, step);
     if (kept_values.data != nullptr) kept_values.set_integer(entry, value);
@@ -61,7 +61,7 @@ struct FlagWindow {
   uint8_t* flags;
 
   RLE_HOST_DEVICE void operator()(int64_t entry) const {
-    flags[entry] = greater(bounds.begins[entry], begin) < lesser(bounds.ends[entry], end) ? 1 : 0;
+    flags[entry] = max_of(bounds.begins[entry], begin) < min_of(bounds.ends[entry], end) ? 1 : 0;
   }
 };
 
@@ -80,13 +80,13 @@ struct MergeEnds {
   RLE_HOST_DEVICE void operator()(int64_t task) const {
     const int64_t first = task * per_task;
     int64_t i = last_at_most(
-        greater<int64_t>(first - b.count, 0), lesser(first, a.count) + 1, 0,
+        max_of<int64_t>(first - b.count, 0), min_of(first, a.count) + 1, 0,
         [&](int64_t taken) { return a.ends[taken - 1] <= b.ends[first - taken] ? 0 : 1; });
-    int64_t previous = greater(i > 0 ? a.ends[i - 1] : 0, i < first ? b.ends[first - i - 1] : 0);
-    for (int64_t slot = first; slot < lesser(first + per_task, a.count + b.count); ++slot) {
+    int64_t previous = max_of(i > 0 ? a.ends[i - 1] : 0, i < first ? b.ends[first - i - 1] : 0);
+    for (int64_t slot = first; slot < min_of(first + per_task, a.count + b.count); ++slot) {
       const int64_t own = i < a.count ? a.ends[i] : kNowhere;
       const int64_t other = slot - i < b.count ? b.ends[slot - i] : kNowhere;
-      const int64_t end = lesser(own, other);
+      const int64_t end = min_of(own, other);
       ends[slot] = end;
       from_a[slot] = i;
       flags[slot] = end > previous ? 1 : 0;

@@ -117,7 +117,7 @@ struct IntegerReducer {
   }
 
   RLE_HOST_DEVICE static uint64_t combine(uint64_t a, uint64_t b) {
-    return kSum ? a + b : greater(a, b);
+    return kSum ? a + b : max_of(a, b);
   }
 
   RLE_HOST_DEVICE void store(char* data, int64_t index, uint64_t number, int64_t /*slices*/) const {

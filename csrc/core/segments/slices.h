@@ -37,7 +37,7 @@ void widen_units(std::initializer_list<Slices*> operands);
 // line of neighbouring slices together. This gives the length that follows the memory of `major`.
 inline int64_t line_length(const Slices& major, const Slices& other) {
   if (major.count > 1 && major.stride > 0 && major.stride < major.layout.strides[0]) return 1;
-  return lesser(major.layout.sizes[0], other.layout.sizes[0]);
+  return min_of(major.layout.sizes[0], other.layout.sizes[0]);
 }
 
 // Finds the slices in which any unit passes a test.

@@ -32,7 +32,7 @@ struct Magnitude {
 
   template <class T>
   RLE_HOST_DEVICE T operator()(T element) const {
-    return lesser<T>(element & static_cast<T>(mask), static_cast<T>(ceiling));
+    return min_of<T>(element & static_cast<T>(mask), static_cast<T>(ceiling));
   }
 };
 

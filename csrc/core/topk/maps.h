@@ -23,7 +23,7 @@ struct MagnitudeKeys {
 
   // As hypot, but with the same bits on every device.
   RLE_HOST_DEVICE static double modulus(double a, double b) {
-    const double larger = greater(std::fabs(a), std::fabs(b));
+    const double larger = max_of(std::fabs(a), std::fabs(b));
     const double scale = larger > 0x1p500 ? 0x1p-600 : larger < 0x1p-500 ? 0x1p600 : 1;
     return std::sqrt(std::fma(a * scale, a * scale, b * scale * (b * scale))) / scale;
   }

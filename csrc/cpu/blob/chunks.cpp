@@ -51,7 +51,7 @@ class Blocks {
         chunk += task.width;
         chunks += task.width;
         bytes += int64_t{task.size} * task.width;
-        widest_ = greater(widest_, task.width);
+        widest_ = max_of(widest_, task.width);
       }
     }
   }

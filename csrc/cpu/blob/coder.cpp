@@ -95,7 +95,7 @@ bool decode_chunk(const uint8_t* chunk, int bytes, uint8_t* symbols, int size, D
   }
   if (bytes < rans::kMapBytes || bytes > size) return false;
   uint8_t table[rans::kMapBytes + rans::kSymbols];  // A copy, in case the blob changes.
-  std::memcpy(table, chunk, lesser<size_t>(bytes, sizeof(table)));
+  std::memcpy(table, chunk, min_of<size_t>(bytes, sizeof(table)));
   int present = 0;
   for (int byte = 0; byte < rans::kMapBytes; ++byte) present += std::popcount(table[byte]);
   const int lanes = rans::lanes_for(size);

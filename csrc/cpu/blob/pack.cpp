@@ -140,7 +140,7 @@ void write_inner_codes(const uint16_t* __restrict positions, int count, int bias
   constexpr auto kMost = static_cast<int16_t>(sizeof(Code) == 1 ? UINT8_MAX : INT16_MAX);
   for (int index = 1; index < count; ++index) {
     const auto step = static_cast<int16_t>(positions[index] - positions[index - 1] - bias);
-    codes[index] = static_cast<Code>(lesser(step, kMost));
+    codes[index] = static_cast<Code>(min_of(step, kMost));
   }
 }
 
@@ -154,7 +154,7 @@ void write_codes(const uint16_t* positions, const TileMarks& marks, const Survey
   int64_t next_long = found.first_long;
 
   const int64_t first = positions[0] - marks.previous - bias;
-  payload.entries.steps.set_integer(marks.offset, lesser(first, escape_of(width)));
+  payload.entries.steps.set_integer(marks.offset, min_of(first, escape_of(width)));
   if (first >= escape_of(width)) longs.set_integer(next_long++, first);
   with_width(width, [&]<class Code>() {
     if constexpr (sizeof(Code) <= 4)

@@ -107,9 +107,9 @@ void CpuBlobKernels::alternate(Context& context, std::span<const blob::Payload> 
   const auto fill = [&](const Tile& tile) {
     char* values = payloads[tile.item].entries.values.data;
     char* own = values + tile.begin * width;
-    if (tile.begin > 0) std::copy_n(values, lesser(tile.size, 2) * width, own);
+    if (tile.begin > 0) std::copy_n(values, min_of(tile.size, 2) * width, own);
     for (int64_t done = 2 * int64_t{width}, all = int64_t{tile.size} * width; done < all; done *= 2)
-      std::copy_n(own, lesser(done, all - done), own + done);
+      std::copy_n(own, min_of(done, all - done), own + done);
   };
   for_each_value_tile(context, payloads, blob::Predictor::kAlternate, kBlobTileSize, width, fill);
 }

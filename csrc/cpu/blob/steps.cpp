@@ -34,7 +34,7 @@ void narrow_tile(const Step* __restrict steps, int size, Code* __restrict codes,
                  const Column& longs, int64_t first_long, int64_t end_long) {
   constexpr auto kEscape = static_cast<std::make_unsigned_t<Step>>(escape_of(sizeof(Code)));
   for (int step = 0; step < size; ++step) {
-    codes[step] = static_cast<Code>(lesser<std::make_unsigned_t<Step>>(steps[step], kEscape));
+    codes[step] = static_cast<Code>(min_of<std::make_unsigned_t<Step>>(steps[step], kEscape));
   }
   if (first_long == end_long) return;
   uint16_t escapes[kEntryTileSize + kPositionSlack];

@@ -32,7 +32,7 @@ int64_t last_mark_before(const blob::Payload& payload, const int64_t* before, in
   const auto* words = reinterpret_cast<const uint64_t*>(payload.bitmask);
   const int64_t holder =
       last_at_most(0, tile, before[tile] - 1, [&](int64_t index) { return before[index]; });
-  int64_t word = lesser((holder + 1) * kBlobTileWords, ceil_div(payload.size, kWordBits)) - 1;
+  int64_t word = min_of((holder + 1) * kBlobTileWords, ceil_div(payload.size, kWordBits)) - 1;
   while (words[word] == 0) --word;
   return word * kWordBits + kWordBits - 1 - std::countl_zero(words[word]);
 }
@@ -67,7 +67,7 @@ void unpack_bits(const Context& context, const blob::Payload& payload, const int
                  const ItemView& out, const StagingBuffers& buffers, int parts) {
   const int width = buffers.width();
   const Tiling tiling = tiling_of(payload);
-  for_each_tile(context, tiling, lesser(parts, parts_for(context, tiling, width)), [&](int part) {
+  for_each_tile(context, tiling, min_of(parts, parts_for(context, tiling, width)), [&](int part) {
     return [&, buffer = buffers.of(part)](int64_t index, const Tile& tile) {
       const int64_t before = payload.bitmask != nullptr ? marks_before[index] : 0;
       const TileUnpacking share{unmarked_in(payload),

@@ -37,7 +37,7 @@ template <class Lanes>
 template <class Simd, blob::Unmarked kUnmarked, bool kMasked, class T>
 [[gnu::always_inline]] inline void unpack_word(const T* values, uint64_t marks, uint64_t flags,
                                                T flag_bit, T* out) {
-  constexpr int kLanes = lesser<int>(8, Simd::kStoreBytes / sizeof(T));
+  constexpr int kLanes = min_of<int>(8, Simd::kStoreBytes / sizeof(T));
   constexpr uint64_t kLowBits = (1U << kLanes) - 1;
   using Lanes [[gnu::vector_size(kLanes * sizeof(T))]] = T;
   const auto& lanes_of = kLaneTable<T, kLanes>.rows;

@@ -24,14 +24,14 @@ coco::Extent mark_changes(coco::MaskRuns runs, const Strip strip, int64_t height
   coco::Extent box = coco::Extent::none();
   runs = runs.from(column_start);
   for (int64_t run = 0; run < runs.count && runs.begin(run) < strip_end; ++run) {
-    const int64_t end = lesser<int64_t>(runs.end(run), strip_end);
-    for (int64_t begin = greater<int64_t>(runs.begin(run), column_start); begin < end;) {
+    const int64_t end = min_of<int64_t>(runs.end(run), strip_end);
+    for (int64_t begin = max_of<int64_t>(runs.begin(run), column_start); begin < end;) {
       if (begin >= column_start + height) {
         column = static_cast<uint32_t>(begin) / static_cast<uint32_t>(height);
         column_start = column * height;
       }
       const int64_t top = begin - column_start;
-      const int64_t bottom = lesser(end - column_start, height);
+      const int64_t bottom = min_of(end - column_start, height);
       mask[top * width + column] = 1;
       if (bottom < height) mask[bottom * width + column] = 1;
       box = coco::JoinExtents{}(box, {bottom - top, column, top, column + 1, bottom});
@@ -57,7 +57,7 @@ void CpuCocoKernels::decode(Context& context, const coco::MaskList& masks, int64
       const coco::Extent box = mark_changes(masks[strip.mask], strip, height, width, mask);
       if (box.area == 0) continue;
       // The row below the box holds the changes that end it.
-      const int64_t rows = lesser(box.bottom + 1, height) - box.top;
+      const int64_t rows = min_of(box.bottom + 1, height) - box.top;
       kernels.fill_down(mask + box.top * width + box.left, width, rows, box.right - box.left);
     }
   });

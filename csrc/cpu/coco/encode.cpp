@@ -53,10 +53,10 @@ class StripEncoder {
         by_columns_(pixels.row_stride == 1 && (pixels.column_stride != 1 || pixels.width == 1)) {
     const int64_t columns = strips[0].columns;
     const int64_t words = ceil_div(columns, kWordBits);
-    band_rows_ = lesser(kBandWords / words, pixels.height);
+    band_rows_ = min_of(kBandWords / words, pixels.height);
     if (!by_columns_ && pixels.column_stride != 1) {
       if (pixels.mask_stride == 1 && strips.per_mask() == 1) {
-        group_size_ = lesser(kCacheLineBytes / foreground.width, pixels.count);
+        group_size_ = min_of(kCacheLineBytes / foreground.width, pixels.count);
       }
       const int64_t row_bytes = group_size_ * columns * foreground.width;
       band_rows_ = clamped<int64_t>(kStagedBytes / row_bytes, 1, band_rows_);
@@ -139,7 +139,7 @@ class StripEncoder {
     bool inside = found.starts_inside;
     for (int64_t column = 0; column < strip.columns; ++column) {
       for (int64_t row = 0; row < pixels_.height; row += kRows) {
-        const int64_t rows = lesser(kRows, pixels_.height - row);
+        const int64_t rows = min_of(kRows, pixels_.height - row);
         keep(kernels_.search_column(foreground_, address(strip, row, column), row, rows, column,
                                     inside, found.seen, found_),
              found);
@@ -186,7 +186,7 @@ class StripEncoder {
       above[words - 1] &= ~uint64_t{0} >> (words * kWordBits - strip.columns);
     });
     for (int64_t row = 0; row < pixels_.height; row += band_rows_) {
-      const int64_t rows = lesser(band_rows_, pixels_.height - row);
+      const int64_t rows = min_of(band_rows_, pixels_.height - row);
       for_each_band(strip, masks, row, rows, [&](int64_t mask, const Band& band) {
         StripChanges& found = group[mask];
         keep(kernels_.search_rows(foreground_, band, above_ + mask * words, found.seen, found_),
@@ -229,11 +229,11 @@ bool CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
     encoders.emplace_back(context, pixels, foreground, strips);
 
   // A group is smaller than a cache line's worth only where threads would otherwise have none.
-  const int64_t group = lesser(encoders[0].group_size(), ceil_div(strips.count(), parts));
+  const int64_t group = min_of(encoders[0].group_size(), ceil_div(strips.count(), parts));
   parallel_for(context, ceil_div(strips.count(), group), parts,
                [&](int part, int64_t begin, int64_t end) {
                  for (int64_t at = begin * group; at < end * group; at += group) {
-                   const int64_t size = lesser(group, strips.count() - at);
+                   const int64_t size = min_of(group, strips.count() - at);
                    encoders[part].search(strips[at], std::span(found).subspan(at, size));
                  }
                });
@@ -251,7 +251,7 @@ bool CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
   offsets[pixels.count] = count;
 
   uint32_t* edges = allocate(count);
-  const int emitters = lesser(parts, parts_for(context, count, 32));
+  const int emitters = min_of(parts, parts_for(context, count, 32));
   parallel_for(context, strips.count(), emitters, [&](int part, int64_t begin, int64_t end) {
     for (int64_t at = begin; at < end; ++at) {
       encoders[part].emit(strips[at], found[at], edges + found[at].offset);

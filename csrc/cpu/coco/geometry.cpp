@@ -18,7 +18,7 @@ void for_each_index(const Context& context, int64_t count, int parts, const Body
 
 // How many threads are worth using to read an average mask of the list `walks` times.
 int parts_for_walks(const Context& context, int64_t walks, const coco::MaskList& masks) {
-  const int64_t edges = 1 + masks.edge_count / greater<int64_t>(masks.count, 1);
+  const int64_t edges = 1 + masks.edge_count / max_of<int64_t>(masks.count, 1);
   return parts_for(context, walks, edges * coco::kBytesPerEdge);
 }
 
@@ -46,7 +46,7 @@ void CpuCocoKernels::compare(Context& context, const coco::Comparison& task) con
       const int64_t row = own.row_of(result);
       const coco::Extent extent = own.a.extents[row];
       const coco::MaskRuns runs = own.a.runs[row];
-      const int64_t stop = own.paired ? result + 1 : lesser((row + 1) * own.b.runs.count, end);
+      const int64_t stop = own.paired ? result + 1 : min_of((row + 1) * own.b.runs.count, end);
       for (int64_t column = own.column_of(result, row); result < stop; ++result, ++column) {
         const bool meets = extent.meets(own.b.extents[column]);
         own.store(result, row, column, meets ? coco::overlap_of(runs, own.b.runs[column]) : 0);
@@ -69,7 +69,7 @@ void CpuCocoKernels::suppress(Context& context, const coco::RankedMasks& ranked,
   const int64_t round = int64_t{8} * context.threads();
   std::atomic<int64_t> visits = 0;  // Those of the last round tell how long the next will take.
   for (int64_t first = 0; first < ranked.count(); first += round) {
-    const int64_t size = lesser(round, ranked.count() - first);
+    const int64_t size = min_of(round, ranked.count() - first);
     const int parts = parts_for_walks(context, visits.exchange(0), ranked.masks.runs);
     for_each_index(context, size, parts, [&](int64_t index) {
       int64_t own = 0;

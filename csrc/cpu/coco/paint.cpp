@@ -22,8 +22,8 @@ coco::Size CpuCocoKernels::tile_to_paint(Context& context, const coco::MaskList&
   // Narrow strips stay in the cache, but each one visits every mask.
   constexpr int64_t kPixelsPerVisit = 32;
   const int64_t strips =
-      greater<int64_t>(pixels / kPixelsPerVisit / (masks.count + 1), context.threads());
-  return {size.height, greater<int64_t>(ceil_div(size.width, strips), 32)};
+      max_of<int64_t>(pixels / kPixelsPerVisit / (masks.count + 1), context.threads());
+  return {size.height, max_of<int64_t>(ceil_div(size.width, strips), 32)};
 }
 
 void CpuCocoKernels::paint_tree(Context& context, const maps::PaintLabels& map) const {

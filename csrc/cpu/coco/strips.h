@@ -21,7 +21,7 @@ class Strips {
   // `width` is not 0. Masks are cut only where they are too wide, or too few to share evenly.
   Strips(int64_t masks, int64_t width, int parts) : masks_(masks), width_(width) {
     const int64_t cuts = masks % parts == 0 || masks >= int64_t{4} * parts ? 1 : parts;
-    columns_ = lesser(ceil_div(width, cuts * kWordBits) * kWordBits, kMaxStripColumns);
+    columns_ = min_of(ceil_div(width, cuts * kWordBits) * kWordBits, kMaxStripColumns);
     per_mask_ = ceil_div(width, columns_);
   }
 
@@ -30,7 +30,7 @@ class Strips {
 
   Strip operator[](int64_t index) const {
     const int64_t first = index % per_mask_ * columns_;
-    return {index / per_mask_, first, lesser(columns_, width_ - first)};
+    return {index / per_mask_, first, min_of(columns_, width_ - first)};
   }
 
  private:

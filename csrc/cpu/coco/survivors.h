@@ -38,10 +38,10 @@ class Survivors {
     const int64_t group = ranked_.group(rank);
     for (size_t index = leaves_ + leaf_of_[rank]; index > 0; index /= 2) {
       Node& node = nodes_[index];
-      node = {lesser(node.first_group, group),
-              greater(node.last_group, group),
-              {lesser(node.columns.begin, extent.left), greater(node.columns.end, extent.right)},
-              {lesser(node.rows.begin, extent.top), greater(node.rows.end, extent.bottom)}};
+      node = {min_of(node.first_group, group),
+              max_of(node.last_group, group),
+              {min_of(node.columns.begin, extent.left), max_of(node.columns.end, extent.right)},
+              {min_of(node.rows.begin, extent.top), max_of(node.rows.end, extent.bottom)}};
     }
   }
 

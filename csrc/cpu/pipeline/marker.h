@@ -94,7 +94,7 @@ class Marker {
   void map_ahead() {
     const int64_t used = kept_ - kept_from_;
     if (used < mapped_ || !pages_.any()) return;
-    const int64_t bytes = lesser(used, FreshPages::kBatchBytes / 4);
+    const int64_t bytes = min_of(used, FreshPages::kBatchBytes / 4);
     pages_.map(kept_, bytes);
     mapped_ = used + bytes;
   }

@@ -20,8 +20,8 @@ inline void list_rows(const ItemView& view, int width, int64_t begin, int size, 
   int64_t row = (view.origin + begin) / length;
   const int64_t column = view.origin + begin - row * length;
   rows.size = size;
-  rows.length = static_cast<int>(lesser<int64_t>(length, TileRows::kLongest));
-  rows.first_length = static_cast<int>(lesser<int64_t>(length - column, size));
+  rows.length = static_cast<int>(min_of<int64_t>(length, TileRows::kLongest));
+  rows.first_length = static_cast<int>(min_of<int64_t>(length - column, size));
   rows.count = 1 + (size - rows.first_length + rows.length - 1) / rows.length;
   const auto distance = static_cast<int>(prefetch_distance(kWordBits * width));
   const int row_bytes = rows.length * width;

@@ -106,7 +106,7 @@ int pack_dense_rows(const TileRows& rows, const Packing packing) {
     }
     for (int next = 0; next < size; next += kWordBits) {
       // The last word of a row overlaps the one before.
-      const int first = lesser(next, size - kWordBits);
+      const int first = min_of(next, size - kWordBits);
       const uint64_t word = bits_from(packing.bits, begin + first, kWordBits);
       packer.add(elements + first, begin + first, word & ~uint64_t{0} << (next - first), ahead);
     }

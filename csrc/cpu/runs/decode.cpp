@@ -71,15 +71,15 @@ class Expander {
       int64_t size = 0;
       if (direct) {
         const auto [offset, left_in_row] = layout.locate(view.origin + begin);
-        size = lesser(end - begin, left_in_row);
+        size = min_of(end - begin, left_in_row);
         char* out = view.data + offset * width_;
         if (fresh.any() && pages_.mapped_ahead()) {
-          size = lesser(size, FreshPages::kBatchBytes / width_);
+          size = min_of(size, FreshPages::kBatchBytes / width_);
           fresh.map(out, size * width_);
         }
         write(out, size, fresh);
       } else {
-        size = lesser(end - begin, buffer_elements_);
+        size = min_of(end - begin, buffer_elements_);
         write(buffer_, size, {});
         spread(view, width_, view.origin + begin, size, buffer_);
       }
@@ -98,13 +98,13 @@ class Expander {
       int64_t room = (end - out) / width_;
       Progress progress{};
       if (tile->all_ones) {
-        const auto count = static_cast<int>(lesser<int64_t>(span.size, room));
+        const auto count = static_cast<int>(min_of<int64_t>(span.size, room));
         std::memcpy(out, span.values, int64_t{count} * width_);
         progress = {count, 0, count};
       } else {
         if (entries_.coding == Coding::kSparse) {
           if (zeroed <= out) {
-            zeroed = out + lesser<int64_t>(kBlockBytes, end - out);
+            zeroed = out + min_of<int64_t>(kBlockBytes, end - out);
             fresh.zero(out, zeroed - out);
           }
           room = (zeroed - out) / width_;

@@ -12,7 +12,7 @@ namespace rle::cpu {
 namespace {
 
 int tile_size_for(const EncodeTask& task) {
-  const int width = greater(task.width, width_of(task.selector.dtype));
+  const int width = max_of(task.width, width_of(task.selector.dtype));
   return clamped((32 << 10) / width, 4096, kMaxTileSize);
 }
 
@@ -57,7 +57,7 @@ void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& 
   const int value_width = task.numbers ? 8 : task.width;
 
   // Shared by entries, not by tiles, as marks may crowd into a few of them.
-  const int64_t written = lesser(marks.count, output.capacity);
+  const int64_t written = min_of(marks.count, output.capacity);
   const int parts = parts_for(context, written, value_width + step_width);
   const StagingBuffers for_source(context, task.source, task.width, tiling.tile_size, parts);
   const auto tile_from = [&](int64_t entry) {
@@ -71,13 +71,13 @@ void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& 
 
   const auto emit_tiles = [&](Emitter& emitter, int64_t begin, int64_t end) {
     const int64_t first = tiles[begin].offset;
-    const int64_t entries = lesser(tiles[end].offset, written) - first;
+    const int64_t entries = min_of(tiles[end].offset, written) - first;
     value_pages.map(values + first * value_width, entries * value_width);
     step_pages.map(steps + first * step_width, entries * step_width);
     visit_tiles(tiling, begin, end, [&](int64_t index, const Tile& tile) {
       const TileMarks& own = tiles[index];
       if (own.count == 0) return;
-      const auto count = static_cast<int>(lesser<int64_t>(own.count, written - own.offset));
+      const auto count = static_cast<int>(min_of<int64_t>(own.count, written - own.offset));
       char* own_values = values + own.offset * value_width;
       // The marked bytes land where their numbers then go.
       emitter.emit(tile, own, count, own_values, [&](const uint16_t* positions) {
@@ -96,7 +96,7 @@ void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& 
     return [&, emitter = Emitter(task, StagedReader(for_source, part))](int64_t begin,
                                                                         int64_t end) mutable {
       for (; end > begin; end -= batch) {
-        emit_tiles(emitter, tile_from(greater(begin, end - batch)), tile_from(end));
+        emit_tiles(emitter, tile_from(max_of(begin, end - batch)), tile_from(end));
       }
     };
   };

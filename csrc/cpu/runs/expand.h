@@ -47,7 +47,7 @@ class Repeated {
   [[gnu::always_inline]] void store(T* out) const {
 #pragma GCC unroll 16
     for (int byte = 0; byte < kBytes; byte += kVectorBytes) {
-      std::memcpy(reinterpret_cast<char*>(out) + byte, &vector_, lesser(kBytes, kVectorBytes));
+      std::memcpy(reinterpret_cast<char*>(out) + byte, &vector_, min_of(kBytes, kVectorBytes));
     }
   }
 
@@ -130,7 +130,7 @@ Progress expand_runs(const T* values, const Step* lengths, int entries, int64_t 
       repeated.template store<kBytes>(out + position);
       if (position + kLanes < next) [[unlikely]] {
         position += kLanes;
-        position -= reinterpret_cast<uintptr_t>(out + position) % lesser(kBytes, 32) / sizeof(T);
+        position -= reinterpret_cast<uintptr_t>(out + position) % min_of(kBytes, 32) / sizeof(T);
         for (; position < next; position += kLanes) {
           if constexpr (!kMostlyShort) prefetch_ahead<kBytes>(out + position, 2048);
           repeated.template store<kBytes>(out + position);

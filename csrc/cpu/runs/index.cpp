@@ -26,7 +26,7 @@ EntryTile sum_codes(const Code* codes, int size, int bias) {
   for (int index = 0; index < size; ++index) {
     sum += codes[index];
     escapes += codes[index] == kEscape;
-    least = lesser(least, codes[index]);
+    least = min_of(least, codes[index]);
   }
   const int64_t total = static_cast<int64_t>(sum) + int64_t{bias} * size;
   return {total - int64_t{escapes} * kEscape, total == size && int64_t{least} == 1 - bias, 0,
@@ -50,7 +50,7 @@ EntryTile sum_tile(const Entries& entries, int64_t first, int size) {
   for (int64_t entry = first; entry < first + size; ++entry) {
     const int64_t step = entries.steps.integer(entry);
     total = saturating_add(total, span_of(step, entries.coding));
-    least = lesser(least, step);
+    least = min_of(least, step);
   }
   return {total, total == size && least == 1 - bias,
           static_cast<int>(clamped<int64_t>(least, -2, 0))};
@@ -110,7 +110,7 @@ void EntryReader::widen_codes(int64_t tile, int size) {
     if (tiles_[tile + 1].first_long == next_long) return;
     uint16_t escapes[kEntryTileSize + kPositionSlack];
     for (const int index : list_escapes(codes, size, escapes)) {
-      steps[index] = static_cast<Step>(greater<int64_t>(entries_.longs[next_long++], 0));
+      steps[index] = static_cast<Step>(max_of<int64_t>(entries_.longs[next_long++], 0));
     }
   });
 }
@@ -118,7 +118,7 @@ void EntryReader::widen_codes(int64_t tile, int size) {
 EntrySpan EntryReader::steps(int64_t first, int64_t end) {
   const int64_t tile = first / kEntryTileSize;
   const int64_t tile_begin = tile * kEntryTileSize;
-  const int size = static_cast<int>(lesser(end, tile_begin + kEntryTileSize) - first);
+  const int size = static_cast<int>(min_of(end, tile_begin + kEntryTileSize) - first);
   const Column& steps = entries_.steps;
   if (tiles_[tile].least == 0) {
     if (is_packed(steps, Dtype::kInt32)) return {nullptr, &steps.at<int32_t>(first), false, size};
@@ -128,7 +128,7 @@ EntrySpan EntryReader::steps(int64_t first, int64_t end) {
   if (steps_tile_ != tile) {
     steps_tile_ = tile;
     const auto held =
-        static_cast<int>(lesser<int64_t>(kEntryTileSize, entries_.capacity - tile_begin));
+        static_cast<int>(min_of<int64_t>(kEntryTileSize, entries_.capacity - tile_begin));
     if (!wide) {
       widen_codes<int32_t>(tile, held);
     } else if (has_codes(entries_)) {
@@ -136,7 +136,7 @@ EntrySpan EntryReader::steps(int64_t first, int64_t end) {
     } else {
       for (int index = 0; index < held; ++index) {
         steps_[index] =
-            greater<int64_t>(steps.integer(tile_begin + index), empty_step(entries_.coding));
+            max_of<int64_t>(steps.integer(tile_begin + index), empty_step(entries_.coding));
       }
     }
   }
@@ -154,7 +154,7 @@ EntrySpan EntryReader::steps_and_values(int64_t first, int64_t end) {
     T* packed = reinterpret_cast<T*>(values_);
     if (values_tile_ != tile) {
       values_tile_ = tile;
-      const int64_t held = lesser<int64_t>(kEntryTileSize, entries_.capacity - tile_begin);
+      const int64_t held = min_of<int64_t>(kEntryTileSize, entries_.capacity - tile_begin);
       for (int64_t index = 0; index < held; ++index)
         packed[index] = values.at<T>(tile_begin + index);
     }
@@ -176,7 +176,7 @@ int64_t EntryReader::start_of(int64_t entry) {
     within = tile_kernels().sum_steps(static_cast<const int32_t*>(span.steps), span.size).total +
              int64_t{span_bias(entries_.coding)} * span.size;
   }
-  return lesser(saturating_add(tile->start, within), tile[1].start);
+  return min_of(saturating_add(tile->start, within), tile[1].start);
 }
 
 EntryReader::Cursor EntryReader::seek(const EntryIndex& index, int64_t item, int64_t begin) {
@@ -188,7 +188,7 @@ EntryReader::Cursor EntryReader::seek(const EntryIndex& index, int64_t item, int
   const int64_t target = saturating_add(origin, begin);
   const int64_t tile = last_at_most(first / kEntryTileSize, ceil_div(end, kEntryTileSize), target,
                                     [&](int64_t i) { return tiles_[i].start; });
-  int64_t entry = greater(first, tile * kEntryTileSize);
+  int64_t entry = max_of(first, tile * kEntryTileSize);
   int64_t ahead = target - (entry == first ? origin : tiles_[tile].start);
   for (bool found = false; !found && entry < end;) {
     const EntrySpan own = steps(entry, end);
@@ -215,7 +215,7 @@ EntryIndex CpuRunKernels::index(Context& context, Entries& entries, const Items&
   const auto sum_tiles = [&](int /*part*/, int64_t begin, int64_t end) {
     for (int64_t tile = begin; tile < end; ++tile) {
       const int64_t first = tile * kEntryTileSize;
-      const auto size = static_cast<int>(lesser<int64_t>(kEntryTileSize, live - first));
+      const auto size = static_cast<int>(min_of<int64_t>(kEntryTileSize, live - first));
       tiles[tile] = sum_tile(entries, first, size);
     }
   };
@@ -229,7 +229,7 @@ EntryIndex CpuRunKernels::index(Context& context, Entries& entries, const Items&
     validation.total = saturating_add(validation.total, span);
     for (int64_t left = std::exchange(tiles[tile].first_long, longs); left > 0; --left) {
       validation.total =
-          saturating_add(validation.total, greater<int64_t>(entries.longs[longs++], 0));
+          saturating_add(validation.total, max_of<int64_t>(entries.longs[longs++], 0));
     }
     validation.has_empty_gaps |= tiles[tile].least < 0;
     if (tiles[tile].least < empty_step(entries.coding) && validation.negative_entry == kNowhere) {

@@ -35,11 +35,11 @@ class Summer {
     if (cursor.spent > 0 && cursor.entry < cursor.end) carried_.entry = cursor.entry;
     const ItemView view = dense_.view(items_, item);
     for (; begin < end; begin += kBlockElements) {
-      const int64_t size = lesser(kBlockElements, end - begin);
+      const int64_t size = min_of(kBlockElements, end - begin);
       widen(elements_.read(view, begin, size), size * parts_);
       for (int64_t done = 0; done < size && cursor.entry < cursor.end;) {
         const int64_t left =
-            greater<int64_t>(entries_.steps.integer(cursor.entry), 0) - cursor.spent;
+            max_of<int64_t>(entries_.steps.integer(cursor.entry), 0) - cursor.spent;
         const int64_t taken = clamped<int64_t>(left, 0, size - done);
         add(cursor.entry, done, taken);
         done += taken;

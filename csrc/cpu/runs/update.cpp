@@ -15,7 +15,7 @@ void CpuRunKernels::update(Context& context, const Entries& entries, const Entry
     EntryReader reader(entries, index);
     int64_t item =
         last_at_most(0, items.count, begin, [&](int64_t i) { return entries.first_entry(i); });
-    int64_t next = greater<int64_t>(reader.start_of(begin) - item_start(index, item), 0);
+    int64_t next = max_of<int64_t>(reader.start_of(begin) - item_start(index, item), 0);
     for (; begin < end && item < items.count; ++item, next = 0) {
       const int64_t stop = clamped(entries.first_entry(item + 1), begin, end);
       with_rule(loaded, entries.values.dtype, [&](const auto& rule) {

@@ -29,7 +29,7 @@ void update_item(const Entries& entries, EntryReader& reader, int64_t first, int
           const auto place = view.layout->locate(view.origin + static_cast<int64_t>(position));
           row = reinterpret_cast<T*>(view.data) + place.offset;
           row_begin = position;
-          row_end = lesser(size, position + place.left_in_row);
+          row_end = min_of(size, position + place.left_in_row);
         }
         rule(row[(position - row_begin) * stride], values.at<T>(first + index));
       }

@@ -25,8 +25,8 @@ void for_each_block(const Context& context, int64_t count, int64_t weight, const
   const int64_t line = line_length(major, other);
   const int64_t per_line = ceil_div(line, kMaxBlockUnits);
   const int64_t per_slice = major.size / line * per_line;
-  const int64_t line_bytes = lesser<int64_t>(line, kMaxBlockUnits) * major.width;
-  const int64_t group = greater<int64_t>(kBlockBytes / line_bytes / weight, 1);
+  const int64_t line_bytes = min_of<int64_t>(line, kMaxBlockUnits) * major.width;
+  const int64_t group = max_of<int64_t>(kBlockBytes / line_bytes / weight, 1);
   // A slice of a few bytes takes about as long as one of eight.
   const int parts = parts_for(context, count * weight * per_slice, line_bytes + 8);
   parallel_for(context, ceil_div(count, group) * per_slice, parts,
@@ -34,9 +34,9 @@ void for_each_block(const Context& context, int64_t count, int64_t weight, const
                  for (int64_t task = first; task < end; ++task) {
                    const int64_t begin = task / per_slice * group;
                    const int64_t column = task % per_line * kMaxBlockUnits;
-                   visit(Block{begin, lesser(begin + group, count),
+                   visit(Block{begin, min_of(begin + group, count),
                                task % per_slice / per_line * line + column,
-                               static_cast<int>(lesser<int64_t>(line - column, kMaxBlockUnits))});
+                               static_cast<int>(min_of<int64_t>(line - column, kMaxBlockUnits))});
                  }
                });
 }

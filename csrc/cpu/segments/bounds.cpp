@@ -37,14 +37,14 @@ void bound_entries(const Bounder bounder, const EntryIndex& index, int64_t entry
   for (int64_t item = bounder.owner(entry); entry < end; ++item) {
     const Bounder::Item own = bounder.item(item);
     const int64_t item_end = bounder.entries.first_entry(item + 1);
-    const int64_t stop = item + 1 < bounder.items.count ? lesser(item_end, end) : end;
+    const int64_t stop = item + 1 < bounder.items.count ? min_of(item_end, end) : end;
     const int64_t reach =
         bounder.item_starts != nullptr ? bounder.item_starts[item + 1] : index.validation.total;
     const bool fits = start >= own.start && reach < kInt64Max && reach - own.start <= own.size;
     while (entry < stop) {
       const EntrySpan span = reader.steps(entry, stop);
       const int64_t tile_end = (&reader.tile_of(entry))[1].start;
-      const int64_t limit = greater(start, entry + span.size == item_end ? reach : tile_end);
+      const int64_t limit = max_of(start, entry + span.size == item_end ? reach : tile_end);
       with_steps(span, [&](const auto* steps) {
         const int64_t shift = own.origin - own.start;
         if (fits && limit <= reach && bounder.ranks == nullptr &&  // Nothing needs clamping.
@@ -54,7 +54,7 @@ void bound_entries(const Bounder bounder, const EntryIndex& index, int64_t entry
         for (int step = 0; step < span.size; ++step) {
           const bool fills = coding == Coding::kRuns && step == span.size - 1;
           const int64_t next =
-              fills ? limit : start + lesser(span_of(steps[step], coding), limit - start);
+              fills ? limit : start + min_of(span_of(steps[step], coding), limit - start);
           bounder.set(own, entry + step, std::exchange(start, next), next);
         }
       });
@@ -98,7 +98,7 @@ void CpuSegmentKernels::bound(Context& context, const EntryIndex& index,
   parallel_for(context, ceil_div(owned, kEntryTileSize), parts_for(context, owned, 24),
                [&](int /*part*/, int64_t begin, int64_t end) {
                  bound_entries(bounder, index, begin * kEntryTileSize,
-                               lesser(end * kEntryTileSize, owned));
+                               min_of(end * kEntryTileSize, owned));
                });
   for (int64_t entry = owned; entry < bounder.bounds.count; ++entry) bounder.set_padding(entry);
 }
@@ -112,7 +112,7 @@ void CpuSegmentKernels::label(Context& context, const Labelling& labelling) cons
   parallel_for(context, labelling.count, parts_for(context, labelling.count, kWidth),
                [&](int /*part*/, int64_t begin, int64_t end) {
                  for (; begin < end; begin += kBatch) {
-                   const int64_t size = lesser(kBatch, end - begin);
+                   const int64_t size = min_of(kBatch, end - begin);
                    pages.map(reinterpret_cast<char*>(labelling.labels + begin), size * kWidth);
                    label_batch(labelling, labelling.first + begin, labelling.first + begin + size);
                  }

@@ -9,7 +9,7 @@ void CpuSegmentKernels::reduce(Context& context, const Reduction& reduction) con
   const BlockKernels& kernels = instruction_set().blocks;
   void* partials = scratch<double>(context, ReducePass::partials(reduction));
   ReducePass::for_each(reduction, [&](const ReducePass& pass) {
-    const int64_t weight = lesser<int64_t>(reduction.from.count / pass.tasks(), 1024) + 1;
+    const int64_t weight = min_of<int64_t>(reduction.from.count / pass.tasks(), 1024) + 1;
     for_each_block(context, pass.tasks(), weight, reduction.from, reduction.to,
                    [&](const Block& block) { kernels.reduce(pass, partials, block); });
   });

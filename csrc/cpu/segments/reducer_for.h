@@ -83,7 +83,7 @@ class BlockReducer {
       Number lanes[kLanes];
       for (Number& lane : lanes) lane = reducer.identity();
       for (int turn = 0; turn < kNarrowSlices / 2 && count > 0 && readable >= kStep; ++turn) {
-        const auto left = static_cast<int>(lesser<int64_t>(count, kStep));
+        const auto left = static_cast<int>(min_of<int64_t>(count, kStep));
         for (int half = 0; half < kStep; half += kLanes) {
 #pragma GCC unroll 1
           for (int lane = 0; lane < kLanes; ++lane) {
@@ -192,7 +192,7 @@ class BlockReducer {
     pass_.walk(range, [&](int64_t begin, int64_t end, bool of_chunks) {
       for (; of_chunks && begin < end; ++begin) take_line(partials_ + begin * size_, units, wide);
       for (; begin < end; begin += kNarrowSlices) {
-        fold_lines(begin, lesser(begin + kNarrowSlices, end), stride, narrow);
+        fold_lines(begin, min_of(begin + kNarrowSlices, end), stride, narrow);
         take_line(narrow, units, wide);
       }
     });

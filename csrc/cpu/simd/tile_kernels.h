@@ -31,7 +31,7 @@ struct TileRows {
   uintptr_t starts[kMost];
 
   int begin(int row) const { return row == 0 ? 0 : end(row - 1); }
-  int end(int row) const { return lesser(first_length + row * length, size); }
+  int end(int row) const { return min_of(first_length + row * length, size); }
 
   template <class T>
   const T* elements(int row) const {

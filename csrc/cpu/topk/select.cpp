@@ -17,7 +17,7 @@ constexpr int64_t kElementsPerSample = 64;
 
 // A shortlist is cut back to k once it has over 2k elements, and grows by up to a tile at a time.
 int64_t shortlist_capacity(const Segment& segment) {
-  return lesser(segment.size, 2 * segment.k + kMaxTileSize);
+  return min_of(segment.size, 2 * segment.k + kMaxTileSize);
 }
 
 template <class T>
@@ -55,7 +55,7 @@ struct Shortlist {
 template <class T>
 T guess_cutoff(const TopkTask& task, const T* elements, const Segment& segment,
                Shortlist<T>& list) {
-  const int64_t samples = lesser(segment.size / kElementsPerSample, kMaxSamples);
+  const int64_t samples = min_of(segment.size / kElementsPerSample, kMaxSamples);
   const double expected = static_cast<double>(segment.k) / static_cast<double>(segment.size) *
                           static_cast<double>(samples);
   const auto n = static_cast<int64_t>(expected + 3 * std::sqrt(expected)) + 3;
@@ -96,7 +96,7 @@ void list_from(T cutoff, const TopkTask& task, const T* elements, const Segment&
   for (int64_t first = 0; first < segment.size; first += kMaxTileSize) {
     if (list.size > 2 * segment.k) cutoff = static_cast<T>(list.cut_to(segment.k) + 1);
     const T* tile = elements + first;
-    const auto size = static_cast<int>(lesser<int64_t>(segment.size - first, kMaxTileSize));
+    const auto size = static_cast<int>(min_of<int64_t>(segment.size - first, kMaxTileSize));
     const int count = find_reaching(task, tile, size, cutoff, found);
     for (int index = 0; index < count; ++index) {
       list.positions[list.size + index] = segment.begin + first + found[index];
@@ -120,13 +120,13 @@ void select_all(Context& context, const TopkTask& task) {
   int64_t capacity = 0;
   int64_t elements = 0;
   for (const Segment& segment : task.segments) {
-    capacity = greater(capacity, shortlist_capacity(segment));
+    capacity = max_of(capacity, shortlist_capacity(segment));
     elements += segment.size;
   }
   static_assert(kMaxSamples <= kMaxTileSize, "the sample must fit in the ranking");
   const int64_t segments = std::ssize(task.segments);
   const auto parts =
-      static_cast<int>(lesser<int64_t>(parts_for(context, elements, 2 * sizeof(T)), segments));
+      static_cast<int>(min_of<int64_t>(parts_for(context, elements, 2 * sizeof(T)), segments));
   auto* positions = scratch<int64_t>(context, parts * capacity);
   auto* magnitudes = scratch<T>(context, parts * capacity);
   auto* ranking = scratch<T>(context, parts * capacity);

@@ -41,7 +41,7 @@ struct CopyKernel {
   // For one contiguous item.
   RLE_DEVICE Written written(int first, int last) const {
     const auto place = [&](int64_t tile) {
-      return to.operand.data + lesser(tile * tiling.tile_size, tiling.items.elements) * to.width;
+      return to.operand.data + min_of(tile * tiling.tile_size, tiling.items.elements) * to.width;
     };
     return {sums, place(first), place(last + 1)};
   }

@@ -56,7 +56,7 @@ struct CodeSteps {
   template <class Code>
   RLE_DEVICE LaneNumbers load(int tile) const {
     const int64_t first = first_entry_of_lane(tile);
-    const auto left = static_cast<int>(lesser<int64_t>(entries.capacity - first, kLaneEntries));
+    const auto left = static_cast<int>(min_of<int64_t>(entries.capacity - first, kLaneEntries));
     const Code* own = hold_global(reinterpret_cast<const Code*>(entries.steps.data) + first);
     LaneNumbers codes;
     RLE_UNROLL

@@ -77,7 +77,7 @@ class ChunkDecoder {
       first_word += next;
       next = 0;
       sync_warp();
-      copy_bytes<1>(words + 2 * lesser(first_word, count), reinterpret_cast<uint8_t*>(window_),
+      copy_bytes<1>(words + 2 * min_of(first_word, count), reinterpret_cast<uint8_t*>(window_),
                     2 * clamped(count - first_word, 0, kWindowWords));
       sync_warp();
     };
@@ -109,7 +109,7 @@ class ChunkDecoder {
     RLE_NO_UNROLL
     for (; first < plane.size; first += lanes) {
       make_room(1);
-      step(lane_index() < lesser(lanes, plane.size - first), first + lane_index());
+      step(lane_index() < min_of(lanes, plane.size - first), first + lane_index());
     }
     return first_word + next;
   }

@@ -86,7 +86,7 @@ class ChunkEncoder {
     Digest digest{plane.is_borrowed};
     RLE_NO_UNROLL
     for (int first = (plane.size - 1) & -kWindowSize; first >= 0; first -= kWindowSize) {
-      const int size = lesser(plane.size - first, kWindowSize);
+      const int size = min_of(plane.size - first, kWindowSize);
       gather_plane(
           plane.part(first, size), window_, [](uint32_t own) { return row_of(own); }, digest);
       sync_warp();
@@ -176,7 +176,7 @@ class ChunkEncoder {
       for (int own = kSteps - 1; own >= 0; --own) {
         next -= count_bits(spilling[own]);
         const auto place =
-            static_cast<uint32_t>(greater(next + count_bits(spilling[own] & earlier), 0));
+            static_cast<uint32_t>(max_of(next + count_bits(spilling[own] & earlier), 0));
         if ((spilling[own] & own_bit) != 0) words[place] = static_cast<uint16_t>(before[own]);
       }
     };
@@ -196,7 +196,7 @@ class ChunkEncoder {
           RLE_UNROLL
           for (int own = 0; own < kSteps; ++own) {
             const int index = first + own * lanes + (lane_index() & (lanes - 1));
-            const Coding coding = codings_[window_[lesser(index, size - 1)]];
+            const Coding coding = codings_[window_[min_of(index, size - 1)]];
             const bool is_idle = lane_index() >= lanes || index >= size;
             codings[own] = {is_idle ? kIdle.range : coding.range, is_idle ? 0 : coding.reciprocal};
           }

@@ -28,7 +28,7 @@ struct SumWordsKernel {
     own = warp_reduce(own, Sum{});
     if (lane_index() == 0) atomic_add(sum, own);
     RLE_NO_UNROLL
-    for (int64_t word = first; word < lesser(first + kTileSize, copied); word += kWarpThreads)
+    for (int64_t word = first; word < min_of(first + kTileSize, copied); word += kWarpThreads)
       copy[word] = message.words[word];
   }
 

@@ -21,7 +21,7 @@ struct CodeSink {
     return {hold_global(codes + int64_t{entry} * width), width};
   }
   RLE_DEVICE void set(int entry, Step step) const {
-    const auto code = static_cast<uint32_t>(lesser(step, escape_of(width)));
+    const auto code = static_cast<uint32_t>(min_of(step, escape_of(width)));
     if (width == 1) reinterpret_cast<uint8_t*>(codes)[entry] = static_cast<uint8_t>(code);
     if (width == 2) reinterpret_cast<uint16_t*>(codes)[entry] = static_cast<uint16_t>(code);
     if (width == 4) reinterpret_cast<uint32_t*>(codes)[entry] = code;
@@ -107,7 +107,7 @@ struct PackKernel {
           span_bias(payload.entries.coding),
           {found.tensors.operand.bools, uses_base, base}};
     };
-    constexpr int kLoads = kPacked ? lesser<int>(32 / sizeof(T), 8) : 2;
+    constexpr int kLoads = kPacked ? min_of<int>(32 / sizeof(T), 8) : 2;
     if (width == 0) {
       scatter(false).template run<kLoads>(shared.positions, values, NoSteps<T>{values});
     } else {

@@ -19,7 +19,7 @@ RLE_DEVICE void for_each_page(const WarpTile& tile, const Visit& visit) {
   RLE_NO_UNROLL
   for (int start = 0; start < tile.size; start += kPageSize<T>) {
     const int64_t left = tile.left - start;
-    const int size = lesser(tile.size - start, kPageSize<T>);
+    const int size = min_of(tile.size - start, kPageSize<T>);
     visit(WarpTile{{tile.item, tile.begin + start, size, size == left}, tile.first + start, left},
           start);
   }
@@ -41,7 +41,7 @@ RLE_DEVICE void read_page(const Tensors& tensors, const Memory& elements, const 
   };
   const int last_read =
       elements.reads_vectors()
-          ? static_cast<int>(lesser<int64_t>(page.left - kReadMargin<T>, page.size - 1))
+          ? static_cast<int>(min_of<int64_t>(page.left - kReadMargin<T>, page.size - 1))
           : -1;
   int first = lane_index() * kLanes<T>;
   RLE_NO_UNROLL
@@ -131,7 +131,7 @@ struct ThenSumPages : WarpTasks<Kernel> {
     if (!has_marks) return;
     const int first = static_cast<int>(block_index()) * kBlockWarps;
     const auto [sums, begin, end] =
-        this->kernel.written(first, lesser(first + kBlockWarps, this->tasks) - 1);
+        this->kernel.written(first, min_of(first + kBlockWarps, this->tasks) - 1);
     sync_block();
     if (begin == end || !is_vector_aligned(sums.blob)) return;
     uint64_t total = 0;

@@ -50,8 +50,8 @@ template <int kLoads>
 RLE_DEVICE void copy_bytes(const uint8_t* from, uint8_t* to, int size) {
   constexpr int kVector = sizeof(Vector);
   constexpr int kStride = kWarpThreads * kVector;
-  const int head = lesser(-misalignment(to) & (kVector - 1), size);
-  const int tail = head + (greater(size - head - kVector, 0) & -kVector);
+  const int head = min_of(-misalignment(to) & (kVector - 1), size);
+  const int tail = head + (max_of(size - head - kVector, 0) & -kVector);
   // Fewer than 32 bytes lie before the vectors, and fewer than 32 after them.
   const int last = tail + lane_index();
   const uint8_t early = lane_index() < head ? from[lane_index()] : 0;
@@ -61,7 +61,7 @@ RLE_DEVICE void copy_bytes(const uint8_t* from, uint8_t* to, int size) {
     Window<uint8_t> windows[kLoads];
     RLE_UNROLL
     for (int load = 0; load < kLoads; ++load)
-      windows[load].load(from + lesser(first + load * kStride, tail - kVector));
+      windows[load].load(from + min_of(first + load * kStride, tail - kVector));
     RLE_UNROLL
     for (int load = 0; load < kLoads; ++load) {
       if (first + load * kStride < tail)
@@ -134,7 +134,7 @@ RLE_DEVICE void gather_plane(const Plane& plane, uint8_t* to, const Map& map, Di
   if (width == 1) gather_vectors<1>(plane.first, vectors, 0, to, map, digest);
   if (width == 2) gather_vectors<2>(plane.first - byte, vectors, byte, to, map, digest);
   if (width == 4) gather_vectors<4>(plane.first - byte, vectors, byte, to, map, digest);
-  const uint32_t skipped = byte & (lesser(width, 4) - 1);
+  const uint32_t skipped = byte & (min_of(width, 4) - 1);
   const auto load = [&](int index) -> uint32_t {
     const uint8_t* unit = &plane[done + index] - skipped;
     return width == 1   ? *unit

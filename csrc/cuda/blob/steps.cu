@@ -72,7 +72,7 @@ struct NarrowStepsKernel {
     const int64_t escape = escape_of(width_of(out.steps.dtype));
     int64_t next_long = index > 0 ? running_longs[index - 1] : 0;
     for_each_step(steps, tiling[index], [&](int64_t entry, int64_t step) {
-      if (entry < out.capacity) out.steps.set_integer(entry, lesser(step, escape));
+      if (entry < out.capacity) out.steps.set_integer(entry, min_of(step, escape));
       const uint32_t lanes = ballot(step >= escape);
       const int64_t place = next_long + count_earlier_lanes(lanes);
       if (step >= escape && place < out.longs.count) out.longs.column.set_integer(place, step);

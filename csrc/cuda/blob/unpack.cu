@@ -150,7 +150,7 @@ struct UnpackKernel {
                       is_delta ? load_vector(shared.staged.elements + first) : Vector{});
       };
       // The values of several vectors are in flight.
-      constexpr int kVectors = lesser(16 / kLanes<T>, 4);
+      constexpr int kVectors = min_of(16 / kLanes<T>, 4);
       constexpr int kStride = kWarpThreads * kLanes<T>;
       RLE_NO_UNROLL
       for (int first = lane_index() * kLanes<T>; first < page.size; first += kVectors * kStride) {
@@ -205,7 +205,7 @@ struct WidenCodesKernel {
     const int64_t first = first_entry_of_lane(tile);
     auto cursor = codes.cursor(tile);
     RLE_NO_UNROLL
-    for (int64_t entry = first; entry < lesser(first + kLaneEntries, codes.entries.capacity);
+    for (int64_t entry = first; entry < min_of(first + kLaneEntries, codes.entries.capacity);
          ++entry) {
       steps.set_integer(entry, cursor.next());
     }

@@ -24,7 +24,7 @@ struct ChangeWords {
   // Gives this lane's words of the tile that starts at word `first`, with a bit for each pixel that
   // differs from the one before it. Words from `end` on read as 0.
   RLE_DEVICE void load(int64_t first, int64_t end, uint32_t* changes) const {
-    const int count = static_cast<int>(lesser<int64_t>(end - first, kTileSize));
+    const int count = static_cast<int>(min_of<int64_t>(end - first, kTileSize));
     const uint32_t* own = hold_global(words + first + lane_index());
     RLE_UNROLL
     for (int chunk = 0; chunk < kChunks; ++chunk) {
@@ -94,7 +94,7 @@ struct FindChangesKernel {
   static constexpr int kResidentThreads =
       tuning::resident_threads(true, kReading == Reading::kElements ? 40 : 80);
   static constexpr int kColumns = kReading == Reading::kRows      ? kLanes<T>
-                                  : kReading == Reading::kColumns ? greater<int>(4 / sizeof(T), 1)
+                                  : kReading == Reading::kColumns ? max_of<int>(4 / sizeof(T), 1)
                                                                   : 1;
   static constexpr int kLoads = 4;
 
@@ -131,8 +131,8 @@ struct FindChangesKernel {
     if (column >= pixels.width) return;
     const int64_t row = band * kWordBits;
     Patch patch{address(mask, row, column),
-                static_cast<int>(lesser<int64_t>(pixels.height - row, kWordBits)),
-                static_cast<int>(lesser<int64_t>(pixels.width - column, kColumns))};
+                static_cast<int>(min_of<int64_t>(pixels.height - row, kWordBits)),
+                static_cast<int>(min_of<int64_t>(pixels.width - column, kColumns))};
     if (patch.rows == 0) return;  // The band above writes this word, which has only spare bits.
 
     uint32_t words[kColumns] = {};
@@ -241,11 +241,11 @@ struct FindChangesKernel {
   // Fills a word for each column. Rows past the patch's end load its last row again, and the caller
   // clears their bits.
   RLE_DEVICE void read_rows(Patch& patch, uint32_t* words) const {
-    constexpr int kLaneBits = lesser<int>(8 * sizeof(T), 32);
+    constexpr int kLaneBits = min_of<int>(8 * sizeof(T), 32);
     RLE_NO_UNROLL
     for (int row = 0; row < kWordBits; row += kLoads) {
       const auto first_of = [&](int load) {
-        return patch.first + lesser(row + load, patch.rows - 1) * pixels.row_stride;
+        return patch.first + min_of(row + load, patch.rows - 1) * pixels.row_stride;
       };
       // Each row's result is shifted into the top of its column's lane.
       Vector bits{};
@@ -289,7 +289,7 @@ struct FindChangesKernel {
   }
 
   RLE_DEVICE void read_columns(Patch& patch, uint32_t* words) const {
-    constexpr int kInFlight = lesser(kLoads, kWordBits / kLanes<T>);
+    constexpr int kInFlight = min_of(kLoads, kWordBits / kLanes<T>);
     RLE_UNROLL
     for (int own = 0; own < kColumns; ++own) {
       if (own >= patch.columns) break;

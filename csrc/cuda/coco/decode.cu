@@ -30,7 +30,7 @@ class PixelWords {
   }
 
  private:
-  RLE_DEVICE void load_edge() { edge_ = next_ < end_ ? greater(*next_++, origin_) - origin_ : ~0U; }
+  RLE_DEVICE void load_edge() { edge_ = next_ < end_ ? max_of(*next_++, origin_) - origin_ : ~0U; }
 
   uint32_t origin_;
   const uint32_t* next_;
@@ -56,7 +56,7 @@ struct DrawBandKernel {
     const int64_t row = (band - mask * bands) * kWordBits;
     uint32_t word = PixelWords(masks[mask], column * height + row).word_at(0);
     uint8_t* out = pixels + (mask * height + row) * width + column;
-    for (auto left = static_cast<int>(lesser<int64_t>(height - row, kWordBits)); left > 0; --left) {
+    for (auto left = static_cast<int>(min_of<int64_t>(height - row, kWordBits)); left > 0; --left) {
       *out = word & 1;
       out += width;
       word >>= 1;
@@ -89,8 +89,8 @@ struct DrawSquareKernel {
     const int64_t mask = band / down;
     const int64_t row = (band - mask * down) * kSide;
     const int64_t column = (square - band * across) * kSide;
-    const auto rows = static_cast<int>(lesser<int64_t>(height - row, kSide));
-    const auto columns = static_cast<int>(lesser<int64_t>(width - column, kSide));
+    const auto rows = static_cast<int>(min_of<int64_t>(height - row, kSide));
+    const auto columns = static_cast<int>(min_of<int64_t>(width - column, kSide));
     if (thread_index() < columns) {
       stage_column(shared, {masks[mask], (column + thread_index()) * height + row}, rows);
     }
@@ -116,7 +116,7 @@ struct DrawSquareKernel {
     uint8_t* out = corner + first_row * width;
     const int bit = first_row % 8;
     // Columns from `head` to `tail` are stored as aligned vectors, and the rest as single bytes.
-    const int head = lesser((kVector - misalignment(out)) % kVector, columns);
+    const int head = min_of((kVector - misalignment(out)) % kVector, columns);
     const int tail = head + (columns - head) / kVector * kVector;
     const int first = head + own * kVector;
     const uint8_t* bits = shared.bits[first_row / 8];
@@ -142,7 +142,7 @@ struct DrawSquareKernel {
 void CudaCocoKernels::decode(Context& context, const coco::MaskList& masks, int64_t height,
                              int64_t width, uint8_t* pixels) const {
   constexpr int64_t kSide = DrawSquareKernel::kSide;
-  if (lesser(height, kSide) * lesser(width, kSide) < kSide * kSide / 8) {
+  if (min_of(height, kSide) * min_of(width, kSide) < kSide * kSide / 8) {
     const DrawBandKernel kernel{masks, height, width, pixels};
     for_each_index(context, masks.count * kernel.bands * width, kernel);
   } else {

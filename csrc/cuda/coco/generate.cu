@@ -66,7 +66,7 @@ class StripSink {
 
  private:
   RLE_DEVICE void put(int64_t edge) {
-    last = lesser(edge, high_ - greater<int64_t>(wanted_ - count - 1, 0));
+    last = min_of(edge, high_ - max_of<int64_t>(wanted_ - count - 1, 0));
     if (count >= first_ && count < end_) edges_[count - first_] = static_cast<uint32_t>(last);
     if (count++ == 0) earliest = last;
   }
@@ -176,11 +176,10 @@ void CudaCocoKernels::generate(Context& context, const coco::Generation& task, i
     return;
   }
   // Enough strips to fill the device, unless they would far outweigh the edges.
-  const int64_t wanted =
-      lesser(on_all_multiprocessors(1024), greater<int64_t>(task.edges, 1 << 15));
+  const int64_t wanted = min_of(on_all_multiprocessors(1024), max_of<int64_t>(task.edges, 1 << 15));
   const int64_t widest =
-      task.sizes.each != nullptr ? 512 : greater<int64_t>(task.sizes.common.width, 1);
-  const int64_t per_mask = lesser(ceil_div(wanted, task.count), widest);
+      task.sizes.each != nullptr ? 512 : max_of<int64_t>(task.sizes.common.width, 1);
+  const int64_t per_mask = min_of(ceil_div(wanted, task.count), widest);
   const int64_t strips = task.count * per_mask;
   const int64_t warps = ceil_div(strips, kWarpThreads);
   const Mailbox<int64_t> total(context, true);

@@ -135,7 +135,7 @@ struct SuppressKernel {
   RLE_DEVICE void operator()(Shared& /*shared*/, int64_t /*tile*/) const {
     for (int64_t word = 0; word < matrix.row_words; ++word) {
       const int64_t first = word * kWarpThreads;
-      const auto ranks = static_cast<int>(lesser<int64_t>(kWarpThreads, count - first));
+      const auto ranks = static_cast<int>(min_of<int64_t>(kWarpThreads, count - first));
       const uint32_t* rows = matrix.words + first * matrix.row_words;
       uint32_t survivors = (word > 0 ? ~suppressed[word] : ~0U) & ~0U >> (kWarpThreads - ranks);
       const uint32_t own = lane_index() < ranks ? rows[lane_index() * matrix.row_words + word] : 0;

@@ -23,7 +23,7 @@ struct Masker {
   static constexpr bool kReadsReference = has_reference(kPredicate);
 
   // A second tensor takes twice the registers.
-  static constexpr int kLoads = greater(tuning::kMaskLoads / (kReadsReference ? 2 : 1), 1);
+  static constexpr int kLoads = max_of(tuning::kMaskLoads / (kReadsReference ? 2 : 1), 1);
   static constexpr int kLoadSize = kWarpThreads * kLanes<T>;
 
   const Memory& elements;
@@ -51,13 +51,13 @@ struct Masker {
 
   // How many elements the item has from the tile on, as far as that matters.
   RLE_DEVICE static int left_of(const WarpTile& tile) {
-    return static_cast<int>(lesser<int64_t>(tile.left, tile.size + kReadMargin<T>));
+    return static_cast<int>(min_of<int64_t>(tile.left, tile.size + kReadMargin<T>));
   }
 
   // Vectors stop short of the item's end, so that they need no bounds checks.
   RLE_DEVICE int vector_words(const WarpTile& tile) const {
     const bool reads_vectors = elements.reads_vectors() && others.reads_vectors();
-    return reads_vectors ? greater(left_of(tile) - kReadMargin<T>, 0) / kWordBits : 0;
+    return reads_vectors ? max_of(left_of(tile) - kReadMargin<T>, 0) / kWordBits : 0;
   }
 
   // The next lane's `own`. The last lane gets the first lane's `one_load_later`.
@@ -73,7 +73,7 @@ struct Masker {
     RLE_NO_UNROLL
     for (int start = 0; start < end; start += kLoads * kLoadSize) {
       const auto first_of = [&](int load) {
-        return lesser(start + load * kLoadSize + lane_index() * kLanes<T>, end);
+        return min_of(start + load * kLoadSize + lane_index() * kLanes<T>, end);
       };
       typename Memory::Read reads[kLoads];
       typename Memory::Read other_reads[kLoads];
@@ -82,7 +82,7 @@ struct Masker {
         reads[load] = elements.start_read(first_of(load));
         if (kReadsReference) other_reads[load] = others.start_read(first_of(load));
       }
-      T later = kReadsNext ? elements.read_one(lesser(start + kLoads * kLoadSize, end)) : T{};
+      T later = kReadsNext ? elements.read_one(min_of(start + kLoads * kLoadSize, end)) : T{};
       RLE_UNROLL
       for (int load = kLoads - 1; load >= 0; --load) {
         const Vector vector = elements.finish_read(reads[load], first_of(load));

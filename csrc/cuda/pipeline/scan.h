@@ -75,7 +75,7 @@ struct JoinMarks {
   template <class Integer>
   RLE_HOST_DEVICE MarkSummary<Integer> operator()(MarkSummary<Integer> a,
                                                   MarkSummary<Integer> b) const {
-    return {a.count + b.count, greater(a.last, b.last)};
+    return {a.count + b.count, max_of(a.last, b.last)};
   }
 };
 
@@ -149,7 +149,7 @@ struct ScanRangesKernel : WholeBlocks<NoShared> {
   RLE_DEVICE void operator()(Shared& /*shared*/) const {
     const int64_t begin = block_index() * range;
     const RunningMarks total =
-        scan.in_block<kThreads>(begin, lesser(begin + range, scan.count), scan.identity, true);
+        scan.in_block<kThreads>(begin, min_of(begin + range, scan.count), scan.identity, true);
     if (thread_index() == 0) totals[block_index()] = total;
   }
 
@@ -162,7 +162,7 @@ inline constexpr RunningMarks kNoMarks{0, -1};
 inline ScannedMarks scan_in_ranges(Context& context, const Tiling& tiling, const TileMarks* tiles,
                                    RunningMarks* running, MarkReport* report) {
   const uint64_t range = std::bit_ceil(
-      static_cast<uint64_t>(greater<int64_t>(ceil_div(tiling.tiles, kBlockThreads), kStripItems)));
+      static_cast<uint64_t>(max_of<int64_t>(ceil_div(tiling.tiles, kBlockThreads), kStripItems)));
   auto* totals = scratch<RunningMarks>(context, 2 * int64_t{kBlockThreads});
   RunningMarks* ranges = totals + kBlockThreads;
   const ScanRangesKernel kernel{{},

@@ -29,7 +29,7 @@ struct BoolValues {
 
 template <class T, class Memory, class Values>
 struct TileScatter {
-  static constexpr int kLoads = greater<int>(tuning::kScatterLoads / (sizeof(T) > 8 ? 2 : 1), 1);
+  static constexpr int kLoads = max_of<int>(tuning::kScatterLoads / (sizeof(T) > 8 ? 2 : 1), 1);
 
   Record record;
   Memory elements;
@@ -75,7 +75,7 @@ struct TileScatter {
     for (int left = marks; left > 0; first += kChunkSize) {
       const uint32_t word = later;
       later = word_at(first + kChunkSize);
-      const int count = lesser(positions.list_warp(word, first), left);
+      const int count = min_of(positions.list_warp(word, first), left);
       if (count == 0) continue;
       write_entries<kInFlight>(positions, count, last, values, steps);
       last = positions.at(count - 1);

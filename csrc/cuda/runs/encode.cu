@@ -116,7 +116,7 @@ void compact_and_scatter(Context& context, const EncodeTask& task, const Masked&
                              ? masked.tested
                              : tensors_on_device(context, task.items, *task.source, task.width);
   const auto scatter = [&]<class T, bool kPacked, bool kBools, class Memory>() {
-    const int64_t warps = Padding<T>::warps_for(greater(room, task.items.count * kWarpThreads));
+    const int64_t warps = Padding<T>::warps_for(max_of(room, task.items.count * kWarpThreads));
     for_each_warp(context, masked.tiling.tiles + warps,
                   ScatterKernel<T, kPacked, kBools, Memory>{masked.tiling,
                                                             source,

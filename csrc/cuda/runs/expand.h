@@ -127,13 +127,13 @@ struct StagedTile {
 
  private:
   // The values of so many entries are loaded before the first is used.
-  static constexpr int kLoads = lesser<int>(kLaneEntries, 32 / sizeof(T));
+  static constexpr int kLoads = min_of<int>(kLaneEntries, 32 / sizeof(T));
 
   // Entries of one element each need no scan, so neighbouring lanes take neighbouring entries. Each
   // value is loaded only once, or its two changes might not cancel. See Note [Raced inputs].
   template <Coding kCoding, class Values>
   RLE_DEVICE T place_singles(int tile, int start, int end, const Values& all, T earlier) {
-    const int begin = greater(start, 0);
+    const int begin = max_of(start, 0);
     const int64_t origin = int64_t{tile} * kEntryTileSize - start;
     const int lane = lane_index();
     RLE_NO_UNROLL

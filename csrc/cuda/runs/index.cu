@@ -76,7 +76,7 @@ struct LocateItemsKernel {
     if (lane_index() != 0) return;
     index.entries.offsets.at<int64_t>(item) = offset;
     // Even if the steps have changed since they were summed, the item begins within its tile.
-    index.item_starts[item] = lesser(saturating_add(index.tile_start(tile), within),
+    index.item_starts[item] = min_of(saturating_add(index.tile_start(tile), within),
                                      index.tile_start(earlier > 0 ? tile + 1 : tile));
   }
 };
@@ -99,9 +99,9 @@ struct CheckItemsKernel {
     RLE_NO_UNROLL
     for (int64_t item = warp * kWarpThreads + lane_index(); item <= items.count;
          item += warps * kWarpThreads) {
-      if (!offset_fits(index.entries, items.count, item)) bad_offset = lesser(bad_offset, item);
+      if (!offset_fits(index.entries, items.count, item)) bad_offset = min_of(bad_offset, item);
       if (item < items.count && !span_fits(index.entries.coding, span(item), items, item)) {
-        bad_item = lesser(bad_item, item);
+        bad_item = min_of(bad_item, item);
       }
     }
     bad_offset = warp_reduce(bad_offset, Least{});
@@ -168,7 +168,7 @@ Validation validation_of(const IndexReport& report, const Entries& entries, cons
     validation.bad_item_span = validation.total;
   }
   for (const ItemFaults& faults : std::span(report.faults, warps)) {
-    validation.bad_offset = lesser(validation.bad_offset, faults.offset);
+    validation.bad_offset = min_of(validation.bad_offset, faults.offset);
     if (faults.item >= validation.bad_item) continue;
     validation.bad_item = faults.item;
     validation.bad_item_span = faults.item_span;
@@ -204,11 +204,11 @@ EntryIndex CudaRunKernels::index(Context& context, Entries& entries, const Items
   const SumTiles sum{warp_tasks(tiles, SumStepsKernel{{given}, sums, index.kinds}), count, report};
   const LocateItemsKernel locate{index, given.offsets};
   const int64_t warps =
-      check ? lesser<int64_t>(ceil_div(offsets, kWarpThreads), kMaxCheckingWarps) : 0;
+      check ? min_of<int64_t>(ceil_div(offsets, kWarpThreads), kMaxCheckingWarps) : 0;
   const CheckItemsKernel checker{index, warps > 0 ? on_device(context, items) : Items{}, warps,
                                  report};
   if (offsets > 0 && items.count <= kFewItems && tiles <= kStripItems) {
-    const int64_t blocks = greater<int64_t>(sum.blocks(), 1);
+    const int64_t blocks = max_of<int64_t>(sum.blocks(), 1);
     launch(context, blocks,
            SmallBatchKernel{sum, BlockCounter(context, blocks), scan, locate,
                             static_cast<int>(offsets), checker});

@@ -30,7 +30,7 @@ struct alignas(Vector) StepSum {
 
 struct JoinSums {
   RLE_HOST_DEVICE StepSum operator()(StepSum a, StepSum b) const {
-    return {saturating_add(a.total, b.total), lesser(a.first_negative, b.first_negative)};
+    return {saturating_add(a.total, b.total), min_of(a.first_negative, b.first_negative)};
   }
 };
 
@@ -148,7 +148,7 @@ RLE_DEVICE StepSum sum_any_steps(const Steps& steps, int tile, int64_t end) {
   auto cursor = steps.cursor(tile);
   StepSum sum{0, kNowhere};
   RLE_NO_UNROLL
-  for (int64_t entry = first; entry < lesser(first + kLaneEntries, end); ++entry) {
+  for (int64_t entry = first; entry < min_of(first + kLaneEntries, end); ++entry) {
     const int64_t step = cursor.next();
     const int64_t negative = step < empty_step(steps.entries.coding) ? entry : kOnlyEmptyGaps;
     sum = JoinSums{}(sum, {span_of(step, steps.entries.coding), step < 0 ? negative : kNowhere});
@@ -236,7 +236,7 @@ struct Indexed : Steps {
     RLE_NO_UNROLL
     for (int step = 0; step < kLaneEntries; ++step) {
       // A step that has grown since it was summed must not reach into the next lane's entries.
-      const int64_t span = step < steps ? lesser(span_of(cursor.next(), entries.coding), own) : 0;
+      const int64_t span = step < steps ? min_of(span_of(cursor.next(), entries.coding), own) : 0;
       own -= span;
       const int64_t end = saturating_add(start, span);
       visit(step, start, end);
@@ -268,7 +268,7 @@ struct Indexed : Steps {
         tile = warp_last_at_most(tile, end_tile, begin + covered,
                                  [this](int later) { return running[later - 1].total; });
       }
-      covered = static_cast<int>(lesser<int64_t>(running[tile].total - begin, reached));
+      covered = static_cast<int>(min_of<int64_t>(running[tile].total - begin, reached));
       visit(Overlap{tile, kinds[tile], begin, covered});
     }
     return reached;

@@ -82,8 +82,8 @@ struct ScatterKernel {
     const WarpTile tile = tiling[index];
     // A mark in an earlier item counts as the place just before this one.
     const int64_t previous =
-        greater(before.last - int64_t{index} * tiling.tile_size, -tile.begin - 1);
-    const auto fitting = static_cast<int>(lesser<int64_t>(output.capacity - before.count, count));
+        max_of(before.last - int64_t{index} * tiling.tile_size, -tile.begin - 1);
+    const auto fitting = static_cast<int>(min_of<int64_t>(output.capacity - before.count, count));
     const Scatter scatter{
         records.of(tiling, tile, count), {source, tile}, tile.size, fitting, previous, bias};
     T* values = static_cast<T*>(output.values) + before.count;

@@ -22,9 +22,9 @@ class Targets {
         own[step] = start < end && end <= size ? element_at(view, end - 1, width) : nullptr;
       });
     }
-    const int64_t start = lesser(index.tile_start(tile), size);
+    const int64_t start = min_of(index.tile_start(tile), size);
     const LaneBorders borders = index.short_borders(tile, 0);
-    const auto room = static_cast<uint32_t>(lesser<int64_t>(size - start, INT32_MAX));
+    const auto room = static_cast<uint32_t>(min_of<int64_t>(size - start, INT32_MAX));
     const int64_t stride = view.layout->strides[0] * width;
     char* first = view.data + start * stride;
     RLE_UNROLL
@@ -57,7 +57,7 @@ class Targets {
   template <class Rule>
   RLE_DEVICE void apply(const Rule& rule, const Column& values, int tile) const {
     using T = typename Rule::Element;
-    constexpr int kLoads = lesser<int>(kLaneEntries / 2, 32 / sizeof(T));
+    constexpr int kLoads = min_of<int>(kLaneEntries / 2, 32 / sizeof(T));
     constexpr bool kReadsDense = !std::is_same_v<Rule, Patch<T>>;
     constexpr bool kReadsValue = !std::is_same_v<Rule, Gather<T>>;
     constexpr bool kWritesDense = !requires { Rule::kChangesValue; };

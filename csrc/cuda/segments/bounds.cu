@@ -39,7 +39,7 @@ struct BoundKernel {
     const int64_t owned = bounder.owned();
     const int64_t first = int64_t{tile} * kEntryTileSize;
     const auto size =
-        static_cast<int>(lesser<int64_t>(bounder.bounds.count - first, kEntryTileSize));
+        static_cast<int>(min_of<int64_t>(bounder.bounds.count - first, kEntryTileSize));
     // The warp finds the tile's items, so that each lane has few to search.
     const auto key = [this](int64_t later) { return index.entries.first_entry(later); };
     const auto items = static_cast<int>(bounder.items.count);
@@ -49,7 +49,7 @@ struct BoundKernel {
     // The bounds keep to the index even if the steps have changed since. See Note [Raced inputs].
     const int64_t tile_end = index.tile_start(tile + 1);
     const int64_t last_run = index.entries.coding == Coding::kRuns
-                                 ? lesser<int64_t>(index.entries.live() - first, kEntryTileSize) - 1
+                                 ? min_of<int64_t>(index.entries.live() - first, kEntryTileSize) - 1
                                  : -1;
     Bounder::Item item{};
     int64_t item_end = 0;
@@ -65,8 +65,8 @@ struct BoundKernel {
         item = bounder.item(owner);
         item_end = index.entries.first_entry(owner + 1);
       }
-      bounder.set(item, entry, own > 0 ? lesser(shared.end(own - 1), tile_end) : tile_start,
-                  own == last_run ? tile_end : lesser(shared.end(own), tile_end));
+      bounder.set(item, entry, own > 0 ? min_of(shared.end(own - 1), tile_end) : tile_start,
+                  own == last_run ? tile_end : min_of(shared.end(own), tile_end));
     }
   }
 };
@@ -106,20 +106,20 @@ struct LabelKernel {
     const int64_t skipped = int64_t{tile} * kLabelTileSize;
     const int64_t first = labelling.first + skipped;
     const int64_t begin_entry = first_entry(tile);
-    const int64_t end_entry = lesser(first_entry(tile + 1) + 1, bounds.count);
+    const int64_t end_entry = min_of(first_entry(tile + 1) + 1, bounds.count);
     RLE_UNROLL
     for (int start = 0; start < kLabelTileSize; start += kWarpThreads)
       shared.numbers[start + lane] = 0;
     sync_warp();
     RLE_NO_UNROLL
     for (int64_t entry = begin_entry + lane; entry < end_entry; entry += kWarpThreads) {
-      const int64_t begin = greater(bounds.begins[entry], first);
+      const int64_t begin = max_of(bounds.begins[entry], first);
       if (begin < bounds.ends[entry] && begin - first < kLabelTileSize)
         shared.numbers[begin - first] = entry + 1;
     }
     sync_warp();
 
-    const auto size = static_cast<int>(lesser<int64_t>(labelling.count - skipped, kLabelTileSize));
+    const auto size = static_cast<int>(min_of<int64_t>(labelling.count - skipped, kLabelTileSize));
     int64_t* labels = labelling.labels + skipped;
     int last = 0;  // The latest place with a number, or the tile's first.
     RLE_UNROLL
@@ -150,7 +150,7 @@ void CudaSegmentKernels::label(Context& context, const Labelling& labelling) con
   const int64_t tiles = ceil_div(labelling.count, kLabelTileSize);
   // While all tiles run at once, their searches take less time than a launch.
   const bool partitions =
-      tiles > greater<int64_t>(on_all_multiprocessors(tuning::kTilesPerMultiprocessor), 64) ||
+      tiles > max_of<int64_t>(on_all_multiprocessors(tuning::kTilesPerMultiprocessor), 64) ||
       !suits_warp_search(labelling.bounds);
   auto* first_entries = partitions ? scratch<int64_t>(context, tiles + 1) : nullptr;
   if (partitions) for_each_index(context, tiles + 1, PartitionKernel{labelling, first_entries});

@@ -67,7 +67,7 @@ struct ReduceKernel {
     const int lanes = kWarpThreads >> share_bits;
     const int share = lane_index() >> (5 - share_bits);
     const Index index = static_cast<Index>(warp) * lanes + (lane_index() & (lanes - 1));
-    const auto own = order[lesser<Index>(index, order.total - 1)];
+    const auto own = order[min_of<Index>(index, order.total - 1)];
     const auto first = own.unit * kUnits;
     const Slices& from = pass.reduction.from;
     const Slices& to = pass.reduction.to;
@@ -133,7 +133,7 @@ struct ReduceKernel {
       RLE_UNROLL
       for (Number& number : narrow) number = reducer.identity();
       RLE_NO_UNROLL
-      for (const int stop = greater(count - kNarrowSlices, 0); count > stop; count -= kLoads) {
+      for (const int stop = max_of(count - kNarrowSlices, 0); count > stop; count -= kLoads) {
         // Past the end, the last slice is loaded again and left out.
         typename Loaded<Reducer, kUnits>::Type loaded[kLoads];
         RLE_UNROLL
@@ -188,7 +188,7 @@ bool has_groups(const Reduction& reduction, int units) {
   const Slices& to = reduction.to;
   return from.width >= units * reduction.from.width && to.layout.strides[0] == 1 &&
          line_length(reduction.from, to) % units == 0 &&
-         is_plain(greater(from.count / ReducePass::kChunk, to.count), reduction.from, to);
+         is_plain(max_of(from.count / ReducePass::kChunk, to.count), reduction.from, to);
 }
 
 }  // namespace

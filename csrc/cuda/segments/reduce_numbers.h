@@ -103,12 +103,12 @@ struct ReduceNumbersKernel : NumberReduction<Reducer> {
     if (begin >= count) return;
     Stretch<Reducer>& stretch = this->stretches[index];
     if (lane_index() == 0) stretch.entry = -1;
-    const int64_t end = lesser(begin + this->stretch_size, count);
+    const int64_t end = min_of(begin + this->stretch_size, count);
     int entry = warp_ending_after(bounds, begin);
     Wide open = reducer.identity();
     RLE_NO_UNROLL
     for (int64_t first = begin; first < end; first += kTileSize) {
-      const Range tile{first, lesser(first + kTileSize, end)};
+      const Range tile{first, min_of(first + kTileSize, end)};
       sync_warp();
       shared.begins[lane_index()] = 0;
       load(shared, tile);
@@ -146,7 +146,7 @@ struct ReduceNumbersKernel : NumberReduction<Reducer> {
 
   // Any number of these may lie at one place, so the warps share them by entry.
   RLE_DEVICE void store_empty_runs(int64_t first) const {
-    const int64_t end = lesser(first + entries_each, bounds.count);
+    const int64_t end = min_of(first + entries_each, bounds.count);
     RLE_NO_UNROLL
     for (int64_t entry = first + lane_index(); entry < end; entry += kWarpThreads) {
       if (this->range(entry).size() > 0) continue;
@@ -280,13 +280,13 @@ void reduce_numbers(Context& context, const Reduction& reduction, Reducer reduce
   constexpr int64_t kTileSize = NumberReduction<Reducer>::kTileSize;
   const auto& [op, dtype, from, to, bounds] = reduction;
   const int64_t size =
-      greater<int64_t>(ceil_div(from.count, kMostStretches * kTileSize), 1) * kTileSize;
+      max_of<int64_t>(ceil_div(from.count, kMostStretches * kTileSize), 1) * kTileSize;
   const int64_t stretches = ceil_div(from.count, size);
   const NumberReduction<Reducer> work{
       reducer,    from.data, from.stride,
       from.count, to.data,   to.stride,
       bounds,     size,      scratch<Stretch<Reducer>>(context, stretches)};
-  const int64_t warps = greater(stretches, ceil_div(bounds.count, kTileSize));
+  const int64_t warps = max_of(stretches, ceil_div(bounds.count, kTileSize));
   for_each_warp(context, warps, ReduceNumbersKernel<Reducer>{work, ceil_div(bounds.count, warps)});
   if (stretches == 1) return;
   for_each_warp(context, ceil_div(stretches, kWarpThreads),

@@ -26,7 +26,7 @@ struct UnitLoop {
   RLE_DEVICE typename UnitOrder<kPlain>::Unit unit(int64_t thread, int load) const {
     const auto own = static_cast<Index>(thread);
     const Index index = (own / kBlockThreads * kLoads + load) * kBlockThreads + own % kBlockThreads;
-    return order[lesser<Index>(index, order.total - 1)];
+    return order[min_of<Index>(index, order.total - 1)];
   }
 };
 

@@ -138,7 +138,7 @@ struct NarrowKernel {
   }
 
   RLE_DEVICE static uint32_t low_bits(int count) {
-    return count >= kWordBits ? ~0U : (1U << greater(count, 0)) - 1;
+    return count >= kWordBits ? ~0U : (1U << max_of(count, 0)) - 1;
   }
 
   // The pieces of places outside the tile may hold anything.
@@ -171,13 +171,13 @@ struct NarrowKernel {
     };
 
     // Vectors cover the places from `first` to `last`. Those before and after are read singly.
-    const int end = lesser(tile.end, start + kTileSize / 2);
-    const int first = greater(start, tile.begin > 0 ? kLanes<T> : 0);
+    const int end = min_of(tile.end, start + kTileSize / 2);
+    const int first = max_of(start, tile.begin > 0 ? kLanes<T> : 0);
     const int last = end & -kLanes<T>;
     RLE_NO_UNROLL
     for (int place = first + lane_index() * kLanes<T>; place < last; place += kLoads * kLoadSize) {
       const auto place_of = [&](int load) {
-        return lesser(place + load * kLoadSize, last - kLanes<T>);
+        return min_of(place + load * kLoadSize, last - kLanes<T>);
       };
       Vector vectors[kLoads];
       RLE_UNROLL

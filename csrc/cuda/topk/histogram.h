@@ -23,7 +23,7 @@ struct Bins {
       : low(static_cast<Key<T>>(range.low)), span(static_cast<Key<T>>(range.high - range.low)) {
     const auto upper = static_cast<uint32_t>(uint64_t{span} >> 32);
     const int top = upper != 0 ? 32 + highest_bit(upper) : highest_bit(static_cast<uint32_t>(span));
-    shift = greater(top + 1 - kBinBits, 0);
+    shift = max_of(top + 1 - kBinBits, 0);
   }
 
   RLE_DEVICE bool has(Key<T> magnitude) const { return magnitude - low <= span; }
@@ -35,7 +35,7 @@ struct Bins {
   RLE_DEVICE Range range_of(int bin) const {
     const Key<T> first = static_cast<Key<T>>(bin) << shift;
     return {uint64_t{low} + first,
-            uint64_t{low} + lesser<Key<T>>(first | ((Key<T>{1} << shift) - 1), span)};
+            uint64_t{low} + min_of<Key<T>>(first | ((Key<T>{1} << shift) - 1), span)};
   }
 };
 

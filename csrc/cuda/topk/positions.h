@@ -69,7 +69,7 @@ struct ListSelectedKernel {
     const Segment& segment = search.segment;
     const auto selected_before = [&](Counts counts, int place) {
       const int64_t found =
-          counts.above - start.above + lesser(counts.tied - start.tied, search.wanted);
+          counts.above - start.above + min_of(counts.tied - start.tied, search.wanted);
       const int64_t later = segment.begin + segment.size - (tile.origin + place);
       return clamped(found, segment.k - later, segment.k);
     };
@@ -84,7 +84,7 @@ struct ListSelectedKernel {
     int64_t* next = positions + segment.first_output + first;
     auto left = static_cast<int>(end - first);
     const auto write = [&](int listed) {
-      const int count = lesser(listed, left);
+      const int count = min_of(listed, left);
       RLE_NO_UNROLL
       for (int slot = lane_index(); slot < count; slot += kWarpThreads)
         next[slot] = tile.origin + shared.places.at(slot);

@@ -130,9 +130,9 @@ struct Workspace {
     const int64_t end = segment.begin + segment.size;
     const int64_t earlier = index - (search->first_chunk << chunk_bits);
     const int before = skipped(segment);
-    const int64_t origin = lesser(segment.begin - before + earlier * kTileSize, end);
+    const int64_t origin = min_of(segment.begin - before + earlier * kTileSize, end);
     return {search, index, origin, earlier == 0 ? before : 0,
-            static_cast<int>(lesser<int64_t>(end - origin, kTileSize))};
+            static_cast<int>(min_of<int64_t>(end - origin, kTileSize))};
   }
 
   RLE_DEVICE SegmentTile tile(int64_t index) const {

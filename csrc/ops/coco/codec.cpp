@@ -84,8 +84,8 @@ EdgesAndOffsets upsample(Tensor masks, Tensor threshold, const Shape& size, Opti
       encode_pixels(call, pixels, coco::Foreground::above_as_float(dtype, limit));
   auto& [edges, offsets] = encoded;
   const coco::MaskList above = read_masks(call, edges, offsets);
-  const int64_t growth = ceil_div(size[1], greater<int64_t>(pixels.width, 1));
-  const int64_t expected = above.edge_count * lesser<int64_t>(4 * growth, 1024);
+  const int64_t growth = ceil_div(size[1], max_of<int64_t>(pixels.width, 1));
+  const int64_t expected = above.edge_count * min_of<int64_t>(4 * growth, 1024);
   return generate(call, {coco::Upsample{pixels, dtype, limit, above, infinite, limits},
                          pixels.count, sizes, expected});
 }

@@ -81,7 +81,7 @@ EdgesAndOffsets grow_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, c
       .each<coco::Morphology>(
           [=](auto& worker, coco::MaskRuns runs, coco::Size own, coco::EdgeList& out) {
             if (radius >= 0) return worker.dilate(runs, own, radius, out);
-            worker.erode(runs, own, -greater(radius, -kInt64Max), out);
+            worker.erode(runs, own, -max_of(radius, -kInt64Max), out);
           });
 }
 

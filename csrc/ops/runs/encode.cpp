@@ -50,7 +50,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> encode_ragged(
   RaggedRows rows{shape[0], checked_numel(shape.first(leading), "xs"), {}, shape[leading - 1], {}};
   if (starts) {
     rows.offsets = read_integers(call, *starts, "starts", 1);
-    rows.items = greater<int64_t>(starts->numel() - 1, 0);
+    rows.items = max_of<int64_t>(starts->numel() - 1, 0);
   }
   if (lengths) {
     rows.lengths = read_integers(call, *lengths, "lengths", 1);

@@ -54,12 +54,12 @@ void spread(Call& call, const Sliced& values, const Bounds& bounds, const Sliced
   const Slices all = to.slices();
   if (all.size == 0) return;
   // Tiny slices go in batches, or their numbers would take more memory than they do.
-  const int64_t batch = lesser(greater<int64_t>(to.tensor().numel() / 32, 1 << 19), all.count);
+  const int64_t batch = min_of(max_of<int64_t>(to.tensor().numel() / 32, 1 << 19), all.count);
   auto* numbers = call.scratch<int64_t>(batch);
   for (int64_t first = 0; first < all.count; first += batch) {
     Slices some = all;
     some.data += first * all.stride * all.width;
-    some.count = lesser(batch, all.count - first);
+    some.count = min_of(batch, all.count - first);
     call.backend().segments.label(
         call, {Labelling::Kind::kNumber, bounds, nullptr, first, some.count, numbers});
     copy_slices(call, {some, values.slices(), numbers, false});

@@ -19,12 +19,12 @@ Structure::Structure(Call& call, StructureParts parts, bool check)
 Items Structure::read_items(StructureParts& parts) {
   // Here, as Encoding would blame the values.
   read_integers(call_, parts.steps, parts.coding == Coding::kRuns ? "lengths" : "gaps", 1);
-  const int64_t count = parts.offsets ? greater<int64_t>(parts.offsets->numel() - 1, 0) : 1;
+  const int64_t count = parts.offsets ? max_of<int64_t>(parts.offsets->numel() - 1, 0) : 1;
   check_item_count(count, "offsets");
   const Shape& sizes = parts.sizes;
   Items items;
   if (sizes.empty()) {
-    items = Items::uniform(count, (kInt64Max - 1) / greater<int64_t>(count, 1));
+    items = Items::uniform(count, (kInt64Max - 1) / max_of<int64_t>(count, 1));
   } else if (sizes.size() == 1) {
     checked_numel(Shape{count, sizes[0]}, "shape");
     items = Items::uniform(count, sizes[0]);

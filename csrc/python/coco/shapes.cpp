@@ -89,7 +89,7 @@ Segmentation read_segmentation(py::handle object, coco::Size size) {
     if (is_mapping(item)) {
       found.add_dict(item, size);
     } else {
-      longest = greater(longest, found.add_ring(item));
+      longest = max_of(longest, found.add_ring(item));
     }
   }
   if (found.rles.empty()) require_a_ring(longest);

@@ -286,7 +286,7 @@ py::object convert_objects(py::handle given, py::handle height, py::handle width
       coco::draw_box(std::span<const double, 4>(numbers), size, edges);
     } else {
       rasterizer.draw_ring(numbers, size, edges);
-      longest = greater<int64_t>(longest, std::ssize(numbers));
+      longest = max_of<int64_t>(longest, std::ssize(numbers));
     }
     return dict_with_bytes(edges.only_mask(), size);
   };

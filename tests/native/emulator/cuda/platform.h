@@ -100,7 +100,7 @@ inline uint32_t warp_sum(uint32_t value, emulator::Site site = emulator::Site::c
 }
 
 inline uint32_t warp_max(uint32_t value, emulator::Site site = emulator::Site::current()) {
-  return scan_in_warp(value, greater<uint32_t>, site)[kWarpThreads - 1];
+  return scan_in_warp(value, max_of<uint32_t>, site)[kWarpThreads - 1];
 }
 
 inline uint32_t ballot(bool vote, emulator::Site site = emulator::Site::current()) {
@@ -130,7 +130,7 @@ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
 
 // Threads only change places where they meet, so every update is atomic.
 inline void atomic_or(uint32_t* target, uint32_t bits) { *target |= bits; }
-inline void atomic_max(uint32_t* target, uint32_t value) { *target = greater(*target, value); }
+inline void atomic_max(uint32_t* target, uint32_t value) { *target = max_of(*target, value); }
 inline void atomic_add(uint32_t* target, uint32_t value) { *target += value; }
 inline void atomic_add(uint64_t* target, uint64_t value) { *target += value; }
 inline void atomic_add(double* target, double value) { *target += value; }
