@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 import rle
-from rle import _library
+from rle import _native
 
 Call = Callable[[], Any]
 _Result = TypeVar("_Result")
@@ -146,7 +146,7 @@ class Report:
         options.out.mkdir(parents=True, exist_ok=True)
         self._path = options.out / name
         self._machine = (
-            f"{_processor()}, {_library.instruction_set()}, {options.threads} threads; "
+            f"{_processor()}, {_native.instruction_set()}, {options.threads} threads; "
             f"rle {rle.__version__}, torch {torch.__version__}, NumPy {np.__version__}"
         )
         self._tables: dict[str, list[dict[str, Any]]] = {}

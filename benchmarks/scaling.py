@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import rle
-from rle import _library
+from rle import _native
 
 from . import data
 from .measure import Call, Report, floor_calls, geometric_mean, parser, race
@@ -49,13 +49,13 @@ def instruction_sets() -> list[str]:
     found = []
     for name in ("portable", "avx2", "avx512", "neon"):
         with contextlib.suppress(ValueError):
-            _library.use_instruction_set(name)
+            _native.use_instruction_set(name)
             found.append(name)
     return found
 
 
 def forced(name: str, call: Call) -> Any:
-    _library.use_instruction_set(name)
+    _native.use_instruction_set(name)
     return call()
 
 

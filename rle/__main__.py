@@ -6,7 +6,7 @@ import platform
 
 import torch
 
-from . import _library
+from . import _library, _native
 from ._version import __version__
 
 _CLASHING_DISTRIBUTIONS = ("python-rle", "pylibjpeg-rle")
@@ -56,7 +56,7 @@ def main() -> None:
     print(f"rle              {__version__} ({_library.FOLDER})")
     print(f"torch            {torch.__version__}")
     print(f"Python           {platform.python_version()} on {platform.machine()}")
-    print(f"instruction set  {_library.instruction_set()}")
+    print(f"instruction set  {_native.instruction_set()}")
     print(f"threads          {torch.get_num_threads()}")
     print(f"CUDA built       {'yes' if _library.cuda_built() else 'no'}")
     print(f"CUDA usable      {_cuda_state()}")

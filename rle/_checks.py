@@ -130,37 +130,6 @@ def dim(value: Any, shape: Sequence[int], name: str) -> int:
     return index + len(shape) if index < 0 else index
 
 
-def known_true(condition: Any) -> bool:
-    """`condition`, or False in a traced program if it depends on the data."""
-    # Torch 2.10 says that it is not compiling while Dynamo runs a fake kernel.
-    if not torch.compiler.is_compiling() and not isinstance(condition, torch.SymBool):
-        return bool(condition)
-    # Imported here because it brings in SymPy.
-    from torch.fx.experimental.symbolic_shapes import guard_or_false
-
-    return guard_or_false(condition)
-
-
-def same_sizes(sizes: Sequence[int], wanted: Sequence[int], but: int | None = None) -> bool:
-    """Whether two shapes agree, but for one dim. A traced program may check that at run time."""
-    if len(sizes) != len(wanted):
-        return False
-    for dim, (size, wanted_size) in enumerate(zip(sizes, wanted, strict=True)):
-        if dim != but and known_true(size != wanted_size):
-            return False
-        if dim != but and torch.compiler.is_compiling():
-            _torch.assume(size == wanted_size)
-    return True
-
-
-def require(holds: Tensor, message: str) -> None:
-    """Checks a bool on the device, for which it waits."""
-    if torch.compiler.is_compiling():
-        _torch.assert_async(holds, message)
-    elif not holds:
-        raise ValueError(message)
-
-
 def promotable(dtypes: Sequence[torch.dtype], name: str) -> None:
     if torch.compiler.is_compiling():
         return

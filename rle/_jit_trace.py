@@ -61,7 +61,7 @@ def _expression(value: Any, kind: str, tensors: list[Tensor]) -> str:
         items = ", ".join([_expression(item, inner, tensors) for item in value])
         return f"torch.jit.annotate({kind}, [{items}])"
     if not isinstance(value, Tensor):
-        return repr({"int": int, "bool": bool}[kind](value))
+        return repr({"int": int, "bool": bool, "float": float}[kind](value))
     tensors.append(value)
     name = f"x{len(tensors) - 1}"
     return name if kind == "Tensor" else f"{kind}({name})"

@@ -28,27 +28,8 @@ def _find_folder() -> Path:
 FOLDER = _find_folder()
 torch.ops.load_library(str(FOLDER / _OPERATORS))
 
-_controls = ctypes.CDLL(str(FOLDER / _OPERATORS))
-_controls.rle_use_instruction_set.argtypes = [ctypes.c_char_p]
-_controls.rle_use_instruction_set.restype = ctypes.c_char_p
-_controls.rle_instruction_set.restype = ctypes.c_char_p
-_controls.rle_cuda_ready.restype = ctypes.c_bool
-
-
-def use_instruction_set(name: str | None) -> None:
-    """Forces the CPU kernels to `name`. None only checks what the environment asked for."""
-    refusal = _controls.rle_use_instruction_set(None if name is None else name.encode())
-    if refusal is not None:
-        raise ValueError(refusal.decode())
-
-
-def use_threads_eagerly(eager: bool) -> None:
-    """For tests: small inputs then use threads too, even on a busy machine."""
-    _controls.rle_use_threads_eagerly(eager)
-
-
-def instruction_set() -> str:
-    return str(_controls.rle_instruction_set().decode())
+# The module links against the operators, and is found through the path that was just extended.
+from . import _native  # noqa: E402
 
 
 def cuda_built() -> bool:
@@ -65,7 +46,7 @@ def _load_cuda() -> str | None:
         ctypes.CDLL(str(FOLDER / _CUDA))
     except OSError as error:
         return f"the CUDA library did not load: {error}"
-    if not _controls.rle_cuda_ready():
+    if not _native.cuda_backend_ready():
         return "libtorch_cuda.so does not tell its current stream"
     return None
 
@@ -81,5 +62,5 @@ def library_paths() -> list[str]:
     return [str(FOLDER / name) for name in names]
 
 
-use_instruction_set(None)
+_native.instruction_set()  # Refuses a wrong RLE_INSTRUCTION_SET now, and not in the first call.
 CUDA_OBSTACLE = _load_cuda()

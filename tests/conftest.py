@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from rle import _library
+from rle import _native
 
 INSTRUCTION_SETS = [
     "portable",
@@ -57,7 +57,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "kernels: given to each test that takes a device")
     if config.option.emulated:
         emulation.library()
-    _library.use_threads_eagerly(True)  # Few inputs here are big enough otherwise.
+    _native.use_threads_eagerly(True)  # Few inputs here are big enough otherwise.
     gc.set_threshold(50_000)  # By default, collecting takes a fifth of the time of tracing tests.
 
 
@@ -125,14 +125,14 @@ def kernel_device(request):
     if request.param not in INSTRUCTION_SETS:
         yield _device_for(request)
         return
-    before = _library.instruction_set()
+    before = _native.instruction_set()
     try:
-        _library.use_instruction_set(request.param)
+        _native.use_instruction_set(request.param)
     except ValueError:
         pytest.skip(f"this processor has no {request.param}")
-    assert _library.instruction_set() == request.param
+    assert _native.instruction_set() == request.param
     yield torch.device("cpu")
-    _library.use_instruction_set(before)
+    _native.use_instruction_set(before)
 
 
 @pytest.fixture

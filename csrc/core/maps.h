@@ -5,6 +5,7 @@
 
 #include <variant>
 
+#include "core/blob/sample.h"
 #include "core/coco/paint.h"
 #include "core/context.h"
 #include "core/segments/maps.h"
@@ -34,7 +35,7 @@ struct ReadThreshold {
 
 using Any = std::variant<Fill, ReadThreshold, KeepEntries, StepsBetween, ListBoundaries, FlagWindow,
                          MergeEnds, NumberPieces, FindElements, MagnitudeKeys, EntriesAt,
-                         FlagSlicesAt, PaintLabels>;
+                         FlagSlicesAt, PaintLabels, SamplePairs>;
 
 }  // namespace maps
 

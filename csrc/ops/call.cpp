@@ -11,6 +11,7 @@
 #include "core/errors.h"
 #include "core/overlap.h"
 #include "cpu/backend.h"
+#include "ops/controls.h"
 #include "ops/runs/direct.h"
 #include "ops/shim.h"
 
@@ -111,19 +112,19 @@ Call::Call(const Tensor& leader, std::string_view name)
 }
 
 void Call::check_memory(const Tensor& tensor, std::string_view name) const {
-  const Device found = device_of(tensor, name);
-  if (found != device_) {
+  const Device actual = device_of(tensor, name);
+  if (actual != device_) {
     refuse(name, " must be on the device of ", leader_name_, ", ", name_of(device_), ", but is on ",
-           name_of(found));
+           name_of(actual));
   }
   if (tensor.numel() == 0) return;
   // Sharded training frees the storage under a live tensor with resize_(0).
-  int64_t held = 0;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &held));
+  int64_t available = 0;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &available));
   const int64_t needed = (tensor.storage_offset() + extent_of(layout_of(tensor))) *
                          static_cast<int64_t>(tensor.element_size());
-  if (held < needed) {
-    refuse(name, " needs ", needed, " bytes of storage, but its storage holds ", held);
+  if (available < needed) {
+    refuse(name, " needs ", needed, " bytes of storage, but its storage holds ", available);
   }
 }
 

@@ -80,9 +80,6 @@ class Call final : public Context {
   std::span<char> spare_;  // On a GPU, small allocations share a tensor. This is its unused end.
 };
 
-// Whether the CUDA library has installed its kernels and torch can give them a stream.
-bool cuda_backend_ready();
-
 // See Note [Out of memory] in ops/failures.h.
 template <auto kBoxed>
 void guarded(StableIValue* stack, uint64_t arguments, uint64_t results) {

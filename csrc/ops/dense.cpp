@@ -105,10 +105,10 @@ void Dense::require_shapes_of(const Dense& other) const {
   }
   for (size_t item = 0; item < tensors_.size(); ++item) {
     const auto wanted = shape_of(other.tensors_[item]);
-    const auto found = shape_of(tensors_[item]);
-    if (!std::ranges::equal(wanted, found)) {
+    const auto actual = shape_of(tensors_[item]);
+    if (!std::ranges::equal(wanted, actual)) {
       refuse(name_of_item(item), " must have the shape of ", other.name_of_item(item), ", ",
-             shape_text(wanted), ", but got ", shape_text(found));
+             shape_text(wanted), ", but got ", shape_text(actual));
     }
   }
 }

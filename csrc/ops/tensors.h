@@ -38,10 +38,10 @@ std::span<const int64_t> shape_of(const Tensor& tensor);
 std::span<const int64_t> strides_of(const Tensor& tensor);
 Layout layout_of(const Tensor& tensor);
 
-// Of a tensor that the call made.
+// Checks nothing, so it is only for tensors that the call has allocated.
 template <class T>
-T* data_of(const Tensor& made) {
-  return static_cast<T*>(made.mutable_data_ptr());
+T* data_of(const Tensor& tensor) {
+  return static_cast<T*>(tensor.mutable_data_ptr());
 }
 
 // torch.frombuffer can place elements at any address, and kernels cannot read those.

@@ -3,7 +3,6 @@
 
 #include "core/errors.h"
 #include "core/topk/kernels.h"
-#include "ops/runs/encoder.h"
 #include "ops/runs/encoding.h"
 
 namespace rle::ops {
@@ -54,19 +53,33 @@ Tensor topk(Tensor x, const Shape& sizes, const Shape& counts) {
 }
 
 std::tuple<Tensor, Tensor> encode_topk(Tensor x, int64_t k, bool wide) {
-  Call call(x, "x");
-  const char* elements = call.read(x, "x");
-  const Sizing sizing{wide};
-  sizing.require_room(Coding::kSparse, x.numel());
-  const int64_t* positions = find_top(call, x, k);
-  const Tensor values = call.empty(k, dtype_of(x, "x"));
-  const Tensor gaps = call.empty(k, sizing.step_dtype());
-  call.map(k,
-           maps::EntriesAt{elements, layout_of(x), positions, column_of(values), column_of(gaps)});
-  return {values, gaps};
+  return encode_top(std::move(x), k, {wide}).pair();
 }
 
 }  // namespace
+
+Encoded encode_top(Tensor x, int64_t k, const Sizing& sizing) {
+  Call call(x, "x");
+  const char* elements = call.read(x, "x");
+  sizing.require_room(Coding::kSparse, x.numel());
+  const int64_t* positions = find_top(call, x, k);
+  const int64_t capacity = sizing.capacity.value_or(k);
+  if (sizing.check) require_capacity(capacity, k);
+  Encoded encoded{
+      call.empty(capacity, dtype_of(x, "x")), call.empty(capacity, sizing.step_dtype()), {}, {}};
+  const Column values = column_of(encoded.values);
+  const Column gaps = column_of(encoded.steps);
+  if (capacity > k) {  // The padding has values of 0 and gaps of -1.
+    call.backend().maps.fill(call, values.data, 0, capacity * width_of(values.dtype));
+    call.backend().maps.fill(call, gaps.data, 0xFF, capacity * width_of(gaps.dtype));
+  }
+  call.map(min_of(k, capacity), maps::EntriesAt{elements, layout_of(x), positions, values, gaps});
+  if (sizing.capacity) {
+    const Tensor& count = encoded.count.emplace(call.empty(Shape{}, Dtype::kInt64));
+    call.map(1, maps::Fill{data_of<int64_t>(count), k});
+  }
+  return encoded;
+}
 
 const int64_t* find_top(Call& call, const Tensor& x, int64_t k) {
   Dtype dtype = dtype_of(x, "x");

@@ -1,8 +1,11 @@
 #pragma once
 
-#include "ops/call.h"
+#include "ops/runs/encoder.h"
 
 namespace rle::ops {
+
+// The sparse runs of the `k` greatest magnitudes. Never waits.
+Encoded encode_top(Tensor x, int64_t k, const Sizing& sizing);
 
 // The ascending flat positions of the `k` greatest magnitudes, as scratch. NaN comes first, and
 // ties go to the earlier element. `x` has been through Call::read. Never waits.

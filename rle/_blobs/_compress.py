@@ -10,20 +10,8 @@ from .._dispatch import call_detached
 from .._jit_trace import refuse_trace
 from .._runs._single import Runs, SingleEncoding, SparseRuns
 from .._typing import ArrayLike
-from . import _slices
 
 _ops = torch.ops.rle
-
-# Both by their numbers in a header.
-_ENCODINGS: dict[int, type[Runs | SparseRuns]] = {1: Runs, 2: SparseRuns}
-_DTYPES = (
-    *(torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64),
-    *(torch.int8, torch.int16, torch.int32, torch.int64),
-    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
-    *(torch.complex64, torch.complex128),
-    *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz),
-    *(torch.float8_e8m0fnu, torch.float4_e2m1fn_x2),
-)
 
 
 def read_blob(obj: object, name: str) -> Tensor:
@@ -57,12 +45,6 @@ def compress(x: ArrayLike | Runs | SparseRuns, *, checksum: bool = True, level: 
     Returns:
         The blob, as a 1-D uint8 tensor on the device of `x`.
 
-    Raises:
-        TypeError: If `x` is none of those or has an unsupported dtype, `checksum` is not a bool,
-            or `level` is not an integer.
-        ValueError: If `level` is not 0 or 1, or an encoding is malformed or cut off, as in
-            `decode`.
-
     Examples:
         >>> x = torch.zeros(1000, 1000)
         >>> x[3, 4] = 1
@@ -73,10 +55,8 @@ def compress(x: ArrayLike | Runs | SparseRuns, *, checksum: bool = True, level: 
     if not isinstance(checksum, bool):
         raise TypeError(f"checksum must be a bool, but got {type(checksum).__name__}")
     level = checked_level(level)
-    if isinstance(x, SingleEncoding) and x.dim is not None:
-        return _slices.pack(x, x.dim, checksum, level)
     if isinstance(x, SingleEncoding):
-        entries = *x._unpadded(), x.shape, x._SPARSE
+        entries = *x._unpadded(), x.shape, x.dim, x._SPARSE
         blob = call_detached(_ops._compress_entries.default, *entries, checksum, level)
     else:
         blob = call_detached(_ops._compress.default, _checks.source(x, "x"), checksum, level)
@@ -96,7 +76,6 @@ def decompress(blob: ArrayLike, *, max_bytes: int = 2**34) -> Tensor | Runs | Sp
         `SparseRuns`. Lengths and gaps come back as int32, or int64 from 2³¹ elements on.
 
     Raises:
-        TypeError: If `blob` is not bytes or a uint8 array.
         ValueError: If the blob is cut short, too long, damaged, of a newer version, a delta, or
             above `max_bytes`. That is found before the result is allocated.
 
@@ -113,15 +92,9 @@ def decompress(blob: ArrayLike, *, max_bytes: int = 2**34) -> Tensor | Runs | Sp
 
 
 def _read(blob: Tensor, max_bytes: int) -> Any:
-    try:
-        values, *rest = _ops._read_blob.default(blob, max_bytes)
-    except ValueError:  # Looking at the magic first would cost every other blob a wait.
-        if not _slices.holds_slices(blob):
-            raise
-        rest = None
-    if rest is None:
-        return _slices.unpack(blob, max_bytes, [dtype.itemsize for dtype in _DTYPES])
+    values, *rest = _ops._read_blob.default(blob, max_bytes)
     if not rest:
         return values
-    kind, _, *shape = rest[1].tolist()
-    return _ENCODINGS[kind]._unchecked(values, rest[0], torch.Size(shape), None)
+    sparse, dim, *shape = rest[1].tolist()
+    kind = SparseRuns if sparse else Runs
+    return kind._unchecked(values, rest[0], torch.Size(shape), None, None if dim < 0 else dim)

@@ -36,9 +36,9 @@ def _in_place(*_: Any) -> None:
     return None
 
 
-@declare("_describe_blob", derivative=None)
-def _describe_blob(blob: Tensor, max_bytes: int) -> Tensor:
-    return blob.new_empty(unknown_size(), dtype=torch.int64, device="cpu")
+@declare("_may_shrink", derivative=None, jit_trace=True)
+def _may_shrink(xs: list[Tensor], largest_share: float) -> Tensor:
+    return xs[0].new_empty(len(xs), dtype=torch.bool, device="cpu")
 
 
 @declare("_read_blob", derivative=None)

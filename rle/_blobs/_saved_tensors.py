@@ -20,10 +20,10 @@ import torch
 from torch import Tensor
 
 from .. import _checks, _torch
+from .._dispatch import call_detached
 from ._compress import checked_level
 from ._graph_pools import GraphPools
 from ._heap import HeapTrimmer
-from ._sampling import may_shrink, which_may_shrink
 from ._saved_memory import LARGEST_SHARE, Memory, Saved
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -240,10 +240,7 @@ class _Packer:
         tries = _tries_left.get(memory.site)
         if self._level > 0 or tries:  # At level 1, nearly all floats shrink.
             self._shrink(memory)
-        elif memory.site is None:
-            if any(may_shrink(part, LARGEST_SHARE) for part in memory.elements()):
-                self._shrink(memory)
-        elif tries == 0 or is_last_chance:
+        elif memory.site is not None and (tries == 0 or is_last_chance):
             self._put_off.append(weakref.ref(memory))
         else:
             self._sample_together([memory])
@@ -270,13 +267,18 @@ class _Packer:
             self._by_storage.pop(storage, None)
 
 
+def _may_shrink(tensors: list[Tensor]) -> list[bool]:
+    verdicts: Tensor = call_detached(torch.ops.rle._may_shrink.default, tensors, LARGEST_SHARE)
+    return verdicts.tolist()
+
+
 def _promising(memories: list[Memory]) -> set[Memory]:
     """Samples memories that were saved on one stream, and returns those that may shrink."""
     parts = [(memory, part) for memory in memories for part in memory.elements()]
     if not parts:
         return set()
     with memories[0].on_its_stream():
-        verdicts = which_may_shrink([part for _, part in parts], LARGEST_SHARE)
+        verdicts = _may_shrink([part for _, part in parts])
     return {memory for (memory, _), verdict in zip(parts, verdicts, strict=True) if verdict}
 
 
@@ -296,10 +298,6 @@ def compress_saved_tensors(*, min_bytes: int = 16384, level: int = 0) -> Iterato
 
     Yields:
         The bytes before and after compression.
-
-    Raises:
-        TypeError: If `min_bytes` or `level` is not an integer.
-        ValueError: If `min_bytes` is negative, or `level` is not 0 or 1.
 
     Examples:
         >>> x = torch.linspace(-3, 1, 100_000, requires_grad=True)

@@ -47,7 +47,6 @@ def as_tensor(obj: ArrayLike, *, copy: bool | None = None, readonly: bool = Fals
         A view, which keeps the array's memory alive, or a copy.
 
     Raises:
-        TypeError: If `obj` is not an array, or torch lacks its dtype.
         ValueError: If `copy` is False and `obj` cannot be viewed, or if it is masked or its
             interface is malformed. The message says which.
 

@@ -5,9 +5,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .. import _checks, _torch
+from .. import _checks
 from .._jit_trace import refuse_trace
 from .._subclasses import naming_wrappers
+from .._symbolic import require
 from .._typing import ArrayLike
 from ._arrays import readable
 
@@ -29,14 +30,11 @@ def _check_range(x: Tensor) -> None:
         return
     low, high = (-8, 7) if x.dtype == torch.int8 else (0, 15)
     rule = f"x must hold values from {low} to {high}"
-    if torch.compiler.is_compiling():
-        least, most = x.aminmax()
-        _torch.assert_async((least >= low) & (most <= high), rule)
-        return
     # Under vmap, only the tensor of all samples can be read.
-    for value in torch.stack(torch.func.debug_unwrap(x).aminmax()).tolist():
-        if not low <= value <= high:
-            raise ValueError(f"{rule}, but holds {value}")
+    whole = x if torch.compiler.is_compiling() else torch.func.debug_unwrap(x)
+    extremes = torch.stack(whole.aminmax())
+    fits = (extremes >= low) & (extremes <= high)
+    require(fits, rule, lambda at: ValueError(f"{rule}, but holds {extremes.tolist()[at]}"))
 
 
 @naming_wrappers
@@ -52,11 +50,6 @@ def pack_int4(x: ArrayLike, *, order: Literal["low", "high"] = "low") -> Tensor:
 
     Returns:
         A uint8 tensor whose last dim is half as long.
-
-    Raises:
-        TypeError: If `x` is not int8 or uint8.
-        ValueError: If a value is out of range, the last dim is odd or missing, or `order` is
-            unknown.
 
     Examples:
         >>> hex(rle.pack_int4(torch.tensor([1, -1], dtype=torch.int8)).item())
@@ -85,10 +78,6 @@ def unpack_int4(
 
     Returns:
         A tensor whose last dim is twice as long: int8 if `signed`, and otherwise uint8.
-
-    Raises:
-        TypeError: If `packed` is not uint8.
-        ValueError: If it is 0-dim, or `order` is unknown.
 
     Examples:
         >>> rle.unpack_int4(torch.tensor([0xF1], dtype=torch.uint8), order="high").tolist()

@@ -42,7 +42,6 @@ def zero_copy_split(
         `torch.unbind` do: gradients flow through them, and they share its version counter.
 
     Raises:
-        TypeError: If `batch` is not a dense array, or `dim` or a size is not an integer.
         ValueError: If `batch` cannot be viewed, `dim` is out of range, or `sizes` do not add up to
             its size.
 
@@ -98,10 +97,6 @@ def center_crop(x: ArrayLike, size: Sequence[int], *, readonly: bool = False) ->
         A view if no side grows, and otherwise a zero-padded copy. The crop of an array that
         `as_tensor` would copy is a copy too. To be sure that writes arrive, crop `as_tensor(x,
         copy=False)`.
-
-    Raises:
-        TypeError: If `x` is not a dense array, or `size` is not a sequence of integers.
-        ValueError: If a size is negative, or there are more sizes than dims.
 
     Examples:
         >>> rle.center_crop(torch.arange(5), [2]).tolist()

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from .. import _checks
-from ._encoding import Encoding, join_items, merge_neighbours, needs_wide
+from .._symbolic import needs_wide
+from ._encoding import Encoding, join_items, merge_neighbours
 
 _DTYPES = _checks.INTEGER_DTYPES | {torch.bool, torch.float16, torch.float32, torch.float64}
 

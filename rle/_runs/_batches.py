@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from .. import _checks, _torch
+from .. import _checks
 from .._jit_trace import refuse_trace
+from .._symbolic import as_size, require
 from .._typing import ArrayLike
 from .._uploads import uploaded
-from ._encoding import Encoding, Structure, bytes_of, resized
+from ._encoding import Encoding, StepArguments, bytes_of, resized
 from ._locate import Located
 from ._single import Runs, SingleEncoding, SparseRuns
 
@@ -114,9 +115,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
         return shapes
 
     def _ragged_shape(self, size: Any) -> torch.Size:
-        if torch.compiler.is_compiling():
-            _torch.assume(size >= 0)
-        return resized(cast(torch.Size, self._shapes)[1:], self._axis, size)
+        return resized(cast(torch.Size, self._shapes)[1:], self._axis, as_size(size))
 
     @property
     def _stacked(self) -> bool:
@@ -151,7 +150,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
         rows = [shape[0] for shape in self._encoded_shapes()]
         return uploaded(torch.tensor(rows, dtype=torch.int64, device="cpu"), self.device)
 
-    def _structure(self) -> Structure:
+    def _step_arguments(self) -> StepArguments:
         if self._stacked:
             sizes = [math.prod(self._encoded_shape())]
         elif self._sizes is None:
@@ -186,7 +185,7 @@ class BatchEncoding(Encoding, Generic[_Item]):
         offsets, room = self.offsets, self._steps.shape[0]
         whole = (offsets[0] == 0) & (offsets[-1] == self.count) & (offsets[-1] <= room)
         rising = (offsets[:-1] <= offsets[1:]).all()
-        _torch.assert_async(whole & rising, "offsets must rise from 0 to the number of entries")
+        require(whole & rising, "offsets must rise from 0 to the number of entries")
         return self._entries(offsets[item].item(), offsets[item + 1].item())
 
     def _shape_of(self, item: int) -> torch.Size:
@@ -214,7 +213,6 @@ class BatchEncoding(Encoding, Generic[_Item]):
             A `Runs` or `SparseRuns` that views the batch's memory.
 
         Raises:
-            TypeError: If `index` is not an integer.
             IndexError: If it is out of range.
             ValueError: If `offsets` do not rise from 0 to the number of entries.
         """
@@ -262,10 +260,6 @@ class RunsBatch(BatchEncoding[Runs], Located):
         shapes: The shape of a tensor whose items lie along dim 0, or a list of the items' shapes.
         count: The `count` of a batch that was made with a `capacity`.
         dim: The dim of each item whose slices are counted, instead of elements.
-
-    Raises:
-        TypeError: If a part is not an array of a fitting dtype, or `shapes` holds no shapes.
-        ValueError: If the parts have the wrong rank, or do not agree in length or device.
     """
 
     __module__ = "rle"  # Pickles name the class by this.
@@ -301,9 +295,6 @@ class RunsBatch(BatchEncoding[Runs], Located):
         Returns:
             One int64 tensor with the items along dim 0, or a list if `shapes` is one.
 
-        Raises:
-            ValueError: If the batch is malformed or cut off, as in `decode`.
-
         Examples:
             >>> rle.encode_batch(torch.tensor([[5, 5, 7], [7, 8, 8]])).run_index().tolist()
             [[0, 0, 1], [0, 1, 1]]
@@ -318,9 +309,6 @@ class RunsBatch(BatchEncoding[Runs], Located):
 
         Returns:
             The positions, in the form that `run_index` gives.
-
-        Raises:
-            ValueError: If the batch is malformed or cut off, as in `decode`.
 
         Examples:
             >>> rle.encode_batch(torch.tensor([[5, 5, 7], [7, 8, 8]])).positions().tolist()
@@ -341,7 +329,6 @@ class RunsBatch(BatchEncoding[Runs], Located):
             A batch with as many items, whose `shapes` is a list.
 
         Raises:
-            TypeError: If `keep` is not bool, or `capacity` is not an integer.
             ValueError: If `keep` has another length or device, `capacity` is too small, or the
                 batch is malformed or cut off, as in `decode`.
 
@@ -368,10 +355,6 @@ class SparseRunsBatch(BatchEncoding[SparseRuns]):
         shapes: The shape of a tensor whose items lie along dim 0, or a list of the items' shapes.
         count: The `count` of a batch that was made with a `capacity`.
         dim: The dim of each item whose slices are counted, instead of elements.
-
-    Raises:
-        TypeError: If a part is not an array of a fitting dtype, or `shapes` holds no shapes.
-        ValueError: If the parts have the wrong rank, or do not agree in length or device.
     """
 
     __module__ = "rle"

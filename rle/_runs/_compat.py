@@ -7,7 +7,8 @@ from typing import Any, overload
 import torch
 from torch import Tensor
 
-from .. import _bits, _checks, _torch
+from .. import _bits, _checks
+from .._symbolic import holds, require
 from .._typing import ArrayLike
 from ._decode import decode
 from ._encode import encode_sparse
@@ -62,10 +63,6 @@ class RLE:
         Returns:
             `(counts, symbols)`, or a list of such pairs. `counts` has shape (1, k + 1), and holds
             the gaps and then `x.numel()`. `symbols` has shape (1, k), and holds the kept values.
-
-        Raises:
-            TypeError: As `encode_sparse` does, or if only one argument is a list.
-            ValueError: As `encode_sparse` does, or if the lists differ in length.
         """
         if isinstance(x, (list, tuple)):
             return [RLE.encode(*pair) for pair in _pairs(x, "x", mask, "mask")]
@@ -96,7 +93,6 @@ class RLE:
             A tensor with zeros where nothing was kept, or a list of them.
 
         Raises:
-            TypeError: If `encoded` is not a list or tuple, or `counts` are not integers.
             ValueError: If `counts` are malformed or do not end in the number of elements of `size`,
                 or the lists differ in length.
         """
@@ -113,8 +109,11 @@ class RLE:
         symbols = _bits.flatten(_checks.source(encoded[1], "symbols"))
         shape = _checks.shape(size, "size")
         rule = "counts must end in the number of elements of size"
-        if torch.compiler.is_compiling():
-            _torch.assert_async(counts[-1].long() == math.prod(shape), rule)
-        elif counts[-1:].tolist() != [math.prod(shape)]:
-            raise ValueError(f"{rule} {tuple(shape)}, but ends in {counts[-1:].tolist()}")
+
+        def mismatch(_: int = 0) -> ValueError:
+            return ValueError(f"{rule} {tuple(shape)}, but ends in {counts[-1:].tolist()}")
+
+        if not holds(counts.shape[0] > 0):
+            raise mismatch()
+        require(counts[-1].long() == math.prod(shape), rule, mismatch)
         return decode(SparseRuns(symbols, counts[:-1], shape))

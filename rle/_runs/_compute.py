@@ -9,8 +9,9 @@ from torch import Tensor
 
 from .. import _bits, _checks
 from .._dispatch import call_detached, call_op
+from .._symbolic import known_true, needs_wide, same_sizes
 from .._typing import ArrayLike
-from ._encoding import join_items, merge_neighbours, needs_wide, resized
+from ._encoding import join_items, merge_neighbours, resized
 from ._single import Runs, SingleEncoding, SparseRuns
 
 _ops = torch.ops.rle
@@ -41,7 +42,7 @@ def _require_alike(encodings: Sequence[SingleEncoding], name: str, free_dim: int
                 f"{label} must be on the device of {model}, {first.device}, "
                 f"but is on {other.device}"
             )
-        if not _checks.same_sizes(other.shape, first.shape, but=free_dim):
+        if not same_sizes(other.shape, first.shape, but=free_dim):
             apart = "" if free_dim is None else f" except in dim {free_dim}"
             raise ValueError(
                 f"{label} must have the shape of {model}, {tuple(first.shape)}{apart}, "
@@ -111,7 +112,6 @@ def narrow(encoded: _Single, start: int, length: int, *, dim: int = 0) -> _Singl
         An encoding of the same type and `dim`, without padding or empty runs.
 
     Raises:
-        TypeError: If `encoded` is neither of those, or another argument is not an integer.
         ValueError: If the range or `dim` lies outside the shape, or the encoding is malformed or
             cut off, as in `decode`.
 
@@ -124,8 +124,8 @@ def narrow(encoded: _Single, start: int, length: int, *, dim: int = 0) -> _Singl
     dim = _read_dim(dim, encoded)
     size = encoded.shape[dim]
     requested, length = _checks.integer(start, "start"), _checks.whole_number(length, "length")
-    start = requested + size if _checks.known_true(requested < 0) else requested
-    if _checks.known_true(start < 0) or _checks.known_true(start + length > size):
+    start = requested + size if known_true(requested < 0) else requested
+    if known_true(start < 0) or known_true(start + length > size):
         raise ValueError(
             f"start and length must lie within the size of dim {dim}, {size}, "
             f"but got {requested} and {length}"
@@ -204,7 +204,6 @@ def take(encoded: Runs | SparseRuns, index: ArrayLike, *, check: bool = True) ->
         A tensor of the shape of `index`.
 
     Raises:
-        TypeError: If `encoded` is neither of those, or `index` does not hold integers.
         ValueError: If an index is out of range, or the encoding is malformed or cut off, as in
             `decode`.
 
@@ -257,7 +256,7 @@ def apply(fn: Callable[..., Tensor], *runs: Runs) -> Runs:
     if not isinstance(result, Tensor):
         raise TypeError(f"fn must return a tensor, but returned {type(result).__name__}")
     wanted = pieces[0].shape
-    if not _checks.same_sizes(result.shape, wanted):
+    if not same_sizes(result.shape, wanted):
         raise ValueError(
             f"fn must be elementwise, but turned shape {tuple(wanted)} into {tuple(result.shape)}"
         )

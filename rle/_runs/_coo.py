@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from .. import _bits, _checks, _torch
-from ._encoding import needs_wide, resized
+from .._symbolic import needs_wide
+from ._encoding import resized
 
 
 def _unravel(flat: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -111,7 +111,7 @@ def _decode_parts(
     if out is None and sliced:
         return call_op(_ops.decode_slices.default, values, lengths, dim)
     if out is None:
-        return call_op(_ops._decode_flat.default, values, lengths)
+        return call_op(_ops._decode.default, values, lengths, None, None, None, False, True)
     tensor = _checks.destination(out, "out", values)
     if sliced:
         return _decode_slices(Runs(values, lengths, tensor.shape, None, dim), out, check)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .. import _bits, _checks
+from .. import _checks
 from .._direct import encode_directly
 from .._dispatch import call_op
+from .._symbolic import needs_wide
 from .._typing import ArrayLike
-from ._encoding import needs_wide
 from ._single import Runs, SparseRuns
 
 _Single = TypeVar("_Single", Runs, SparseRuns)
@@ -36,44 +36,37 @@ def read_threshold(threshold: object, x: Tensor, x_name: str) -> Tensor | None:
     return _checks.source(threshold, "threshold")
 
 
-def _encode_slices(
-    kind: type[_Single], x: Tensor, dim: int, capacity: int | None, check: bool, **selectors: Any
+def _encode(
+    kind: type[_Single], x: Tensor, dim: Any, capacity: Any, check: bool, **selectors: Any
 ) -> _Single:
-    wide = needs_wide(x.shape[dim])
-    if capacity is None:
+    """Without a capacity it calls a public operator, so that an exported program keeps loading."""
+    dim = None if dim is None else _checks.dim(dim, x.shape, "x")
+    along = dim if x.dim() > 1 else None  # The slices of a 1-D tensor are its elements.
+    wide = needs_wide(x.numel() if along is None else x.shape[along])
+    if capacity is not None:
+        chosen = selectors.values() if kind._SPARSE else _NO_SELECTORS
+        options = wide, _checks.whole_number(capacity, "capacity"), check
+        op = _ops._encode_fixed.default
+        values, steps, count = call_op(op, x, along, kind._SPARSE, *chosen, *options)
+        return kind._unchecked(values, steps, x.shape, count, dim)._made(check)
+    if along is not None:
         op = _ops.encode_sparse_slices if kind._SPARSE else _ops.encode_slices
-        values, steps = call_op(op.default, x, dim, **selectors, wide=wide)
-        return kind._unchecked(values, steps, x.shape, None, dim)._made()
-    chosen = selectors.values() if kind._SPARSE else _NO_SELECTORS
-    values, steps, count = call_op(
-        _ops._encode_fixed.default, x, dim, kind._SPARSE, *chosen, wide, capacity, check
-    )
-    return kind._unchecked(values, steps, x.shape, count, dim)._made(check)
+        values, steps = call_op(op.default, x, along, **selectors, wide=wide)
+    elif (topk := selectors.pop("topk", None)) is not None:
+        values, steps = call_op(_ops.encode_topk.default, x, topk, wide=wide)
+    else:
+        op = _ops.encode_sparse if kind._SPARSE else _ops.encode
+        values, steps = call_op(op.default, x, **selectors, wide=wide)
+    return kind._unchecked(values, steps, x.shape, None, dim)._made()
 
 
-def _read_topk(topk: object, x: Tensor, others: dict[str, bool]) -> int:
-    for name, is_given in others.items():
-        if is_given:
+def _read_topk(topk: object, x: Tensor, others: dict[str, Any]) -> int:
+    for name, selector in others.items():
+        if selector is not None and selector is not False:
             raise ValueError(f"at most one selector may be given, but got {name} and topk")
     if x.dtype == torch.float4_e2m1fn_x2:
         raise TypeError(f"topk needs x whose elements are single numbers, but got {x.dtype}")
     return _checks.whole_number(topk, "topk")
-
-
-def _encode_topk(
-    x: Tensor, k: int, dim: int | None, capacity: int | None, check: bool
-) -> SparseRuns:
-    if capacity is not None and check and capacity < k:
-        raise ValueError(f"capacity {capacity} is too small: x needs {k} entries")
-    values, gaps = call_op(_ops.encode_topk.default, x, k, wide=needs_wide(x.numel()))
-    if capacity is None:
-        return SparseRuns._unchecked(values, gaps, x.shape, None, dim)._made()
-
-    spare = max(capacity - k, 0)
-    values = _bits.moved(lambda kept: torch.cat([kept[:capacity], kept.new_zeros(spare)]), values)
-    gaps = torch.cat([gaps[:capacity], gaps.new_full((spare,), -1)])
-    count = gaps.new_full((), k, dtype=torch.int64)
-    return SparseRuns._unchecked(values, gaps, x.shape, count, dim)._made(check)
 
 
 def encode(
@@ -98,8 +91,6 @@ def encode(
         or more, or with `dim` as many slices.
 
     Raises:
-        TypeError: If `x` is not a dense array of a supported dtype, or `capacity` or `dim` is
-            not an integer.
         ValueError: If `x` has no such `dim`, or `capacity` is negative, or too small while `check`
             is True.
 
@@ -114,21 +105,7 @@ def encode(
     simple = capacity is None and dim is None
     if simple and not is_dynamo_compiling() and (got := encode_directly(x, False, False)):
         return Runs._unchecked(got[0], got[1], got[2], None)
-    x = _checks.source(x, "x")
-    if capacity is not None:
-        capacity = _checks.whole_number(capacity, "capacity")
-    if dim is not None:
-        dim = _checks.dim(dim, x.shape, "x")
-        if x.dim() > 1:
-            return _encode_slices(Runs, x, dim, capacity, check)
-    wide = needs_wide(x.numel())
-    if capacity is None:
-        values, lengths = call_op(_ops.encode.default, x, wide=wide)
-        return Runs._unchecked(values, lengths, x.shape, None, dim)._made()
-    values, lengths, count = call_op(
-        _ops._encode_fixed.default, x, None, False, *_NO_SELECTORS, wide, capacity, check
-    )
-    return Runs._unchecked(values, lengths, x.shape, count, dim)._made(check)
+    return _encode(Runs, _checks.source(x, "x"), dim, capacity, check)
 
 
 def encode_sparse(
@@ -194,34 +171,6 @@ def encode_sparse(
         reference = _checks.source(reference, "reference")
         _checks.same_dtype(reference, "reference", x, "x")
     limit = read_threshold(threshold, x, "x")
-    if topk is not None:
-        others = {"mask": mask, "threshold": limit, "reference": reference, "exact": exact or None}
-        topk = _read_topk(
-            topk, x, {name: selector is not None for name, selector in others.items()}
-        )
-    if capacity is not None:
-        capacity = _checks.whole_number(capacity, "capacity")
-    if dim is not None:
-        dim = _checks.dim(dim, x.shape, "x")
-        if x.dim() > 1:
-            selectors = {"mask": mask, "threshold": limit, "reference": reference, "exact": exact}
-            return _encode_slices(SparseRuns, x, dim, capacity, check, **selectors, topk=topk)
-    if topk is not None:
-        return _encode_topk(x, topk, dim, capacity, check)
-    wide = needs_wide(x.numel())
-    if capacity is None:
-        values, gaps = call_op(
-            _ops.encode_sparse.default,
-            x,
-            mask,
-            threshold=limit,
-            reference=reference,
-            exact=exact,
-            wide=wide,
-        )
-        return SparseRuns._unchecked(values, gaps, x.shape, None, dim)._made()
-    chosen = mask, limit, reference, exact, None
-    values, gaps, count = call_op(
-        _ops._encode_fixed.default, x, None, True, *chosen, wide, capacity, check
-    )
-    return SparseRuns._unchecked(values, gaps, x.shape, count, dim)._made(check)
+    selectors = {"mask": mask, "threshold": limit, "reference": reference, "exact": bool(exact)}
+    topk = None if topk is None else _read_topk(topk, x, selectors)
+    return _encode(SparseRuns, x, dim, capacity, check, **selectors, topk=topk)

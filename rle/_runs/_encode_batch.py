@@ -10,11 +10,11 @@ from torch import Tensor
 
 from .. import _checks
 from .._dispatch import call_on_list, call_op, in_transform
+from .._symbolic import needs_wide, require
 from .._typing import ArrayLike
 from .._uploads import uploaded
 from ._batches import BatchEncoding, RunsBatch, Shapes, SparseRunsBatch
 from ._encode import read_threshold
-from ._encoding import needs_wide
 
 _ops = torch.ops.rle
 _Batch = TypeVar("_Batch", bound=BatchEncoding[Any])
@@ -131,7 +131,7 @@ def _read_like(obj: Any, name: str, xs: Any, check: bool) -> Tensor | None:
             f"but got {tuple(obj.shape)}"
         )
     if check and lengths is not None:  # The shapes then tell only that the lengths are shared.
-        _checks.require((starts == xs.offsets()).all(), f"{name} must have the offsets of xs")
+        require(starts == xs.offsets(), f"{name} must have the offsets of xs")
     return values
 
 

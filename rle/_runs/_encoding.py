@@ -8,35 +8,27 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from .. import _bits, _checks, _torch
+from .. import _bits, _checks
 from .._dispatch import call_detached, call_op
 from .._jit_trace import in_jit_trace, stacked
 from .._movable import Movable
+from .._symbolic import holds, needs_wide, require, same_sizes
 from .._uploads import uploaded
 from . import _trust
 
 _ops = torch.ops.rle
 
+BORDERS = ("starts", "ends", "boundaries")  # By their numbers in `_borders`.
 REDUCTIONS = ("sum", "mean", "amax", "amin")  # By their numbers in `_reduce`.
 
 # An encoding without its values, as operators take it: the steps, the count, the offsets, and the
 # size of each item or of all. No size stands for any.
-Structure = tuple[Tensor, Tensor | None, Tensor | None, list[int]]
+StepArguments = tuple[Tensor, Tensor | None, Tensor | None, list[int]]
 
 
 def rising(numbers: Tensor) -> Tensor:
     """Makes unchecked offsets or origins fit for bounds. See Note [Bounds]."""
     return numbers.long().cummax(0).values
-
-
-def needs_wide(size: int) -> bool:
-    """Whether steps must be int64."""
-    if not torch.compiler.is_compiling():
-        return size >= 2**31
-    # Imported here because it brings in SymPy. Comparing a symbolic size would constrain it.
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
-
-    return statically_known_true(size >= 2**31)
 
 
 def resized(shape: Sequence[int], dim: int, size: int) -> torch.Size:
@@ -117,7 +109,7 @@ class Encoding(Movable):
         if self.dim is None:
             return
         values_shape = self.values.shape
-        if not _checks.same_sizes(shape, values_shape, but=self.dim):
+        if not same_sizes(shape, values_shape, but=self.dim):
             raise ValueError(
                 f"{name} must be the shape of values, {tuple(values_shape)}, "
                 f"except in dim {self.dim}, "
@@ -134,7 +126,7 @@ class Encoding(Movable):
         """True if each entry is a slice and not a scalar."""
         return self.dim is not None and self.values.dim() > 1
 
-    def _structure(self) -> Structure:
+    def _step_arguments(self) -> StepArguments:
         raise NotImplementedError
 
     def _checked_parts(self) -> tuple[list[Tensor], object]:
@@ -169,7 +161,7 @@ class Encoding(Movable):
 
         They lie end to end, or at `origins`.
         """
-        steps, count, offsets, item_sizes = self._structure()
+        steps, count, offsets, item_sizes = self._step_arguments()
         if offsets is not None and not check and self._needs(True):
             offsets = rising(offsets)
         parts = steps, count, offsets, item_sizes if sizes is None else sizes, padded, self._SPARSE
@@ -180,11 +172,17 @@ class Encoding(Movable):
         """Raises unless the entries fit the sizes, which `_bounds` takes too."""
         bounds = self._bounds(True, sizes, padded)
         if torch.compiler.is_compiling():  # A compiler drops an operator whose result is unused.
-            _checks.require((bounds[:, :1] >= 0).all(), "the encoding is malformed")
+            require(bounds[:, :1] >= 0, "the encoding is malformed")
+
+    def _borders(self, name: str) -> Tensor:
+        """One of `BORDERS`, checked and without the padding. Waits."""
+        parts = *self._step_arguments(), self._SPARSE, BORDERS.index(name)
+        borders: Tensor = call_detached(_ops._borders.default, *parts)
+        return borders
 
     def _window(self, begin: int, end: int, values: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The values and steps of a range, checked and without empty runs. Waits."""
-        parts = self.values if values is None else values, *self._structure(), self._axis
+        parts = self.values if values is None else values, *self._step_arguments(), self._axis
         wide = needs_wide(end - begin)
         result = call_op(_ops._window.default, *parts, self._SPARSE, begin, end, wide)
         return result[0], result[1]
@@ -196,17 +194,7 @@ class Encoding(Movable):
         """Values and steps without the padding. Waits for the device if there is a count."""
         if self._count is None:
             return self.values, self._steps
-        if torch.compiler.is_compiling():
-            return self._entries(0, self._count.item())
-        if in_jit_trace():
-            return self._entries(0, self._count)
-        count = int(self._count)
-        if not 0 <= count <= len(self._steps):
-            raise ValueError(
-                f"the encoding is cut off or malformed: its count is {count}, "
-                f"but it has room for {len(self._steps)} entries"
-            )
-        return self._entries(0, count)
+        return self._entries(0, self._count if in_jit_trace() else self._count.item())
 
     def _companion(self, obj: object, name: str, rank: int) -> Tensor:
         tensor = _checks.integers(obj, name)
@@ -224,10 +212,14 @@ class Encoding(Movable):
 
     def _entries(self, begin: Any, end: Any) -> tuple[Tensor, Tensor]:
         """A slice of the values and steps, whose bounds a traced program checks at run time."""
-        if torch.compiler.is_compiling():
-            _torch.assume(begin >= 0)
-            _torch.assume(end >= begin)
-            _torch.assume(end <= self._steps.shape[0])
+        room = self._steps.shape[0]
+        if not (
+            in_jit_trace() or (holds(begin >= 0) and holds(end >= begin) and holds(end <= room))
+        ):
+            raise ValueError(
+                f"the encoding is cut off or malformed: its count is {end}, "
+                f"but it has room for {room} entries"
+            )
         count = end - begin
         return self.values.narrow(self._axis, begin, count), self._steps.narrow(0, begin, count)
 

@@ -24,22 +24,13 @@ class Located(Encoding):
         """The int64 index at which each run starts within its item, without the padding.
 
         It counts elements in row-major order, or with a `dim` slices. It waits for the device.
-
-        Raises:
-            ValueError: If the encoding is malformed or cut off, as in `decode`.
         """
-        starts: Tensor = call_detached(_ops._borders.default, *self._structure(), False)
-        return starts
+        return self._borders("starts")
 
     @property
     def ends(self) -> Tensor:
-        """`starts + lengths`: the index just past each run. It waits for the device.
-
-        Raises:
-            ValueError: If the encoding is malformed or cut off, as in `decode`.
-        """
-        ends: Tensor = call_detached(_ops._borders.default, *self._structure(), True)
-        return ends
+        """`starts + lengths`: the index just past each run. It waits for the device."""
+        return self._borders("ends")
 
     @property
     def boundaries(self) -> Tensor:
@@ -51,11 +42,10 @@ class Located(Encoding):
             ValueError: If the encoding is malformed or cut off, as in `decode`, or the dtype of
                 `lengths` cannot hold their sum.
         """
-        boundaries: Tensor = call_detached(_ops._boundaries.default, *self._structure())
-        return boundaries
+        return self._borders("boundaries")
 
     def _labels(self, sizes: list[int], positions: bool, check: bool) -> Tensor:
-        parts = *self._structure()[:3], sizes, positions, self._needs(check)
+        parts = *self._step_arguments()[:3], sizes, positions, self._needs(check)
         labels: Tensor = call_detached(_ops._label.default, *parts)
         return labels
 
@@ -67,5 +57,5 @@ class Located(Encoding):
             capacity = _checks.whole_number(capacity, "capacity")
         else:  # With a capacity, the check covers that too.
             check = self._needs(check)
-        parts = self.values, *self._structure(), self._axis
+        parts = self.values, *self._step_arguments(), self._axis
         return call_op(_ops._select.default, *parts, flags, capacity, check)

@@ -56,9 +56,9 @@ def _decode_samples(call: VmapCall) -> Any:
     values, steps = map(call.all_of, list(arguments.values())[:2])
     if not _is_plain(call) or values.dim() != 2 or values.shape != steps.shape:
         return one_by_one(call)
-    shape = arguments.get("shape")
+    shape = arguments["shape"]
     if shape is None:
-        if call.samples == 0 or isinstance(arguments["lengths"], Samples):
+        if call.samples == 0 or isinstance(arguments["steps"], Samples):
             return one_by_one(call)
         shape = call.sample(0).shape
     steps, offsets = _as_batch(steps)
@@ -113,7 +113,12 @@ def _of_encode_fixed(result: Any, arguments: Arguments) -> Derivative:
     return of_encode(result, arguments, arguments["sparse"])
 
 
-@declare("_encode_fixed", derivative=_of_encode_fixed, capture=is_unchecked, jit_trace=True)
+def _never_waits(arguments: Arguments) -> bool:
+    """The host knows how many elements top-k keeps, so it checks their capacity without a wait."""
+    return is_unchecked(arguments) or (arguments["topk"] is not None and arguments["dim"] is None)
+
+
+@declare("_encode_fixed", derivative=_of_encode_fixed, capture=_never_waits, jit_trace=True)
 def _encode_fixed(x: Tensor, dim: int | None, *rest: Any) -> tuple[Tensor, ...]:
     *_, wide, capacity, _check = rest
     values = x.new_empty([capacity] if dim is None else resized(x.shape, dim, capacity))
@@ -150,14 +155,9 @@ _declare_decoder = partial(declare, derivative=flat.of_decode, vmap=_decode_samp
 
 @_declare_decoder("decode")
 @_declare_decoder("decode_sparse")
-@_declare_decoder("_decode", capture=is_unchecked)
-def _decode(values: Tensor, steps: Tensor, shape: Sequence[int], *_: Any) -> Tensor:
-    return values.new_empty(shape)
-
-
-@_declare_decoder("_decode_flat")
-def _decode_flat(values: Tensor, lengths: Tensor) -> Tensor:
-    return values.new_empty(unknown_size())
+@_declare_decoder("_decode", capture=lambda call: is_unchecked(call) and call["shape"] is not None)
+def _decode(values: Tensor, steps: Tensor, shape: Sequence[int] | None, *_: Any) -> Tensor:
+    return values.new_empty([unknown_size()] if shape is None else shape)
 
 
 @declare("_decode_list", derivative=flat.of_decode, jit_trace=True)
@@ -173,11 +173,6 @@ def _collect(xs: list[Tensor], steps: Tensor, *rest: Any) -> Tensor:
     *_, sparse, _stacked = rest
     sum_dtype = torch.complex128 if xs[0].is_complex() else torch.float64
     return xs[0].new_empty(steps.shape, dtype=xs[0].dtype if sparse else sum_dtype)
-
-
-@declare("_live_steps", derivative=None, jit_trace=True)
-def _live_steps(steps: Tensor, shape: Sequence[int], count: Tensor | None, sparse: bool) -> Tensor:
-    return new_numbers(steps, steps.shape[0] if count is None else unknown_size())
 
 
 @declare("_decode_into", derivative=NO_DERIVATIVE_IN_PLACE, capture=is_unchecked, jit_trace=True)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import _bits, _checks
 from .._dispatch import call_op
+from .._symbolic import require, same_sizes
 from .._typing import ArrayLike
 from ._batches import RunsBatch
 from ._encoding import REDUCTIONS, rising
@@ -21,7 +22,7 @@ def _as_rows(obj: object, name: str, leading: Sequence[int]) -> Tensor:
     """`obj` with its leading dims as one. That copies it only if no view can do so."""
     y = _checks.source(obj, name)
     rank = len(leading)
-    if not _checks.same_sizes(y.shape[:rank], leading):
+    if not same_sizes(y.shape[:rank], leading):
         raise ValueError(
             f"the shape of {name} must begin with the encoded dims, {tuple(leading)}, "
             f"but is {tuple(y.shape)}"
@@ -61,9 +62,8 @@ def _jagged(y: Any, batch: RunsBatch, check: bool) -> tuple[Tensor, Tensor]:
         slots = starts.diff()
         used = slots if lengths is None else lengths
         inside = (used <= slots).all() & (starts[0] >= 0) & (starts[-1] <= values.shape[0])
-        _checks.require(inside, "the items of y must lie in order within its values")
-        fits = (used == batch._item_rows()).all()
-        _checks.require(fits, "each item of y must be as long as that of the batch")
+        require(inside, "the items of y must lie in order within its values")
+        require(used == batch._item_rows(), "each item of y must be as long as that of the batch")
     origins = starts.long() * math.prod(row_shape)
     return rows, batch._bounds(check, origins=origins if check else rising(origins))
 

@@ -9,8 +9,14 @@ from torch import Tensor
 
 from .._op import Arguments, declare, unknown_size
 from . import _segment_derivatives as sliced
-from ._encoding import REDUCTIONS, resized
-from ._operators import NO_DERIVATIVE_IN_PLACE, is_unchecked, new_numbers, new_steps
+from ._encoding import BORDERS, REDUCTIONS, resized
+from ._operators import (
+    NO_DERIVATIVE_IN_PLACE,
+    is_unchecked,
+    is_unchecked_and_fixed,
+    new_numbers,
+    new_steps,
+)
 
 
 def _needs_no_table(arguments: Arguments) -> bool:
@@ -63,13 +69,11 @@ def _bounds(steps: Tensor, *_: Any) -> Tensor:
 
 
 @declare("_borders", derivative=None, jit_trace=True)
-def _borders(lengths: Tensor, count: Tensor | None, *_: Any) -> Tensor:
-    return new_numbers(lengths, lengths.shape[0] if count is None else unknown_size())
-
-
-@declare("_boundaries", derivative=None, jit_trace=True)
-def _boundaries(lengths: Tensor, count: Tensor | None, *_: Any) -> Tensor:
-    return lengths.new_empty(lengths.shape[0] + 1 if count is None else unknown_size())
+def _borders(steps: Tensor, count: Tensor | None, *rest: Any) -> Tensor:
+    *_, sparse, border = rest
+    is_boundaries = BORDERS[border] == "boundaries"
+    size = unknown_size() if sparse or count is not None else steps.shape[0] + is_boundaries
+    return steps.new_empty(size) if is_boundaries else new_numbers(steps, size)
 
 
 @declare("_label", derivative=None, capture=_needs_no_table, jit_trace=True)
@@ -107,7 +111,7 @@ def _merge(values: Tensor, lengths: Tensor, dim: int, size: int, wide: bool) -> 
 @declare(
     "_select",
     derivative=sliced.of_gather,
-    capture=lambda arguments: _needs_no_table(arguments) and arguments["capacity"] is not None,
+    capture=lambda arguments: _needs_no_table(arguments) and is_unchecked_and_fixed(arguments),
 )
 def _select(values: Tensor, lengths: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     _count, offsets, _sizes, dim, _keep, capacity, _check = rest

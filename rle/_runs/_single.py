@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from .. import _checks, _torch
-from .._dispatch import call_detached
+from .. import _checks
 from .._jit_trace import refuse_trace
+from .._symbolic import as_size
 from .._typing import ArrayLike, ChunkedArray, RunEndEncodedArray
 from . import _arrow, _coo
-from ._encoding import Encoding, Structure, bytes_of, resized
+from ._encoding import Encoding, StepArguments, bytes_of, resized
 from ._locate import Located
 
 
@@ -56,14 +56,8 @@ class SingleEncoding(Encoding):
         """How many elements or slices it encodes."""
         return math.prod(self._encoded_shape())
 
-    def _structure(self) -> Structure:
+    def _step_arguments(self) -> StepArguments:
         return self._steps, self._count, None, [self._size()]
-
-    def _live_steps(self) -> Tensor:
-        """The steps as int64 and without the padding, checked as decoding does. Waits."""
-        op, shape = torch.ops.rle._live_steps.default, self._encoded_shape()
-        steps: Tensor = call_detached(op, self._steps, shape, self._count, self._SPARSE)
-        return steps
 
     @property
     def nbytes(self) -> int:
@@ -96,10 +90,6 @@ class Runs(SingleEncoding, Located):
         count: The `count` of an encoding that was made with a `capacity`.
         dim: The dim whose slices are counted, instead of elements.
 
-    Raises:
-        TypeError: If a part is not an array of a fitting dtype, or `shape` does not hold integers.
-        ValueError: If the parts have the wrong rank, or differ in length, shape or device.
-
     Examples:
         >>> runs = rle.Runs(torch.tensor([7, 0]), torch.tensor([3, 1]), (2, 2))
         >>> rle.decode(runs).tolist()
@@ -129,9 +119,6 @@ class Runs(SingleEncoding, Located):
         Returns:
             An int64 tensor of `shape`. With a `dim` it is 1-D, and has a number for each slice.
 
-        Raises:
-            ValueError: If the encoding is malformed or cut off, as in `decode`.
-
         Examples:
             >>> rle.encode(torch.tensor([5, 5, 7, 5, 5, 5])).run_index().tolist()
             [0, 0, 1, 2, 2, 2]
@@ -146,9 +133,6 @@ class Runs(SingleEncoding, Located):
 
         Returns:
             An int64 tensor, shaped as that of `run_index`.
-
-        Raises:
-            ValueError: If the encoding is malformed or cut off, as in `decode`.
 
         Examples:
             >>> rle.encode(torch.tensor([5, 5, 7, 5, 5, 5])).positions().tolist()
@@ -165,21 +149,13 @@ class Runs(SingleEncoding, Located):
         Returns:
             The kept runs, end to end. Their shape is 1-D, or with a `dim` shorter along that dim.
 
-        Raises:
-            TypeError: If `keep` is not bool.
-            ValueError: If it has another length or device, or the encoding is malformed or cut off,
-                as in `decode`.
-
         Examples:
             >>> runs = rle.encode(torch.tensor([5, 5, 0, 5]))
             >>> runs.select(runs.values != 0).lengths.tolist()
             [2, 1]
         """
         values, lengths, _, _, _, sizes = self._select(keep, None, True)
-        size = sizes.item()
-        if torch.compiler.is_compiling():
-            _torch.assume(size >= 0)
-        shape = resized(values.shape, self._axis, size)
+        shape = resized(values.shape, self._axis, as_size(sizes.item()))
         return self._unchecked(values, lengths, shape, None, self.dim)
 
     def to_arrow(self) -> RunEndEncodedArray:
@@ -211,7 +187,6 @@ class Runs(SingleEncoding, Located):
             1-D runs on the CPU, which share no memory with `array`. Equal neighbours are merged.
 
         Raises:
-            TypeError: If `array` is not such an array, or `fill_value` is not a real number.
             ValueError: If it has nulls and there is no `fill_value`, or its type cannot hold that.
         """
         values, lengths, size = _arrow.from_arrow(array, fill_value)
@@ -231,10 +206,6 @@ class SparseRuns(SingleEncoding):
         shape: The shape of the decoded tensor.
         count: The `count` of an encoding that was made with a `capacity`.
         dim: The dim whose slices are counted, instead of elements.
-
-    Raises:
-        TypeError: If a part is not an array of a fitting dtype, or `shape` does not hold integers.
-        ValueError: If the parts have the wrong rank, or differ in length, shape or device.
 
     Examples:
         >>> sparse = rle.SparseRuns(torch.tensor([7, 5]), torch.tensor([1, 1]), (5,))
@@ -265,11 +236,8 @@ class SparseRuns(SingleEncoding):
         """The int64 index of each kept element in row-major order, or slice, without the padding.
 
         It waits for the device.
-
-        Raises:
-            ValueError: If the encoding is malformed or cut off, as in `decode`.
         """
-        return self._live_steps().add_(1).cumsum(0).sub_(1)
+        return self._borders("starts")
 
     def to_sparse_coo(self) -> Tensor:
         """Converts to torch's sparse COO layout. It waits for the device.
@@ -277,9 +245,6 @@ class SparseRuns(SingleEncoding):
         Returns:
             A coalesced tensor of the kept elements, with the kept zeros and without the padding.
             With a `dim` it is hybrid: the later dims are dense.
-
-        Raises:
-            ValueError: If the encoding is malformed or cut off, as in `decode`.
         """
         refuse_trace("to_sparse_coo")
         values, indices = self._unpadded()[0], self.indices
@@ -301,7 +266,6 @@ class SparseRuns(SingleEncoding):
 
         Raises:
             TypeError: If `t` is not a sparse COO tensor, or is float4 and not coalesced.
-            ValueError: If `dim` is not one of its sparse dims.
         """
         refuse_trace("from_sparse_coo")
         return cls(*_coo.from_coo(t, dim), t.shape, None, dim)

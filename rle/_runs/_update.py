@@ -54,7 +54,6 @@ def patch_(dst: Array, sparse: SparseRuns, *, check: bool = True) -> Array:
         `dst`.
 
     Raises:
-        TypeError: If `sparse` is not a `SparseRuns`, or `dst` has another dtype.
         ValueError: If `sparse` is malformed, or `dst` has another shape or device or cannot be
             written to.
 

@@ -10,20 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import _checks, _torch
-
-
-def fails(condition: bool) -> bool:
-    """Whether `condition` is false. In tracing, a data-dependent one becomes a run-time assert."""
-    if not torch.compiler.is_compiling():
-        return not condition
-    # Imported here because it brings in SymPy.
-    from torch.fx.experimental.symbolic_shapes import guard_or_true
-
-    if not guard_or_true(condition):
-        return True
-    _torch.assume(condition)
-    return False
+from .. import _checks
+from .._symbolic import holds, require
 
 
 def real(obj: object, name: str) -> Tensor:
@@ -86,7 +74,7 @@ def numbers_of(obj: Any, name: str) -> Tensor:
 
 def one_per_mask(obj: object, name: str, count: int, owner: str) -> Tensor:
     tensor = numbers_of(obj, name)
-    if tensor.dim() != 1 or fails(tensor.shape[0] == count):
+    if tensor.dim() != 1 or not holds(tensor.shape[0] == count):
         raise ValueError(
             f"{name} must have shape ({count},), one entry for each mask of {owner}, "
             f"but got {tuple(tensor.shape)}"
@@ -112,7 +100,7 @@ def boxes(obj: object, count: int | None = None) -> Tensor:
     if (
         tensor.dim() != 2
         or tensor.shape[1] != 4
-        or (count is not None and fails(tensor.shape[0] == count))
+        or (count is not None and not holds(tensor.shape[0] == count))
     ):
         wanted = "N" if count is None else count
         raise ValueError(f"boxes must have shape ({wanted}, 4), but got {tuple(tensor.shape)}")
@@ -121,14 +109,13 @@ def boxes(obj: object, count: int | None = None) -> Tensor:
 
 def require_corners(boxes: Tensor) -> None:
     """Refuses boxes whose second corner lies before the first. Eager calls give them on the CPU."""
-    inverted = (boxes[:, 2:] < boxes[:, :2]).any(1)
     rule = "boxes must be corners x1, y1, x2, y2 with x1 <= x2 and y1 <= y2"
     cause = "If they are x, y, width and height, as bbox gives them, add x and y to the last two"
-    if torch.compiler.is_compiling():
-        _torch.assert_async(~inverted.any(), f"{rule}. {cause}")
-    elif inverted.any():
-        first = int(inverted.nonzero()[0])
-        raise ValueError(f"{rule}, but box {first} is {boxes[first].tolist()}. {cause}")
+    require(
+        ~(boxes[:, 2:] < boxes[:, :2]).any(1),
+        f"{rule}. {cause}",
+        lambda box: ValueError(f"{rule}, but box {box} is {boxes[box].tolist()}. {cause}"),
+    )
 
 
 def _plain(obj: Any) -> Any:

@@ -9,11 +9,12 @@ from typing_extensions import Self
 
 from .. import _bits, _checks, _native
 from .._dispatch import call_detached
+from .._memory import reports_out_of_memory
 from .._runs._encode import encode
+from .._symbolic import holds, require
 from .._typing import ArrayLike, Device
 from .._uploads import uploaded
 from . import _arguments
-from ._errors import reports_out_of_memory
 from ._morphology import Morphology
 from ._store import MAX_BYTES
 from ._typing import Boxes, Numbers, Segmentation, Sizes
@@ -102,7 +103,6 @@ class Formats(Morphology):
             The masks.
 
         Raises:
-            TypeError: If a segmentation is none of those.
             ValueError: If a dict is malformed or has another size, a ring has an odd count of
                 numbers, a mask has points but no ring of three, a coordinate is NaN or beyond
                 ±4e8, or `size` is invalid.
@@ -130,7 +130,6 @@ class Formats(Morphology):
             The masks, on the device of `boxes`.
 
         Raises:
-            TypeError: If `boxes` does not hold real numbers.
             ValueError: If it has another shape, a corner is NaN or beyond ±4e8, or `size` is
                 invalid.
 
@@ -163,7 +162,6 @@ class Formats(Morphology):
             The masks, on the CPU.
 
         Raises:
-            TypeError: If an item is none of those.
             ValueError: If a text holds anything but pairs of whole numbers, a pair starts at 0,
                 overlaps another or passes the end, or `size` or `order` is invalid.
 
@@ -189,9 +187,6 @@ class Formats(Morphology):
 
         Returns:
             A text for each mask. That of an empty mask is `""`.
-
-        Raises:
-            ValueError: If `order` is invalid.
         """
         masks = self._map(Tensor.cpu).transpose() if _is_by_rows(order) else self
         return _native.write_coco_pairs(*masks._on_host())
@@ -225,7 +220,6 @@ class Formats(Morphology):
             The masks, and their labels as int64 in ascending order.
 
         Raises:
-            TypeError: If `labels` or `background` does not hold integers.
             ValueError: If `labels` has another shape, 2³² pixels or more, or a label that int64
                 cannot hold.
 
@@ -259,9 +253,7 @@ class Formats(Morphology):
         ids = call_detached(_ops._gather.default, runs.values, first_places + 1, 0)
         if ids.dtype == torch.uint64:
             ids = ids.view(torch.int64)
-            _checks.require(
-                (ids >= 0).all(), "labels must be below 2^63 for int64 ids: view the map as int64"
-            )
+            require(ids >= 0, "labels must be below 2^63 for int64 ids: view the map as int64")
         return cls._of_one_size(edges, offsets, size), ids.long()
 
     @reports_out_of_memory
@@ -279,7 +271,6 @@ class Formats(Morphology):
             A contiguous tensor of shape (H, W), in the dtype of `ids`.
 
         Raises:
-            TypeError: If `ids` or `background` does not hold integers.
             ValueError: If the masks differ in size, there is not one id for each, their dtype
                 cannot hold `background`, or the result would exceed `max_bytes`.
 
@@ -300,7 +291,7 @@ class Formats(Morphology):
                 f"background must fit in the dtype of ids, {labels_of.dtype}, but is {background}"
             )
         needed = height * width * labels_of.itemsize
-        if _arguments.fails(needed <= _checks.whole_number(max_bytes, "max_bytes")):
+        if not holds(needed <= _checks.whole_number(max_bytes, "max_bytes")):
             raise ValueError(f"the map does not fit max_bytes={max_bytes}: it needs {needed} bytes")
         palette = _bits.cat([labels_of.new_full((1,), background), labels_of])
         parts = self._edges, self._offsets, (height, width), palette

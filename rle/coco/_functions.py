@@ -1,18 +1,18 @@
 """The functions of `pycocotools.mask`, for tensors."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .. import _checks, _native, _torch
+from .. import _checks, _native
 from .._dispatch import call_detached
+from .._memory import reports_out_of_memory
+from .._symbolic import require
 from .._typing import ArrayLike, Device
 from .._uploads import uploaded
 from . import _arguments
-from ._errors import reports_out_of_memory
 from ._masks import Encoded, Masks
 from ._store import MAX_BYTES
 from ._typing import Boxes, Numbers, RleDict
@@ -51,12 +51,10 @@ def encode(
         `Masks.from_dense(masks).to_dicts()` always gives a list.
 
     Raises:
-        TypeError: If `masks` is not a dense array of a real dtype, or `threshold` is not real.
         ValueError: If `masks` or `boxes` has another shape, a mask has 2³² pixels or more,
             a pixel is negative, fractional or NaN in a float mask without a `threshold`,
             `threshold` is NaN, `size` has no `threshold` or no pixels to take from, or a box has
             `x2 < x1` or `y2 < y1`.
-        RuntimeError: If another thread changed `masks` so that its runs do not fit together.
 
     Examples:
         >>> rle.coco.encode(torch.tensor([[-1.5, 0.2], [0.7, 3.0]]), threshold=0.5)
@@ -81,7 +79,6 @@ def decode(rles: Encoded, *, device: Device | None = None, max_bytes: int = MAX_
         A contiguous bool tensor of shape (N, H, W), or (H, W) for one dict.
 
     Raises:
-        TypeError: If `rles` is not dicts or `Masks`.
         ValueError: If a dict is malformed, the masks differ in size, or the result would exceed
             `max_bytes`.
 
@@ -105,18 +102,14 @@ def area(m: Encoded) -> Tensor:
     Returns:
         An int64 tensor of shape (N,), or 0-dim for one dict.
 
-    Raises:
-        TypeError: If `m` is not dicts or `Masks`.
-        ValueError: If a dict is malformed.
-
     Examples:
         >>> rle.coco.area([{"size": [2, 2], "counts": "13"}]).tolist()
         [3]
     """
     batch = Masks._masks_or_dicts(m, "m")
     if not isinstance(batch, Masks):
-        return _like_input(torch.from_numpy(_native.measure_coco_dicts(batch, "m", False)), m)
-    areas: Tensor = call_detached(_ops._coco_area.default, batch._edges, batch._offsets)
+        return _like_input(torch.from_numpy(np.asarray(_native.mask_area(batch, "m"), np.int64)), m)
+    areas: Tensor = call_detached(_ops._coco_measure.default, *batch._runs(), None, None)
     return areas
 
 
@@ -131,10 +124,6 @@ def bbox(m: Encoded) -> Tensor:
         x, y, width and height, as a float64 tensor of shape (N, 4), or (4,) for one dict. An empty
         mask has zeros.
 
-    Raises:
-        TypeError: If `m` is not dicts or `Masks`.
-        ValueError: If a dict is malformed.
-
     Examples:
         >>> rle.coco.bbox([{"size": [2, 3], "counts": [3, 1, 1, 1]}]).tolist()
         [[1.0, 1.0, 2.0, 1.0]]
@@ -144,9 +133,7 @@ def bbox(m: Encoded) -> Tensor:
         boxes = batch._extents()[:, 1:].double()
         boxes[:, 2:] -= boxes[:, :2]
         return boxes
-    array = _native.measure_coco_dicts(batch, "m", True)[:, 1:].astype(np.float64)
-    array[:, 2:] -= array[:, :2]
-    return _like_input(torch.from_numpy(array), m)
+    return _like_input(torch.from_numpy(_native.mask_bbox(batch, "m")), m)
 
 
 @reports_out_of_memory
@@ -206,7 +193,6 @@ def iou(
         A float64 tensor of shape (N, M), or (N,) if `paired`.
 
     Raises:
-        TypeError: If `a` or `b` is not dicts or `Masks`.
         ValueError: If a dict is malformed, the masks differ in size or device, `iscrowd` does
             not have M entries, or `paired` masks differ in number.
 
@@ -231,10 +217,6 @@ def intersection(a: Encoded, b: Encoded, *, paired: bool = False) -> Tensor:
     Returns:
         An int64 tensor of shape (N, M), or (N,) if `paired`.
 
-    Raises:
-        TypeError: As `iou` does.
-        ValueError: As `iou` does.
-
     Examples:
         >>> rles = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[0, 1, 1, 1]]]))
         >>> rle.coco.intersection(rles, rles).tolist()
@@ -255,7 +237,6 @@ def merge(m: Encoded, intersect: bool = False) -> RleDict:
         The merged mask.
 
     Raises:
-        TypeError: If `m` is not dicts or `Masks`.
         ValueError: If a dict is malformed, the masks differ in size, or there are none and their
             size is unknown.
 
@@ -289,8 +270,6 @@ def nms(
         The int64 indices of the masks that are kept, best first.
 
     Raises:
-        TypeError: If `m` is not dicts or `Masks`, `scores` or `iou_threshold` is not real, or
-            `groups` are not integers.
         ValueError: If a dict is malformed, the masks differ in size, there is not one score or
             group for each, or a score or `iou_threshold` is NaN.
 
@@ -306,11 +285,10 @@ def nms(
     ranking = _arguments.one_per_mask(scores, "scores", masks._count(), "m")
     if ranking.dtype not in (torch.int64, torch.float32):
         ranking = ranking.double()  # torch cannot sort every dtype on every device.
-    if torch.compiler.is_compiling():
-        _torch.assert_async(~ranking.isnan().any(), "scores must not be NaN")
-    elif len(ranking) > 0 and math.isnan(ranking.max().item()):
-        first = int(ranking.isnan().nonzero()[0])
-        raise ValueError(f"scores must not be NaN, but that of mask {first} is")
+    rule = "scores must not be NaN"
+    require(
+        ranking == ranking, rule, lambda mask: ValueError(f"{rule}, but that of mask {mask} is")
+    )
     order = uploaded(ranking, masks.device).argsort(descending=True, stable=True)
     ids = None
     if groups is not None:

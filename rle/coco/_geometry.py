@@ -10,9 +10,9 @@ from typing_extensions import Self
 
 from .. import _checks
 from .._dispatch import call_detached
+from .._memory import reports_out_of_memory
 from .._uploads import uploaded
 from . import _arguments
-from ._errors import reports_out_of_memory
 from ._store import Store
 from ._typing import Numbers
 
@@ -68,10 +68,6 @@ class Geometry(Store):
 
         Returns:
             Whether all agree in size and pixels. Batches of other lengths are not equal.
-
-        Raises:
-            TypeError: If `other` is not `Masks`.
-            ValueError: If it is on another device.
         """
         if not isinstance(other, Store):
             raise TypeError(f"other must be Masks, but got {type(other).__name__}")
@@ -115,10 +111,8 @@ class Geometry(Store):
         parts = self._edges, self._offsets, self._common_size("masks"), bool(intersect)
         return self._like(*call_detached(_ops._coco_merge.default, *parts))
 
-    def _shifted(
-        self, corners: Tensor | None, top: int, left: int, boxes: Tensor | None, model: Self
-    ) -> Self:
-        parts = *self._parts(), corners, top, left, boxes, *model._size_parts()
+    def _shifted(self, corners: Tensor | None, top: int, left: int, model: Self) -> Self:
+        parts = *self._parts(), corners, top, left, *model._size_parts()
         return model._like(*call_detached(_ops._coco_crop.default, *parts))
 
     @reports_out_of_memory
@@ -136,7 +130,6 @@ class Geometry(Store):
             The windows.
 
         Raises:
-            TypeError: If an argument does not hold integers.
             ValueError: If there is not one `top` or `left` for each mask, or the size is negative
                 or has 2³² pixels or more.
 
@@ -148,9 +141,9 @@ class Geometry(Store):
         model = self._of_one_size(self._edges, self._offsets, _arguments.size((height, width)))
         if _is_one_number(top) and _is_one_number(left):
             shifts = _read_shift(top, "top"), _read_shift(left, "left")
-            return self._shifted(None, *shifts, None, model)
+            return self._shifted(None, *shifts, model)
         corners = torch.stack([self._per_mask(top, "top"), self._per_mask(left, "left")], 1)
-        return self._shifted(corners, 0, 0, None, model)
+        return self._shifted(corners, 0, 0, model)
 
     def _per_mask(self, shifts: Any, name: str) -> Tensor:
         if _is_one_number(shifts):
@@ -176,7 +169,6 @@ class Geometry(Store):
             The padded masks.
 
         Raises:
-            TypeError: If an argument is not an integer.
             ValueError: If a size would be negative, or have 2³² pixels or more.
         """
         left, right = _checks.integer(left, "left"), _checks.integer(right, "right")
@@ -188,9 +180,7 @@ class Geometry(Store):
             return self.crop(-top, -left, height + top + bottom, width + left + right)
         padded = [(height + top + bottom, width + left + right) for height, width in self.sizes]
         model = self._of_sizes(self._edges, self._offsets, _arguments.sizes(padded, len(padded)))
-        return self._shifted(
-            None, _read_shift(-top, "top"), _read_shift(-left, "left"), None, model
-        )
+        return self._shifted(None, _read_shift(-top, "top"), _read_shift(-left, "left"), model)
 
     def hflip(self) -> Self:
         """Mirrors each mask from left to right.
@@ -221,7 +211,6 @@ class Geometry(Store):
             The resized masks.
 
         Raises:
-            TypeError: If `size` does not hold integers.
             ValueError: If `mode` is unknown, `size` is negative or has 2³² pixels or more, or a
                 mask has no pixels to take from.
 

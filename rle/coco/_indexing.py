@@ -7,12 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import _torch
-from .._dispatch import call_detached
+from .._runs._decode import decode
+from .._symbolic import holds, require
 from .._uploads import uploaded
 from . import _arguments
-
-_ops = torch.ops.rle
 
 
 def _out_of_range(index: int, count: int) -> IndexError:
@@ -47,11 +45,11 @@ def _wrapped(row: Tensor, count: int) -> Tensor:
     """Indices as int64, with negative ones counted from the end."""
     picked = row.long()
     lowest = -count if row.dtype.is_signed else 0  # The cast makes a huge uint64 negative.
-    outside = (picked < lowest) | (picked >= count)
-    if torch.compiler.is_compiling():
-        _torch.assert_async(~outside.any(), "index is out of range for the masks")
-    elif outside.any():
-        raise _out_of_range(row.tolist()[int(outside.nonzero()[0])], count)
+    require(
+        (picked >= lowest) & (picked < count),
+        "index is out of range for the masks",
+        lambda at: _out_of_range(row.tolist()[at], count),
+    )
     return torch.where(picked < 0, picked + count, picked)
 
 
@@ -77,7 +75,7 @@ def positions(index: Any, count: int) -> Tensor:
         is_flags = row.dtype == torch.bool and row.numel() > 0
     if not is_flags:
         return _wrapped(row, count)
-    if _arguments.fails(row.shape[0] == count):
+    if not holds(row.shape[0] == count):
         raise IndexError(f"index has {len(row)} flags, but there are {count} masks")
     return row.nonzero()[:, 0]
 
@@ -94,7 +92,7 @@ def gather(edges: Tensor, offsets: Tensor, picked: Tensor) -> tuple[Tensor, Tens
     starts = offsets.index_select(0, picked)
     lengths = offsets.index_select(0, picked + 1) - starts
     ends = lengths.cumsum(0)
-    places = call_detached(_ops._decode_flat.default, starts - ends + lengths, lengths)
+    places = decode(starts - ends + lengths, lengths)
     places += torch.arange(places.shape[0], device=edges.device)
     return edges.index_select(0, places), torch.cat((ends.new_zeros(1), ends))
 

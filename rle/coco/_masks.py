@@ -9,10 +9,11 @@ from torch import Tensor
 
 from .. import _checks, _native
 from .._dispatch import call_detached
+from .._memory import reports_out_of_memory
+from .._symbolic import holds
 from .._typing import ArrayLike, Device
 from .._uploads import uploaded
 from . import _arguments, _indexing
-from ._errors import reports_out_of_memory
 from ._formats import Formats
 from ._geometry import Geometry
 from ._store import MAX_BYTES
@@ -71,10 +72,6 @@ class Masks(Formats, Geometry):
 
         Returns:
             The masks as runs.
-
-        Raises:
-            TypeError: As `encode` does.
-            ValueError: As `encode` does.
         """
         dense = _arguments.real(masks, "masks")
         if dense.dim() == 2:
@@ -87,34 +84,22 @@ class Masks(Formats, Geometry):
                 f"but got {tuple(dense.shape)}"
             )
         limit = None if threshold is None else _arguments.number(threshold, "threshold")
-        if size is not None and limit is None:
-            raise ValueError(
-                "size interpolates logits, and so needs a threshold. Masks.resize takes masks"
-            )
         new = None if size is None else _arguments.size(size)
-        if boxes is None:
-            return cls._encoded(dense, limit, new, None)
-        # The kernels read the corners twice, so they get a copy that nobody else can write.
-        corners = _arguments.boxes(boxes, dense.shape[0]).clone()
-        compiling = torch.compiler.is_compiling()
-        if corners.is_cuda and corners.device == dense.device and not compiling:
-            on_host = corners.to("cpu", non_blocking=True)  # It arrives while the operator waits.
-            encoded = cls._encoded(dense, limit, new, corners)
+        corners = on_host = None
+        if boxes is not None:
+            # The kernels read the corners twice, so they get a copy that nobody else can write.
+            corners = _arguments.boxes(boxes, dense.shape[0]).clone()
+            if torch.compiler.is_compiling():
+                _arguments.require_corners(corners)
+            elif corners.is_cuda and corners.device == dense.device:
+                on_host = corners.to("cpu", non_blocking=True)  # It arrives as the operator waits.
+            else:
+                _arguments.require_corners(corners.cpu())
+            corners = uploaded(corners, dense.device)
+        edges, offsets = call_detached(_ops._coco_encode.default, dense, limit, new, corners)
+        if on_host is not None:
             _arguments.require_corners(on_host)
-            return encoded
-        _arguments.require_corners(corners if compiling else corners.cpu())
-        return cls._encoded(dense, limit, new, uploaded(corners, dense.device))
-
-    @classmethod
-    def _encoded(
-        cls, dense: Tensor, limit: Tensor | None, size: torch.Size | None, corners: Tensor | None
-    ) -> "Masks":
-        if size is None:
-            edges, offsets = call_detached(_ops._coco_encode.default, dense, limit)
-            whole = cls._of_one_size(edges, offsets, dense.shape[1:])
-            return whole if corners is None else whole._shifted(None, 0, 0, corners, whole)
-        edges, offsets = call_detached(_ops._coco_upsample.default, dense, limit, size, corners)
-        return cls._of_one_size(edges, offsets, size)
+        return cls._of_one_size(edges, offsets, dense.shape[1:] if new is None else new)
 
     @classmethod
     @reports_out_of_memory
@@ -126,10 +111,6 @@ class Masks(Formats, Geometry):
 
         Returns:
             All their masks, in order.
-
-        Raises:
-            TypeError: If an item is not `Masks`.
-            ValueError: If they are on different devices.
         """
         if isinstance(masks, Masks) or not isinstance(masks, Iterable):
             raise TypeError(f"masks must be a list of Masks, but got {type(masks).__name__}")
@@ -150,10 +131,6 @@ class Masks(Formats, Geometry):
 
         Returns:
             All the masks as one batch.
-
-        Raises:
-            TypeError: If `rles` is not dicts or `Masks`.
-            ValueError: If a dict is malformed, or the `Masks` are on different devices.
         """
         masks = cls._read(rles, "rles")
         return masks if device is None else masks.to(device)
@@ -220,9 +197,6 @@ class Masks(Formats, Geometry):
 
         Returns:
             A dict for each mask.
-
-        Raises:
-            TypeError: If `compressed` is not a bool.
         """
         if not isinstance(compressed, bool):
             raise TypeError(f"compressed must be a bool, but got {type(compressed).__name__}")
@@ -248,7 +222,7 @@ class Masks(Formats, Geometry):
         max_bytes = _checks.whole_number(max_bytes, "max_bytes")
         height, width = self._common_size(name)
         needed = self._count() * height * width
-        if _arguments.fails(needed <= max_bytes):
+        if not holds(needed <= max_bytes):
             raise ValueError(
                 f"mask {max_bytes // (height * width)} of {name} does not fit max_bytes="
                 f"{max_bytes}: shape {(len(self), height, width)} needs {needed} bytes"
@@ -261,9 +235,7 @@ class Masks(Formats, Geometry):
             heights, height = None, self._common_size("masks")[0]
         else:
             heights, height = uploaded(torch.from_numpy(self._mixed[:, 0].copy()), self.device), 0
-        extents: Tensor = call_detached(
-            _ops._coco_measure.default, self._edges, self._offsets, heights, height
-        )
+        extents: Tensor = call_detached(_ops._coco_measure.default, *self._runs(), heights, height)
         return extents
 
     def _measured(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -288,7 +260,6 @@ class Masks(Formats, Geometry):
             The masks picked. An int gives a batch of one.
 
         Raises:
-            TypeError: If `index` is none of those.
             IndexError: If an index is out of range, or there is not one flag for each mask.
         """
         count, index = self._count(), _indexing.alone(index)

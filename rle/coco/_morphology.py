@@ -9,11 +9,15 @@ from typing_extensions import Self
 
 from .. import _checks
 from .._dispatch import call_detached
+from .._memory import reports_out_of_memory
 from . import _arguments
-from ._errors import reports_out_of_memory
 from ._store import Store
 
 _ops = torch.ops.rle
+
+
+# By their numbers in `_coco_morph`.
+_STEPS = ("transpose", "dilate", "erode", "remove_small", "fill_holes", "remove_small_regions")
 
 
 def _is_diagonal(connectivity: object) -> bool:
@@ -30,6 +34,10 @@ class Morphology(Store):
         on_host = self._map(Tensor.cpu)._on_cpu(op, *arguments)
         return [part.to(self.device) for part in on_host]
 
+    def _morphed(self, step: str, amount: int = 0, connectivity: int = 8) -> Self:
+        options = _STEPS.index(step), amount, _is_diagonal(connectivity)
+        return self._like(*self._on_cpu(_ops._coco_morph, *options))
+
     @reports_out_of_memory
     def transpose(self) -> Self:
         """Swaps the rows and columns of each mask.
@@ -37,7 +45,7 @@ class Morphology(Store):
         Returns:
             Masks of size (W, H).
         """
-        edges, offsets = self._on_cpu(_ops._coco_transpose)
+        edges, offsets = self._morphed("transpose")._runs()
         if self._mixed is not None:
             return self._of_sizes(edges, offsets, self._mixed[:, ::-1].copy())
         size = None if self._size is None else torch.Size([self._size[1], self._size[0]])
@@ -52,16 +60,12 @@ class Morphology(Store):
         Returns:
             The grown masks.
 
-        Raises:
-            TypeError: If `radius` is not an integer.
-            ValueError: If it is negative.
-
         Examples:
             >>> masks = rle.coco.Masks.from_dense(torch.tensor([[0, 0, 0, 1]]))
             >>> masks.dilate(2).to_dense().int().tolist()
             [[[0, 1, 1, 1]]]
         """
-        return self._like(*self._on_cpu(_ops._coco_grow, _checks.whole_number(radius, "radius")))
+        return self._morphed("dilate", _checks.whole_number(radius, "radius"))
 
     def erode(self, radius: int) -> Self:
         """Shrinks each mask by a square of side `2 * radius + 1`. Outside is background.
@@ -71,12 +75,8 @@ class Morphology(Store):
 
         Returns:
             The shrunken masks.
-
-        Raises:
-            TypeError: If `radius` is not an integer.
-            ValueError: If it is negative.
         """
-        return self._like(*self._on_cpu(_ops._coco_grow, -_checks.whole_number(radius, "radius")))
+        return self._morphed("erode", _checks.whole_number(radius, "radius"))
 
     @reports_out_of_memory
     def components(self, connectivity: Literal[4, 8] = 8) -> tuple[Self, Tensor]:
@@ -88,9 +88,6 @@ class Morphology(Store):
         Returns:
             The parts, and for each the int64 index of its mask. A mask's parts come in the order of
             their first pixels, row by row, as `scipy.ndimage.label` numbers them.
-
-        Raises:
-            ValueError: If `connectivity` is neither.
 
         Examples:
             >>> parts, owners = rle.coco.Masks.from_dense(torch.eye(2)).components(4)
@@ -111,13 +108,9 @@ class Morphology(Store):
 
         Returns:
             The masks without those parts.
-
-        Raises:
-            TypeError: If `min_area` is not a number.
-            ValueError: If it is negative or NaN, or `connectivity` is neither 4 nor 8.
         """
         area = _arguments.area(min_area, "min_area", math.ceil)
-        return self._like(*self._on_cpu(_ops._coco_clean, False, area, _is_diagonal(connectivity)))
+        return self._morphed("remove_small", area, connectivity)
 
     def fill_holes(self, max_area: float | None = None, connectivity: Literal[4, 8] = 4) -> Self:
         """Fills the connected parts of the background that touch no border.
@@ -128,13 +121,9 @@ class Morphology(Store):
 
         Returns:
             The masks without those holes.
-
-        Raises:
-            TypeError: If `max_area` is not a number.
-            ValueError: If it is negative or NaN, or `connectivity` is neither 4 nor 8.
         """
         area = 2**32 if max_area is None else _arguments.area(max_area, "max_area", math.floor)
-        return self._like(*self._on_cpu(_ops._coco_clean, True, area, _is_diagonal(connectivity)))
+        return self._morphed("fill_holes", area, connectivity)
 
     def remove_small_regions(self, min_area: float) -> Self:
         """Cleans masks up as SAM does, and never empties one.
@@ -149,10 +138,6 @@ class Morphology(Store):
         Returns:
             The cleaned masks.
 
-        Raises:
-            TypeError: If `min_area` is not a number.
-            ValueError: If it is negative or NaN.
-
         Examples:
             >>> dense = torch.zeros(12, 12)
             >>> dense[2:6, 2:6] = dense[10, 10] = 1
@@ -160,4 +145,4 @@ class Morphology(Store):
             [16]
         """
         area = _arguments.area(min_area, "min_area", math.ceil)
-        return self._like(*self._on_cpu(_ops._coco_tidy, area))
+        return self._morphed("remove_small_regions", area)

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _checks, _torch
 from .._op import declare, unknown_size
+from .._symbolic import holds, known_true
 
 # Masks are discrete, so no result has a derivative.
 _declare = functools.partial(declare, derivative=None)
@@ -21,11 +21,10 @@ def _new_masks(like: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def _paired_count(a: int, b: int) -> int:
     """A number that depends on the data is taken to be the other's, unless that is 1."""
-    return b if _checks.known_true(a == 1) else a
+    return b if known_true(a == 1) else a
 
 
 @_declare("_coco_encode")
-@_declare("_coco_upsample")
 def _encode(masks: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return _new_masks(masks, masks.shape[0])
 
@@ -33,10 +32,7 @@ def _encode(masks: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 @_declare("_coco_crop")
 @_declare("_coco_flip")
 @_declare("_coco_resize")
-@_declare("_coco_transpose")
-@_declare("_coco_grow")
-@_declare("_coco_clean")
-@_declare("_coco_tidy")
+@_declare("_coco_morph")
 def _transform(edges: Tensor, offsets: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return _new_masks(edges, offsets.shape[0] - 1)
 
@@ -56,7 +52,7 @@ def _merge(edges: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 def _split(edges: Tensor, offsets: Tensor, *_: Any) -> tuple[Tensor, ...]:
     new_edges = edges.new_empty(unknown_size(), dtype=torch.int32)
     new_offsets = offsets.new_empty(unknown_size())
-    _torch.assume(new_offsets.shape[0] >= 1)
+    holds(new_offsets.shape[0] >= 1)
     return new_edges, new_offsets, offsets.new_empty(new_offsets.shape[0] - 1)
 
 
@@ -78,14 +74,10 @@ def _decode(edges: Tensor, offsets: Tensor, height: int, width: int) -> Tensor:
     return edges.new_empty((offsets.shape[0] - 1, height, width), dtype=torch.bool)
 
 
-@_declare("_coco_area", capture=True)
-def _area(edges: Tensor, offsets: Tensor) -> Tensor:
-    return offsets.new_empty(offsets.shape[0] - 1)
-
-
 @_declare("_coco_measure", capture=True)
-def _measure(edges: Tensor, offsets: Tensor, heights: Tensor | None, height: int) -> Tensor:
-    return offsets.new_empty((offsets.shape[0] - 1, 5))
+def _measure(edges: Tensor, offsets: Tensor, heights: Tensor | None, height: int | None) -> Tensor:
+    columns = () if heights is None and height is None else (5,)
+    return offsets.new_empty((offsets.shape[0] - 1, *columns))
 
 
 @_declare("_coco_suppress", capture=True)

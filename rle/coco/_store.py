@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import Self
 
-from .. import _checks
 from .._jit_trace import refuse_trace
 from .._movable import Movable
 from .._runs._encoding import bytes_of
+from .._symbolic import known_true
 from .._uploads import uploaded
 
 MAX_BYTES = 2**34
@@ -62,6 +62,9 @@ class Store(Movable):
     def _uploaded(self, device: torch.device) -> Self:
         return self._map(lambda tensor: uploaded(tensor, device))
 
+    def _runs(self) -> tuple[Tensor, Tensor]:
+        return self._edges, self._offsets
+
     def _on_host(self) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         return self._edges.cpu().numpy(), self._offsets.cpu().numpy()
 
@@ -107,11 +110,7 @@ class Store(Movable):
     def _size_mismatch(self, other: "Store") -> str | None:
         """Says why the masks cannot be paired, if they cannot. A single mask pairs with all."""
         count, others = self._count(), other._count()
-        if (
-            _checks.known_true(count != others)
-            and _checks.known_true(count != 1)
-            and _checks.known_true(others != 1)
-        ):
+        if known_true(count != others) and known_true(count != 1) and known_true(others != 1):
             return (
                 f"there must be as many masks on both sides, or one, but got {count} and {others}"
             )

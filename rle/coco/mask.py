@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
-from ._errors import reports_out_of_memory
+from .._memory import reports_out_of_memory
 from ._typing import Rle, Segmentation
 
 __all__ = ["area", "decode", "encode", "frPyObjects", "iou", "merge", "toBbox"]
@@ -31,7 +31,6 @@ def encode(bimask: NDArray[Any]) -> _Written | list[_Written]:
         A list of dicts, or one dict for (H, W).
 
     Raises:
-        TypeError: If `bimask` does not hold real numbers.
         ValueError: If it has another shape, or a float that is negative, fractional or NaN.
 
     Examples:
@@ -61,9 +60,6 @@ def decode(rleObjs: Rle | Sequence[Rle]) -> NDArray[np.uint8]:
 
     Returns:
         A uint8 array in Fortran order, of shape (H, W, N), or (H, W) for one dict.
-
-    Raises:
-        ValueError: If a dict is malformed, or the sizes differ.
     """
     return _native.mask_decode(rleObjs)
 
@@ -77,11 +73,8 @@ def area(rleObjs: Rle | Sequence[Rle]) -> NDArray[np.uint32] | np.uint32:
 
     Returns:
         A uint32 array, or number for one dict.
-
-    Raises:
-        ValueError: If a dict is malformed.
     """
-    return _native.mask_area(rleObjs)
+    return _native.mask_area(rleObjs, "rleObjs")
 
 
 @reports_out_of_memory
@@ -93,11 +86,8 @@ def toBbox(rleObjs: Rle | Sequence[Rle]) -> NDArray[np.float64]:
 
     Returns:
         x, y, width and height, as a float64 array of shape (N, 4), or (4,) for one dict.
-
-    Raises:
-        ValueError: If a dict is malformed.
     """
-    return _native.mask_bbox(rleObjs)
+    return _native.mask_bbox(rleObjs, "rleObjs")
 
 
 @reports_out_of_memory
@@ -110,9 +100,6 @@ def merge(rleObjs: Sequence[Rle], intersect: int = 0) -> _Written:
 
     Returns:
         One dict. For no masks it has the size [0, 0].
-
-    Raises:
-        ValueError: If a dict is malformed, or the sizes differ.
     """
     return _native.mask_merge(rleObjs, intersect)
 
@@ -156,7 +143,6 @@ def frPyObjects(
         A dict for each, or one dict.
 
     Raises:
-        TypeError: If `pyobj` holds anything else.
         ValueError: If a dict is malformed, a ring has an odd count of numbers, there are points but
             no ring of three, or a coordinate is NaN or beyond ±4e8.
 

@@ -71,8 +71,6 @@ class SparseGradientState:
             gradient spike.
 
     Raises:
-        TypeError: If `ddp_model` is not a `DistributedDataParallel`, or a setting has the wrong
-            type.
         ValueError: If a setting is out of range, or the model has `skip_all_reduce_unused_params`.
     """
 
@@ -157,8 +155,6 @@ class SparseGradientState:
             saved: This rank's `state_dict()`, from any release.
 
         Raises:
-            TypeError: If `saved` is not a mapping, or a residual is not a tensor of a fitting
-                dtype.
             ValueError: If `saved` is incomplete or of an unknown version, or its residuals are not
                 finite or do not fit the model's parameters.
 
@@ -291,7 +287,6 @@ def sparse_gradient_hook(state: SparseGradientState, bucket: GradBucket) -> Futu
         A future of the averaged bucket, which completes when the last bucket has been handed over.
 
     Raises:
-        TypeError: If `state` is not a `SparseGradientState`.
         ValueError: If the state was made from another model, or the ranks differ in their settings.
     """
     if not isinstance(state, SparseGradientState):

@@ -19,7 +19,7 @@ def transforms(edges, offsets, sizes, size):
     return [
         (ops._coco_combine, (edges, offsets[-2:], *masks, 6)),
         (ops._coco_merge, (edges, offsets, size, False)),
-        (ops._coco_crop, (*masks, None, 1, -2, None, None, [5, 30])),
+        (ops._coco_crop, (*masks, None, 1, -2, None, [5, 30])),
         *((ops._coco_flip, (*masks, horizontal)) for horizontal in (False, True)),
         (ops._coco_resize, (*masks, [20, 7], True)),
         (ops._coco_paint, (edges, offsets, size, offsets)),
@@ -28,10 +28,7 @@ def transforms(edges, offsets, sizes, size):
 
 def host_steps(*masks):
     return [
-        (ops._coco_transpose, masks),
-        *((ops._coco_grow, (*masks, radius)) for radius in (-1, 2)),
-        *((ops._coco_clean, (*masks, holes, 5, True)) for holes in (False, True)),
-        (ops._coco_tidy, (*masks, 5)),
+        *((ops._coco_morph, (*masks, step, 2, True)) for step in range(6)),
         (ops._coco_split, (*masks, False)),
     ]
 

@@ -43,8 +43,10 @@ def _runs(device, dtype):
         "decode_sparse": [(values, steps, [8]), (values, steps, [4], count)],
         "decode_slices": [(rows, steps, 0, 4)],
         "decode_sparse_slices": [(rows, steps, 0, 4, count)],
-        "_decode": [(values, steps, [2, 2], None, offsets, False, False)],
-        "_decode_flat": [(values, steps)],
+        "_decode": [
+            (values, steps, [2, 2], None, offsets, False, False),
+            (values, steps, None, None, None, False, False),
+        ],
         "_decode_list": [(values, steps, [2, 2, 5], [2, 1], offsets, True, True)],
         "_decode_into": [(out, values, steps, None, None, True, False)],
         "_update": [(out, values, steps, count, False, False, None)],
@@ -55,7 +57,11 @@ def _runs(device, dtype):
         "_merge": [(rows, steps, 0, 4, False)],
         "_select": [(rows, steps, None, offsets, [2], 0, keep, 2, False)],
         "_compress": [(x, True, 0), (x, False, 1)],
-        "_compress_entries": [(values, steps, [8], True, True, level) for level in (0, 1)],
+        "_compress_entries": [
+            (values, steps, [8], None, True, True, 0),
+            (rows, steps, [4, 2], 0, False, True, 1),
+        ],
+        "_may_shrink": [([x, values], 0.875)],
         "_diff": [([x, values], [x, elements(1, 0, 0)], level) for level in (0, 1)],
         "_write_keyframe": [([x, values], 0)],
         "zero_copy_split": [(x, 1)],
@@ -69,14 +75,19 @@ def _numbers(device):
     return {
         "encode_topk": [(x, 3)],
         "_largest": [(x.flatten(), [4, 8], [2, 1])],
-        "_encode_fixed": [(x, None, True, None, half, None, False, None, True, 9, False)],
+        "_encode_fixed": [
+            (x, None, True, None, half, None, False, None, True, 9, False),
+            (x, None, True, None, None, None, False, 3, False, 5, True),
+        ],
         "_update": [(x.flatten() + 1, x[1, :3], steps, None, False, True, half)],
         "_collect": [([x], steps, None, offsets, sparse, True) for sparse in (False, True)],
         "_reduce": [(x, bounds, 1, reduction) for reduction in range(3)],
-        "_live_steps": [(steps, [4], None, False), (steps, [4], count, True)],
         "_bounds": [(steps, None, offsets, [2], False, False, offsets, False)],
-        "_borders": [(steps, count, None, [2], False)],
-        "_boundaries": [(steps, None, offsets, [2])],
+        "_borders": [
+            (steps, count, None, [2], False, 0),
+            (steps - 2, None, None, [4], True, 0),
+            (steps, None, offsets, [2], False, 2),
+        ],
         "_label": [(steps, None, offsets, [2], False, False)],
         "_find": [(steps, None, [4], 0, False, offsets, False)],
         "_cut": [(steps, count, steps, count, 2, False, False)],
@@ -91,7 +102,6 @@ def _blobs(device):
     table = torch.zeros(1, 2, dtype=torch.int64)
     return {
         "_read_blob": [(blob, 99)],
-        "_describe_blob": [(blob, 99)],
         "_blob_heads": [([blob, *deltas],)],
         "_patch": [([old], deltas, heads, False, True, flag) for flag in (None, applied)],
         "_write_step": [
@@ -110,11 +120,9 @@ def _masks(device):
     order = torch.arange(3, device=device)
     on_host = edges.cpu(), offsets.cpu(), torch.tensor([[9, 16]] * 3), [9, 16]
     return {
-        "_coco_encode": [(dense, half)],
-        "_coco_upsample": [(dense, half, [20, 20], None)],
+        "_coco_encode": [(dense, half), (dense, half, [20, 20])],
         "_coco_decode": [(edges, offsets, 9, 16)],
-        "_coco_area": [(edges, offsets)],
-        "_coco_measure": [(edges, offsets, offsets.new_full((3,), 9), 0)],
+        "_coco_measure": [(edges, offsets, x, None) for x in (None, offsets.new_full((3,), 9))],
         "_coco_compare": [
             (*measured, *measured, order == 1, False, 0.0),
             (edges, offsets[:2], measured[2][:1], *measured, None, True, None),
@@ -122,14 +130,11 @@ def _masks(device):
         "_coco_suppress": [(*measured, order, 0.5, groups) for groups in (None, order // 2)],
         "_coco_combine": [(edges, offsets[-2:], *masks, 6)],
         "_coco_merge": [(edges, offsets, [9, 16], False)],
-        "_coco_crop": [(*masks, None, 1, -2, None, None, [5, 30])],
+        "_coco_crop": [(*masks, None, 1, -2, None, [5, 30])],
         "_coco_flip": [(*masks, horizontal) for horizontal in (False, True)],
         "_coco_resize": [(*masks, [20, 7], True)],
         "_coco_paint": [(edges, offsets, [9, 16], offsets)],
-        "_coco_transpose": [on_host],
-        "_coco_grow": [(*on_host, radius) for radius in (-1, 2)],
-        "_coco_clean": [(*on_host, holes, 5, True) for holes in (False, True)],
-        "_coco_tidy": [(*on_host, 5)],
+        "_coco_morph": [(*on_host, step, 2, True) for step in range(6)],
         "_coco_split": [(*on_host, False)],
         "_coco_group": [(on_host[1] % 3, on_host[1], 0)],
     }

@@ -8,7 +8,7 @@ from torch import nn
 
 import rle
 from rle import _bits, _checks
-from rle._blobs import _sampling, _saved_tensors
+from rle._blobs import _saved_tensors
 from rle._blobs._saved_memory import LARGEST_SHARE
 
 DTYPES = sorted(_checks.DTYPES, key=str)
@@ -23,14 +23,14 @@ def _no_history(monkeypatch):
 @pytest.fixture
 def waits(monkeypatch):
     """Treats every device as a GPU, and lists the number of tensors that each wait samples."""
-    found = []
+    found, may_shrink = [], _saved_tensors._may_shrink
 
-    def sample(tensors, share):
+    def sample(tensors):
         found.append(len(tensors))
-        return _sampling.which_may_shrink(tensors, share)
+        return may_shrink(tensors)
 
     monkeypatch.setattr(_saved_tensors, "_must_wait_for", lambda _: True)
-    monkeypatch.setattr(_saved_tensors, "which_may_shrink", sample)
+    monkeypatch.setattr(_saved_tensors, "_may_shrink", sample)
     return found
 
 
@@ -45,10 +45,13 @@ def noise(*shape, dtype=torch.float32):
     return torch.randint(256, (*rows, columns * dtype.itemsize), dtype=torch.uint8).view(dtype)
 
 
+def may_shrink(tensors):
+    return torch.ops.rle._may_shrink(tensors, LARGEST_SHARE).tolist()
+
+
 def verdicts(tensor, device):
-    """Of both samplers."""
-    (together,) = _sampling.which_may_shrink([tensor.to(device)], LARGEST_SHARE)
-    return _sampling.may_shrink(tensor, LARGEST_SHARE), together
+    """The CPU starts with a small sample, and a GPU does not."""
+    return tuple(may_shrink([x])[0] for x in (tensor, tensor.to(device)))
 
 
 def step(sparse, device, count=6, context=rle.compress_saved_tensors):
@@ -199,7 +202,7 @@ def test_many_tensors_of_mixed_dtypes_get_their_own_verdicts(device):
     dtypes = [torch.float32] * 3 + [torch.complex128, torch.int64]
     tensors = [noise(3000, dtype=dtypes[index % 5]) for index in range(150)]
     tensors = [x.zero_() if sparse else x for x, sparse in zip(tensors, expected, strict=True)]
-    assert _sampling.which_may_shrink([x.to(device) for x in tensors], LARGEST_SHARE) == expected
+    assert may_shrink([x.to(device) for x in tensors]) == expected
 
 
 @pytest.mark.usefixtures("_either_way")

@@ -37,7 +37,7 @@ class EdgeList {
   friend class EdgeSink;
 
   [[gnu::noinline]] void grow(int64_t more) {
-    capacity_ = max_of<int64_t>(2 * (size_ + more), 256);
+    capacity_ = max_of<int64_t>(2 * size_ + more, 256);
     auto larger = std::make_unique_for_overwrite<uint32_t[]>(capacity_);
     if (size_ > 0) std::memcpy(larger.get(), edges_.get(), size_ * sizeof(uint32_t));
     edges_ = std::move(larger);

@@ -13,14 +13,14 @@ namespace {
 constexpr int64_t kHeadBytes = sizeof(blob::Head);
 
 // Waits once, and twice at level 1.
-Tensors diff(Tensors news, Tensors olds, int64_t level) {
-  require_as_many(olds, "old", news, "new");
-  if (news.empty()) return {};
-  Call call(news[0], "new");
-  Tensors made;
-  blob::write_tensors(call.backend().blobs, call, Sources(call, news, olds).all,
-                      into_new_tensors(call, true, level, made));
-  return made;
+Tensors diff(Tensors tensors, Tensors olds, int64_t level) {
+  require_as_many(olds, "old", tensors, "new");
+  if (tensors.empty()) return {};
+  Call call(tensors[0], "new");
+  Tensors blobs;
+  blob::write_tensors(call.backend().blobs, call, Sources(call, tensors, olds).all,
+                      into_new_tensors(call, true, level, blobs));
+  return blobs;
 }
 
 // A row on the CPU for each of one or more blobs of one device. Waits once.
@@ -157,7 +157,7 @@ void patch_deltas(Tensors olds, Tensors blobs, Tensor heads, bool takes_whole, b
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
-  library.def("_diff(Tensor[] news, Tensor[] olds, int level) -> Tensor[]");
+  library.def("_diff(Tensor[] tensors, Tensor[] olds, int level) -> Tensor[]");
   library.def("_blob_heads(Tensor[] blobs) -> Tensor");
   library.def(
       "_patch(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads, bool takes_whole, bool check, "

@@ -22,11 +22,12 @@ inline void require_as_many(const Tensors& items, const char* name, const Tensor
 
 // Tensors of one device, with or without their bases, as a writer takes them.
 struct Sources {
-  Sources(Call& call, Tensors& news, Tensors& olds, Dense::Access to_olds = Dense::Access::kRead) {
-    for (size_t item = 0; item < news.size(); ++item) {
+  Sources(Call& call, Tensors& new_tensors, Tensors& olds,
+          Dense::Access to_olds = Dense::Access::kRead) {
+    for (size_t item = 0; item < new_tensors.size(); ++item) {
       try {
-        const Dense& changed = add(call, news[item], "new", Dense::Access::kRead);
-        all.push_back({shape_of(news[item]), changed.dtype(), &changed.operand()});
+        const Dense& changed = add(call, new_tensors[item], "new", Dense::Access::kRead);
+        all.push_back({shape_of(new_tensors[item]), changed.dtype(), &changed.operand()});
         if (olds.empty()) continue;
         const Dense& base = add(call, olds[item], "old", to_olds);
         base.require_shapes_of(changed);

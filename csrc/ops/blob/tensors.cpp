@@ -1,8 +1,10 @@
 // The operators that write and read the blobs of tensors and encodings.
+#include "ops/blob/tensors.h"
+
 #include <algorithm>
 
 #include "core/errors.h"
-#include "ops/blob/open.h"
+#include "ops/blob/slices.h"
 #include "ops/runs/encoding.h"
 #include "ops/segments/window.h"
 
@@ -22,31 +24,28 @@ const blob::Header& open_blob(Call& call, blob::Reader& reader, Tensor& blob,
                               const blob::Head* head) {
   const blob::Kernels& kernels = call.backend().blobs;
   blob::Snippet bytes = bytes_of_blob(call, blob);
-  const blob::Head own = head != nullptr ? *head : blob::fetch_heads(kernels, call, {&bytes, 1})[0];
+  const blob::Head fetched =
+      head != nullptr ? *head : blob::fetch_heads(kernels, call, {&bytes, 1})[0];
   // Kernels read whole words, so a blob at an odd place in a larger buffer is copied.
   if (bytes.stride != 1 || reinterpret_cast<uintptr_t>(bytes.data) % 8 != 0) {
-    blob::Batch given(Dtype::kUInt8);
+    blob::Batch strided(Dtype::kUInt8);
     blob::Batch aligned(Dtype::kUInt8);
-    given.add({bytes.data, bytes.stride}, bytes.size);
+    strided.add({bytes.data, bytes.stride}, bytes.size);
     bytes.data = static_cast<char*>(call.allocate(bytes.size));
     aligned.add({bytes.data}, bytes.size);
-    kernels.copy(call, given, aligned)();
+    kernels.copy(call, strided, aligned)();
   }
-  return reader.add(bytes.data, bytes.size, own);
+  return reader.add(bytes.data, bytes.size, fetched);
 }
-
-namespace {
-
-using blob::Kind;
 
 Tensor compress(Tensor x, bool checksum, int64_t level) {
   Call call(x, "x");
   const Dense dense(call, {&x, 1}, Grouping::kSingle, "x", Dense::Access::kRead);
   const blob::Source source{shape_of(x), dense.dtype(), &dense.operand()};
-  Tensors made;
+  Tensors blobs;
   blob::write_tensors(call.backend().blobs, call, {&source, 1},
-                      into_new_tensors(call, checksum, level, made));
-  return made[0];
+                      into_new_tensors(call, checksum, level, blobs));
+  return blobs[0];
 }
 
 Tensor compress_entries(const Tensor& values, const Tensor& steps, const Shape& shape, bool sparse,
@@ -63,82 +62,73 @@ Tensor compress_entries(const Tensor& values, const Tensor& steps, const Shape& 
         window(values, steps, {}, {}, {size}, 0, sparse, 0, size, size > INT32_MAX);
     return compress_entries(kept, gaps, shape, sparse, checksum, level);
   }
-  Tensors made;
+  Tensors blobs;
   blob::write_entries(kernels, call, encoding.entries(), index, longs, shape,
-                      into_new_tensors(call, checksum, level, made));
-  return made[0];
+                      into_new_tensors(call, checksum, level, blobs));
+  return blobs[0];
 }
 
-// One blob of a tensor or an encoding, with its header read.
-class OpenBlob {
- public:
-  explicit OpenBlob(Tensor bytes)
-      : bytes_(std::move(bytes)),
-        call_(bytes_, "blob"),
-        reader_(call_.backend().blobs, call_),
-        header_(open_blob(call_, reader_, bytes_)) {
-    if (header_.kind == Kind::kDelta) {
-      refuse("blob is a delta, which has no value of its own: apply it with rle.patch_state_dict_");
-    }
+OpenBlob::OpenBlob(Tensor bytes, const blob::Head& head)
+    : bytes_(std::move(bytes)),
+      call_(bytes_, "blob"),
+      reader_(call_.backend().blobs, call_),
+      header_(open_blob(call_, reader_, bytes_, &head)) {
+  if (header_.kind == blob::Kind::kDelta) {
+    refuse("blob is a delta, which has no value of its own: apply it with rle.patch_state_dict_");
   }
+}
 
-  const blob::Header& header() const { return header_; }
-
-  // The kind, the dtype's code and the shape, on the CPU.
-  Tensor description() const {
-    const int64_t size = 2 + std::ssize(header_.shape);
-    Tensor description = empty_on({DeviceKind::kCpu, -1}, {&size, 1}, Dtype::kInt64);
-    auto* fields = static_cast<int64_t*>(description.mutable_data_ptr());
-    fields[0] = static_cast<int64_t>(header_.kind);
-    fields[1] = blob::code_of(header_.dtype);
-    std::ranges::copy(header_.shape, fields + 2);
-    return description;
-  }
-
-  // The tensor, or the values and steps. They are allocated only once the blob has been checked,
-  // unless the check would need as much scratch anyway.
-  Tensors read() {
-    if (header_.body.version == 2 && header_.body.method == blob::Method::kRaw) {
-      const Tensor out = call_.empty(header_.shape, header_.dtype);
-      reader_.decode_values_into(data_of<char>(out));
-      reader_.check();
-      return {out};
-    }
+Tensors OpenBlob::read() {
+  if (header_.body.version == 2 && header_.body.method == blob::Method::kRaw) {
+    const Tensor out = call_.empty(header_.shape, header_.dtype);
+    reader_.decode_values_into(data_of<char>(out));
     reader_.check();
-    if (header_.kind == Kind::kTensor) {
-      const Tensor out = call_.empty(header_.shape, header_.dtype);
-      const Operand dense{.data = static_cast<char*>(out.mutable_data_ptr()),
-                          .layout = layout_of(out)};
-      reader_.read_into({{&dense}})();
-      return {out};
-    }
-    const Tensor values = call_.empty(header_.body.count, header_.dtype);
-    const Tensor steps = call_.empty(header_.body.count, header_.step_dtype());
-    reader_.read_entries(static_cast<char*>(values.mutable_data_ptr()),
-                         static_cast<char*>(steps.mutable_data_ptr()));
-    return {values, steps};
+    return {out};
   }
+  reader_.check();
+  if (header_.kind == blob::Kind::kTensor) {
+    const Tensor out = call_.empty(header_.shape, header_.dtype);
+    const Operand dense{.data = data_of<char>(out), .layout = layout_of(out)};
+    reader_.read_into({{&dense}})();
+    return {out};
+  }
+  const Tensor values = call_.empty(header_.body.count, header_.dtype);
+  const Tensor steps = call_.empty(header_.body.count, header_.step_dtype());
+  reader_.read_entries(data_of<char>(values), data_of<char>(steps));
+  return {values, steps};
+}
 
- private:
-  Tensor bytes_;
-  Call call_;
-  blob::Reader reader_;
-  const blob::Header& header_;
-};
+Tensor describe_encoding(blob::Kind kind, int64_t dim, std::span<const int64_t> shape) {
+  Tensor description =
+      empty_on({DeviceKind::kCpu, -1}, Shape{2 + std::ssize(shape)}, Dtype::kInt64);
+  auto* fields = data_of<int64_t>(description);
+  fields[0] = kind == blob::Kind::kSparseRuns ? 1 : 0;
+  fields[1] = dim;
+  std::ranges::copy(shape, fields + 2);
+  return description;
+}
 
-// The tensor alone, or the values, the steps and the description.
+namespace {
+
+Tensor compress_encoding(const Tensor& values, const Tensor& steps, const Shape& shape,
+                         std::optional<int64_t> dim, bool sparse, bool checksum, int64_t level) {
+  return dim ? compress_slices(values, steps, shape, *dim, sparse, checksum, level)
+             : compress_entries(values, steps, shape, sparse, checksum, level);
+}
+
+// The tensor alone, or the values, the steps and the description of an encoding.
 Tensors read_blob(Tensor bytes, int64_t max_bytes) {
-  OpenBlob blob(std::move(bytes));
+  Call call(bytes, "blob");
+  const blob::Snippet all = bytes_of_blob(call, bytes);
+  const blob::Head head = blob::fetch_heads(call.backend().blobs, call, {&all, 1})[0];
+  if (holds_slices(head)) return read_slices(call, bytes, head, max_bytes);
+  OpenBlob blob(bytes, head);
   check_dense_size(blob.header(), max_bytes);
   Tensors parts = blob.read();
-  if (parts.size() > 1) parts.push_back(blob.description());
+  if (parts.size() > 1) {
+    parts.push_back(describe_encoding(blob.header().kind, -1, blob.header().shape));
+  }
   return parts;
-}
-
-Tensor describe_blob(Tensor bytes, int64_t max_bytes) {
-  const OpenBlob blob(std::move(bytes));
-  check_dense_size(blob.header(), max_bytes);
-  return blob.description();
 }
 
 }  // namespace
@@ -146,17 +136,15 @@ Tensor describe_blob(Tensor bytes, int64_t max_bytes) {
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("_compress(Tensor x, bool checksum, int level) -> Tensor");
   library.def(
-      "_compress_entries(Tensor values, Tensor steps, SymInt[] shape, bool sparse, bool checksum, "
-      "int level) -> Tensor");
+      "_compress_entries(Tensor values, Tensor steps, SymInt[] shape, int? dim, bool sparse, "
+      "bool checksum, int level) -> Tensor");
   library.def("_read_blob(Tensor blob, int max_bytes) -> Tensor[]");
-  library.def("_describe_blob(Tensor blob, int max_bytes) -> Tensor");
 }
 
 RLE_REGISTER_KERNELS(library) {
   library.impl("_compress", RLE_BOX(&compress));
-  library.impl("_compress_entries", RLE_BOX(&compress_entries));
+  library.impl("_compress_entries", RLE_BOX(&compress_encoding));
   library.impl("_read_blob", RLE_BOX(&read_blob));
-  library.impl("_describe_blob", RLE_BOX(&describe_blob));
 }
 
 }  // namespace rle::ops

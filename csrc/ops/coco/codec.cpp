@@ -35,7 +35,7 @@ coco::Pixels read_pixels(const Call& call, Tensor& masks) {
   return {data, shape[0], shape[1], shape[2], strides[0], strides[1], strides[2]};
 }
 
-// Also tells whether a pixel was unusual.
+// The flag is true if a pixel was one that `foreground` watches for, such as a NaN.
 std::pair<EdgesAndOffsets, bool> encode_pixels(Call& call, const coco::Pixels& pixels,
                                                const coco::Foreground& foreground) {
   bool unusual = false;
@@ -46,11 +46,13 @@ std::pair<EdgesAndOffsets, bool> encode_pixels(Call& call, const coco::Pixels& p
   return {std::move(masks), unusual};
 }
 
-EdgesAndOffsets encode(Tensor masks, OptionalTensor threshold) {
+EdgesAndOffsets encode_at_size(Tensor masks, OptionalTensor threshold, OptionalTensor boxes) {
   Call call(masks, "masks");
   const coco::Pixels pixels = read_pixels(call, masks);
   const Dtype dtype = dtype_of(masks, "masks");
-  const auto [encoded, unusual] =
+  const coco::Boxes limits{
+      read_table<double>(call, boxes, "boxes", Dtype::kFloat64, {pixels.count, 4})};
+  auto [encoded, unusual] =
       encode_pixels(call, pixels,
                     threshold ? coco::Foreground::above(dtype, read_threshold(*threshold))
                               : coco::Foreground::nonzero(dtype));
@@ -58,7 +60,11 @@ EdgesAndOffsets encode(Tensor masks, OptionalTensor threshold) {
     refuse("masks has a pixel that is negative, fractional or NaN, so it needs a threshold: pass ",
            "threshold=0.5 for probabilities, or threshold=0 for logits");
   }
-  return encoded;
+  if (!boxes) return encoded;
+  const coco::MaskList whole = read_masks(call, std::get<0>(encoded), std::get<1>(encoded));
+  const coco::Sizes sizes{nullptr, {pixels.height, pixels.width}};
+  return generate(call, {coco::Crop{whole, sizes, nullptr, 0, 0, limits}, whole.count, sizes,
+                         whole.edge_count});
 }
 
 EdgesAndOffsets upsample(Tensor masks, Tensor threshold, const Shape& size, OptionalTensor boxes) {
@@ -76,8 +82,8 @@ EdgesAndOffsets upsample(Tensor masks, Tensor threshold, const Shape& size, Opti
   if (call.backend().waits) {
     // A device counts the edges, waits, and then interpolates again to write them. Both passes must
     // see the same logits, even if another stream writes to the caller's.
-    Tensor own = call.empty(shape_of(masks), dtype);
-    masks = torch::stable::copy_(own, masks);
+    Tensor copy = call.empty(shape_of(masks), dtype);
+    masks = torch::stable::copy_(copy, masks);
     pixels = read_pixels(call, masks);
   }
   auto [encoded, infinite] =
@@ -88,6 +94,15 @@ EdgesAndOffsets upsample(Tensor masks, Tensor threshold, const Shape& size, Opti
   const int64_t expected = above.edge_count * min_of<int64_t>(4 * growth, 1024);
   return generate(call, {coco::Upsample{pixels, dtype, limit, above, infinite, limits},
                          pixels.count, sizes, expected});
+}
+
+EdgesAndOffsets encode(Tensor masks, OptionalTensor threshold, const std::optional<Shape>& size,
+                       OptionalTensor boxes) {
+  if (!size) return encode_at_size(std::move(masks), std::move(threshold), std::move(boxes));
+  if (!threshold) {
+    refuse("size interpolates logits, and so needs a threshold. Masks.resize takes masks");
+  }
+  return upsample(std::move(masks), *threshold, *size, std::move(boxes));
 }
 
 Tensor decode(Tensor edges, Tensor offsets, int64_t height, int64_t width) {
@@ -104,16 +119,14 @@ Tensor decode(Tensor edges, Tensor offsets, int64_t height, int64_t width) {
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
-  library.def("_coco_encode(Tensor masks, Tensor? threshold) -> (Tensor edges, Tensor offsets)");
-  library.def("_coco_decode(Tensor edges, Tensor offsets, SymInt height, SymInt width) -> Tensor");
   library.def(
-      "_coco_upsample(Tensor masks, Tensor threshold, SymInt[] size, Tensor? boxes) "
-      "-> (Tensor, Tensor)");
+      "_coco_encode(Tensor masks, Tensor? threshold, SymInt[]? size=None, Tensor? boxes=None) "
+      "-> (Tensor edges, Tensor offsets)");
+  library.def("_coco_decode(Tensor edges, Tensor offsets, SymInt height, SymInt width) -> Tensor");
 }
 
 RLE_REGISTER_KERNELS(library) {
   library.impl("_coco_encode", RLE_BOX(&encode));
-  library.impl("_coco_upsample", RLE_BOX(&upsample));
   library.impl("_coco_decode", RLE_BOX(&decode));
 }
 

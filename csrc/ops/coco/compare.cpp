@@ -13,21 +13,21 @@ coco::MeasuredMasks read_measured(const Call& call, Tensor& edges, Tensor& offse
                                          {runs.count, coco::kExtentColumns})};
 }
 
-Tensor count_pixels(Tensor edges, Tensor offsets) {
+// The extents of masks that have these `heights`, or else all that `height`. Without either, only
+// the areas.
+Tensor measure(Tensor edges, Tensor offsets, OptionalTensor heights,
+               std::optional<int64_t> height) {
   Call call(edges, "edges");
   const coco::MaskList masks = read_masks(call, edges, offsets);
-  Tensor areas = call.empty(masks.count, Dtype::kInt64);
-  call.backend().coco.count_pixels(call, masks, data_of<int64_t>(areas));
-  return areas;
-}
-
-// Without `heights`, all masks have that `height`.
-Tensor measure(Tensor edges, Tensor offsets, OptionalTensor heights, int64_t height) {
-  Call call(edges, "edges");
-  const coco::MaskList masks = read_masks(call, edges, offsets);
+  if (!heights && !height) {
+    Tensor areas = call.empty(masks.count, Dtype::kInt64);
+    call.backend().coco.count_pixels(call, masks, data_of<int64_t>(areas));
+    return areas;
+  }
   const auto* rows = read_table<int64_t>(call, heights, "heights", Dtype::kInt64, {masks.count});
   Tensor extents = call.empty(Shape{masks.count, coco::kExtentColumns}, Dtype::kInt64);
-  call.backend().coco.measure(call, masks, {rows, height}, data_of<coco::Extent>(extents));
+  call.backend().coco.measure(call, masks, {rows, height.value_or(0)},
+                              data_of<coco::Extent>(extents));
   return extents;
 }
 
@@ -63,9 +63,8 @@ Tensor suppress(Tensor edges, Tensor offsets, Tensor extents, Tensor order, doub
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
-  library.def("_coco_area(Tensor edges, Tensor offsets) -> Tensor");
   library.def(
-      "_coco_measure(Tensor edges, Tensor offsets, Tensor? heights, SymInt height) -> Tensor");
+      "_coco_measure(Tensor edges, Tensor offsets, Tensor? heights, SymInt? height) -> Tensor");
   library.def(
       "_coco_compare(Tensor a_edges, Tensor a_offsets, Tensor a_extents, Tensor b_edges, "
       "Tensor b_offsets, Tensor b_extents, Tensor? iscrowd, bool paired, float? empty) -> Tensor");
@@ -75,7 +74,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 }
 
 RLE_REGISTER_KERNELS(library) {
-  library.impl("_coco_area", RLE_BOX(&count_pixels));
   library.impl("_coco_measure", RLE_BOX(&measure));
   library.impl("_coco_compare", RLE_BOX(&compare));
   library.impl("_coco_suppress", RLE_BOX(&suppress));

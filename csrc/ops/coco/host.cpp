@@ -23,9 +23,9 @@ class HostMasks {
     return new_masks(call_, masks_.count,
                      [&](int64_t* offsets, const coco::AllocateEdges& allocate) {
                        cpu::collect_masks(call_, masks_.count, bytes(), offsets, allocate, [&] {
-                         return [&, worker = Worker(), own = coco::EdgeList()](
+                         return [&, worker = Worker(), copy = coco::EdgeList()](
                                     int64_t mask, coco::EdgeList& edges) mutable {
-                           step(worker, checked_copy(mask, own), sizes_[mask], edges);
+                           step(worker, checked_copy(mask, copy), sizes_[mask], edges);
                          };
                        });
                      });
@@ -33,15 +33,16 @@ class HostMasks {
 
   std::tuple<Tensor, Tensor, Tensor> split(bool diagonal) const {
     const cpu::Collected parts(call_, masks_.count, bytes(), [&] {
-      return [&, worker = coco::Components(), own = coco::EdgeList()](
+      return [&, worker = coco::Components(), copy = coco::EdgeList()](
                  int64_t mask, coco::EdgeList& edges, std::vector<int64_t>& ends) mutable {
-        worker.split(checked_copy(mask, own), sizes_[mask], diagonal, edges, ends);
+        worker.split(checked_copy(mask, copy), sizes_[mask], diagonal, edges, ends);
       };
     });
     check_item_count(parts.masks(), "the parts");
     const auto [edges, offsets] = new_masks(
-        call_, parts.masks(),
-        [&](int64_t* own, const coco::AllocateEdges& allocate) { parts.write(own, allocate); });
+        call_, parts.masks(), [&](int64_t* part_offsets, const coco::AllocateEdges& allocate) {
+          parts.write(part_offsets, allocate);
+        });
     const Tensor owners = call_.empty(parts.masks(), Dtype::kInt64);
     auto* next = data_of<int64_t>(owners);
     for (int64_t mask = 0; mask < masks_.count; ++mask)
@@ -67,42 +68,39 @@ class HostMasks {
   coco::Sizes sizes_;
 };
 
-EdgesAndOffsets transpose_masks(Tensor edges, Tensor offsets, OptionalTensor sizes,
-                                const Shape& size) {
-  return HostMasks(edges, offsets, sizes, size)
-      .each<coco::Morphology>([](auto& worker, coco::MaskRuns runs, coco::Size own,
-                                 coco::EdgeList& out) { worker.transpose(runs, own, out); });
-}
+// In the order of _STEPS in rle/coco/_morphology.py.
+enum class HostStep : int64_t {
+  kTranspose,
+  kDilate,
+  kErode,
+  kRemoveSmall,
+  kFillHoles,
+  kRemoveSmallRegions,
+};
 
-// A negative radius erodes.
-EdgesAndOffsets grow_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, const Shape& size,
-                           int64_t radius) {
-  return HostMasks(edges, offsets, sizes, size)
-      .each<coco::Morphology>(
-          [=](auto& worker, coco::MaskRuns runs, coco::Size own, coco::EdgeList& out) {
-            if (radius >= 0) return worker.dilate(runs, own, radius, out);
-            worker.erode(runs, own, -max_of(radius, -kInt64Max), out);
-          });
-}
-
-// Fills the holes of at most `area` pixels, or drops the parts of fewer.
-EdgesAndOffsets clean_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, const Shape& size,
-                            bool holes, int64_t area, bool diagonal) {
-  return HostMasks(edges, offsets, sizes, size)
-      .each<coco::Components>(
-          [=](auto& worker, coco::MaskRuns runs, coco::Size own, coco::EdgeList& out) {
-            if (holes) return worker.fill_holes(runs, own, diagonal, area, out);
-            worker.remove_small(runs, own, diagonal, area, out);
-          });
-}
-
-EdgesAndOffsets tidy_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, const Shape& size,
-                           int64_t min_area) {
-  return HostMasks(edges, offsets, sizes, size)
-      .each<coco::Components>(
-          [=](auto& worker, coco::MaskRuns runs, coco::Size own, coco::EdgeList& out) {
-            worker.remove_small_regions(runs, own, min_area, out);
-          });
+// `amount` is a radius or an area. With `diagonal`, pixels that share a corner touch.
+EdgesAndOffsets morph_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, const Shape& size,
+                            int64_t code, int64_t amount, bool diagonal) {
+  using enum HostStep;
+  const auto step = static_cast<HostStep>(code);
+  if (step < kTranspose || step > kRemoveSmallRegions) refuse("step is unknown: ", code);
+  if (amount < 0) refuse("amount must be at least 0, but got ", amount);
+  const HostMasks masks(edges, offsets, sizes, size);
+  if (step <= kErode) {
+    return masks.each<coco::Morphology>(
+        [=](auto& worker, coco::MaskRuns runs, coco::Size mask_size, coco::EdgeList& out) {
+          if (step == kTranspose) return worker.transpose(runs, mask_size, out);
+          if (step == kDilate) return worker.dilate(runs, mask_size, amount, out);
+          worker.erode(runs, mask_size, amount, out);
+        });
+  }
+  return masks.each<coco::Components>(
+      [=](auto& worker, coco::MaskRuns runs, coco::Size mask_size, coco::EdgeList& out) {
+        if (step == kRemoveSmall)
+          return worker.remove_small(runs, mask_size, diagonal, amount, out);
+        if (step == kFillHoles) return worker.fill_holes(runs, mask_size, diagonal, amount, out);
+        worker.remove_small_regions(runs, mask_size, amount, out);
+      });
 }
 
 std::tuple<Tensor, Tensor, Tensor> split_masks(Tensor edges, Tensor offsets, OptionalTensor sizes,
@@ -132,28 +130,20 @@ std::tuple<Tensor, Tensor, Tensor> group_runs(Tensor labels, Tensor ends,
   }
   const int64_t count = std::ssize(heads);
   const Tensor offsets = call.empty(count + 1, Dtype::kInt64);
-  const Tensor firsts = call.empty(count, Dtype::kInt64);
+  const Tensor first_runs = call.empty(count, Dtype::kInt64);
   std::ranges::transform(heads, data_of<int64_t>(offsets), [](int64_t at) { return 2 * at; });
-  std::ranges::transform(heads, data_of<int64_t>(firsts), [&](int64_t at) { return order[at]; });
+  std::ranges::transform(heads, data_of<int64_t>(first_runs),
+                         [&](int64_t at) { return order[at]; });
   data_of<int64_t>(offsets)[count] = edges.numel();
-  return {edges, offsets, firsts};
+  return {edges, offsets, first_runs};
 }
 
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def(
-      "_coco_transpose(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size) "
-      "-> (Tensor, Tensor)");
-  library.def(
-      "_coco_grow(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, SymInt radius) "
-      "-> (Tensor, Tensor)");
-  library.def(
-      "_coco_clean(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, bool holes, "
-      "SymInt area, bool diagonal) -> (Tensor, Tensor)");
-  library.def(
-      "_coco_tidy(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, SymInt min_area) "
-      "-> (Tensor, Tensor)");
+      "_coco_morph(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, int step, "
+      "SymInt amount, bool diagonal) -> (Tensor, Tensor)");
   library.def(
       "_coco_split(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, bool diagonal) "
       "-> (Tensor, Tensor, Tensor)");
@@ -161,10 +151,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 }
 
 RLE_REGISTER_KERNELS(library) {
-  library.impl("_coco_transpose", RLE_BOX(&transpose_masks));
-  library.impl("_coco_grow", RLE_BOX(&grow_masks));
-  library.impl("_coco_clean", RLE_BOX(&clean_masks));
-  library.impl("_coco_tidy", RLE_BOX(&tidy_masks));
+  library.impl("_coco_morph", RLE_BOX(&morph_masks));
   library.impl("_coco_split", RLE_BOX(&split_masks));
   library.impl("_coco_group", RLE_BOX(&group_runs));
 }

@@ -19,8 +19,8 @@ EdgesAndOffsets combine_masks(Tensor a_edges, Tensor a_offsets, Tensor b_edges, 
   const coco::MaskList a = read_masks(call, a_edges, a_offsets);
   const coco::MaskList b = read_masks(call, b_edges, b_offsets);
   const int64_t count = paired_count(a, b);
-  const auto all_edges = [&](const coco::MaskList& own) {
-    return own.edge_count * (own.count == 1 ? count : 1);
+  const auto all_edges = [&](const coco::MaskList& side) {
+    return side.edge_count * (side.count == 1 ? count : 1);
   };
   return generate(call, {coco::Combine{{a, 0, 1}, {b, 0, 1}, read_logic(logic)}, count,
                          read_sizes(call, sizes, size, count), (all_edges(a) + all_edges(b)) / 2});
@@ -46,7 +46,7 @@ EdgesAndOffsets merge_masks(Tensor edges, Tensor offsets, const Shape& size, boo
 }
 
 EdgesAndOffsets crop_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, const Shape& size,
-                           OptionalTensor corners, int64_t top, int64_t left, OptionalTensor boxes,
+                           OptionalTensor corners, int64_t top, int64_t left,
                            OptionalTensor new_sizes, const Shape& new_size) {
   Call call(edges, "masks");
   const coco::MaskList masks = read_masks(call, edges, offsets);
@@ -56,7 +56,7 @@ EdgesAndOffsets crop_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, c
       read_table<int64_t>(call, corners, "corners", Dtype::kInt64, {masks.count, 2}),
       top,
       left,
-      {read_table<double>(call, boxes, "boxes", Dtype::kFloat64, {masks.count, 4})}};
+      {}};
   return generate(call, {crop, masks.count, read_sizes(call, new_sizes, new_size, masks.count),
                          masks.edge_count});
 }
@@ -131,7 +131,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
       "Tensor)");
   library.def(
       "_coco_crop(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, Tensor? corners, "
-      "SymInt top, SymInt left, Tensor? boxes, Tensor? new_sizes, SymInt[] new_size) "
+      "SymInt top, SymInt left, Tensor? new_sizes, SymInt[] new_size) "
       "-> (Tensor, Tensor)");
   library.def(
       "_coco_flip(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, bool horizontal) "

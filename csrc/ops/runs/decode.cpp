@@ -19,8 +19,8 @@ Tensor expand_into_new(Call& call, const Encoding& encoding, const EntryIndex& i
   return out;
 }
 
-Tensor decode_any(const Tensor& values, Tensor steps, const Shape& shape, OptionalTensor count,
-                  const OptionalTensor& offsets, bool sparse, bool check) {
+Tensor decode_shaped(const Tensor& values, Tensor steps, const Shape& shape, OptionalTensor count,
+                     const OptionalTensor& offsets, bool sparse, bool check) {
   Call call(values, "values");
   const Encoding encoding(call, Coding{sparse}, values, std::move(steps), std::move(count),
                           offsets);
@@ -30,16 +30,24 @@ Tensor decode_any(const Tensor& values, Tensor steps, const Shape& shape, Option
 }
 
 Tensor decode(const Tensor& values, Tensor lengths, const Shape& shape) {
-  return decode_any(values, std::move(lengths), shape, std::nullopt, std::nullopt, false, true);
+  return decode_shaped(values, std::move(lengths), shape, std::nullopt, std::nullopt, false, true);
 }
 
 Tensor decode_sparse(const Tensor& values, Tensor gaps, const Shape& shape, OptionalTensor count) {
-  return decode_any(values, std::move(gaps), shape, std::move(count), std::nullopt, true, true);
+  return decode_shaped(values, std::move(gaps), shape, std::move(count), std::nullopt, true, true);
 }
 
-Tensor decode_flat(const Tensor& values, Tensor lengths) {
+// Without a shape, the result is 1-D and as long as the sum of the lengths, which is always
+// checked.
+Tensor decode_any(const Tensor& values, Tensor steps, const std::optional<Shape>& shape,
+                  OptionalTensor count, const OptionalTensor& offsets, bool sparse, bool check) {
+  if (shape) {
+    return decode_shaped(values, std::move(steps), *shape, std::move(count), offsets, sparse,
+                         check);
+  }
+  if (sparse || offsets) refuse("sparse runs and batches need a shape");
   Call call(values, "values");
-  const Encoding encoding(call, Coding::kRuns, values, std::move(lengths), std::nullopt,
+  const Encoding encoding(call, Coding::kRuns, values, std::move(steps), std::move(count),
                           std::nullopt);
   const EntryIndex index = encoding.index_any_size();
   const int64_t size = index.validation.total;
@@ -94,10 +102,11 @@ void decode_into(Tensor out, const Tensor& values, Tensor steps, OptionalTensor 
 
 TensorHandle decode_directly(TensorHandle values, TensorHandle steps,
                              std::span<const int64_t> shape, bool sparse) {
-  const Tensor own_values(static_cast<AtenTensorHandle>(values));
-  Tensor own_steps(static_cast<AtenTensorHandle>(steps));
-  return new_handle(decode_any(own_values, std::move(own_steps), {shape.begin(), shape.end()},
-                               std::nullopt, std::nullopt, sparse, true));
+  const Tensor owned_values(static_cast<AtenTensorHandle>(values));
+  Tensor owned_steps(static_cast<AtenTensorHandle>(steps));
+  return new_handle(decode_shaped(owned_values, std::move(owned_steps),
+                                  {shape.begin(), shape.end()}, std::nullopt, std::nullopt, sparse,
+                                  true));
 }
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
@@ -105,9 +114,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def(
       "decode_sparse(Tensor values, Tensor gaps, SymInt[] shape, Tensor? count=None) -> Tensor");
   library.def(
-      "_decode(Tensor values, Tensor steps, SymInt[] shape, Tensor? count, Tensor? offsets, "
+      "_decode(Tensor values, Tensor steps, SymInt[]? shape, Tensor? count, Tensor? offsets, "
       "bool sparse, bool check) -> Tensor");
-  library.def("_decode_flat(Tensor values, Tensor lengths) -> Tensor");
   library.def(
       "_decode_list(Tensor values, Tensor steps, SymInt[] dims, int[] ranks, Tensor offsets, "
       "bool sparse, bool check) -> Tensor[]");
@@ -120,7 +128,6 @@ RLE_REGISTER_KERNELS(library) {
   library.impl("decode", RLE_BOX(&decode));
   library.impl("decode_sparse", RLE_BOX(&decode_sparse));
   library.impl("_decode", RLE_BOX(&decode_any));
-  library.impl("_decode_flat", RLE_BOX(&decode_flat));
   library.impl("_decode_list", RLE_BOX(&decode_list));
   library.impl("_decode_into", RLE_BOX(&decode_into));
 }

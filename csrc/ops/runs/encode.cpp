@@ -27,7 +27,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> encode_batch(
   const Encoded encoded = encode_elements(
       {Coding{sparse}, grouping, xs, masks, references, std::move(threshold), exact},
       {wide, capacity, check, /*batched=*/true, /*counted=*/true});
-  return {encoded.values, encoded.steps, given(encoded.offsets), given(encoded.count)};
+  return {encoded.values, encoded.steps, unwrapped(encoded.offsets), unwrapped(encoded.count)};
 }
 
 // With `starts`, x is jagged along dim 0. Otherwise its items lie along dim 0, and are padded along
@@ -66,7 +66,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> encode_ragged(
   const RaggedItems ragged(call, rows, row_size, data_of<int64_t>(sizes));
   const Encoded encoded = run_encoder(call, ragged.in(inputs.task({})), inputs.dtype(), sizing,
                                       [&](const Marks& marks) { ragged.check(marks.ragged); });
-  return {encoded.values, encoded.steps, given(encoded.offsets), given(encoded.count), sizes};
+  return {encoded.values, encoded.steps, unwrapped(encoded.offsets), unwrapped(encoded.count),
+          sizes};
 }
 
 }  // namespace

@@ -40,8 +40,8 @@ void check_selectors(const Request& request, const Names& names) {
                                                     {request.exact, "exact"},
                                                     {request.topk, "topk"}};
   const char* first = nullptr;
-  for (const auto& [given, name] : selectors) {
-    if (!given) continue;
+  for (const auto& [is_given, name] : selectors) {
+    if (!is_given) continue;
     if (request.coding == Coding::kRuns) refuse("value runs take no selector, but got ", name);
     if (first != nullptr)
       refuse("at most one selector may be given, but got ", first, " and ", name);
@@ -53,6 +53,10 @@ void check_selectors(const Request& request, const Names& names) {
 
 void check_threshold(double value) {
   if (!(value >= 0)) refuse("threshold must be at least 0, but got ", value);
+}
+
+void require_capacity(int64_t capacity, int64_t count) {
+  if (count > capacity) refuse("capacity ", capacity, " is too small: x needs ", count, " entries");
 }
 
 Request Request::single(Coding coding, Tensor& x, OptionalTensor& mask, OptionalTensor threshold,
@@ -91,10 +95,10 @@ EncodeInputs::EncodeInputs(const Call& call, Request& request)
 
 EncodeTask EncodeInputs::task(const Items& items) const {
   const Operand* source = &source_.operand();
-  EncodeTask made{coding_, selector_, items, width_of(dtype()), source, source, nullptr};
+  EncodeTask task{coding_, selector_, items, width_of(dtype()), source, source, nullptr};
   if (other_)
-    (has_reference(selector_.predicate) ? made.reference : made.tested) = &other_->operand();
-  return made;
+    (has_reference(selector_.predicate) ? task.reference : task.tested) = &other_->operand();
+  return task;
 }
 
 void Sizing::require_room(Coding coding, int64_t size) const {
@@ -107,9 +111,9 @@ void Sizing::require_room(Coding coding, int64_t size) const {
 Encoded run_encoder(Call& call, const EncodeTask& task, Dtype dtype, const Sizing& sizing,
                     const InputCheck& check_inputs) {
   const RunKernels& kernels = call.backend().runs;
-  const auto check = [&](const Marks& found) {
-    if (sizing.check && check_inputs) check_inputs(found);
-    check_threshold(found.threshold);
+  const auto check = [&](const Marks& marks) {
+    if (sizing.check && check_inputs) check_inputs(marks);
+    check_threshold(marks.threshold);
   };
   Marks marks = sizing.capacity ? Marks{} : kernels.mark(call, task, true);
   if (!sizing.capacity) check(marks);
@@ -134,9 +138,7 @@ Encoded run_encoder(Call& call, const EncodeTask& task, Dtype dtype, const Sizin
   marks = kernels.encode(call, task, output, sizing.check);
   if (!sizing.check) return encoded;
   check(marks);
-  if (marks.count > capacity) {
-    refuse("capacity ", capacity, " is too small: x needs ", marks.count, " entries");
-  }
+  require_capacity(capacity, marks.count);
   return encoded;
 }
 

@@ -17,7 +17,7 @@ struct Request {
   std::span<Tensor> references{};
   OptionalTensor threshold{};
   bool exact = false;
-  bool topk = false;  // Only so that it counts as a selector.
+  bool topk = false;  // Is only read to refuse a second selector.
 
   static Request single(Coding coding, Tensor& x, OptionalTensor& mask, OptionalTensor threshold,
                         OptionalTensor& reference, bool exact);
@@ -73,9 +73,10 @@ Encoded run_encoder(Call& call, const EncodeTask& task, Dtype dtype, const Sizin
 // The same from a request, for runs of single elements.
 Encoded encode_elements(Request request, const Sizing& sizing);
 
-// A part of an Encoded that its sizing asked for.
-inline Tensor given(const OptionalTensor& part) { return part ? *part : Tensor(); }
+// Unwraps the count or the offsets of an Encoded whose sizing asked for them.
+inline Tensor unwrapped(const OptionalTensor& part) { return part ? *part : Tensor(); }
 
 void check_threshold(double value);
+void require_capacity(int64_t capacity, int64_t count);
 
 }  // namespace rle::ops

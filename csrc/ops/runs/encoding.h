@@ -8,9 +8,9 @@ namespace rle::ops {
 // Checks that an argument holds integers, and is 0-dim or 1-D as `rank` says.
 Column read_integers(const Call& call, Tensor& tensor, const char* name, int64_t rank);
 
-// Of a 1-D tensor that the call made.
-inline Column column_of(const Tensor& made) {
-  return {data_of<char>(made), 1, dtype_of(made, "the result")};
+// Checks nothing, so it is only for 1-D tensors that the call has allocated.
+inline Column column_of(const Tensor& tensor) {
+  return {data_of<char>(tensor), 1, dtype_of(tensor, "the result")};
 }
 
 // The tensors of an encoding, checked and described for kernels.

@@ -9,7 +9,7 @@ namespace rle::ops {
 class RaggedItems {
  public:
   // Encoding writes the rows of each item to `used_rows`, unless that is null.
-  RaggedItems(Call& call, const RaggedRows& given, int64_t row_size, int64_t* used_rows);
+  RaggedItems(Call& call, const RaggedRows& rows, int64_t row_size, int64_t* used_rows);
 
   // Makes these the task's items. It must not outlive them.
   EncodeTask in(EncodeTask task) const;

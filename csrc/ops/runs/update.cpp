@@ -13,19 +13,21 @@ Update addition(OptionalTensor& alpha, const Tensor& values) {
     refuse("add_ needs a dtype that torch.add takes, but got ", name_of(dtype));
   }
   if (!alpha) return {Action::kAdd};
-  const Dtype given = dtype_of(*alpha, "alpha");
+  const Dtype alpha_dtype = dtype_of(*alpha, "alpha");
   if (alpha->dim() != 0)
     refuse("alpha must be 0-dim, but got shape ", shape_text(shape_of(*alpha)));
-  if (given == Dtype::kFloat4E2M1FNX2) refuse("alpha must be one number, but got ", name_of(given));
-  const bool whole = given == Dtype::kBool || is_integer(given);
-  if (!is_complex(dtype) && (is_complex(given) || (!whole && !is_real_floating(dtype)))) {
-    refuse("alpha must not need a promotion of ", name_of(dtype), ", but got ", name_of(given));
+  if (alpha_dtype == Dtype::kFloat4E2M1FNX2)
+    refuse("alpha must be one number, but got ", name_of(alpha_dtype));
+  const bool whole = alpha_dtype == Dtype::kBool || is_integer(alpha_dtype);
+  if (!is_complex(dtype) && (is_complex(alpha_dtype) || (!whole && !is_real_floating(dtype)))) {
+    refuse("alpha must not need a promotion of ", name_of(dtype), ", but got ",
+           name_of(alpha_dtype));
   }
-  const bool is_apart = alpha->is_cpu() && !values.is_cpu();
-  const char* data = is_apart ? Call(*alpha, "alpha").read(*alpha, "alpha")
-                              : Call(values, "values").read(*alpha, "alpha");
-  const Update how{.action = Action::kAdd, .on_device = data, .alpha_dtype = given};
-  return is_apart ? how.loaded() : how;
+  const bool is_on_host = alpha->is_cpu() && !values.is_cpu();
+  const char* data = is_on_host ? Call(*alpha, "alpha").read(*alpha, "alpha")
+                                : Call(values, "values").read(*alpha, "alpha");
+  const Update how{.action = Action::kAdd, .on_device = data, .alpha_dtype = alpha_dtype};
+  return is_on_host ? how.loaded() : how;
 }
 
 void update(Tensor dst, const Tensor& values, Tensor gaps, OptionalTensor count, bool check,

@@ -2,7 +2,8 @@
 #include <torch/csrc/stable/ops.h>
 
 #include "core/errors.h"
-#include "ops/segments/structure.h"
+#include "ops/segments/indexed_steps.h"
+#include "ops/segments/window.h"
 
 namespace rle::ops {
 namespace {
@@ -11,58 +12,80 @@ namespace {
 Tensor list_bounds(const Tensor& steps, OptionalTensor count, OptionalTensor offsets, Shape sizes,
                    bool padded, bool sparse, OptionalTensor origins, bool check) {
   Call call(steps, "steps");
-  const Structure structure(
+  const IndexedSteps indexed(
       call, {Coding{sparse}, steps, std::move(count), std::move(offsets), std::move(sizes), padded},
       check);
-  Structure::Placement placement;
+  IndexedSteps::Placement placement;
   if (origins) {
     placement = {Origin::kGiven, read_integers(call, *origins, "origins", 1)};
-    if (origins->numel() < structure.items().count) {
-      refuse("origins must have an entry for each of the ", structure.items().count,
+    if (origins->numel() < indexed.items().count) {
+      refuse("origins must have an entry for each of the ", indexed.items().count,
              " items, but has ", origins->numel());
     }
   }
   Tensor bounds = call.empty(Shape{2, steps.numel()}, Dtype::kInt64);
   placement.begins = data_of<int64_t>(bounds);
   placement.ends = placement.begins + steps.numel();
-  structure.bounds(placement);
+  indexed.bounds(placement);
   return bounds;
 }
 
-// The starts or the ends within each item, checked and without the padding.
-Tensor borders(const Tensor& lengths, OptionalTensor count, OptionalTensor offsets, Shape sizes,
-               bool ends) {
-  Call call(lengths, "lengths");
-  const Structure structure(
-      call, {Coding::kRuns, lengths, std::move(count), std::move(offsets), std::move(sizes)}, true);
-  Tensor all = call.empty(lengths.numel(), Dtype::kInt64);
-  Structure::Placement placement{.origin = Origin::kZero, .only_ends = ends};
+// In the order of BORDERS in rle/_runs/_encoding.py.
+enum class Border : int64_t { kStarts, kEnds, kBoundaries };
+
+// The start or the end of each of the first `live` entries, within its item.
+Tensor list_borders(Call& call, const IndexedSteps& indexed, bool ends, int64_t live) {
+  Tensor all = call.empty(indexed.entries().capacity, Dtype::kInt64);
+  IndexedSteps::Placement placement{.origin = Origin::kZero, .only_ends = ends};
   (ends ? placement.ends : placement.begins) = data_of<int64_t>(all);
-  structure.bounds(placement);
-  const int64_t live = structure.index().validation.count;
-  if (live == lengths.numel()) return all;
+  indexed.bounds(placement);
+  if (live == all.numel()) return all;
   Tensor exact = call.empty(live, Dtype::kInt64);
   return torch::stable::copy_(exact, torch::stable::narrow(all, 0, 0, live));
 }
 
-Tensor boundaries(const Tensor& lengths, OptionalTensor count, OptionalTensor offsets,
-                  Shape sizes) {
-  Call call(lengths, "lengths");
-  const Structure structure(
-      call, {Coding::kRuns, lengths, std::move(count), std::move(offsets), std::move(sizes)}, true);
-  const Validation& found = structure.index().validation;
-  const Dtype dtype = structure.entries().steps.dtype;
+// 0 and then the running sum of the lengths, in their dtype.
+Tensor list_boundaries(Call& call, const IndexedSteps& indexed) {
+  const Validation& validation = indexed.index().validation;
+  const Dtype dtype = indexed.entries().steps.dtype;
   const int bits = 8 * width_of(dtype) - (dtype >= Dtype::kInt8 ? 1 : 0);
-  if (bits < 63 && found.total >> bits != 0) {
+  if (bits < 63 && validation.total >> bits != 0) {
     refuse("boundaries have the dtype of lengths, ", name_of(dtype), ", which cannot hold ",
-           found.total, ": convert the lengths to int64");
+           validation.total, ": convert the lengths to int64");
   }
-  Tensor result = call.empty(found.count + 1, dtype);
+  Tensor result = call.empty(validation.count + 1, dtype);
   call.map(
-      found.count + 1,
-      maps::ListBoundaries{structure.bounds({.origin = Origin::kAfterRuns, .only_ends = true}).ends,
+      validation.count + 1,
+      maps::ListBoundaries{indexed.bounds({.origin = Origin::kAfterRuns, .only_ends = true}).ends,
                            column_of(result)});
   return result;
+}
+
+// Checks the entries, and leaves out the padding. The starts of sparse runs are the indices of
+// their kept elements. Waits once, unless it must drop empty gaps.
+Tensor borders(Tensor steps, const OptionalTensor& count, const OptionalTensor& offsets,
+               const Shape& sizes, bool sparse, int64_t code) {
+  const auto border = static_cast<Border>(code);
+  if (border < Border::kStarts || border > Border::kBoundaries) refuse("border is unknown: ", code);
+  if (sparse && (border != Border::kStarts || offsets || sizes.size() != 1)) {
+    refuse("sparse runs have only starts, and only for one item");
+  }
+  Call call(steps, "steps");
+  if (sparse) {
+    // Torch trusts the indices of a COO tensor, so a copy is checked. See Note [Raced inputs].
+    read_integers(call, steps, "gaps", 1);
+    steps = call.copy_of(steps, "gaps");
+  }
+  const IndexedSteps indexed(call, {Coding{sparse}, steps, count, offsets, sizes}, true);
+  const Validation& validation = indexed.index().validation;
+  if (border == Border::kBoundaries) return list_boundaries(call, indexed);
+  if (!(sparse && validation.has_empty_gaps)) {
+    return list_borders(call, indexed, border == Border::kEnds, validation.count);
+  }
+  const Tensor live = torch::stable::narrow(steps, 0, 0, validation.count);
+  const Tensor gaps = std::get<1>(window(live, live, {}, {}, sizes, 0, true, 0, sizes[0], true));
+  const IndexedSteps kept(call, {Coding::kSparse, gaps, {}, {}, sizes}, false);
+  return list_borders(call, kept, false, gaps.numel());
 }
 
 // For the items end to end: each element's run within its item, or its position within that run.
@@ -70,12 +93,12 @@ Tensor label_elements(const Tensor& lengths, OptionalTensor count, OptionalTenso
                       Shape sizes, bool positions, bool check) {
   Call call(lengths, "lengths");
   if (sizes.empty()) refuse("sizes must have an entry or more, but has none");
-  const Structure structure(
+  const IndexedSteps indexed(
       call, {Coding::kRuns, lengths, std::move(count), std::move(offsets), std::move(sizes)},
       check);
   int64_t* ranks = positions ? nullptr : call.scratch<int64_t>(lengths.numel());
-  const Bounds bounds = structure.bounds({.ranks = ranks});
-  const int64_t size = structure.items().elements;
+  const Bounds bounds = indexed.bounds({.ranks = ranks});
+  const int64_t size = indexed.items().elements;
   Tensor labels = call.empty(size, Dtype::kInt64);
   const auto kind = positions ? Labelling::Kind::kPosition : Labelling::Kind::kRank;
   call.backend().segments.label(call, {kind, bounds, ranks, 0, size, data_of<int64_t>(labels)});
@@ -91,13 +114,13 @@ Tensor find_elements(const Tensor& steps, OptionalTensor count, const Shape& sha
     refuse("dim must be a dim of shape ", shape_text(shape), ", but got ", dim);
   }
   const int64_t elements = checked_numel(shape, "shape");
-  const Structure structure(call, {Coding{sparse}, steps, std::move(count), {}, {shape[dim]}},
-                            check);
+  const IndexedSteps indexed(call, {Coding{sparse}, steps, std::move(count), {}, {shape[dim]}},
+                             check);
   auto* fault = call.scratch<int64_t>(1);
   call.map(1, maps::Fill{fault, kNowhere});
   Tensor numbers = call.empty(index.numel(), Dtype::kInt64);
   call.map(index.numel(),
-           maps::FindElements{structure.bounds(), indices, elements, shape[dim],
+           maps::FindElements{indexed.bounds(), indices, elements, shape[dim],
                               checked_numel(std::span(shape).subspan(dim + 1), "shape"),
                               data_of<int64_t>(numbers), fault});
   if (const int64_t bad = check ? call.fetch(fault) : kNowhere; bad != kNowhere) {
@@ -113,10 +136,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
       "_bounds(Tensor steps, Tensor? count, Tensor? offsets, SymInt[] sizes, bool padded, "
       "bool sparse, Tensor? origins, bool check) -> Tensor");
   library.def(
-      "_borders(Tensor lengths, Tensor? count, Tensor? offsets, SymInt[] sizes, bool ends) "
-      "-> Tensor");
-  library.def(
-      "_boundaries(Tensor lengths, Tensor? count, Tensor? offsets, SymInt[] sizes) -> Tensor");
+      "_borders(Tensor steps, Tensor? count, Tensor? offsets, SymInt[] sizes, bool sparse, "
+      "int border) -> Tensor");
   library.def(
       "_label(Tensor lengths, Tensor? count, Tensor? offsets, SymInt[] sizes, bool positions, "
       "bool check) -> Tensor");
@@ -128,7 +149,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
 RLE_REGISTER_KERNELS(library) {
   library.impl("_bounds", RLE_BOX(&list_bounds));
   library.impl("_borders", RLE_BOX(&borders));
-  library.impl("_boundaries", RLE_BOX(&boundaries));
   library.impl("_label", RLE_BOX(&label_elements));
   library.impl("_find", RLE_BOX(&find_elements));
 }

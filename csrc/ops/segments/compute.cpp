@@ -3,8 +3,8 @@
 // them, which derivatives need.
 #include "core/errors.h"
 #include "ops/runs/ragged.h"
+#include "ops/segments/indexed_steps.h"
 #include "ops/segments/sliced.h"
-#include "ops/segments/structure.h"
 #include "ops/segments/window.h"
 
 namespace rle::ops {
@@ -16,20 +16,20 @@ Tensor pick_numbers(Call& call, uint8_t* flags, int64_t count) {
   return pick(call, flags, count, Coding::kRuns, {count > INT32_MAX}).values;
 }
 
-// The places that a result covers.
-class Line {
+// The range of places that a result covers.
+class Range {
  public:
-  Line(Coding coding, int64_t begin, int64_t end, bool wide)
+  Range(Coding coding, int64_t begin, int64_t end, bool wide)
       : coding_(coding), begin_(begin), end_(end), sizing_{wide} {
     sizing_.require_room(coding, end - begin);
   }
 
-  // Of entries that end where the numbered ones do.
+  // Gives the steps of new entries that end where the numbered ones do.
   Tensor steps(Call& call, const int64_t* ends, const Tensor& numbers) const {
-    Tensor made = call.empty(numbers.numel(), sizing_.step_dtype());
+    Tensor result = call.empty(numbers.numel(), sizing_.step_dtype());
     call.map(numbers.numel(), maps::StepsBetween{ends, data_of<int64_t>(numbers), begin_, end_,
-                                                 coding_, column_of(made)});
-    return made;
+                                                 coding_, column_of(result)});
+    return result;
   }
 
  private:
@@ -45,9 +45,9 @@ Triple cut(const Tensor& a, OptionalTensor a_count, Tensor b, OptionalTensor b_c
            bool sparse, bool wide) {
   Call call(a, "the first encoding");
   const Coding coding{sparse};
-  const Structure first(call, {coding, a, std::move(a_count), {}, {size}}, true);
-  const Structure second(call, {coding, std::move(b), std::move(b_count), {}, {size}}, true);
-  const Line line(coding, 0, size, wide);
+  const IndexedSteps first(call, {coding, a, std::move(a_count), {}, {size}}, true);
+  const IndexedSteps second(call, {coding, std::move(b), std::move(b_count), {}, {size}}, true);
+  const Range range(coding, 0, size, wide);
   const int64_t count = first.index().validation.count + second.index().validation.count;
   const maps::MergeEnds merged{call.device().kind == DeviceKind::kCpu ? 64 : 8,
                                first.live_bounds(),
@@ -61,7 +61,7 @@ Triple cut(const Tensor& a, OptionalTensor a_count, Tensor b, OptionalTensor b_c
   const Tensor of_b = call.empty(numbers.numel(), Dtype::kInt64);
   call.map(numbers.numel(), maps::NumberPieces{merged, data_of<int64_t>(numbers),
                                                data_of<int64_t>(of_a), data_of<int64_t>(of_b)});
-  return {line.steps(call, merged.ends, numbers), of_a, of_b};
+  return {range.steps(call, merged.ends, numbers), of_a, of_b};
 }
 
 // Joins neighbours with equal values, among runs that `window` or `cut` gave. The last result tells
@@ -70,14 +70,13 @@ Triple merge_runs(const Tensor& values, const Tensor& lengths, int64_t dim, int6
                   bool wide) {
   Call call(values, "values");
   const Sliced sliced(call, values, dim, "values");
-  const Structure structure(call, {Coding::kRuns, lengths, {}, {}, {size}}, false);
+  const IndexedSteps indexed(call, {Coding::kRuns, lengths, {}, {}, {size}}, false);
   sliced.require_count(lengths.numel(), "lengths");
-  const Line line(Coding::kRuns, 0, size, wide);
+  const Range range(Coding::kRuns, 0, size, wide);
   const Encoded groups =
       pick(call, flag_run_ends(call, sliced), sliced.count(), Coding::kRuns, {/*wide=*/true});
   return {gather(call, sliced, data_of<int64_t>(groups.values), groups.steps.numel(), true),
-          line.steps(call, structure.bounds({.only_ends = true}).ends, groups.values),
-          groups.steps};
+          range.steps(call, indexed.bounds({.only_ends = true}).ends, groups.values), groups.steps};
 }
 
 // The runs whose flag is set. Gives values, lengths, numbers, offsets, the count, and the size of
@@ -97,19 +96,19 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> select_runs(
   const Sizing sizing{runs > INT32_MAX, capacity, check, /*batched=*/true, /*counted=*/true};
   sizing.require_room(Coding::kRuns, runs);
   const bool batched = offsets.has_value();
-  Structure structure(
+  IndexedSteps indexed(
       call, {Coding::kRuns, lengths, std::move(count), std::move(offsets), std::move(sizes)});
-  if (check) structure.start_check();
+  if (check) indexed.start_check();
 
   // The entries are themselves ragged items, which leaves out the padding.
-  const int64_t items = structure.items().count;
-  const Entries& entries = structure.entries();
+  const int64_t items = indexed.items().count;
+  const Entries& entries = indexed.entries();
   const RaggedItems ragged(
       call, {items, runs, entries.offsets, runs, batched ? Column{} : entries.count}, 1, nullptr);
   const EncodeTask all = picking(flags.operand(), runs, Coding::kRuns);
   const bool is_whole = !batched && entries.count.data == nullptr;
   const Encoded picked = run_encoder(call, is_whole ? all : ragged.in(all), Dtype::kInt64, sizing,
-                                     [&](const Marks& /*marks*/) { structure.finish_check(); });
+                                     [&](const Marks& /*marks*/) { indexed.finish_check(); });
 
   const int64_t* numbers = data_of<int64_t>(picked.values);
   const int64_t kept = picked.values.numel();
@@ -125,7 +124,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> select_runs(
   call.map(kept, keeping);
 
   const Sliced item_sizes(call, call.empty(items, Dtype::kInt64), 0, "sizes");
-  auto* starts = data_of<int64_t>(given(picked.offsets));
+  auto* starts = data_of<int64_t>(unwrapped(picked.offsets));
   if (items > 0) {
     call.backend().segments.reduce(call, {ReduceOp::kSum,
                                           entries.steps.dtype,
@@ -133,8 +132,12 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> select_runs(
                                           item_sizes.slices(),
                                           {starts, starts + 1, items}});
   }
-  return {kept_values,           kept_lengths,        picked.values,
-          given(picked.offsets), given(picked.count), item_sizes.tensor()};
+  return {kept_values,
+          kept_lengths,
+          picked.values,
+          unwrapped(picked.offsets),
+          unwrapped(picked.count),
+          item_sizes.tensor()};
 }
 
 }  // namespace
@@ -144,21 +147,21 @@ Triple window(const Tensor& values, Tensor steps, OptionalTensor count, Optional
   Call call(values, "values");
   const Sliced sliced(call, values, dim, "values");
   const Coding coding{sparse};
-  const Structure structure(
+  const IndexedSteps indexed(
       call, {coding, std::move(steps), std::move(count), std::move(offsets), std::move(sizes)},
       true);
-  sliced.require_count(structure.entries().capacity, sparse ? "gaps" : "lengths");
-  if (begin < 0 || end < begin || end > structure.items().elements) {
+  sliced.require_count(indexed.entries().capacity, sparse ? "gaps" : "lengths");
+  if (begin < 0 || end < begin || end > indexed.items().elements) {
     refuse("the range from ", begin, " to ", end, " must lie within the size, ",
-           structure.items().elements);
+           indexed.items().elements);
   }
-  const Line line(coding, begin, end, wide);
-  const Bounds bounds = structure.live_bounds();
+  const Range range(coding, begin, end, wide);
+  const Bounds bounds = indexed.live_bounds();
   auto* flags = call.scratch<uint8_t>(bounds.count);
   call.map(bounds.count, maps::FlagWindow{bounds, begin, end, flags});
   const Tensor numbers = pick_numbers(call, flags, bounds.count);
   return {gather(call, sliced, data_of<int64_t>(numbers), numbers.numel()),
-          line.steps(call, bounds.ends, numbers), numbers};
+          range.steps(call, bounds.ends, numbers), numbers};
 }
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {

@@ -24,8 +24,8 @@ const int64_t* read_limit(Call& call, const Selector& selector, bool check) {
 
 void flag_kept_slices(Call& call, const Request& request, const Selector& selector, int64_t dim,
                       bool check, uint8_t* flags) {
-  const auto slices_of = [&](std::span<Tensor> given, const char* name) {
-    return Sliced(call, given.empty() ? request.xs[0] : given[0], dim, name).slices();
+  const auto slices_of = [&](std::span<Tensor> operands, const char* name) {
+    return Sliced(call, operands.empty() ? request.xs[0] : operands[0], dim, name).slices();
   };
   const Slices tested = slices_of(request.masks, "mask");
   SliceTest test{selector.predicate,
@@ -83,13 +83,16 @@ std::tuple<Tensor, Tensor, Tensor> encode_fixed(Tensor x, std::optional<int64_t>
                                                 OptionalTensor reference, bool exact,
                                                 std::optional<int64_t> topk, bool wide,
                                                 int64_t capacity, bool check) {
-  if (topk && !dim) refuse("topk without a dim is for encode_topk");
+  if (topk && (!sparse || mask || threshold || reference || exact)) {
+    refuse("topk must be the only selector, of sparse runs");
+  }
   const Request request =
       Request::single(Coding{sparse}, x, mask, std::move(threshold), reference, exact);
   const Sizing sizing{wide, capacity, check};
-  const Encoded encoded =
-      dim ? encode_along(request, *dim, topk, sizing) : encode_elements(request, sizing);
-  return {encoded.values, encoded.steps, given(encoded.count)};
+  const Encoded encoded = dim    ? encode_along(request, *dim, topk, sizing)
+                          : topk ? encode_top(x, *topk, sizing)
+                                 : encode_elements(request, sizing);
+  return {encoded.values, encoded.steps, unwrapped(encoded.count)};
 }
 
 }  // namespace

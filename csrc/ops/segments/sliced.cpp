@@ -32,16 +32,16 @@ Slices Sliced::slices(bool split) const {
 }
 
 Sliced Sliced::resized(const Call& call, int64_t count, Dtype dtype) const {
-  const auto own = shape_of(tensor_);
-  Shape shape(own.begin(), own.end());
+  const auto sizes = shape_of(tensor_);
+  Shape shape(sizes.begin(), sizes.end());
   shape[dim_] = count;
   return {call, call.empty(shape, dtype), dim_, "out"};
 }
 
-void Sliced::require_count(int64_t wanted, const char* things) const {
+void Sliced::require_count(int64_t wanted, const char* name) const {
   if (count() == wanted) return;
-  refuse(name_, " must be as long along dim ", dim_, " as ", things, ", ", wanted,
-         ", but got shape ", shape_text(shape_of(tensor_)));
+  refuse(name_, " must be as long along dim ", dim_, " as ", name, ", ", wanted, ", but got shape ",
+         shape_text(shape_of(tensor_)));
 }
 
 Tensor gather(Call& call, const Sliced& from, const int64_t* numbers, int64_t count, bool encodes) {
@@ -57,12 +57,12 @@ void spread(Call& call, const Sliced& values, const Bounds& bounds, const Sliced
   const int64_t batch = min_of(max_of<int64_t>(to.tensor().numel() / 32, 1 << 19), all.count);
   auto* numbers = call.scratch<int64_t>(batch);
   for (int64_t first = 0; first < all.count; first += batch) {
-    Slices some = all;
-    some.data += first * all.stride * all.width;
-    some.count = min_of(batch, all.count - first);
+    Slices part = all;
+    part.data += first * all.stride * all.width;
+    part.count = min_of(batch, all.count - first);
     call.backend().segments.label(
-        call, {Labelling::Kind::kNumber, bounds, nullptr, first, some.count, numbers});
-    copy_slices(call, {some, values.slices(), numbers, false});
+        call, {Labelling::Kind::kNumber, bounds, nullptr, first, part.count, numbers});
+    copy_slices(call, {part, values.slices(), numbers, false});
   }
 }
 

@@ -25,8 +25,8 @@ class Sliced {
   // A new tensor with `count` slices of this shape.
   Sliced resized(const Call& call, int64_t count, Dtype dtype) const;
 
-  // Refuses unless there is a slice for each of `count` things.
-  void require_count(int64_t count, const char* things) const;
+  // Refuses unless there is a slice for each of the `count` entries of the argument `name`.
+  void require_count(int64_t count, const char* name) const;
 
  private:
   Tensor tensor_;
@@ -47,8 +47,8 @@ void spread(Call& call, const Sliced& values, const Bounds& bounds, const Sliced
 // A flag for each slice that ends a run, as scratch.
 uint8_t* flag_run_ends(Call& call, const Sliced& x);
 
-// Finds the flagged ones among some things with the shared pipeline. The values that it gives are
-// their numbers, which count across the items of a batch.
+// These run the shared pipeline on an array of flags. The values of the result are the numbers of
+// the set flags, which count across the items of a batch.
 EncodeTask picking(const Operand& flags, int64_t count, Coding coding);
 Encoded pick(Call& call, uint8_t* flags, int64_t count, Coding coding, const Sizing& sizing);
 

@@ -1,8 +1,8 @@
 // The operators that move slices between entries and the places that they cover.
 #include "core/errors.h"
 #include "core/overlap.h"
+#include "ops/segments/indexed_steps.h"
 #include "ops/segments/sliced.h"
-#include "ops/segments/structure.h"
 
 namespace rle::ops {
 namespace {
@@ -32,13 +32,13 @@ Tensor spread_into_new(Call& call, const Sliced& values, const Bounds& bounds, i
   return out.tensor();
 }
 
-Tensor decode_along(const Tensor& values, int64_t dim, StructureParts parts) {
+Tensor decode_along(const Tensor& values, int64_t dim, StepArguments parts) {
   Call call(values, "values");
   const Sliced sliced(call, values, dim, "values");
-  const Structure structure(call, parts, true);
+  const IndexedSteps indexed(call, parts, true);
   sliced.require_count(parts.steps.numel(), parts.coding == Coding::kRuns ? "lengths" : "gaps");
-  const int64_t size = parts.sizes.empty() ? structure.index().validation.total : parts.sizes[0];
-  return spread_into_new(call, sliced, structure.bounds(), size);
+  const int64_t size = parts.sizes.empty() ? indexed.index().validation.total : parts.sizes[0];
+  return spread_into_new(call, sliced, indexed.bounds(), size);
 }
 
 Tensor decode_slices(const Tensor& values, Tensor lengths, int64_t dim,

@@ -1,67 +1,22 @@
 // Converts between COCO's dicts and the arrays of edges that the operators take.
 #include <memory>
 
-#include "core/coco/geometry.h"
 #include "core/coco/merge.h"
 #include "python/coco/bindings.h"
-#include "python/coco/objects.h"
+#include "python/coco/parser.h"
 
 namespace rle::python {
 namespace {
 
-std::vector<Rle> read_all(const py::tuple& dicts, const std::string& name) {
-  std::vector<Rle> rles;
-  rles.reserve(dicts.size());
-  for_each_mask(std::ssize(dicts), name,
-                [&](int64_t mask) { rles.push_back(read_dict(dicts[mask])); });
-  return rles;
-}
-
-py::tuple read_dicts(const py::tuple& dicts, const std::string& name) {
-  const std::vector<Rle> rles = read_all(dicts, name);
-  const int64_t count = std::ssize(rles);
-  int64_t capacity = 0;
-  for (const Rle& rle : rles) capacity += rle.max_edges();
-
-  Array<int32_t> oversized(capacity);
-  Array<int64_t> offsets(count + 1);
-  Array<int64_t> sizes({count, int64_t{2}});
-  auto* edge_data = reinterpret_cast<uint32_t*>(oversized.mutable_data());
-  int64_t* offset_data = offsets.mutable_data();
-  int64_t* size_data = sizes.mutable_data();
-  offset_data[0] = 0;
-  without_gil([&] {
-    for_each_mask(count, name, [&](int64_t mask) {
-      offset_data[mask + 1] = offset_data[mask] + rles[mask].read(edge_data + offset_data[mask]);
-      size_data[2 * mask] = rles[mask].height;
-      size_data[2 * mask + 1] = rles[mask].width;
-    });
-  });
-  // A copy, since shrinking in place makes the allocator map fresh pages for every call.
-  return py::make_tuple(Array<int32_t>(offset_data[count], oversized.data()), offsets, sizes);
-}
-
-// The areas, or with `boxes` the extents. One mask at a time stays in the cache.
-Array<int64_t> measure_dicts(const py::tuple& dicts, const std::string& name, bool boxes) {
-  const std::vector<Rle> rles = read_all(dicts, name);
-  const int64_t count = std::ssize(rles);
-  Array<int64_t> results =
-      boxes ? Array<int64_t>({count, coco::kExtentColumns}) : Array<int64_t>(count);
-  int64_t* data = results.mutable_data();
-  without_gil([&] {
-    coco::EdgeList edges;
-    for_each_mask(count, name, [&](int64_t mask) {
-      edges.clear();
-      rles[mask].read(edges);
-      if (boxes) {
-        reinterpret_cast<coco::Extent*>(data)[mask] =
-            coco::extent_of(edges.only_mask(), rles[mask].height);
-      } else {
-        data[mask] = coco::area_of(edges.only_mask());
-      }
-    });
-  });
-  return results;
+py::tuple read_dicts(py::handle dicts, std::string_view name) {
+  const DictParser parser(dicts, name);
+  const ParsedMasks masks = parser.parse_all();
+  Array<int64_t> sizes({parser.count(), int64_t{2}});
+  auto* each = reinterpret_cast<coco::Size*>(sizes.mutable_data());
+  for (int64_t mask = 0; mask < parser.count(); ++mask) each[mask] = parser.size(mask);
+  return py::make_tuple(
+      Array<int32_t>(masks.edges.size(), reinterpret_cast<const int32_t*>(masks.edges.data())),
+      Array<int64_t>(std::ssize(masks.offsets), masks.offsets.data()), sizes);
 }
 
 // The strings of several masks, concatenated. It does not need the GIL.
@@ -139,7 +94,6 @@ py::object write_merged(const Array<int32_t>& edges, const Array<int64_t>& offse
 
 void bind_coco_dicts(py::module_& module) {
   module.def("read_coco_dicts", &read_dicts);
-  module.def("measure_coco_dicts", &measure_dicts);
   module.def("write_coco_dicts", &write_dicts, py::arg("edges"), py::arg("offsets"),
              py::arg("sizes"), py::arg("compressed") = true);
   module.def("merge_coco_masks", &write_merged);

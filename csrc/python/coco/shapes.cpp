@@ -63,13 +63,13 @@ struct Segmentation {
 };
 
 Segmentation read_segmentation(py::handle object, coco::Size size) {
-  Segmentation found;
-  if (object.is_none()) return found;
+  Segmentation segmentation;
+  if (object.is_none()) return segmentation;
   if (is_mapping(object)) {
-    found.add_dict(object, size);
-    return found;
+    segmentation.add_dict(object, size);
+    return segmentation;
   }
-  if (is_empty_cell(object)) return found;
+  if (is_empty_cell(object)) return segmentation;
   const py::object list = to_builtin(object);
   if (!is_list(list)) {
     throw py::type_error(
@@ -77,8 +77,8 @@ Segmentation read_segmentation(py::handle object, coco::Size size) {
   }
   const py::tuple items = items_of(list);
   if (are_points(object, items)) {
-    found.add_ring(items);
-    return found;
+    segmentation.add_ring(items);
+    return segmentation;
   }
   int64_t longest = 0;
   for (const py::handle item : items) {
@@ -87,13 +87,13 @@ Segmentation read_segmentation(py::handle object, coco::Size size) {
              "and give boxes to Masks.from_boxes");
     }
     if (is_mapping(item)) {
-      found.add_dict(item, size);
+      segmentation.add_dict(item, size);
     } else {
-      longest = max_of(longest, found.add_ring(item));
+      longest = max_of(longest, segmentation.add_ring(item));
     }
   }
-  if (found.rles.empty()) require_a_ring(longest);
-  return found;
+  if (segmentation.rles.empty()) require_a_ring(longest);
+  return segmentation;
 }
 
 py::tuple read_segmentations(const py::tuple& objects, const Array<int64_t>& sizes) {

@@ -9,7 +9,7 @@
 #include "core/coco/merge.h"
 #include "core/coco/polygons.h"
 #include "python/coco/bindings.h"
-#include "python/coco/objects.h"
+#include "python/coco/parser.h"
 
 namespace rle::python {
 namespace {
@@ -24,49 +24,6 @@ py::object dict_with_bytes(coco::MaskRuns runs, coco::Size size) {
   char* text = large ? large.get() : small;
   return new_dict(size, py::bytes(text, coco::write_string(runs, size.height * size.width, text)));
 }
-
-// One dict, or any number.
-class Parsed {
- public:
-  Parsed(py::handle objects, const char* name) : name_(name), single_(is_mapping(objects)) {
-    const py::tuple dicts =
-        single_ ? py::tuple() : items_of(py::reinterpret_borrow<py::object>(objects));
-    const int64_t count = single_ ? 1 : std::ssize(dicts);
-    offsets_.reserve(count + 1);
-    offsets_.push_back(0);
-    for_each_mask(count, name, [&](int64_t mask) {
-      const Rle rle = read_dict(single_ ? objects : PyTuple_GET_ITEM(dicts.ptr(), mask));
-      rle.read(edges_);
-      offsets_.push_back(edges_.size());
-      sizes_.push_back({rle.height, rle.width});
-    });
-  }
-
-  bool single() const { return single_; }
-  int64_t count() const { return std::ssize(sizes_); }
-  coco::MaskList masks() const { return {edges_.data(), edges_.size(), offsets_.data(), count()}; }
-  coco::Extent extent(int64_t mask) const {
-    return coco::extent_of(masks()[mask], sizes_[mask].height);
-  }
-  coco::Size first_size() const { return sizes_.empty() ? coco::Size{} : sizes_[0]; }
-
-  coco::Size require_size(coco::Size wanted) const {
-    for_each_mask(count(), name_, [&](int64_t mask) {
-      const coco::Size own = sizes_[mask];
-      if (own.height == wanted.height && own.width == wanted.width) return;
-      refuse("all masks must have one size, [", wanted.height, ", ", wanted.width,
-             "], but it has [", own.height, ", ", own.width, "]");
-    });
-    return wanted;
-  }
-
- private:
-  const char* name_;
-  bool single_;
-  coco::EdgeList edges_;
-  std::vector<int64_t> offsets_;
-  std::vector<coco::Size> sizes_;
-};
 
 // The first of `size` bytes from `at` on that is not zero, or `size`.
 int64_t skip_zeros(const uint8_t* bytes, int64_t at, int64_t size) {
@@ -97,39 +54,40 @@ void encode_bytes(const uint8_t* bytes, int64_t size, coco::EdgeList& edges) {
 }
 
 // rle/coco/mask.py converts other arrays.
-py::object encode_array(const py::array& given) {
-  const py::dtype dtype = given.dtype();
+py::object encode_array(const py::array& bimask) {
+  const py::dtype dtype = bimask.dtype();
   if (dtype.itemsize() != 1 || (dtype.kind() != 'u' && dtype.kind() != 'b') ||
-      (given.flags() & py::array::f_style) == 0) {
+      (bimask.flags() & py::array::f_style) == 0) {
     return py::none();
   }
-  if (given.ndim() != 2 && given.ndim() != 3) {
-    refuse("bimask must have shape (H, W) or (H, W, N), but has ", given.ndim(), " dims");
+  if (bimask.ndim() != 2 && bimask.ndim() != 3) {
+    refuse("bimask must have shape (H, W) or (H, W, N), but has ", bimask.ndim(), " dims");
   }
-  const coco::Size size{given.shape(0), given.shape(1)};
+  const coco::Size size{bimask.shape(0), bimask.shape(1)};
   const int64_t pixels = coco::checked_pixels(size.height, size.width);
   coco::EdgeList edges;
   const auto dict_of = [&](int64_t mask) {
     edges.clear();
-    encode_bytes(static_cast<const uint8_t*>(given.data()) + mask * pixels, pixels, edges);
+    encode_bytes(static_cast<const uint8_t*>(bimask.data()) + mask * pixels, pixels, edges);
     return dict_with_bytes(edges.only_mask(), size);
   };
-  if (given.ndim() == 2) return dict_of(0);
+  if (bimask.ndim() == 2) return dict_of(0);
   py::list dicts;
-  for (int64_t mask = 0; mask < given.shape(2); ++mask) dicts.append(dict_of(mask));
+  for (int64_t mask = 0; mask < bimask.shape(2); ++mask) dicts.append(dict_of(mask));
   return dicts;
 }
 
 ColumnMajor decode_dicts(py::handle objects) {
-  const Parsed parsed(objects, "rleObjs");
-  const auto [height, width] = parsed.require_size(parsed.first_size());
+  const DictParser parser(objects, "rleObjs");
+  const ParsedMasks masks = parser.parse_all();
+  const auto [height, width] = parser.common_size();
   ColumnMajor dense =
-      parsed.single() ? ColumnMajor({height, width}) : ColumnMajor({height, width, parsed.count()});
-  for (int64_t mask = 0; mask < parsed.count(); ++mask) {
+      parser.single() ? ColumnMajor({height, width}) : ColumnMajor({height, width, parser.count()});
+  for (int64_t mask = 0; mask < parser.count(); ++mask) {
     uint8_t* pixels = static_cast<uint8_t*>(static_cast<py::array&>(dense).mutable_data()) +
                       mask * height * width;
     std::memset(pixels, 0, height * width);
-    const coco::MaskRuns runs = parsed.masks()[mask];
+    const coco::MaskRuns runs = masks.list()[mask];
     for (int64_t run = 0; run < runs.count; ++run) {
       std::memset(pixels + runs.begin(run), 1, runs.end(run) - runs.begin(run));
     }
@@ -137,37 +95,38 @@ ColumnMajor decode_dicts(py::handle objects) {
   return dense;
 }
 
-py::object areas_of(py::handle objects) {
-  const Parsed parsed(objects, "rleObjs");
-  Array<uint32_t> areas(parsed.count());
+py::object areas_of(py::handle objects, std::string_view name) {
+  const DictParser parser(objects, name);
+  Array<uint32_t> areas(parser.count());
   uint32_t* data = areas.mutable_data();
-  for (int64_t mask = 0; mask < parsed.count(); ++mask) {
-    data[mask] = static_cast<uint32_t>(coco::area_of(parsed.masks()[mask]));
-  }
-  if (!parsed.single()) return areas;
+  parser.parse_each([&](int64_t mask, coco::MaskRuns runs) {
+    data[mask] = static_cast<uint32_t>(coco::area_of(runs));
+  });
+  if (!parser.single()) return areas;
   return py::reinterpret_steal<py::object>(PySequence_GetItem(areas.ptr(), 0));
 }
 
-Array<double> boxes_of(py::handle objects) {
-  const Parsed parsed(objects, "rleObjs");
+Array<double> boxes_of(py::handle objects, std::string_view name) {
+  const DictParser parser(objects, name);
   Array<double> boxes =
-      parsed.single() ? Array<double>(4) : Array<double>({parsed.count(), int64_t{4}});
+      parser.single() ? Array<double>(4) : Array<double>({parser.count(), int64_t{4}});
   double* next = boxes.mutable_data();
-  for (int64_t mask = 0; mask < parsed.count(); ++mask) {
-    const coco::Extent box = parsed.extent(mask);
+  parser.parse_each([&](int64_t mask, coco::MaskRuns runs) {
+    const coco::Extent box = coco::extent_of(runs, parser.size(mask).height);
     for (const int64_t number : {box.left, box.top, box.right - box.left, box.bottom - box.top}) {
       *next++ = static_cast<double>(number);
     }
-  }
+  });
   return boxes;
 }
 
 py::object merge_dicts(py::handle objects, py::handle intersect) {
-  const Parsed parsed(objects, "rleObjs");
-  if (parsed.count() == 0) return new_dict({}, py::bytes());
-  const coco::Size size = parsed.require_size(parsed.first_size());
+  const DictParser parser(objects, "rleObjs");
+  if (parser.count() == 0) return new_dict({}, py::bytes());
+  const ParsedMasks masks = parser.parse_all();
+  const coco::Size size = parser.common_size();
   coco::EdgeList merged;
-  coco::merge(parsed.masks(), py::bool_(py::reinterpret_borrow<py::object>(intersect)), merged);
+  coco::merge(masks.list(), py::bool_(py::reinterpret_borrow<py::object>(intersect)), merged);
   return dict_with_bytes(merged.only_mask(), size);
 }
 
@@ -237,25 +196,28 @@ py::object ious_of(py::handle dt, py::handle gt, py::handle iscrowd) {
                         return box_iou(&a[4 * row], &b[4 * column], crowd);
                       });
   }
-  const Parsed a(dt, "dt");
-  const Parsed b(gt, "gt");
-  b.require_size(a.require_size(a.first_size()));
+  const DictParser parsers[] = {{dt, "dt"}, {gt, "gt"}};
+  const ParsedMasks parsed[] = {parsers[0].parse_all(), parsers[1].parse_all()};
+  const int64_t height = parsers[1].common_size(parsers[0].common_size()).height;
+  const coco::MaskList a = parsed[0].list();
+  const coco::MaskList b = parsed[1].list();
   std::vector<coco::Extent> extents;
-  extents.reserve(a.count() + b.count());
-  for (const Parsed* own : {&a, &b}) {
-    for (int64_t mask = 0; mask < own->count(); ++mask) extents.push_back(own->extent(mask));
+  extents.reserve(a.count + b.count);
+  for (const coco::MaskList& side : {a, b}) {
+    for (int64_t mask = 0; mask < side.count; ++mask) {
+      extents.push_back(coco::extent_of(side[mask], height));
+    }
   }
-  return iou_matrix(a.count(), b.count(), iscrowd, [&](int64_t row, int64_t column, bool crowd) {
-    const coco::Extent& other = extents[a.count() + column];
-    const int64_t overlap =
-        extents[row].meets(other) ? coco::overlap_of(a.masks()[row], b.masks()[column]) : 0;
+  return iou_matrix(a.count, b.count, iscrowd, [&](int64_t row, int64_t column, bool crowd) {
+    const coco::Extent& other = extents[a.count + column];
+    const int64_t overlap = extents[row].meets(other) ? coco::overlap_of(a[row], b[column]) : 0;
     return coco::iou_of(overlap, extents[row], other, crowd);
   });
 }
 
 // A dict, a box or a ring, or a list of one of those. As in pycocotools, only an array holds boxes:
 // in a list, four numbers are a ring of two points.
-py::object convert_objects(py::handle given, py::handle height, py::handle width) {
+py::object convert_objects(py::handle pyobj, py::handle height, py::handle width) {
   const auto side_of = [](py::handle side) {
     const auto number = whole_number(side);
     if (!number) refuse("h and w must be whole numbers, but got ", short_text(side));
@@ -266,9 +228,9 @@ py::object convert_objects(py::handle given, py::handle height, py::handle width
   coco::EdgeList edges;
   coco::Rasterizer rasterizer;
   std::vector<double> numbers;
-  const bool is_dict = PyDict_Check(given.ptr());
-  const bool is_array = !is_dict && !is_list(given) && py::hasattr(given, "shape");
-  const py::tuple shape = is_array ? py::tuple(given.attr("shape")) : py::tuple();
+  const bool is_dict = PyDict_Check(pyobj.ptr());
+  const bool is_array = !is_dict && !is_list(pyobj) && py::hasattr(pyobj, "shape");
+  const py::tuple shape = is_array ? py::tuple(pyobj.attr("shape")) : py::tuple();
   const bool boxes = !shape.empty() && whole_number(shape[shape.size() - 1]) == 4;
   int64_t longest = 0;
   bool has_dict = false;
@@ -291,13 +253,13 @@ py::object convert_objects(py::handle given, py::handle height, py::handle width
     return dict_with_bytes(edges.only_mask(), size);
   };
 
-  const py::tuple items = is_dict ? py::tuple() : items_of(to_builtin(given));
+  const py::tuple items = is_dict ? py::tuple() : items_of(to_builtin(pyobj));
   const bool single =
       is_dict || (!items.empty() && PySequence_Check(items[0].ptr()) == 0 && !is_mapping(items[0]));
-  const bool whole = single || are_points(given, items);
+  const bool whole = single || are_points(pyobj, items);
   py::list dicts;
   for_each_mask(whole ? 1 : std::ssize(items), "pyobj", [&](int64_t index) {
-    dicts.append(convert(whole ? given : PyTuple_GET_ITEM(items.ptr(), index)));
+    dicts.append(convert(whole ? pyobj : PyTuple_GET_ITEM(items.ptr(), index)));
   });
   if (!has_dict) require_a_ring(longest);
   return single ? py::object(dicts[0]) : py::object(dicts);

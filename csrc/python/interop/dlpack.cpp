@@ -38,9 +38,10 @@ void read_geometry(ForeignArray& array, const DLTensor& tensor, const std::strin
   if (tensor.strides == nullptr) return;
   array.strides.assign(tensor.strides, tensor.strides + tensor.ndim);
   for (int64_t& stride : array.strides) {
-    const int64_t given = array.cuda ? restore_sign(stride, array.step()) : stride;
-    if (__builtin_mul_overflow(given, lanes * array.step(), &stride)) {
-      refuse("the strides in ", source, " must span fewer than 2^63 bytes, but one is ", given);
+    const int64_t signed_stride = array.cuda ? restore_sign(stride, array.step()) : stride;
+    if (__builtin_mul_overflow(signed_stride, lanes * array.step(), &stride)) {
+      refuse("the strides in ", source, " must span fewer than 2^63 bytes, but one is ",
+             signed_stride);
     }
   }
   if (lanes > 1) array.strides.push_back(array.step());

@@ -39,9 +39,9 @@ class InterfaceReader {
   }
 
   std::optional<uintptr_t> stream() const {
-    const py::object given = optional("stream");
-    if (given.is_none()) return {};
-    const auto handle = integer<int64_t>(given, "stream");
+    const py::object field = optional("stream");
+    if (field.is_none()) return {};
+    const auto handle = integer<int64_t>(field, "stream");
     if (handle <= 0) {
       refuse(blame("stream"), " must be None, 1 (the legacy default stream), 2 (the per-thread ",
              "one) or a stream's handle, but got ", handle);
@@ -88,11 +88,11 @@ class InterfaceReader {
   }
 
   void read_type(ForeignArray& array) const {
-    const py::object given = required("typestr");
-    if (!py::isinstance<py::str>(given)) {
-      throw WrongType(concat(blame("typestr"), " must be a str, but got ", type_name_of(given)));
+    const py::object field = required("typestr");
+    if (!py::isinstance<py::str>(field)) {
+      throw WrongType(concat(blame("typestr"), " must be a str, but got ", type_name_of(field)));
     }
-    const std::string typestr = py::str(given);
+    const std::string typestr = py::str(field);
     array.swapped = is_foreign_order(typestr);
     array.type = type_of_typestr(typestr);
     if (array.type != nullptr) return;
@@ -138,13 +138,13 @@ class InterfaceReader {
 
   // When `data` is a buffer its size is known, so the array's bounds can be checked.
   void place_in_buffer(OwnedArray& array, Reach reach, py::handle holder) const {
-    const py::memoryview held = hold_buffer(holder, blame("data"));
-    const Py_buffer& buffer = buffer_of(held);
+    const py::memoryview view = hold_buffer(holder, blame("data"));
+    const Py_buffer& buffer = buffer_of(view);
     if (PyBuffer_IsContiguous(&buffer, 'A') == 0) {
       refuse(blame("data"), " must be a contiguous buffer, but is strided");
     }
-    const py::object given = optional("offset");
-    const int64_t offset = given.is_none() ? 0 : integer<int64_t>(given, "offset");
+    const py::object field = optional("offset");
+    const int64_t offset = field.is_none() ? 0 : integer<int64_t>(field, "offset");
     if (offset < 0 || offset > buffer.len) {
       refuse(blame("offset"), " must be from 0 to ", buffer.len, ", but got ", offset);
     }
@@ -155,7 +155,7 @@ class InterfaceReader {
     }
     array.address = reinterpret_cast<uintptr_t>(buffer.buf) + offset;
     array.readonly = buffer.readonly != 0;
-    array.owner = py::make_tuple(exporter_, held);
+    array.owner = py::make_tuple(exporter_, view);
   }
 
   py::object exporter_;

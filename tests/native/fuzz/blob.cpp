@@ -99,7 +99,7 @@ void decode_with_sound_header(Input input) {
   if (const int64_t predictor = input.number(1); predictor >= 128) {
     blob::Header::Body& body = header.body;
     body = {body.method, body.count, body.code_width, 0, 0, 2, blob::Predictor(predictor % 5)};
-    body.coded_bytes = lesser(input.number(2), blob::streams_of(header, body).raw_bytes());
+    body.coded_bytes = min_of(input.number(2), blob::streams_of(header, body).raw_bytes());
   }
   const std::string start = blob::write_header(header);
   Bytes bytes = input.rest();
@@ -136,7 +136,7 @@ void round_trip(Input input) {
                             }};
   Bytes base(as_delta ? dense.size() : 0);
   if (as_delta && repeat)
-    std::ranges::rotate_copy(dense, dense.end() - lesser<int64_t>(size, 1) * width, base.begin());
+    std::ranges::rotate_copy(dense, dense.end() - min_of<int64_t>(size, 1) * width, base.begin());
   const Operand tensor = flat(dense, size);
   const Operand old = flat(base, size);
   const int64_t shape[] = {size / row, row};

@@ -1,23 +1,23 @@
-#include "ops/segments/structure.h"
+#include "ops/segments/indexed_steps.h"
 
 #include "core/errors.h"
 
 namespace rle::ops {
 
 // No kernel here reads values, so the steps stand in for them.
-Structure::Structure(Call& call, StructureParts parts)
+IndexedSteps::IndexedSteps(Call& call, StepArguments parts)
     : call_(call),
       items_(read_items(parts)),
       encoding_(call, parts.coding, parts.steps, parts.steps, std::move(parts.count),
                 std::move(parts.offsets)) {}
 
-Structure::Structure(Call& call, StructureParts parts, bool check)
-    : Structure(call, std::move(parts)) {
+IndexedSteps::IndexedSteps(Call& call, StepArguments parts, bool check)
+    : IndexedSteps(call, std::move(parts)) {
   index_ = encoding_.index(items_, check);
 }
 
-Items Structure::read_items(StructureParts& parts) {
-  // Here, as Encoding would blame the values.
+Items IndexedSteps::read_items(StepArguments& parts) {
+  // Encoding would refuse wrong steps too, but its error would name the values.
   read_integers(call_, parts.steps, parts.coding == Coding::kRuns ? "lengths" : "gaps", 1);
   const int64_t count = parts.offsets ? max_of<int64_t>(parts.offsets->numel() - 1, 0) : 1;
   check_item_count(count, "offsets");
@@ -44,10 +44,10 @@ Items Structure::read_items(StructureParts& parts) {
   return items;
 }
 
-Bounds Structure::bounds(const Placement& placement) const {
+Bounds IndexedSteps::bounds(const Placement& placement) const {
   const int64_t count = entries().capacity;
-  const auto or_scratch = [&](int64_t* given) {
-    return given != nullptr ? given : call_.scratch<int64_t>(count);
+  const auto or_scratch = [&](int64_t* memory) {
+    return memory != nullptr ? memory : call_.scratch<int64_t>(count);
   };
   const Bounds listed{placement.only_ends ? nullptr : or_scratch(placement.begins),
                       or_scratch(placement.ends), count};
@@ -57,7 +57,7 @@ Bounds Structure::bounds(const Placement& placement) const {
   return listed;
 }
 
-Bounds Structure::live_bounds() const {
+Bounds IndexedSteps::live_bounds() const {
   const Bounds all = bounds();
   return {all.begins, all.ends, index_.validation.count};
 }

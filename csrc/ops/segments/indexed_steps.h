@@ -6,7 +6,7 @@
 namespace rle::ops {
 
 // An encoding without its values, as operators take it.
-struct StructureParts {
+struct StepArguments {
   Coding coding;
   Tensor steps;
   OptionalTensor count{};
@@ -16,24 +16,25 @@ struct StructureParts {
   bool padded = false;  // See Items::padded.
 };
 
-// Sums the steps. With `check`, waits and refuses entries that are malformed or do not fit.
-class Structure {
+// The steps of an encoding with their sums. With `check`, making it waits, and refuses entries that
+// are malformed or do not fit.
+class IndexedSteps {
  public:
-  Structure(Call& call, StructureParts parts, bool check);
+  IndexedSteps(Call& call, StepArguments parts, bool check);
 
-  // This one sums nothing yet. The check is then split as in Encoding, or left out.
-  Structure(Call& call, StructureParts parts);
+  // This constructor sums nothing yet. The check is then split as in Encoding, or left out.
+  IndexedSteps(Call& call, StepArguments parts);
   void start_check() { index_ = encoding_.start_index(items_, true); }
   void finish_check() { encoding_.finish_check(index_, items_); }
 
-  Structure(const Structure&) = delete;
-  Structure& operator=(const Structure&) = delete;
+  IndexedSteps(const IndexedSteps&) = delete;
+  IndexedSteps& operator=(const IndexedSteps&) = delete;
 
   const Entries& entries() const { return encoding_.entries(); }
   const Items& items() const { return items_; }
   const EntryIndex& index() const { return index_; }
 
-  // See Note [Bounds] in core/segments/bounds.h. Those that are not given memory get scratch.
+  // See Note [Bounds] in core/segments/bounds.h. A null pointer is replaced by scratch.
   struct Placement {
     Origin origin = Origin::kAfterItems;
     Column origins{};
@@ -45,11 +46,11 @@ class Structure {
   Bounds bounds(const Placement& placement) const;
   Bounds bounds() const { return bounds(Placement{}); }
 
-  // Without the padding. Needs the check.
+  // The bounds without the padding. The steps must have been checked.
   Bounds live_bounds() const;
 
  private:
-  Items read_items(StructureParts& parts);
+  Items read_items(StepArguments& parts);
 
   Call& call_;
   std::vector<int64_t> starts_;
