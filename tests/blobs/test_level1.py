@@ -167,7 +167,7 @@ def test_small_and_random_tensors(device):
 
 
 def test_a_second_pack_finds_the_flags(device):
-    """The survey keeps this tile's marks as sparse, and the trial, which loses, replaces them."""
+    """The mask step keeps this tile's marks as sparse, and the losing trial replaces them."""
     x = torch.zeros(128, dtype=torch.float16)
     x[3::32] = torch.tensor([0.1, 2.7, 31.3, 499.0])
     x[11::25] = -0.0

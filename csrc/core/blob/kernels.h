@@ -29,7 +29,7 @@ RLE_HOST_DEVICE Marking kept_marking(const TileSummary (&own)[kMarkings], int si
 }
 
 // What the mask and scan steps find in one tensor. A delta has only the first marking.
-struct Survey {
+struct MaskStats {
   Summary summaries[kMarkings];
   uint64_t base_checksum;
   uint64_t third_values;  // Not 0 if find_third_values has found any.
@@ -76,19 +76,21 @@ class Kernels {
   // Adds the checksum of each item's bytes, in logical order, to its sum. See Note [Checksum].
   virtual void checksum(Context&, const Batch&, std::span<const PageSums> sums) const = 0;
 
-  // Mask and scan, which read each tensor and base once. `surveys` start as zeros. The result is
-  // private to the back end.
-  virtual const void* survey(Context&, const Batch&, const Batch* bases, Survey* surveys) const = 0;
+  // Mask and scan, which read each tensor and base once. `item_stats` must start as zeros. The
+  // result is private to the back end, and is passed on as `masked`.
+  virtual const void* gather_stats(Context&, const Batch&, const Batch* bases,
+                                   MaskStats* item_stats) const = 0;
 
-  // Compact and scatter, into each item's blob, and Predictor::kBase if a payload has that. Leaves
-  // out those that are raw. One survey serves any number of calls.
-  virtual void pack(Context&, const Batch&, const Batch* bases, const void* surveyed,
+  // Compacts and scatters into each item's blob, and applies Predictor::kBase if the payload has
+  // it. Raw payloads are skipped. One result of gather_stats serves any number of calls.
+  virtual void pack(Context&, const Batch&, const Batch* bases, const void* masked,
                     std::span<const Payload>) const = 0;
 
-  // Makes the bases of a survey equal to their tensors, and writes little where little differs.
-  virtual Job refresh(Context&, const Batch&, const Batch& bases, const void* surveyed) const = 0;
+  // Makes the bases that gather_stats read equal to their tensors. Where few elements differ, few
+  // are written.
+  virtual Job refresh(Context&, const Batch&, const Batch& bases, const void* masked) const = 0;
 
-  // Like survey and pack, for the steps of an encoding without padding. They stay in bounds
+  // Like gather_stats and pack, for the steps of an encoding without padding. Both stay in bounds
   // whatever the steps hold.
   virtual LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const = 0;
   virtual void pack_steps(Context&, const Entries&, const EntryIndex&, const Payload&) const = 0;
@@ -109,8 +111,9 @@ class Kernels {
 
   // These are for version 2. See Note [Streams] in streams.h.
 
-  // Follows `survey`, and tells the items with over two different values. It stops at the first.
-  virtual void find_third_values(Context&, const Batch&, Survey* surveys) const = 0;
+  // Is called after gather_stats, and sets `third_values` for the items with more than two distinct
+  // values. The search of an item stops at the first such value.
+  virtual void find_third_values(Context&, const Batch&, MaskStats* item_stats) const = 0;
 
   // These three change the values and codes of the payloads that have their predictor, and stay in
   // bounds whatever those hold. `faults` has a word for each payload, which an invalid move sets.

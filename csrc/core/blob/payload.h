@@ -42,7 +42,7 @@ struct Payload {
   const char* stored_bitmask = nullptr;
   // The last two only serve writing.
   PageSums sums{};
-  bool is_kept = false;  // Survey::lacks is not set for its marking.
+  bool is_kept = false;  // True unless MaskStats::lacks is set for this payload's marking.
 
   RLE_HOST_DEVICE bool has_codes() const { return entries.steps.data != nullptr; }
   RLE_HOST_DEVICE bool has_bits() const { return bitmask != nullptr || flags != nullptr; }

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/blob/draft.h"
+#include "core/blob/plan.h"
 #include "core/errors.h"
 
 namespace rle::blob {
@@ -14,85 +14,85 @@ using Fill = std::function<void(std::span<const Payload>)>;
 
 // Reading a blob again only costs time once it no longer fits the cache. Each blob that has marks
 // costs a launch to clear them, so of several none has.
-PageSums page_sums(const Kernels& kernels, Context& context, const Draft& draft, size_t drafts) {
+PageSums page_sums(const Kernels& kernels, Context& context, const BlobPlan& plan, size_t plans) {
   constexpr int64_t kCachedBytes = 1 << 20;
-  const bool has_marks = drafts == 1 && draft.at.end > kCachedBytes;
-  return {reinterpret_cast<uint64_t*>(draft.data + draft.at.checksum), draft.data,
-          has_marks ? zeroed_scratch<uint8_t>(kernels, context, ceil_div(draft.at.end, kPageBytes))
+  const bool has_marks = plans == 1 && plan.at.end > kCachedBytes;
+  return {reinterpret_cast<uint64_t*>(plan.data + plan.at.checksum), plan.data,
+          has_marks ? zeroed_scratch<uint8_t>(kernels, context, ceil_div(plan.at.end, kPageBytes))
                     : nullptr};
 }
 
 // Allocates the blobs and writes their headers. Zeroes the last word of each section, which clears
 // the padding and starts the checksum at 0.
-void begin(const Kernels& kernels, Context& context, std::span<Draft> drafts,
+void begin(const Kernels& kernels, Context& context, std::span<BlobPlan> plans,
            const Output& output) {
   constexpr int64_t kWord = 8;
   std::vector<int64_t> sizes;
-  for (const Draft& draft : drafts) sizes.push_back(draft.at.end);
+  for (const BlobPlan& plan : plans) sizes.push_back(plan.at.end);
   const std::vector<char*> places = output.allocate(sizes);
   std::string host(kWord, '\0');
   std::vector<Snippet> snippets;
   auto place = places.begin();
-  for (Draft& draft : drafts) {
-    const Sections& at = draft.at;
-    draft.data = *place++;
-    if (draft.header.has_checksum) draft.sums = page_sums(kernels, context, draft, drafts.size());
-    snippets.push_back({draft.data, at.values, std::ssize(host)});
-    host += write_header(draft.header);
+  for (BlobPlan& plan : plans) {
+    const Sections& at = plan.at;
+    plan.data = *place++;
+    if (plan.header.has_checksum) plan.sums = page_sums(kernels, context, plan, plans.size());
+    snippets.push_back({plan.data, at.values, std::ssize(host)});
+    host += write_header(plan.header);
     int64_t start = at.values;
     for (const int64_t end :
          {at.positions, at.longs, at.flags, at.sizes, at.chunks, at.checksum, at.end}) {
-      if (end > start) snippets.push_back({draft.data + end - kWord, kWord});
+      if (end > start) snippets.push_back({plan.data + end - kWord, kWord});
       start = end;
     }
   }
   kernels.store(context, snippets, host);
 }
 
-void finish(const Kernels& kernels, Context& context, std::span<const Draft> drafts) {
-  if (!drafts[0].header.has_checksum) return;
+void finish(const Kernels& kernels, Context& context, std::span<const BlobPlan> plans) {
+  if (!plans[0].header.has_checksum) return;
   Batch words(Dtype::kUInt64);
   std::vector<PageSums> sums;
-  for (const Draft& draft : drafts) {
-    words.add({draft.data}, draft.at.checksum / 8);
-    sums.push_back(draft.sums);
+  for (const BlobPlan& plan : plans) {
+    words.add({plan.data}, plan.at.checksum / 8);
+    sums.push_back(plan.sums);
   }
   kernels.checksum(context, words, sums);
 }
 
-// The drafts' bodies of version 2, which are coded before anything is allocated for them.
+// The plans' bodies of version 2, which are coded before their blobs are allocated.
 class Trials {
  public:
   // `sources` is empty for an encoding.
-  Trials(const Kernels& kernels, Context& context, std::span<Draft> drafts,
+  Trials(const Kernels& kernels, Context& context, std::span<BlobPlan> plans,
          std::span<const Source> sources, const Fill& fill)
       : kernels_(kernels), context_(context) {
-    std::vector<Payload> payloads(drafts.size());
-    for (size_t item = 0; item < drafts.size(); ++item) {
-      Draft& draft = drafts[item];
-      if (!draft.trial) continue;
-      const bool as_it_is = draft.trial->method == Method::kRaw && is_plain(sources[item]);
-      const Staged staged = stage(context, draft.header, *draft.trial,
-                                  as_it_is ? sources[item].tensor->data : nullptr);
+    std::vector<Payload> payloads(plans.size());
+    for (size_t item = 0; item < plans.size(); ++item) {
+      BlobPlan& plan = plans[item];
+      if (!plan.trial) continue;
+      const bool as_it_is = plan.trial->method == Method::kRaw && is_plain(sources[item]);
+      const Staged staged =
+          stage(context, plan.header, *plan.trial, as_it_is ? sources[item].tensor->data : nullptr);
       if (!as_it_is) payloads[item] = staged.payload;
       streams_.push_back(staged.streams);
-      drafts_.push_back(&draft);
+      plans_.push_back(&plan);
     }
-    if (drafts_.empty()) return;
+    if (plans_.empty()) return;
     fill(payloads);
-    std::vector<int64_t> bytes(drafts_.size());
+    std::vector<int64_t> bytes(plans_.size());
     measured_ = kernels.measure_chunks(context, streams_, bytes.data());
-    for (size_t index = 0; index < bytes.size(); ++index) drafts_[index]->settle(bytes[index]);
+    for (size_t index = 0; index < bytes.size(); ++index) plans_[index]->settle(bytes[index]);
   }
 
   // Writes those that have won.
   void write() {
-    for (size_t index = 0; index < drafts_.size(); ++index) {
-      const Draft& draft = *drafts_[index];
-      if (draft.header.body.version == 2) link(streams_[index], draft.header, draft.at, draft.data);
-      streams_[index].sums = draft.sums;
+    for (size_t index = 0; index < plans_.size(); ++index) {
+      const BlobPlan& plan = *plans_[index];
+      if (plan.header.body.version == 2) link(streams_[index], plan.header, plan.at, plan.data);
+      streams_[index].sums = plan.sums;
     }
-    if (!drafts_.empty()) kernels_.write_chunks(context_, streams_, measured_);
+    if (!plans_.empty()) kernels_.write_chunks(context_, streams_, measured_);
   }
 
  private:
@@ -103,24 +103,24 @@ class Trials {
 
   const Kernels& kernels_;
   Context& context_;
-  std::vector<Draft*> drafts_;
+  std::vector<BlobPlan*> plans_;
   std::vector<Streams> streams_;
   const void* measured_ = nullptr;
 };
 
-void write(const Kernels& kernels, Context& context, std::span<Draft> drafts,
+void write(const Kernels& kernels, Context& context, std::span<BlobPlan> plans,
            std::span<const Source> sources, const Output& output, const Fill& fill) {
-  Trials trials(kernels, context, drafts, sources, fill);
-  begin(kernels, context, drafts, output);
+  Trials trials(kernels, context, plans, sources, fill);
+  begin(kernels, context, plans, output);
   trials.write();
   std::vector<Payload> payloads;
-  for (const Draft& draft : drafts) {
-    const bool has_sections = draft.at.sizes > draft.at.values;
-    payloads.push_back(has_sections ? payload_of(draft.header, draft.at, draft.data) : Payload{});
-    payloads.back().sums = draft.sums;
+  for (const BlobPlan& plan : plans) {
+    const bool has_sections = plan.at.sizes > plan.at.values;
+    payloads.push_back(has_sections ? payload_of(plan.header, plan.at, plan.data) : Payload{});
+    payloads.back().sums = plan.sums;
   }
   fill(payloads);
-  finish(kernels, context, drafts);
+  finish(kernels, context, plans);
 }
 
 // Takes the sources through the pipeline, in a batch for each dtype.
@@ -129,8 +129,8 @@ class Packer {
   Packer(const Kernels& kernels, Context& context, std::span<const Source> sources)
       : kernels_(kernels), context_(context), sources_(sources) {}
 
-  // Gives a Survey for each source, and waits for the device.
-  std::span<const Survey> survey(bool finds_third_values) {
+  // Returns the MaskStats of each source, and waits for the device.
+  std::span<const MaskStats> gather_stats(bool finds_third_values) {
     for (size_t item = 0; item < sources_.size(); ++item) {
       const auto& [shape, dtype, tensor, base] = sources_[item];
       Group& group = groups_.try_emplace(dtype, dtype).first->second;
@@ -139,33 +139,34 @@ class Packer {
       group.tensors.add(tensor->data, tensor->layout, size);
       if (base != nullptr) group.bases.add(base->data, base->layout, size);
     }
-    // The surveys of all groups lie side by side, so that they cost one wait.
-    auto* surveys = zeroed_scratch<Survey>(kernels_, context_, sources_.size());
-    Survey* next = surveys;
+    // The statistics of all groups lie side by side, so that they cost one wait.
+    auto* item_stats = zeroed_scratch<MaskStats>(kernels_, context_, sources_.size());
+    MaskStats* next = item_stats;
     for (auto& [dtype, group] : groups_) {
-      group.surveyed = kernels_.survey(context_, group.tensors, group.bases_or_null(), next);
+      group.masked = kernels_.gather_stats(context_, group.tensors, group.bases_or_null(), next);
       if (finds_third_values && dtype != Dtype::kBool)
         kernels_.find_third_values(context_, group.tensors, next);
       next += group.items.size();
     }
-    const std::vector<Survey> found = fetch_array(kernels_, context_, surveys, sources_.size());
-    surveys_.resize(found.size());
+    const std::vector<MaskStats> found =
+        fetch_array(kernels_, context_, item_stats, sources_.size());
+    item_stats_.resize(found.size());
     auto own = found.begin();
     for (const auto& [dtype, group] : groups_) {
-      for (const size_t item : group.items) surveys_[item] = *own++;
+      for (const size_t item : group.items) item_stats_[item] = *own++;
     }
-    return surveys_;
+    return item_stats_;
   }
 
   std::vector<Job> refresh_jobs() const {
     std::vector<Job> jobs;
     jobs.reserve(groups_.size());
     for (const auto& [dtype, group] : groups_)
-      jobs.push_back(kernels_.refresh(context_, group.tensors, group.bases, group.surveyed));
+      jobs.push_back(kernels_.refresh(context_, group.tensors, group.bases, group.masked));
     return jobs;
   }
 
-  // See Fill. Only raw payloads need no survey.
+  // See Fill. Unless all payloads are raw, gather_stats must have been called.
   void fill(std::span<const Payload> payloads) const {
     for (const auto& [dtype, group] : groups_) pack(group, payloads);
 
@@ -190,7 +191,7 @@ class Packer {
     std::vector<size_t> items;
     Batch tensors;
     Batch bases;
-    const void* surveyed = nullptr;
+    const void* masked = nullptr;
 
     const Batch* bases_or_null() const { return bases.items().count > 0 ? &bases : nullptr; }
   };
@@ -200,11 +201,11 @@ class Packer {
     for (const size_t item : group.items) {
       payloads.push_back(all[item]);
       payloads.back().is_delta = sources_[item].base != nullptr;
-      payloads.back().is_kept = !surveys_[item].lacks[all[item].marking()];
+      payloads.back().is_kept = !item_stats_[item].lacks[all[item].marking()];
     }
     if (std::ranges::count(payloads, Method::kRaw, &Payload::method) == std::ssize(payloads))
       return;
-    kernels_.pack(context_, group.tensors, group.bases_or_null(), group.surveyed, payloads);
+    kernels_.pack(context_, group.tensors, group.bases_or_null(), group.masked, payloads);
     if (any_has(Predictor::kRows, payloads))
       kernels_.predict_rows(context_, payloads, group.tensors.width(), Direction::kEncode, nullptr);
   }
@@ -213,34 +214,35 @@ class Packer {
   Context& context_;
   std::span<const Source> sources_;
   std::map<Dtype, Group> groups_;
-  std::vector<Survey> surveys_;
+  std::vector<MaskStats> item_stats_;
 };
 
-std::vector<Draft> drafts_of(std::span<const Source> sources, const Output& output) {
-  std::vector<Draft> drafts;
+std::vector<BlobPlan> plans_of(std::span<const Source> sources, const Output& output) {
+  std::vector<BlobPlan> plans;
   for (const auto& [shape, dtype, tensor, base] : sources) {
-    drafts.emplace_back(base != nullptr ? Kind::kDelta : Kind::kTensor, shape, dtype,
-                        output.checksum);
+    plans.emplace_back(base != nullptr ? Kind::kDelta : Kind::kTensor, shape, dtype,
+                       output.checksum);
   }
-  return drafts;
+  return plans;
 }
 
 }  // namespace
 
 std::vector<int64_t> write_tensors(const Kernels& kernels, Context& context,
                                    std::span<const Source> sources, const Output& output) {
-  std::vector<Draft> drafts = drafts_of(sources, output);
+  std::vector<BlobPlan> plans = plans_of(sources, output);
   Packer packer(kernels, context, sources);
   std::vector<int64_t> marked;
   std::vector<Job> refreshes;
   kernels.together(context, std::ssize(sources), [&] {
-    for (const Survey& survey : packer.survey(output.level > 0 && sources[0].base == nullptr)) {
-      Draft& draft = drafts[marked.size()];
-      draft.choose(survey);
-      if (output.level > 0) draft.choose_trial(survey);
-      marked.push_back(survey.summaries[kAnyBit].count);
+    for (const MaskStats& stats :
+         packer.gather_stats(output.level > 0 && sources[0].base == nullptr)) {
+      BlobPlan& plan = plans[marked.size()];
+      plan.choose(stats);
+      if (output.level > 0) plan.choose_trial(stats);
+      marked.push_back(stats.summaries[kAnyBit].count);
     }
-    write(kernels, context, drafts, sources, output, std::bind_front(&Packer::fill, &packer));
+    write(kernels, context, plans, sources, output, std::bind_front(&Packer::fill, &packer));
     if (output.refreshes) refreshes = packer.refresh_jobs();
   });
   for (const Job& job : refreshes) job();
@@ -249,14 +251,14 @@ std::vector<int64_t> write_tensors(const Kernels& kernels, Context& context,
 
 void write_raw_tensors(const Kernels& kernels, Context& context, std::span<const Source> sources,
                        const Output& output) {
-  std::vector<Draft> drafts = drafts_of(sources, output);
-  for (Draft& draft : drafts) {
-    draft.choose_raw();
-    if (output.level > 0) draft.choose_trial();
+  std::vector<BlobPlan> plans = plans_of(sources, output);
+  for (BlobPlan& plan : plans) {
+    plan.choose_raw();
+    if (output.level > 0) plan.choose_trial();
   }
   const Packer packer(kernels, context, sources);
   kernels.together(context, std::ssize(sources), [&] {
-    write(kernels, context, drafts, sources, output, std::bind_front(&Packer::fill, &packer));
+    write(kernels, context, plans, sources, output, std::bind_front(&Packer::fill, &packer));
   });
 }
 
@@ -264,10 +266,10 @@ void write_entries(const Kernels& kernels, Context& context, const Entries& entr
                    const EntryIndex& index, const LongCounts& longs, std::span<const int64_t> shape,
                    const Output& output) {
   const Dtype dtype = entries.values.dtype;
-  Draft draft(entries.coding == Coding::kSparse ? Kind::kSparseRuns : Kind::kRuns, shape, dtype,
-              output.checksum);
-  draft.choose(entries.coding, entries.capacity, longs);
-  if (output.level > 0) draft.choose_trial(longs);
+  BlobPlan plan(entries.coding == Coding::kSparse ? Kind::kSparseRuns : Kind::kRuns, shape, dtype,
+                output.checksum);
+  plan.choose(entries.coding, entries.capacity, longs);
+  if (output.level > 0) plan.choose_trial(longs);
 
   // The steps may have changed since they were checked, so what is written of them is summed as a
   // reader would. See Note [Raced inputs] in core/errors.h.
@@ -285,11 +287,11 @@ void write_entries(const Kernels& kernels, Context& context, const Entries& entr
     if (any_has(Predictor::kRows, payloads))
       kernels.predict_rows(context, payloads, width_of(dtype), Direction::kEncode, nullptr);
   };
-  kernels.together(context, 1, [&] { write(kernels, context, {&draft, 1}, {}, output, fill); });
+  kernels.together(context, 1, [&] { write(kernels, context, {&plan, 1}, {}, output, fill); });
   if (reach == nullptr) return;
   const Reach found = fetch_array(kernels, context, reach, 1)[0];
   if (found.marks != entries.capacity ||
-      !span_fits(entries.coding, found.end, draft.header.elements))
+      !span_fits(entries.coding, found.end, plan.header.elements))
     input_changed();
 }
 

@@ -14,12 +14,12 @@ class CpuBlobKernels final : public blob::Kernels {
                  std::span<const blob::PageSums>) const override;
   void checksum(Context&, const blob::Batch&, std::span<const blob::PageSums>) const override;
   // pack.cpp
-  const void* survey(Context&, const blob::Batch&, const blob::Batch* bases,
-                     blob::Survey*) const override;
-  void pack(Context&, const blob::Batch&, const blob::Batch* bases, const void* surveyed,
+  const void* gather_stats(Context&, const blob::Batch&, const blob::Batch* bases,
+                           blob::MaskStats*) const override;
+  void pack(Context&, const blob::Batch&, const blob::Batch* bases, const void* masked,
             std::span<const blob::Payload>) const override;
   blob::Job refresh(Context&, const blob::Batch&, const blob::Batch& bases,
-                    const void* surveyed) const override;
+                    const void* masked) const override;
   // steps.cpp
   blob::LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const override;
   void pack_steps(Context&, const Entries&, const EntryIndex&, const blob::Payload&) const override;
@@ -30,7 +30,7 @@ class CpuBlobKernels final : public blob::Kernels {
   void unpack_steps(Context&, const blob::Payload&, const void* located,
                     const Column& steps) const override;
   // predict.cpp
-  void find_third_values(Context&, const blob::Batch&, blob::Survey*) const override;
+  void find_third_values(Context&, const blob::Batch&, blob::MaskStats*) const override;
   void predict_from_bases(Context&, std::span<const blob::Payload>, const void* located,
                           const blob::Batch& bases, blob::Direction) const override;
   void predict_rows(Context&, std::span<const blob::Payload>, int width, blob::Direction,

@@ -18,7 +18,7 @@ using blob::kMarkings;
 using blob::kRunEnd;
 
 // What a blob needs of a tile besides its TileMarks, which are those of the marking that it kept.
-struct SurveyedTile {
+struct TileStats {
   blob::TileSummary own[kMarkings];
   blob::Marking kept;
   const char* flags;  // If it kept kBeyondFlag.
@@ -29,9 +29,9 @@ struct SurveyedTile {
   bool has_flags() const { return own[kBeyondFlag].count < own[kAnyBit].count; }
 };
 
-struct Surveyed {
+struct MaskedTiles {
   TileMarks* marks;
-  SurveyedTile* tiles;
+  TileStats* tiles;
 };
 
 EncodeTask task_of(const blob::Batch& tensors, const blob::Batch* bases) {
@@ -57,8 +57,8 @@ struct TileBits {
   void test(const char* elements, const Tile& tile, Dtype dtype) {
     if (dtype == Dtype::kBool) return test_bools(elements, tile);
     uint64_t* const outs[] = {of[kAnyBit], of[kBeyondFlag], of[kRunEnd]};
-    blob_tile_kernels().survey(elements, width_of(dtype), tile.size, tile.ends_item,
-                               blob::flag_bit_of(dtype), outs);
+    blob_tile_kernels().mark_all(elements, width_of(dtype), tile.size, tile.ends_item,
+                                 blob::flag_bit_of(dtype), outs);
   }
 
   // True has only the flag bit set, so all markings follow from kAnyBit.
@@ -87,8 +87,8 @@ struct TileBits {
 };
 
 // See Note [Kept marks] in core/blob/kernels.h.
-void survey_tensor(Marker& marker, const Tile& tile, Dtype dtype, TileMarks& marks,
-                   SurveyedTile& found) {
+void mask_tensor_tile(Marker& marker, const Tile& tile, Dtype dtype, TileMarks& marks,
+                      TileStats& found) {
   TileBits bits;
   bits.test(marker.read(tile), tile, dtype);
   for (const blob::Marking marking : {kAnyBit, kBeyondFlag, kRunEnd}) {
@@ -104,8 +104,8 @@ void survey_tensor(Marker& marker, const Tile& tile, Dtype dtype, TileMarks& mar
               kKeptBytesPerWord - (found.flags != nullptr ? 8 : 0));
 }
 
-void survey_delta(Marker& marker, const Tile& tile, Dtype dtype, TileMarks& marks,
-                  SurveyedTile& found) {
+void mask_delta_tile(Marker& marker, const Tile& tile, Dtype dtype, TileMarks& marks,
+                     TileStats& found) {
   const int64_t width = width_of(dtype);
   marker.keep(tile, marker.bits(), marker.mask(tile), marks);
   found = {{summarize(marker.bits(), tile, kAnyBit)}, kAnyBit, nullptr, 0, 0};
@@ -115,7 +115,7 @@ void survey_delta(Marker& marker, const Tile& tile, Dtype dtype, TileMarks& mark
 }
 
 // Scans the marks of the markings that the blobs have chosen, and their long steps.
-void scan_chosen(const Tiling& tiling, const Surveyed& surveyed,
+void scan_chosen(const Tiling& tiling, const MaskedTiles& masked,
                  std::span<const blob::Payload> payloads) {
   for (int64_t item = 0; item < tiling.items.count; ++item) {
     const blob::Marking marking = payloads[item].marking();
@@ -123,14 +123,14 @@ void scan_chosen(const Tiling& tiling, const Surveyed& surveyed,
     blob::Summary before{};
     for (int64_t index = tiling.first_tile(item), begin = 0; index < tiling.first_tile(item + 1);
          ++index, begin += tiling.tile_size) {
-      const blob::TileSummary& own = surveyed.tiles[index].own[marking];
-      surveyed.marks[index].count = own.count;
-      surveyed.marks[index].last = static_cast<int16_t>(own.last);
-      surveyed.tiles[index].first_long = before.all_longs(blob::bias_of(marking)).at(code_width);
+      const blob::TileSummary& own = masked.tiles[index].own[marking];
+      masked.marks[index].count = own.count;
+      masked.marks[index].last = static_cast<int16_t>(own.last);
+      masked.tiles[index].first_long = before.all_longs(blob::bias_of(marking)).at(code_width);
       before = before.then(blob::Summary::of(own, begin), blob::bias_of(marking));
     }
   }
-  scan_tiles(tiling, surveyed.marks);
+  scan_tiles(tiling, masked.marks);
 }
 
 // Writes all of a tile's codes but the first, whose step begins in an earlier tile.
@@ -145,7 +145,7 @@ void write_inner_codes(const uint16_t* __restrict positions, int count, int bias
 }
 
 // The sink for codes. See Note [Narrow steps] in core/runs/entries.h.
-void write_codes(const uint16_t* positions, const TileMarks& marks, const SurveyedTile& found,
+void write_codes(const uint16_t* positions, const TileMarks& marks, const TileStats& found,
                  const blob::Payload& payload) {
   const Column& longs = payload.entries.longs.column;
   const int bias = span_bias(payload.entries.coding);
@@ -188,7 +188,7 @@ class Packer {
   Packer(const EncodeTask& task, StagedReader source) : task_(task), emitter_(task, source) {}
 
   // The offset of `marks` counts within the blob.
-  void pack(const Tile& tile, TileMarks marks, const SurveyedTile& found,
+  void pack(const Tile& tile, TileMarks marks, const TileStats& found,
             const blob::Payload& payload) {
     const size_t bytes = words_of(tile) * sizeof(uint64_t);
     const auto place_in = [&](char* bits) { return bits + tile.begin / 8; };
@@ -226,7 +226,7 @@ class Packer {
 
  private:
   // Makes `marks` hold the chosen marking, and returns the tile's flags.
-  const void* recall(const Tile& tile, TileMarks& marks, const SurveyedTile& found,
+  const void* recall(const Tile& tile, TileMarks& marks, const TileStats& found,
                      blob::Marking chosen) {
     static constexpr uint64_t kNone[kBlobTileWords] = {};
     const bool needs_flags = chosen == kBeyondFlag && found.has_flags();
@@ -258,37 +258,38 @@ class Packer {
 
 }  // namespace
 
-const void* CpuBlobKernels::survey(Context& context, const blob::Batch& tensors,
-                                   const blob::Batch* bases, blob::Survey* surveys) const {
+const void* CpuBlobKernels::gather_stats(Context& context, const blob::Batch& tensors,
+                                         const blob::Batch* bases,
+                                         blob::MaskStats* item_stats) const {
   std::vector<int64_t> table;
   const Tiling tiling = make_tiling(tensors.items(), kBlobTileSize, table);
-  auto* tiles = scratch<SurveyedTile>(context, tiling.tiles);
-  const auto survey_tile = bases != nullptr ? survey_delta : survey_tensor;
+  auto* tiles = scratch<TileStats>(context, tiling.tiles);
+  const auto mask_one_tile = bases != nullptr ? mask_delta_tile : mask_tensor_tile;
   TileMarks* marks =
       mark_tiles(context, task_of(tensors, bases), tiling,
                  [&](Marker& marker, int64_t index, const Tile& tile, TileMarks& own) {
-                   survey_tile(marker, tile, tensors.dtype(), own, tiles[index]);
+                   mask_one_tile(marker, tile, tensors.dtype(), own, tiles[index]);
                  });
 
   for (int64_t index = 0; index < tiling.tiles; ++index) {
     const Tile tile = tiling.tile(index);
-    blob::Survey& survey = surveys[tile.item];
+    blob::MaskStats& stats = item_stats[tile.item];
     for (int marking = 0; marking < kMarkings; ++marking) {
       const auto own = blob::Summary::of(tiles[index].own[marking], tile.begin);
-      survey.summaries[marking] = survey.summaries[marking].then(own, blob::bias_of(marking));
+      stats.summaries[marking] = stats.summaries[marking].then(own, blob::bias_of(marking));
     }
-    if (bases != nullptr) survey.base_checksum += tiles[index].base_term;
+    if (bases != nullptr) stats.base_checksum += tiles[index].base_term;
   }
-  return new (scratch<Surveyed>(context, 1)) Surveyed{marks, tiles};
+  return new (scratch<MaskedTiles>(context, 1)) MaskedTiles{marks, tiles};
 }
 
 void CpuBlobKernels::pack(Context& context, const blob::Batch& tensors, const blob::Batch* bases,
-                          const void* survey, std::span<const blob::Payload> payloads) const {
-  const Surveyed& surveyed = *static_cast<const Surveyed*>(survey);
+                          const void* mask_result, std::span<const blob::Payload> payloads) const {
+  const MaskedTiles& masked = *static_cast<const MaskedTiles*>(mask_result);
   const EncodeTask task = task_of(tensors, nullptr);
   std::vector<int64_t> table;
   const Tiling tiling = make_tiling(task.items, kBlobTileSize, table);
-  scan_chosen(tiling, surveyed, payloads);
+  scan_chosen(tiling, masked, payloads);
 
   const int parts = parts_for(context, tiling, task.width);
   const StagingBuffers buffers(context, task.source, task.width, kBlobTileSize + 1, parts);
@@ -296,9 +297,9 @@ void CpuBlobKernels::pack(Context& context, const blob::Batch& tensors, const bl
     return [&, packer = Packer(task, StagedReader(buffers, part))](int64_t index,
                                                                    const Tile& tile) mutable {
       if (payloads[tile.item].method == blob::Method::kRaw) return;
-      TileMarks marks = surveyed.marks[index];
-      marks.offset -= surveyed.marks[tiling.first_tile(tile.item)].offset;
-      packer.pack(tile, marks, surveyed.tiles[index], payloads[tile.item]);
+      TileMarks marks = masked.marks[index];
+      marks.offset -= masked.marks[tiling.first_tile(tile.item)].offset;
+      packer.pack(tile, marks, masked.tiles[index], payloads[tile.item]);
     };
   });
   if (!blob::any_has(blob::Predictor::kBase, payloads)) return;
@@ -308,8 +309,8 @@ void CpuBlobKernels::pack(Context& context, const blob::Batch& tensors, const bl
 }
 
 blob::Job CpuBlobKernels::refresh(Context& context, const blob::Batch& tensors,
-                                  const blob::Batch& bases, const void* survey) const {
-  const TileMarks* all = static_cast<const Surveyed*>(survey)->marks;
+                                  const blob::Batch& bases, const void* mask_result) const {
+  const TileMarks* all = static_cast<const MaskedTiles*>(mask_result)->marks;
   const auto table = std::make_shared<std::vector<int64_t>>();
   const Tiling tiling = make_tiling(tensors.items(), kBlobTileSize, *table);
   const int width = tensors.width();

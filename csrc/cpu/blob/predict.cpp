@@ -42,28 +42,28 @@ bool predict_group(const blob::Payload& payload, const Tile& group, Code* length
 }  // namespace
 
 void CpuBlobKernels::find_third_values(Context& context, const blob::Batch& batch,
-                                       blob::Survey* surveys) const {
+                                       blob::MaskStats* item_stats) const {
   std::vector<int64_t> table;
   const Tiling tiling = make_tiling(batch.items(), kBlobTileSize, table);
   const int width = batch.width();
   const int parts = parts_for(context, tiling, width);
   const StagingBuffers buffers(context, &batch.operand(), width, kBlobTileSize, parts);
   const auto search = [&](StagedReader& reader, const Tile& tile) {
-    blob::Survey& survey = surveys[tile.item];
-    const blob::Summary& ends = survey.summaries[blob::kRunEnd];
-    if (ends.count <= 2 || __atomic_load_n(&survey.third_values, __ATOMIC_RELAXED) != 0) return;
+    blob::MaskStats& stats = item_stats[tile.item];
+    const blob::Summary& ends = stats.summaries[blob::kRunEnd];
+    if (ends.count <= 2 || __atomic_load_n(&stats.third_values, __ATOMIC_RELAXED) != 0) return;
     const ItemView view = batch.operand().view(tiling.items, tile.item);
     Bits128 both[2];
     gather(view, width, view.origin + ends.first, 2, reinterpret_cast<char*>(both));
     const char* elements = reader.read(view, tile.begin, tile.size);
     if (blob_tile_kernels().has_third_value(elements, width, tile.size, both))
-      __atomic_store_n(&survey.third_values, 1, __ATOMIC_RELAXED);
+      __atomic_store_n(&stats.third_values, 1, __ATOMIC_RELAXED);
   };
   if (tiling.tiles == 0) return;
   // The first tile settles most tensors, which then wake no thread.
   StagedReader first(buffers, 0);
   search(first, tiling.tile(0));
-  if (tiling.items.count == 1 && surveys->third_values != 0) return;
+  if (tiling.items.count == 1 && item_stats->third_values != 0) return;
   for_each_tile(context, tiling, parts, [&](int part) {
     return [&, reader = StagedReader(buffers, part)](int64_t /*index*/, const Tile& tile) mutable {
       search(reader, tile);

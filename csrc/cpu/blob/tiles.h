@@ -58,8 +58,8 @@ class BlobTileKernels {
 
   // Writes the bits of every marking, up to the end of the last word. Unless the tile ends the
   // tensor, the element after it is read too.
-  virtual void survey(const char* elements, int width, int size, bool ends_tensor, Bits128 flag_bit,
-                      uint64_t* const* bits) const = 0;
+  virtual void mark_all(const char* elements, int width, int size, bool ends_tensor,
+                        Bits128 flag_bit, uint64_t* const* bits) const = 0;
 
   // Takes kBlobTileWords words.
   virtual blob::TileSummary summarize(const uint64_t* bits, int bias) const = 0;

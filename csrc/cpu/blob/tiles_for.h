@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cpu/blob/lanes.h"
+#include "cpu/blob/mask_stats.h"
 #include "cpu/blob/planes.h"
-#include "cpu/blob/survey.h"
 #include "cpu/blob/unpack.h"
 #include "cpu/simd/target.h"
 
@@ -20,10 +20,10 @@ class BlobTileKernelsFor final : public BlobTileKernels {
     });
   }
 
-  void survey(const char* elements, int width, int size, bool ends_tensor, Bits128 flag_bit,
-              uint64_t* const* bits) const override {
+  void mark_all(const char* elements, int width, int size, bool ends_tensor, Bits128 flag_bit,
+                uint64_t* const* bits) const override {
     with_width(width, [&]<class T>() {
-      survey_tile<Simd>(reinterpret_cast<const T*>(elements), size, ends_tensor, flag_bit, bits);
+      mark_all_tile<Simd>(reinterpret_cast<const T*>(elements), size, ends_tensor, flag_bit, bits);
     });
   }
 

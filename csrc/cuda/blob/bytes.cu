@@ -1,6 +1,6 @@
 // Copies and checksums.
 #include "cuda/blob/kernels.h"
-#include "cuda/blob/survey.h"
+#include "cuda/blob/mask_stats.h"
 
 namespace rle::cuda {
 namespace {
@@ -15,7 +15,8 @@ struct CopyKernel {
   Tensors from;
   Tensors to;
   blob::PageSums sums;
-  // Of a survey of the two, or null. A sparse tile then needs only its marks written.
+  // The summaries from comparing the two tensors, or null. With them, only the marks of a sparse
+  // tile are written.
   const TileSummaries* summaries;
   Records records;
 
@@ -92,8 +93,8 @@ blob::Job CudaBlobKernels::copy(Context& context, const blob::Batch& from, const
 }
 
 blob::Job CudaBlobKernels::refresh(Context& context, const blob::Batch& tensors,
-                                   const blob::Batch& /*bases*/, const void* surveyed) const {
-  const Surveyed& found = *static_cast<const Surveyed*>(surveyed);
+                                   const blob::Batch& /*bases*/, const void* masked) const {
+  const MaskedTiles& found = *static_cast<const MaskedTiles*>(masked);
   return with_width(tensors.width(), [&]<class T>() {
     return copy_job<T>(
         context, {found.tiling, found.tensors, found.bases, {}, found.summaries, found.records});

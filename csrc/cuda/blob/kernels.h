@@ -13,14 +13,14 @@ class CudaBlobKernels final : public blob::Kernels {
   void store(Context&, std::span<const blob::Snippet>, std::span<const char> host) const override;
   // bytes.cu
   blob::Job refresh(Context&, const blob::Batch&, const blob::Batch& bases,
-                    const void* surveyed) const override;
+                    const void* masked) const override;
   blob::Job copy(Context&, const blob::Batch& from, const blob::Batch& to,
                  std::span<const blob::PageSums>) const override;
   void checksum(Context&, const blob::Batch&, std::span<const blob::PageSums>) const override;
   // pack.cu
-  const void* survey(Context&, const blob::Batch&, const blob::Batch* bases,
-                     blob::Survey*) const override;
-  void pack(Context&, const blob::Batch&, const blob::Batch* bases, const void* surveyed,
+  const void* gather_stats(Context&, const blob::Batch&, const blob::Batch* bases,
+                           blob::MaskStats*) const override;
+  void pack(Context&, const blob::Batch&, const blob::Batch* bases, const void* masked,
             std::span<const blob::Payload>) const override;
   // steps.cu
   blob::LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const override;
@@ -32,7 +32,7 @@ class CudaBlobKernels final : public blob::Kernels {
   void unpack_steps(Context&, const blob::Payload&, const void* located,
                     const Column& steps) const override;
   // predict.cu
-  void find_third_values(Context&, const blob::Batch&, blob::Survey*) const override;
+  void find_third_values(Context&, const blob::Batch&, blob::MaskStats*) const override;
   void predict_from_bases(Context&, std::span<const blob::Payload>, const void* located,
                           const blob::Batch& bases, blob::Direction) const override;
   void predict_rows(Context&, std::span<const blob::Payload>, int width, blob::Direction,

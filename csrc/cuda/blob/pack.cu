@@ -5,7 +5,7 @@
 #include "core/blob/predictors.h"
 #include "core/errors.h"
 #include "cuda/blob/kernels.h"
-#include "cuda/blob/survey.h"
+#include "cuda/blob/mask_stats.h"
 #include "cuda/pipeline/scatter.h"
 
 namespace rle::cuda {
@@ -66,7 +66,7 @@ struct PackKernel {
     Positions<kChunkSize> positions;
   };
 
-  Surveyed found;
+  MaskedTiles found;
   const blob::Payload* payloads;
 
   RLE_DEVICE const RunningSummary* running_of(const blob::Payload& payload) const {
@@ -147,45 +147,49 @@ void with_elements(const blob::Batch& batch, const Body& body) {
   with_width(batch.width(), [&]<class T>() { body.template operator()<T, false>(); });
 }
 
-// A survey, as the host keeps it.
-struct SurveyState : Surveyed {
+// The result of gather_stats, as the host keeps it.
+struct MaskState : MaskedTiles {
   bool packed;
-  mutable bool is_redone;  // Some records are no longer those that Survey::lacks tells of.
+  // Some records were redone, so MaskStats::lacks no longer describes them.
+  mutable bool is_redone;
 };
 
-void survey_tiles(Context& context, const blob::Batch& tensors, const SurveyState& found,
-                  blob::Survey* surveys, const blob::Payload* payloads, uint32_t* changed) {
+void mask_tensor_tiles(Context& context, const blob::Batch& tensors, const MaskState& found,
+                       blob::MaskStats* item_stats, const blob::Payload* payloads,
+                       uint32_t* changed) {
   const Bits128 flag_bit = blob::flag_bit_of(tensors.dtype());
   with_elements(tensors, [&]<class T, bool kBools>() {
     with_packing(found.packed, [&]<bool kPacked>() {
-      for_each_warp(context, found.tiling.tiles,
-                    SurveyKernel<T, kBools, kPacked>{found, flag_bit, surveys, payloads, changed});
+      for_each_warp(
+          context, found.tiling.tiles,
+          MaskStatsKernel<T, kBools, kPacked>{found, flag_bit, item_stats, payloads, changed});
     });
   });
 }
 
-void survey_changes(Context& context, const blob::Batch& tensors, const SurveyState& found,
-                    blob::Survey* surveys) {
+void mask_delta_tiles(Context& context, const blob::Batch& tensors, const MaskState& found,
+                      blob::MaskStats* item_stats) {
   with_elements(tensors, [&]<class T, bool kBools>() {
     with_packing(found.packed, [&]<bool kPacked>() {
       constexpr Predicate kDiffers = kBools ? Predicate::kBoolDiffers : Predicate::kDiffers;
       for_each_warp(context, found.tiling.tiles,
-                    SurveyChangesKernel<kDiffers, T, kPacked>{found, surveys});
+                    DeltaStatsKernel<kDiffers, T, kPacked>{found, item_stats});
     });
   });
 }
 
 }  // namespace
 
-const void* CudaBlobKernels::survey(Context& context, const blob::Batch& tensors,
-                                    const blob::Batch* bases, blob::Survey* surveys) const {
+const void* CudaBlobKernels::gather_stats(Context& context, const blob::Batch& tensors,
+                                          const blob::Batch* bases,
+                                          blob::MaskStats* item_stats) const {
   const auto suits_vectors = [](const blob::Batch& batch) {
     return is_packed(batch.items(), batch.operand(), batch.width());
   };
   const WarpTiling tiling = warp_tiling(context, tensors.items(), kBlobTileSize);
   const Tensors own = strided_on_device(context, tensors);
   const int markings = bases != nullptr ? 1 : blob::kMarkings;
-  const auto found = std::make_shared<SurveyState>(SurveyState{
+  const auto found = std::make_shared<MaskState>(MaskState{
       {tiling, own, bases != nullptr ? strided_on_device(context, *bases) : own,
        Records::allocate(context, tensors.items(), tensors.width()),
        scratch<TileSummaries>(context, tiling.tiles), scratch<blob::Marking>(context, tiling.tiles),
@@ -194,18 +198,18 @@ const void* CudaBlobKernels::survey(Context& context, const blob::Batch& tensors
       false});
   context.keep(found);
   if (bases != nullptr) {
-    survey_changes(context, tensors, *found, surveys);
+    mask_delta_tiles(context, tensors, *found, item_stats);
   } else {
-    survey_tiles(context, tensors, *found, surveys, nullptr, nullptr);
+    mask_tensor_tiles(context, tensors, *found, item_stats, nullptr, nullptr);
   }
-  const SummaryScan scan{found->summaries, tiling.tiles, found->running, surveys};
+  const SummaryScan scan{found->summaries, tiling.tiles, found->running, item_stats};
   scan_items<MarkedSummary>(context, tiling, scan, scan, markings);
-  return static_cast<const Surveyed*>(found.get());
+  return static_cast<const MaskedTiles*>(found.get());
 }
 
 void CudaBlobKernels::pack(Context& context, const blob::Batch& tensors, const blob::Batch* bases,
-                           const void* surveyed, std::span<const blob::Payload> payloads) const {
-  const auto& found = static_cast<const SurveyState&>(*static_cast<const Surveyed*>(surveyed));
+                           const void* mask_result, std::span<const blob::Payload> payloads) const {
+  const auto& found = static_cast<const MaskState&>(*static_cast<const MaskedTiles*>(mask_result));
   const blob::Payload* table = upload(context, payloads.data(), std::ssize(payloads));
   const auto lacks_marks = [](const blob::Payload& own) {
     return own.method != blob::Method::kRaw && !own.is_kept;
@@ -215,10 +219,10 @@ void CudaBlobKernels::pack(Context& context, const blob::Batch& tensors, const b
   if (found.is_redone) {
     // Marks that have changed would not fit the blob, so the host must know before they are packed.
     auto* changed = blob::zeroed_scratch<uint32_t>(*this, context, 1);
-    survey_tiles(context, tensors, found, nullptr, table, changed);
+    mask_tensor_tiles(context, tensors, found, nullptr, table, changed);
     if (blob::fetch_array(*this, context, changed, 1)[0] != 0) input_changed();
   } else if (std::ranges::any_of(payloads, has_flags)) {
-    survey_tiles(context, tensors, found, nullptr, table, nullptr);
+    mask_tensor_tiles(context, tensors, found, nullptr, table, nullptr);
   }
   with_width(tensors.width(), [&]<class T>() {
     with_packing(found.packed, [&]<bool kPacked>() {

@@ -13,14 +13,14 @@ struct ThirdValueKernel {
   static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
   WarpTiling tiling;
   Tensors tensors;
-  blob::Survey* surveys;
+  blob::MaskStats* item_stats;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
     const WarpTile tile = tiling[index];
-    blob::Survey& survey = surveys[tile.item];
-    const blob::Summary& ends = survey.summaries[blob::kRunEnd];
+    blob::MaskStats& stats = item_stats[tile.item];
+    const blob::Summary& ends = stats.summaries[blob::kRunEnd];
     // Other warps may be setting the word, so the lanes must agree on what they saw.
-    if (ends.count <= 2 || ballot(survey.third_values != 0) != 0) return;
+    if (ends.count <= 2 || ballot(stats.third_values != 0) != 0) return;
     const ItemView view = tensors.operand.view(tiling.items, tile.item);
     const T own = *reinterpret_cast<T*>(element_at(view, ends.first + lane_index() % 2, sizeof(T)));
     const T first = shuffle(own, 0);
@@ -36,7 +36,7 @@ struct ThirdValueKernel {
         }
       });
     });
-    if (ballot(found) != 0 && lane_index() == 0) survey.third_values = 1;
+    if (ballot(found) != 0 && lane_index() == 0) stats.third_values = 1;
   }
 };
 
@@ -126,10 +126,10 @@ WarpTiling value_tiling(Context& context, std::span<const blob::Payload> payload
 }  // namespace
 
 void CudaBlobKernels::find_third_values(Context& context, const blob::Batch& batch,
-                                        blob::Survey* surveys) const {
+                                        blob::MaskStats* item_stats) const {
   with_width(batch.width(), [&]<class T>() {
     const ThirdValueKernel<T> kernel{warp_tiling(context, batch.items(), 16 * kPageSize<T>),
-                                     strided_on_device(context, batch), surveys};
+                                     strided_on_device(context, batch), item_stats};
     for_each_warp(context, kernel.tiling.tiles, kernel);
   });
 }

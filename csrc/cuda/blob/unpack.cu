@@ -4,7 +4,7 @@
 
 #include "cuda/blob/kernels.h"
 #include "cuda/blob/located.h"
-#include "cuda/blob/survey.h"
+#include "cuda/blob/mask_stats.h"
 #include "cuda/runs/expand.h"
 #include "cuda/runs/update.h"
 

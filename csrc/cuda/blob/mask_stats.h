@@ -124,7 +124,7 @@ struct alignas(Vector) RunningSummary {
 };
 
 // What the mask and scan steps leave for the scatter step.
-struct Surveyed {
+struct MaskedTiles {
   WarpTiling tiling;
   Tensors tensors;
   Tensors bases;  // Of deltas.
@@ -145,7 +145,7 @@ RLE_DEVICE bool serves(int held, int held_count, int wanted, int wanted_count) {
 // launch, with `payloads`, writes the flags, and redoes the records that hold another marking than
 // the one that their blob has chosen.
 template <class T, bool kBools, bool kPacked>
-struct SurveyKernel {
+struct MaskStatsKernel {
   using Memory = TileMemory<T, kPacked>;
   static constexpr int kResidentThreads = tuning::resident_threads(kPacked, kPacked ? 64 : 128);
 
@@ -157,9 +157,9 @@ struct SurveyKernel {
     } room;
   };
 
-  Surveyed found;
+  MaskedTiles found;
   Bits128 flag_bit;
-  blob::Survey* surveys;
+  blob::MaskStats* item_stats;
   const blob::Payload* payloads;
   uint32_t* changed;  // The second launch sets it if a tile's marks are no longer the same.
 
@@ -209,7 +209,7 @@ struct SurveyKernel {
     const int lane = lane_index();
     if (lane < blob::kMarkings && !serves(kept, count_of(kept), lane, count_of(lane))) {
       // Many warps set the same flag, so each looks first.
-      bool& lacks = surveys[tile.item].lacks[lane];
+      bool& lacks = item_stats[tile.item].lacks[lane];
       if (!lacks) lacks = true;
     }
     return kept;
@@ -279,7 +279,7 @@ struct SurveyKernel {
 
 // A warp compares a tile with its base, and adds the base's checksum.
 template <Predicate kPredicate, class T, bool kPacked>
-struct SurveyChangesKernel {
+struct DeltaStatsKernel {
   using Memory = TileMemory<T, kPacked>;
   static constexpr int kResidentThreads = tuning::resident_threads(kPacked, kPacked ? 64 : 128);
 
@@ -288,8 +288,8 @@ struct SurveyChangesKernel {
     MaskRoom<T, kPageSize<T>, kBlobTileSize> room;
   };
 
-  Surveyed found;
-  blob::Survey* surveys;
+  MaskedTiles found;
+  blob::MaskStats* item_stats;
 
   RLE_DEVICE void operator()(Shared& shared, int index) const {
     const WarpTile tile = found.tiling[index];
@@ -303,7 +303,7 @@ struct SurveyChangesKernel {
     const auto summary = summarize(shared.words, tile.size, blob::bias_of(blob::kAnyBit));
     if (lane_index() == 0) {
       found.summaries[index].set(blob::kAnyBit, summary);
-      atomic_add(&surveys[tile.item].base_checksum, sum);
+      atomic_add(&item_stats[tile.item].base_checksum, sum);
     }
     MaskedTile(shared.words, tile.size)
         .keep<T>(found.records, found.tiling, tile, shared.room, Memory(found.tensors, tile));
@@ -321,7 +321,7 @@ struct SummaryScan {
   const TileSummaries* summaries;
   int64_t tiles;
   RunningSummary* running;
-  blob::Survey* surveys;
+  blob::MaskStats* item_stats;
 
   RLE_DEVICE int marking_at(int64_t index) const {
     return (index >= tiles ? 1 : 0) + (index >= 2 * tiles ? 1 : 0);
@@ -339,7 +339,7 @@ struct SummaryScan {
     const blob::LongCounts longs = own.summary.all_longs(own.bias);
     running[index] = {own.summary.count, own.summary.last, longs.past8,
                       static_cast<uint32_t>(longs.past16), static_cast<uint32_t>(longs.past32)};
-    if (tile.ends_item) surveys[tile.item].summaries[marking_at(index)] = own.summary;
+    if (tile.ends_item) item_stats[tile.item].summaries[marking_at(index)] = own.summary;
   }
 };
 

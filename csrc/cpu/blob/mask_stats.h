@@ -10,8 +10,8 @@
 RLE_SIMD_BEGIN
 
 template <class Simd, class T>
-void survey_tile(const T* __restrict elements, int size, bool ends_tensor, Bits128 flag_bit,
-                 uint64_t* const* bits) {
+void mark_all_tile(const T* __restrict elements, int size, bool ends_tensor, Bits128 flag_bit,
+                   uint64_t* const* bits) {
   const T all = narrow_bits<T>({~uint64_t{0}, ~uint64_t{0}});
   const T beyond = narrow_bits<T>({~flag_bit.low, ~flag_bit.high});
   uint64_t* __restrict const any_bit = bits[blob::kAnyBit];

@@ -7,22 +7,22 @@
 
 namespace rle::blob {
 
-struct Draft {
+struct BlobPlan {
   Header header;  // With the smallest body of version 1, unless the trial has won.
   Sections at{};
   std::optional<Header::Body> trial{};  // A body of version 2 that may turn out smaller.
   char* data = nullptr;
   PageSums sums{};
 
-  Draft(Kind kind, std::span<const int64_t> shape, Dtype dtype, bool checksum);
+  BlobPlan(Kind kind, std::span<const int64_t> shape, Dtype dtype, bool checksum);
 
   void choose_raw();
-  void choose(const Survey& survey);
+  void choose(const MaskStats& stats);
   void choose(Coding coding, int64_t count, const LongCounts& longs);
 
   // Each follows the `choose` with the same arguments.
   void choose_trial();
-  void choose_trial(const Survey& survey);
+  void choose_trial(const MaskStats& stats);
   void choose_trial(const LongCounts& longs);
 
   // `coded_bytes` is what the chunks of the trial came to.
@@ -31,7 +31,7 @@ struct Draft {
  private:
   void consider(const Header::Body& body);
   void consider_codes(Method method, int64_t count, const LongCounts& longs);
-  void consider_two_values(const Survey& survey);
+  void consider_two_values(const MaskStats& stats);
   Header::Body stored(Header::Body body, Predictor predictor) const;
 };
 

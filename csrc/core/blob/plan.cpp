@@ -1,4 +1,4 @@
-#include "core/blob/draft.h"
+#include "core/blob/plan.h"
 
 #include "core/errors.h"
 
@@ -7,9 +7,9 @@ namespace {
 
 constexpr Method kMethods[kMarkings] = {Method::kSparse, Method::kFlagged, Method::kRuns};
 
-LongCounts longs_of(const Survey& survey, Method method) {
+LongCounts longs_of(const MaskStats& stats, Method method) {
   const Marking marking = marking_of(method);
-  return survey.summaries[marking].all_longs(bias_of(marking));
+  return stats.summaries[marking].all_longs(bias_of(marking));
 }
 
 // Version 2 has no long steps, as wider codes cost little once they are entropy coded. This gives 0
@@ -20,7 +20,7 @@ int whole_code_width(const LongCounts& longs) {
 
 }  // namespace
 
-Draft::Draft(Kind kind, std::span<const int64_t> shape, Dtype dtype, bool checksum) {
+BlobPlan::BlobPlan(Kind kind, std::span<const int64_t> shape, Dtype dtype, bool checksum) {
   if (shape.size() > kMaxDims) {
     refuse("a blob holds at most ", kMaxDims, " dims, but got ", shape.size());
   }
@@ -29,14 +29,14 @@ Draft::Draft(Kind kind, std::span<const int64_t> shape, Dtype dtype, bool checks
 }
 
 // Takes the body if it is smaller than the best so far.
-void Draft::consider(const Header::Body& body) {
+void BlobPlan::consider(const Header::Body& body) {
   const Sections sections = sections_of(header, body);
   if (sections.end >= at.end) return;
   header.body = body;
   at = sections;
 }
 
-void Draft::consider_codes(Method method, int64_t count, const LongCounts& longs) {
+void BlobPlan::consider_codes(Method method, int64_t count, const LongCounts& longs) {
   const int long_width = longs.past32 > 0 ? 8 : longs.past16 > 0 ? 4 : 2;
   for (const int code_width : {1, 2, 4}) {
     const int64_t long_count = longs.at(code_width);
@@ -44,35 +44,35 @@ void Draft::consider_codes(Method method, int64_t count, const LongCounts& longs
   }
 }
 
-void Draft::choose_raw() { consider({Method::kRaw, header.elements}); }
+void BlobPlan::choose_raw() { consider({Method::kRaw, header.elements}); }
 
-void Draft::choose(const Survey& survey) {
-  header.base_checksum = survey.base_checksum;
+void BlobPlan::choose(const MaskStats& stats) {
+  header.base_checksum = stats.base_checksum;
   choose_raw();
   for (int marking = 0; marking < (header.kind == Kind::kDelta ? 1 : kMarkings); ++marking) {
-    const int64_t count = survey.summaries[marking].count;
-    consider_codes(kMethods[marking], count, longs_of(survey, kMethods[marking]));
+    const int64_t count = stats.summaries[marking].count;
+    consider_codes(kMethods[marking], count, longs_of(stats, kMethods[marking]));
     consider({kMethods[marking], count});
   }
 }
 
-void Draft::choose(Coding coding, int64_t count, const LongCounts& longs) {
+void BlobPlan::choose(Coding coding, int64_t count, const LongCounts& longs) {
   consider_codes(coding == Coding::kSparse ? Method::kSparse : Method::kRuns, count, longs);
   if (coding == Coding::kSparse) consider({Method::kSparse, count});  // Runs may be empty.
 }
 
 // The body in version 2, with every chunk raw.
-Header::Body Draft::stored(Header::Body body, Predictor predictor) const {
+Header::Body BlobPlan::stored(Header::Body body, Predictor predictor) const {
   body = {body.method, body.count, body.code_width, 0, 0, 2, predictor};
   body.coded_bytes = streams_of(header, body).raw_bytes();
   return body;
 }
 
-void Draft::choose_trial() {
+void BlobPlan::choose_trial() {
   if (header.elements > 0) trial = stored(header.body, Predictor::kNone);
 }
 
-void Draft::choose_trial(const LongCounts& longs) {
+void BlobPlan::choose_trial(const LongCounts& longs) {
   Header::Body body = header.body;
   if (at.checksum == at.values || body.count > header.elements) return;
   if (body.code_width > 0) {
@@ -83,29 +83,29 @@ void Draft::choose_trial(const LongCounts& longs) {
   trial = stored(body, has_rows ? Predictor::kRows : Predictor::kNone);
 }
 
-void Draft::choose_trial(const Survey& survey) {
-  choose_trial(longs_of(survey, header.body.method));
-  if (header.kind == Kind::kTensor && survey.third_values == 0) consider_two_values(survey);
-  if (header.kind != Kind::kDelta || survey.summaries[kAnyBit].count == 0) return;
-  const Header::Body changes{Method::kSparse, survey.summaries[kAnyBit].count,
-                             whole_code_width(longs_of(survey, Method::kSparse))};
+void BlobPlan::choose_trial(const MaskStats& stats) {
+  choose_trial(longs_of(stats, header.body.method));
+  if (header.kind == Kind::kTensor && stats.third_values == 0) consider_two_values(stats);
+  if (header.kind != Kind::kDelta || stats.summaries[kAnyBit].count == 0) return;
+  const Header::Body changes{Method::kSparse, stats.summaries[kAnyBit].count,
+                             whole_code_width(longs_of(stats, Method::kSparse))};
   if (suits(Predictor::kBase, header, changes)) trial = stored(changes, Predictor::kBase);
 }
 
 // Such a tensor takes at most a bit an element, however little the entropy coder gains.
-void Draft::consider_two_values(const Survey& survey) {
+void BlobPlan::consider_two_values(const MaskStats& stats) {
   const int64_t bitmask_bytes = ceil_div(header.elements, 8);
   const bool has_rows = trial && trial->predictor == Predictor::kRows;
   if ((has_rows && trial->coded_bytes <= bitmask_bytes) || header.body.count < 2) return;
   // The values of a sparse one are all the same, and those of its runs alternate.
   const Method method = header.body.method == Method::kSparse ? Method::kSparse : Method::kRuns;
-  const int64_t count = survey.summaries[marking_of(method)].count;
-  const int width = whole_code_width(longs_of(survey, method));
+  const int64_t count = stats.summaries[marking_of(method)].count;
+  const int width = whole_code_width(longs_of(stats, method));
   const Header::Body body{method, count, count * width < bitmask_bytes ? width : 0};
   if (suits(Predictor::kAlternate, header, body)) trial = stored(body, Predictor::kAlternate);
 }
 
-void Draft::settle(int64_t coded_bytes) {
+void BlobPlan::settle(int64_t coded_bytes) {
   if (!trial) return;
   Header::Body body = *trial;
   consider(body);
