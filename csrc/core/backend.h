@@ -23,7 +23,7 @@ struct Backend {
   const coco::Kernels& coco;
   const SegmentKernels& segments;
   const MapKernels& maps;
-  bool waits = false;  // Whether the host must wait to see a result, as that of a check.
+  bool waits = false;  // Whether the host must wait to see a result, such as a check's.
 };
 
 enum class DeviceKind : bool { kCpu, kCuda };

@@ -15,8 +15,8 @@ class Context {
   // Not for use inside run_parts.
   virtual void* allocate(int64_t bytes) = 0;
 
-  // Whether `data` lies in host memory that this call allocated, for an output or as scratch. It
-  // may say no of a small allocation. See Note [Fresh pages] in cpu/pages.h.
+  // Whether `data` lies in host memory that this call allocated, for an output or as scratch. The
+  // answer may be false for a small allocation. See Note [Fresh pages] in cpu/pages.h.
   virtual bool allocated(const void* /*data*/) const { return false; }
 
   // The current cudaStream_t.

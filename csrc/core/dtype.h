@@ -26,7 +26,7 @@ enum class Dtype : uint8_t {
   kBFloat16,
   kFloat32,
   kFloat64,
-  kFloat8E8M0FNU,   // A power of two. It has no sign, and no zero: torch.zeros gives the least.
+  kFloat8E8M0FNU,   // A power of two, without a sign or a zero. torch.zeros gives the least value.
   kFloat4E2M1FNX2,  // Two numbers in one element.
   kComplex64,
   kComplex128,
@@ -103,12 +103,12 @@ inline constexpr uint64_t kWidthBits = [] {
   return bits;
 }();
 
-// Bytes per element. Kernels ask this often, and a switch would take them twenty instructions.
+// Bytes per element. Kernels call this often, and a switch would cost twenty instructions.
 RLE_HOST_DEVICE constexpr int width_of(Dtype dtype) {
   return 1 << (kWidthBits >> 3 * static_cast<int>(dtype) & 7);
 }
 
-// The name that torch gives it.
+// Torch's name for the dtype.
 inline const char* name_of(Dtype dtype) {
   constexpr const char* kNames[kDtypeCount] = {"bool",
                                                "uint8",

@@ -25,9 +25,9 @@ template <class... Parts>
 
 // Note [Raced inputs]
 // Another thread or stream may write to an input during a call. So no address, and no size of a
-// result, may depend on two reads of an input being equal. A kernel keeps what it first read, or
-// clamps what it reads again to that, or compares the two and has the call end here. Values may be
-// read again freely, as any value is valid.
+// result, may depend on two reads of an input being equal. A kernel keeps its first read, or clamps
+// the second read to the first, or compares the two and has the call end with this error. Values
+// may be read again freely, as any value is valid.
 [[noreturn]] [[gnu::cold]] inline void input_changed() {
   throw std::runtime_error(
       "the input changed while rle was reading it, so another thread or stream is writing to it. "

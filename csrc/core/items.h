@@ -13,10 +13,11 @@ namespace rle {
 struct Items {
   int64_t count = 1;
   int64_t elements = 0;             // In all items together.
-  int64_t common_size = 0;          // Of each item, unless there is a table.
+  int64_t common_size = 0;          // The size of every item, unless there is a table.
   const int64_t* starts = nullptr;  // For a list: count + 1 running totals.
-  // For ragged items, whose two tables are in device memory. Each starts at a multiple of
-  // `common_size`. Only encoding takes them. See Note [Ragged items] in core/runs/ragged.h.
+  // Set for ragged items, whose `starts` and `ends` are in device memory. Each such item starts at
+  // a multiple of `common_size`, and only encoding takes them. See Note [Ragged items] in
+  // core/runs/ragged.h.
   const int64_t* ends = nullptr;
   bool padded = false;  // Value runs may stop short of an item's end.
 
@@ -50,7 +51,7 @@ struct Operand {
     int64_t layout;  // An index into `layouts`.
   };
 
-  char* data = nullptr;          // Of the one tensor, unless there is a list.
+  char* data = nullptr;          // The data of the only tensor, unless there is a list.
   const Listed* list = nullptr;  // One for each item.
   const Layout* layouts = nullptr;
   int64_t layout_count = 0;
@@ -74,7 +75,7 @@ struct Tiling {
   Items items;
   int tile_size = 0;
   int64_t tiles = 0;
-  int64_t tiles_per_item = 0;            // Unless there is a table.
+  int64_t tiles_per_item = 0;            // Unused if there is a table.
   const int64_t* first_tiles = nullptr;  // For a list: items.count + 1 running totals.
 
   RLE_HOST_DEVICE int64_t first_tile(int64_t item) const {
@@ -91,7 +92,7 @@ struct Tiling {
     return tile_in(item, index);
   }
 
-  // The same, for a caller that knows the tile's item.
+  // Like `tile`, for a caller that knows the tile's item.
   RLE_HOST_DEVICE Tile tile_in(int64_t item, int64_t index) const {
     const int64_t begin = (index - first_tile(item)) * tile_size;
     const int64_t left = items.size(item) - begin;
@@ -105,7 +106,7 @@ struct Tiling {
   int64_t words(int word_bits) const { return items.elements / word_bits + items.count; }
 };
 
-// For items without a table.
+// Tiles items that have no table.
 inline Tiling uniform_tiling(const Items& items, int tile_size) {
   const int64_t per_item = items.common_size / tile_size + (items.common_size % tile_size != 0);
   return {items, tile_size, per_item * items.count, per_item, nullptr};

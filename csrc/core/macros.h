@@ -7,8 +7,8 @@
 #define RLE_HOST_DEVICE inline
 #endif
 
-// Keeps nvcc from unrolling a loop in such a function. It is inlined at every use, so that would
-// make up much of the CUDA code, and of the time to compile it.
+// Keeps nvcc from unrolling a loop in an RLE_HOST_DEVICE function. Such a function is inlined at
+// every use, so unrolled loops would make up much of the CUDA code and of its compile time.
 #ifdef __CUDA_ARCH__
 #define RLE_ROLLED _Pragma("unroll 1")
 #else

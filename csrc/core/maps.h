@@ -21,7 +21,8 @@ struct Fill {
   RLE_HOST_DEVICE void operator()(int64_t index) const { numbers[index] = number; }
 };
 
-// For a single index: a selector's magnitude limit, and then the bits of its threshold.
+// Runs for a single index. It writes a selector's magnitude limit, and then the bits of its
+// threshold.
 struct ReadThreshold {
   Selector selector;
   int64_t* numbers;

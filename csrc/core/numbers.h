@@ -1,5 +1,6 @@
-// Conversions between bits and numeric values, for the few steps that do arithmetic. Torch's and
-// CUDA's own take other paths on a GPU than on the host, so the emulator could not test them.
+// Conversions between bits and numeric values, for the few steps that do arithmetic. The
+// conversions of torch and CUDA take other paths on a GPU than on the host, so the emulator could
+// not test them.
 #pragma once
 
 #include <cstdint>

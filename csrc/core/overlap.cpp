@@ -40,7 +40,7 @@ class Sums {
     int64_t coefficient;
     int64_t bound;
     int64_t reach_below;  // The greatest sum of the terms before it.
-    int64_t divisor;      // The GCD of its coefficient and theirs.
+    int64_t divisor;      // The GCD of the coefficients up to and including this one.
   };
 
   // Merges two terms if their sums form one arithmetic progression, as the rows of two views of one

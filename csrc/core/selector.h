@@ -26,7 +26,7 @@ RLE_HOST_DEVICE constexpr bool has_reference(Predicate predicate) {
   return predicate == Predicate::kDiffers || predicate == Predicate::kBoolDiffers;
 }
 
-// Whether it compares two elements, and not one with a constant.
+// Whether the predicate compares two elements, and not an element with a constant.
 RLE_HOST_DEVICE constexpr bool is_paired(Predicate predicate) {
   return ends_runs(predicate) || has_reference(predicate);
 }
@@ -80,7 +80,7 @@ constexpr Bits128 nonzero_bits(Dtype dtype) {
 
 struct Selector {
   Predicate predicate;
-  Dtype dtype;  // Of the tensor that is tested.
+  Dtype dtype;  // The dtype of the tensor that is tested.
   Bits128 bits{};
   Threshold threshold{};
 

@@ -11,7 +11,7 @@ class Batch {
  public:
   explicit Batch(Dtype dtype) : dtype_(dtype) { operand_.bools = dtype == Dtype::kBool; }
 
-  Batch(Batch&&) = default;  // Not copied, since it points into its own vectors.
+  Batch(Batch&&) = default;  // A Batch cannot be copied, since it points into its own vectors.
 
   void add(const void* data, const Layout& layout, int64_t size) {
     char* first = static_cast<char*>(const_cast<void*>(data));
@@ -24,7 +24,7 @@ class Batch {
     }
     if (list_.empty()) {
       starts_.push_back(0);
-      layouts_.push_back({1, {kInt64Max}, {1}});  // All contiguous items share it.
+      layouts_.push_back({1, {kInt64Max}, {1}});  // All contiguous items share this layout.
       append(operand_.data, operand_.layout, items_.elements);
     }
     append(first, layout, size);

@@ -34,11 +34,11 @@ RLE_HOST_DEVICE constexpr uint64_t page_term(uint64_t sum, int64_t page) {
 }
 
 // Where the terms of an item's pages are added up. A kernel that has just written whole pages of a
-// large blob may add those while they are in the cache, and marks them as done.
+// large blob may add their terms while the pages are in the cache. It then marks them as done.
 struct PageSums {
   uint64_t* total = nullptr;
   const char* blob = nullptr;
-  uint8_t* done = nullptr;  // For each page. Null if none is added early.
+  uint8_t* done = nullptr;  // A flag for each page. Null if no page is added early.
 };
 
 struct PageKeys {

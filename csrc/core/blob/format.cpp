@@ -33,7 +33,7 @@ static_assert(kDtypes.size() == kDtypeCount);
 struct Fields {
   std::array<char, 4> magic;
   uint32_t version;
-  uint64_t header_checksum;  // Of all that follows in the header.
+  uint64_t header_checksum;  // Covers the rest of the header.
   Kind kind;
   uint8_t dtype;
   Method method;
@@ -58,7 +58,7 @@ int64_t header_size(std::span<const int64_t> shape) {
   return padded_header(bytes);
 }
 
-// The version counts too, so that no blob can pass for one of another.
+// The checksum includes the version, so that a blob cannot pass for one of another version.
 uint64_t header_checksum(std::span<const char> header, uint32_t version) {
   const std::span<const char> covered = header.subspan(offsetof(Fields, kind));
   return version - 1 +
@@ -154,7 +154,7 @@ void check_fields(const Header& header) {
   if (body.version == 1) return;
   require(body.count <= header.elements, "count");
   require(suits(body.predictor, header, body), "predictor");
-  // No chunk is empty, so what a blob takes to decode is bounded by its size.
+  // No chunk is empty, so the cost of decoding a blob is bounded by its size.
   const Streams streams = streams_of(header, body);
   require(body.coded_bytes >= streams.chunk_count() && body.coded_bytes <= streams.raw_bytes(),
           "size of the chunks");
@@ -237,7 +237,7 @@ std::string write_header(const Header& header) {
   bytes.resize(header_size(header.shape));
 
   const Header::Body& body = header.body;
-  const bool is_first = body.version == 1;
+  const bool is_version1 = body.version == 1;
   Fields fields{
       kMagic,
       body.version,
@@ -246,11 +246,11 @@ std::string write_header(const Header& header) {
       static_cast<uint8_t>(code_of(header.dtype)),
       body.method,
       static_cast<uint8_t>(body.code_width),
-      is_first ? static_cast<uint8_t>(body.long_width) : static_cast<uint8_t>(body.predictor),
+      is_version1 ? static_cast<uint8_t>(body.long_width) : static_cast<uint8_t>(body.predictor),
       header.has_checksum,
       static_cast<uint16_t>(header.shape.size()),
       body.count,
-      is_first ? body.long_count : body.coded_bytes,
+      is_version1 ? body.long_count : body.coded_bytes,
       header.base_checksum};
   std::memcpy(bytes.data(), &fields, sizeof(Fields));
   fields.header_checksum = header_checksum(bytes, body.version);

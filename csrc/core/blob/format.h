@@ -29,22 +29,22 @@ struct Header {
 
   struct Body {
     Method method = Method::kRaw;
-    int64_t count = 0;   // Of values.
-    int code_width = 0;  // 0 if a bitmask tells the positions, or nothing does.
+    int64_t count = 0;   // The number of stored values.
+    int code_width = 0;  // 0 if a bitmask gives the positions, or if the body is raw.
     int long_width = 0;
     int64_t long_count = 0;
-    // Version 2 has no long steps, and the two fields below in their place.
+    // Version 2 has no long steps. It stores `predictor` and `coded_bytes` in their place.
     uint32_t version = 1;
     Predictor predictor = Predictor::kNone;
-    int64_t coded_bytes = 0;  // Of all chunks.
+    int64_t coded_bytes = 0;  // The total size of the chunks.
 
     bool has_bitmask() const { return method != Method::kRaw && code_width == 0; }
   } body{};
 
-  // Steps have the dtype rule of the encoders.
+  // Gives steps the same dtype that the encoders give them.
   Dtype step_dtype() const { return elements > INT32_MAX ? Dtype::kInt64 : Dtype::kInt32; }
 
-  // The last size that is not 1, or 0 if there is none.
+  // The length of a row: the last size of the shape that is not 1, or 0 if there is none.
   int64_t row() const;
 };
 
@@ -59,7 +59,7 @@ struct Sections {
   int64_t positions;  // The bitmask or the codes.
   int64_t longs;
   int64_t flags;
-  int64_t sizes;  // Version 2 has this section and the next, and none before them.
+  int64_t sizes;  // Version 2 has `sizes` and `chunks`, and none of the sections above.
   int64_t chunks;
   int64_t checksum;
   int64_t end;
@@ -75,10 +75,10 @@ Bits128 flag_bit_of(Dtype dtype);
 
 std::string write_header(const Header& header);
 
-// How many bytes parse_header may need of a blob that starts with `prefix`, at most.
+// An upper bound on the bytes that parse_header needs of a blob that starts with `prefix`.
 int64_t header_bound(std::span<const char> prefix);
 
-// Refuses all but a sound header of a blob of `blob_size` bytes.
+// Refuses anything but a valid header for a blob of `blob_size` bytes.
 Header parse_header(std::span<const char> prefix, int64_t blob_size);
 
 }  // namespace rle::blob

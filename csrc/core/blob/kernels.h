@@ -16,12 +16,13 @@ namespace rle::blob {
 
 // Note [Kept marks]
 // The mask step tests a tensor under all markings at once, but has scratch for the marks of only
-// one. So each tile keeps those that it would choose for itself. Where the whole tensor chooses
-// otherwise, that tile is tested again. Its marks must then have the summary that the blob was
-// sized by; see Note [Raced inputs] in core/errors.h.
-RLE_HOST_DEVICE Marking kept_marking(const TileSummary (&own)[kMarkings], int size, int width) {
+// one. So each tile keeps the marks of the marking that is cheapest for that tile. If the whole
+// tensor chooses another marking, the tile is tested again. The new marks must then match the
+// summary from which the blob was sized; see Note [Raced inputs] in core/errors.h.
+RLE_HOST_DEVICE Marking kept_marking(const TileSummary (&summaries)[kMarkings], int size,
+                                     int width) {
   const auto cost = [&](Marking marking) {
-    const int count = own[marking].count;
+    const int count = summaries[marking].count;
     return count * width + min_of(count, size / 8) + (marking == kBeyondFlag ? size / 8 : 0);
   };
   const int sparse = min_of(cost(kAnyBit), cost(kBeyondFlag));
@@ -32,17 +33,16 @@ RLE_HOST_DEVICE Marking kept_marking(const TileSummary (&own)[kMarkings], int si
 struct MaskStats {
   Summary summaries[kMarkings];
   uint64_t base_checksum;
-  uint64_t third_values;  // Not 0 if find_third_values has found any.
-  bool lacks[kMarkings];  // A back end may set it for a marking that a tile has not kept.
+  uint64_t third_values;  // Nonzero if find_third_values found a third distinct value.
+  bool lacks[kMarkings];  // A back end may set this for a marking that some tile has not kept.
 };
 
 // The totals of a blob's bitmask or codes, which the reader compares with its header.
 struct Reach {
-  int64_t marks;  // Or -1 if the escapes do not match the long steps.
+  int64_t marks;  // The number of marks, or -1 if the escapes do not match the long steps.
   int64_t end;    // One past the last marked element.
 };
 
-// What coding the chunks of one blob finds.
 // A few bytes on the device, and where in a host buffer they lie.
 struct Snippet {
   char* data;
@@ -51,7 +51,8 @@ struct Snippet {
   int64_t stride = 1;
 };
 
-// Writes to carry out later. Their memory is already allocated, so it cannot run out halfway.
+// Writes that are carried out later. Their memory is already allocated, so a job cannot run out of
+// memory halfway.
 using Job = std::function<void()>;
 
 enum class Direction : bool { kEncode, kDecode };
@@ -68,8 +69,8 @@ class Kernels {
   virtual void fetch(Context&, std::span<const Snippet>, std::span<char> host) const = 0;
   virtual void store(Context&, std::span<const Snippet>, std::span<const char> host) const = 0;
 
-  // Of each pair of items, at least one is contiguous. Both batches must outlive the job.
-  // `sums` is empty, or has one for the blob in which each item of `to` lies.
+  // In each pair of items, at least one is contiguous. Both batches must outlive the job. `sums` is
+  // empty, or has an element for each item of `to`, for the blob in which that item lies.
   virtual Job copy(Context&, const Batch& from, const Batch& to,
                    std::span<const PageSums> sums = {}) const = 0;
 
@@ -95,13 +96,13 @@ class Kernels {
   virtual LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const = 0;
   virtual void pack_steps(Context&, const Entries&, const EntryIndex&, const Payload&) const = 0;
 
-  // Sums the steps or the bits of blobs that may hold anything. `reaches` start as zeros. The
-  // result is private to the back end.
+  // Sums the steps or the bits of blobs, which may hold any bytes. `reaches` must start as zeros.
+  // The result is private to the back end.
   virtual const void* locate(Context&, std::span<const Payload>, Reach* reaches) const = 0;
 
-  // Writes each item from its blob, and leaves out those that are raw. Deltas stay in bounds
-  // whatever they hold. Any other blob must be the only one, be checked, and have a contiguous
-  // item.
+  // Writes each item from its blob, and skips raw blobs. Deltas stay in bounds whatever they hold.
+  // A blob that is not a delta must be the only one, must have been checked, and must have a
+  // contiguous item.
   virtual Job unpack(Context&, std::span<const Payload>, const void* located,
                      const Batch& out) const = 0;
 
@@ -109,14 +110,15 @@ class Kernels {
   virtual void unpack_steps(Context&, const Payload&, const void* located,
                             const Column& steps) const = 0;
 
-  // These are for version 2. See Note [Streams] in streams.h.
+  // The kernels below are for version 2. See Note [Streams] in streams.h.
 
   // Is called after gather_stats, and sets `third_values` for the items with more than two distinct
   // values. The search of an item stops at the first such value.
   virtual void find_third_values(Context&, const Batch&, MaskStats* item_stats) const = 0;
 
-  // These three change the values and codes of the payloads that have their predictor, and stay in
-  // bounds whatever those hold. `faults` has a word for each payload, which an invalid move sets.
+  // These three change the values and codes of the payloads that use their predictor, and stay in
+  // bounds whatever the payloads hold. `faults` has a word for each payload, which an invalid move
+  // sets.
   virtual void predict_from_bases(Context&, std::span<const Payload>, const void* located,
                                   const Batch& bases, Direction) const = 0;
   virtual void predict_rows(Context&, std::span<const Payload>, int width, Direction,
@@ -138,7 +140,7 @@ class Kernels {
   // Writes the head, and then the sum of words into it.
   virtual void seal_message(Context&, const Message&, std::span<const char> host_head) const = 0;
 
-  // Fills `host` with what the reader writes.
+  // Fills `host` with the words that the MessageReader writes.
   virtual void fetch_message(Context&, MessageReader, std::span<uint64_t> host) const = 0;
 
  protected:

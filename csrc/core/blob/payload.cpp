@@ -28,19 +28,19 @@ Payload payload_of(const Header& header, const Sections& at, char* blob) {
 }
 
 Staged stage(Context& context, const Header& header, const Header::Body& body, char* values) {
-  // In whole words, as sections are.
+  // Allocates whole words, since sections are padded to whole words.
   const auto allocate = [&](int64_t count, int width) {
     return static_cast<char*>(context.allocate(count * width / 8 * 8 + 8));
   };
   Streams streams = streams_of(header, body);
-  auto& [own_values, places, extras] = streams.of;
-  own_values.data = values != nullptr ? values : allocate(body.count, own_values.width);
-  own_values.is_borrowed = values != nullptr;
+  auto& [value_stream, places, extras] = streams.of;
+  value_stream.data = values != nullptr ? values : allocate(body.count, value_stream.width);
+  value_stream.is_borrowed = values != nullptr;
   places.data = allocate(places.count, places.width);
   extras.data = allocate(extras.count, extras.width);
 
   Payload payload =
-      payload_at(header, body, own_values.data, places.data, places.data, extras.data);
+      payload_at(header, body, value_stream.data, places.data, places.data, extras.data);
   payload.predictor = body.predictor;
   payload.moves = reinterpret_cast<uint8_t*>(extras.data);
   payload.row = header.row();

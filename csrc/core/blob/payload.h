@@ -10,7 +10,7 @@
 
 namespace rle::blob {
 
-// The ways to pick the elements whose values a blob stores. These index arrays.
+// The ways to pick the elements whose values a blob stores. A marking also serves as an index.
 enum Marking : uint8_t {
   kAnyBit,      // Has a bit set, or differs from the base of a delta.
   kBeyondFlag,  // Has a bit set other than the flag bit.
@@ -26,7 +26,7 @@ RLE_HOST_DEVICE constexpr int bias_of(int marking) {
   return span_bias(marking == kRunEnd ? Coding::kRuns : Coding::kSparse);
 }
 
-// What it lacks is null.
+// The pointers to sections that the blob lacks are null.
 struct Payload {
   Method method;
   bool is_delta;
@@ -40,7 +40,7 @@ struct Payload {
   int64_t row = 0;
   // If set, `locate` copies the bitmask from here, so that it cannot change once it is counted.
   const char* stored_bitmask = nullptr;
-  // The last two only serve writing.
+  // Only the writer uses the last two fields.
   PageSums sums{};
   bool is_kept = false;  // True unless MaskStats::lacks is set for this payload's marking.
 
@@ -48,7 +48,7 @@ struct Payload {
   RLE_HOST_DEVICE bool has_bits() const { return bitmask != nullptr || flags != nullptr; }
   RLE_HOST_DEVICE Marking marking() const { return marking_of(method); }
 
-  // Whether the codes' entries are written over what is there, and not expanded.
+  // Whether the entries are written over the existing elements, and not expanded.
   bool patches() const { return is_delta || method == Method::kFlagged; }
 
   int64_t values_under(Predictor wanted) const {
@@ -60,7 +60,7 @@ inline bool any_has(Predictor predictor, std::span<const Payload> payloads) {
   return std::ranges::count(payloads, predictor, &Payload::predictor) > 0;
 }
 
-// Of a blob of version 1.
+// The payload of a blob of version 1.
 Payload payload_of(const Header& header, const Sections& at, char* blob);
 
 // Two views of the scratch memory of a blob of version 2. See Note [Streams] in streams.h.
@@ -69,7 +69,7 @@ struct Staged {
   Streams streams;
 };
 
-// `values` is memory to use for those, or null.
+// `values` is the memory to use for the values, or null to allocate scratch for them.
 Staged stage(Context& context, const Header& header, const Header::Body& body, char* values);
 
 // Points the streams at the sections of their blob.

@@ -58,18 +58,19 @@ void BlobPlan::choose(const MaskStats& stats) {
 
 void BlobPlan::choose(Coding coding, int64_t count, const LongCounts& longs) {
   consider_codes(coding == Coding::kSparse ? Method::kSparse : Method::kRuns, count, longs);
-  if (coding == Coding::kSparse) consider({Method::kSparse, count});  // Runs may be empty.
+  // Value runs may be empty, which a bitmask cannot express.
+  if (coding == Coding::kSparse) consider({Method::kSparse, count});
 }
 
-// The body in version 2, with every chunk raw.
-Header::Body BlobPlan::stored(Header::Body body, Predictor predictor) const {
+// Converts a body to version 2, with every chunk raw.
+Header::Body BlobPlan::as_version2(Header::Body body, Predictor predictor) const {
   body = {body.method, body.count, body.code_width, 0, 0, 2, predictor};
   body.coded_bytes = streams_of(header, body).raw_bytes();
   return body;
 }
 
 void BlobPlan::choose_trial() {
-  if (header.elements > 0) trial = stored(header.body, Predictor::kNone);
+  if (header.elements > 0) trial = as_version2(header.body, Predictor::kNone);
 }
 
 void BlobPlan::choose_trial(const LongCounts& longs) {
@@ -80,7 +81,7 @@ void BlobPlan::choose_trial(const LongCounts& longs) {
     if (body.code_width == 0) return;
   }
   const bool has_rows = suits(Predictor::kRows, header, body);
-  trial = stored(body, has_rows ? Predictor::kRows : Predictor::kNone);
+  trial = as_version2(body, has_rows ? Predictor::kRows : Predictor::kNone);
 }
 
 void BlobPlan::choose_trial(const MaskStats& stats) {
@@ -89,20 +90,20 @@ void BlobPlan::choose_trial(const MaskStats& stats) {
   if (header.kind != Kind::kDelta || stats.summaries[kAnyBit].count == 0) return;
   const Header::Body changes{Method::kSparse, stats.summaries[kAnyBit].count,
                              whole_code_width(longs_of(stats, Method::kSparse))};
-  if (suits(Predictor::kBase, header, changes)) trial = stored(changes, Predictor::kBase);
+  if (suits(Predictor::kBase, header, changes)) trial = as_version2(changes, Predictor::kBase);
 }
 
-// Such a tensor takes at most a bit an element, however little the entropy coder gains.
+// A tensor of two values takes at most a bit an element, however little the entropy coder gains.
 void BlobPlan::consider_two_values(const MaskStats& stats) {
   const int64_t bitmask_bytes = ceil_div(header.elements, 8);
   const bool has_rows = trial && trial->predictor == Predictor::kRows;
   if ((has_rows && trial->coded_bytes <= bitmask_bytes) || header.body.count < 2) return;
-  // The values of a sparse one are all the same, and those of its runs alternate.
+  // The kept values of a sparse tensor are then all equal, and the values of runs alternate.
   const Method method = header.body.method == Method::kSparse ? Method::kSparse : Method::kRuns;
   const int64_t count = stats.summaries[marking_of(method)].count;
   const int width = whole_code_width(longs_of(stats, method));
   const Header::Body body{method, count, count * width < bitmask_bytes ? width : 0};
-  if (suits(Predictor::kAlternate, header, body)) trial = stored(body, Predictor::kAlternate);
+  if (suits(Predictor::kAlternate, header, body)) trial = as_version2(body, Predictor::kAlternate);
 }
 
 void BlobPlan::settle(int64_t coded_bytes) {

@@ -40,7 +40,7 @@ class RowGroup {
         lengths_(lengths),
         moves_(moves),
         size_(size),
-        // No group reaches as far, so this changes no result, and sums stay small.
+        // No group spans 2^48 elements, so the limit changes no result. It keeps sums small.
         row_(min_of(payload.row, int64_t{1} << 48)),
         escape_(escape_of(width_of(payload.entries.steps.dtype))) {}
 
@@ -55,7 +55,7 @@ class RowGroup {
     }
   }
 
-  // Follows find_moves, for each run in any order.
+  // Is called after find_moves, for each run in any order.
   RLE_HOST_DEVICE void clear_if_moved(int run) const {
     values_[run] = moves_[run] != 0 ? T{} : values_[run];
     lengths_[run] = moves_[run] != 0 ? 0 : lengths_[run];
@@ -105,13 +105,13 @@ class RowGroup {
     return above;
   }
 
-  // The first run from `above` on that would reach past `end`, which is that of `run`.
+  // The first run from `above` on that would reach past `end`, where `run` ends.
   RLE_HOST_DEVICE Above catch_up(Above above, int run, int64_t end) const {
     while (above.run < run && after(above).start <= end) above = after(above);
     return above;
   }
 
-  // The one with the least shift, and on a tie the first. 0 if there is none.
+  // The move with the least shift, and on a tie the first. Returns 0 if no move fits.
   RLE_HOST_DEVICE int best_move(const Above& above, int run, int64_t end) const {
     int best = 0;
     int64_t least = kShifts / 2;

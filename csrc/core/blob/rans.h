@@ -2,8 +2,8 @@
 // A chunk of bytes is entropy coded by up to 32 rANS coders, or lanes, that take its symbols in
 // turn and share one list of 16-bit words. A warp or a few vectors thus take a step of all lanes at
 // once. Encoding runs backwards, so that decoding can run forwards. docs/formats.md has the
-// definition. Whatever decides a byte of a chunk stands here, so that both back ends write the
-// same.
+// definition. Every rule that decides a byte of a chunk is in this file, so that both back ends
+// write the same bytes.
 #pragma once
 
 #include <cstdint>
@@ -44,7 +44,7 @@ RLE_HOST_DEVICE uint32_t weight_of(uint32_t code) {
   return code < 32 ? code : (16 + code % 16) << (code / 16 - 1);
 }
 
-// Some of a chunk's symbols.
+// The number and the total weight of some of a chunk's symbols.
 struct Tally {
   uint32_t symbols;
   uint32_t weight;
@@ -53,10 +53,11 @@ struct Tally {
     return {symbols + other.symbols, weight + other.weight};
   }
 
-  // For all symbols of a chunk that is being read.
+  // Checks the tally of all symbols of a chunk that is being read.
   RLE_HOST_DEVICE bool is_sound() const { return weight > 0 && weight <= kMaxTotalWeight; }
 
-  // How many slots the first of them take. Each gets one, and they share the rest by weight.
+  // How many slots the leading symbols take, whose tally is `first`. Every symbol gets one slot,
+  // and the other slots are shared by weight.
   RLE_HOST_DEVICE uint32_t slots_of(const Tally& first) const {
     return first.symbols + first.weight * (kSlots - symbols) / weight;
   }
@@ -79,12 +80,13 @@ struct Range {
   }
 };
 
-// Most planes of floats are noise, which a sample of every so many symbols shows. The step is prime
-// to the widths of elements, which may lie hidden in a tensor of bytes.
+// Most planes of floats are noise, which a sample of evenly spaced symbols shows. The step is
+// coprime to the widths of elements, since a tensor of bytes may really hold wider ones.
 inline constexpr int kSampleStep = 7;
 
 // `pairs` sums count * (count - 1) over the sample's symbols. If equal pairs are at most an eighth
-// more common than by chance, coding saves under 0.17 bits a symbol, which its head would use up.
+// more common than by chance, coding saves under 0.17 bits a symbol, which the head of the chunk
+// would use up.
 RLE_HOST_DEVICE bool is_noise(uint32_t pairs, int size) {
   const auto sampled = static_cast<uint64_t>(ceil_div(size, kSampleStep));
   return uint64_t{pairs} * kSymbols * 8 <= 9 * sampled * (sampled - 1);

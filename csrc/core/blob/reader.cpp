@@ -9,7 +9,7 @@ static_assert(sizeof(Head::start) == MessageReader::kStartWords * sizeof(uint64_
 
 constexpr size_t kReachWords = sizeof(Reach) / sizeof(uint64_t);
 
-// A reader keeps the bytes that a blob holds, also those of bools.
+// A reader copies the bytes of a blob unchanged, even for bools.
 Dtype bits_of(Dtype dtype) { return dtype == Dtype::kBool ? Dtype::kUInt8 : dtype; }
 
 void check_reach(const Header& header, const Payload& payload, const Reach& reach) {
@@ -91,8 +91,9 @@ void Reader::decode(Group& group, int width, uint64_t* faults) {
     kernels_.predict_rows(context_, group.payloads, width, Direction::kDecode, faults);
 }
 
-// Gives the payloads of version 1 copies of the sections that tell where values go, which kernels
-// read twice. Those that expand or apply codes are safe without. See Note [Raced inputs].
+// Kernels read the sections that tell where values go twice, so the payloads of version 1 get
+// copies of those sections. The kernels that expand or apply codes are safe without a copy. See
+// Note [Raced inputs].
 void Reader::copy_places() {
   for (auto& [dtype, group] : groups_) {
     for (size_t index = 0; index < group.items.size(); ++index) {
@@ -117,11 +118,11 @@ void Reader::copy_places() {
 }
 
 void Reader::locate() {
-  if (findings_ != nullptr) return;
+  if (check_results_ != nullptr) return;
   copy_places();
-  findings_ = zeroed_scratch<uint64_t>(kernels_, context_, blobs_.size() * (kReachWords + 3));
-  auto* reaches = reinterpret_cast<Reach*>(findings_);
-  uint64_t* faults = findings_ + blobs_.size() * kReachWords;
+  check_results_ = zeroed_scratch<uint64_t>(kernels_, context_, blobs_.size() * (kReachWords + 3));
+  auto* reaches = reinterpret_cast<Reach*>(check_results_);
+  uint64_t* faults = check_results_ + blobs_.size() * kReachWords;
   for (auto& [dtype, group] : groups_) {
     decode(group, width_of(dtype), faults);
     group.located = kernels_.locate(context_, group.payloads, reaches);
@@ -145,32 +146,32 @@ void Reader::check(std::span<const Operand* const> bases) {
 
 void Reader::check_all(std::span<const Operand* const> bases) {
   locate();
-  const size_t own_sums = blobs_.size() * (kReachWords + 1);
-  const size_t base_sums = own_sums + blobs_.size();
+  const size_t blob_sums = blobs_.size() * (kReachWords + 1);
+  const size_t base_sums = blob_sums + blobs_.size();
   const auto has_base = [&](size_t item) {
     return !bases.empty() && blobs_[item].header.kind == Kind::kDelta;
   };
   Batch words(Dtype::kUInt64);
   std::vector<PageSums> word_sums;
   for (const auto& [dtype, group] : groups_) {
-    Batch olds(dtype);
+    Batch base_batch(dtype);
     std::vector<PageSums> sums;
     for (const size_t item : group.items) {
       if (has_base(item)) {
-        olds.add(bases[item]->data, bases[item]->layout, blobs_[item].header.elements);
-        sums.push_back({findings_ + base_sums + item});
+        base_batch.add(bases[item]->data, bases[item]->layout, blobs_[item].header.elements);
+        sums.push_back({check_results_ + base_sums + item});
       }
       if (!blobs_[item].header.has_checksum) continue;
       words.add({blobs_[item].data}, blobs_[item].at.checksum / 8);
-      word_sums.push_back({findings_ + own_sums + item});
+      word_sums.push_back({check_results_ + blob_sums + item});
     }
-    kernels_.checksum(context_, olds, sums);
+    kernels_.checksum(context_, base_batch, sums);
   }
   kernels_.checksum(context_, words, word_sums);
 
-  const auto found = fetch_array(kernels_, context_, findings_, base_sums + blobs_.size());
-  const auto* reaches = reinterpret_cast<const Reach*>(found.data());
-  const uint64_t* faults = found.data() + blobs_.size() * kReachWords;
+  const auto results = fetch_array(kernels_, context_, check_results_, base_sums + blobs_.size());
+  const auto* reaches = reinterpret_cast<const Reach*>(results.data());
+  const uint64_t* faults = results.data() + blobs_.size() * kReachWords;
   // Each blob's payload, and its place in the order of the groups.
   std::vector<std::pair<const Payload*, size_t>> grouped(blobs_.size());
   size_t places = 0;
@@ -182,26 +183,26 @@ void Reader::check_all(std::span<const Operand* const> bases) {
     last_checked_ = item;
     const Blob& blob = blobs_[item];
     const auto [payload, place] = grouped[item];
-    if (blob.header.has_checksum && found[own_sums + item] != blob.last_word) {
+    if (blob.header.has_checksum && results[blob_sums + item] != blob.last_word) {
       refuse("blob is damaged: its bytes do not match its checksum");
     }
     if (faults[place] != 0) refuse("blob is malformed: its chunks do not decode to its streams");
     check_reach(blob.header, *payload, reaches[place]);
-    if (has_base(item)) check_base(blob, *bases[item], found[base_sums + item]);
+    if (has_base(item)) check_base(blob, *bases[item], results[base_sums + item]);
   }
 }
 
-void Reader::check_base(const Blob& blob, const Operand& base, uint64_t found) const {
+void Reader::check_base(const Blob& blob, const Operand& base, uint64_t base_checksum) const {
   const Header& header = blob.header;
-  // The format also allows a checksum of bools as the bytes that they are.
-  if (found != header.base_checksum && header.dtype == Dtype::kBool) {
+  // The format also allows the checksum of a bool base to be taken over its raw bytes.
+  if (base_checksum != header.base_checksum && header.dtype == Dtype::kBool) {
     Batch bytes(Dtype::kUInt8);
     bytes.add(base.data, base.layout, header.elements);
     const PageSums sum{zeroed_scratch<uint64_t>(kernels_, context_, 1)};
     kernels_.checksum(context_, bytes, {&sum, 1});
-    found = fetch_array(kernels_, context_, sum.total, 1)[0];
+    base_checksum = fetch_array(kernels_, context_, sum.total, 1)[0];
   }
-  if (found == header.base_checksum) return;
+  if (base_checksum == header.base_checksum) return;
   refuse("the tensor is not the base that the delta was made against: was a delta skipped, ",
          "or applied twice?");
 }
@@ -244,10 +245,10 @@ void Reader::read_entries(char* values, char* steps) {
   const auto& [dtype, group] = *groups_.begin();
   const Payload& payload = group.payloads[0];
   Batch stored(bits_of(dtype));
-  Batch given(bits_of(dtype));
+  Batch output(bits_of(dtype));
   stored.add(payload.entries.values, payload.entries.capacity);
-  given.add({values}, payload.entries.capacity);
-  kernels_.copy(context_, stored, given)();
+  output.add({values}, payload.entries.capacity);
+  kernels_.copy(context_, stored, output)();
   kernels_.unpack_steps(context_, payload, group.located,
                         {steps, 1, blobs_[0].header.step_dtype()});
 }

@@ -7,8 +7,8 @@
 
 namespace rle::blob {
 
-// The first and last bytes of a blob, which the host needs before it can launch anything. Those of
-// a short blob are padded with zeros.
+// The first and last bytes of a blob, which the host needs before it can launch anything. The head
+// of a short blob is padded with zeros.
 struct Head {
   char start[256];  // Enough for any header of 23 dims, so that a further wait is rare.
   uint64_t last_word;
@@ -26,20 +26,20 @@ class Reader {
   // Checks the header. `data` is device memory that is aligned to 8 bytes.
   const Header& add(const char* data, int64_t size, const Head& head);
 
-  // Has `check` decode the one blob's values into this memory, and not into scratch. For a raw blob
-  // of version 2, which then needs no further reading.
+  // Makes `check` decode the values of the only blob into this memory, and not into scratch. A raw
+  // blob of version 2 then needs no further reading.
   void decode_values_into(char* values) { values_ = values; }
 
   // Checks that the marks fit the shapes and the values, that no blob is damaged, and that each
   // delta was made against its item of `bases`. Waits for the device once.
   void check(std::span<const Operand* const> bases = {});
 
-  // The index of the blob that `check` has refused, if it has. That is the first faulty one.
+  // If `check` has thrown, the index of the blob that it refused, which is the first faulty one.
   size_t last_checked() const { return last_checked_; }
 
-  // Writes every element of one checked tensor, which must be contiguous, or of any that are raw,
-  // or the changed elements of deltas. It is called once, and the job must run while the reader
-  // lives.
+  // Writes every element of one checked tensor, which must be contiguous, or every element of any
+  // number of raw blobs, or the changed elements of deltas. It may be called once, and the job must
+  // run while the reader lives.
   Job read_into(std::span<const Operand* const> tensors);
 
   // Gives the values of one checked encoding, and steps of the header's step dtype.
@@ -56,7 +56,7 @@ class Reader {
   // The blobs of one dtype.
   struct Group {
     std::vector<size_t> items;
-    std::vector<Payload> payloads;  // Those of version 2 are empty until they are decoded.
+    std::vector<Payload> payloads;  // Payloads of version 2 are empty until they are decoded.
     const void* located = nullptr;
   };
 
@@ -66,7 +66,7 @@ class Reader {
   void check_all(std::span<const Operand* const> bases);
   std::vector<Job> jobs_for(std::span<const Operand* const> tensors);
   Batch batch_of(Dtype dtype, const Group& group, std::span<const Operand* const> tensors) const;
-  void check_base(const Blob& blob, const Operand& base, uint64_t found) const;
+  void check_base(const Blob& blob, const Operand& base, uint64_t base_checksum) const;
 
   const Kernels& kernels_;
   Context& context_;
@@ -75,9 +75,10 @@ class Reader {
   std::deque<Batch> batches_;  // Kept alive for the jobs.
   char* values_ = nullptr;
   size_t last_checked_ = 0;
-  // On the device, side by side so that they cost one wait: a Reach for each blob in the order of
-  // the groups, a fault for each in that order, each blob's checksum, and then that of each base.
-  uint64_t* findings_ = nullptr;
+  // The results of the checks lie side by side on the device, so that they cost one wait: a Reach
+  // for each blob in the order of the groups, a fault for each blob in that order, each blob's
+  // checksum, and then each base's checksum.
+  uint64_t* check_results_ = nullptr;
 };
 
 void check_dense_size(const Header& header, int64_t max_bytes);

@@ -30,7 +30,8 @@ struct TileSummary {
   int32_t count;
   int32_t first;
   int32_t last;
-  int32_t long_steps;  // Between its marks, for codes of one byte. A tile is too short for others.
+  // Counted between the marks, for codes of one byte. A tile is too short to overflow wider codes.
+  int32_t long_steps;
 
   bool operator==(const TileSummary&) const = default;
 };
@@ -46,7 +47,8 @@ struct Summary {
     return {tile.count, begin + tile.first, begin + tile.last, {tile.long_steps, 0, 0}};
   }
 
-  // For tiles that start the tensor. This also counts the step to the first mark.
+  // The long steps of a summary that starts at the tensor's first tile. This also counts the step
+  // to the first mark.
   RLE_HOST_DEVICE LongCounts all_longs(int bias) const {
     return count == 0 ? longs : longs + LongCounts::of(first + 1 - bias);
   }

@@ -2,8 +2,8 @@
 // A blob of version 2 holds the sections of version 1 as streams. A predictor may first make them
 // easier to guess. Each stream is then cut into blocks, and each block into planes of its elements'
 // first bytes, second bytes and so on. Such a plane is a chunk, and is stored by itself: raw, as
-// one constant byte, or by rANS. So both ways pass through scratch memory in the layout of
-// version 1, where the kernels of that version do the rest.
+// one constant byte, or by rANS. So both writing and reading pass through scratch memory in the
+// layout of version 1, where the kernels of that version do the rest.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ struct Block {
   int size;
   int width;
   int64_t first_chunk;
-  int64_t raw_offset;  // Of that chunk, if all chunks are raw.
+  int64_t raw_offset;  // Where the first chunk begins, if all chunks are raw.
   bool is_borrowed;
 };
 
@@ -41,16 +41,16 @@ struct Stream {
 // The streams of one blob, and its two sections.
 struct Streams {
   Stream of[3];     // The values, the places, and the flags or moves.
-  uint16_t* sizes;  // Of each chunk. Null if the blob leaves them out, as all are raw.
+  uint16_t* sizes;  // The size of each chunk. Null if the blob omits them because all are raw.
   uint8_t* chunks;
-  int64_t bytes;    // Of all chunks.
-  PageSums sums{};  // For writing.
+  int64_t bytes;    // The total size of the chunks.
+  PageSums sums{};  // Only the writer uses this.
 
   RLE_HOST_DEVICE int64_t chunk_count() const {
     return of[0].chunks() + of[1].chunks() + of[2].chunks();
   }
 
-  // Or kInt64Max, if that is less.
+  // The total size of the streams, which saturates at kInt64Max.
   int64_t raw_bytes() const {
     int64_t total = 0;
     for (const Stream& stream : of) {

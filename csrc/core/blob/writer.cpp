@@ -8,18 +8,21 @@
 namespace rle::blob {
 namespace {
 
-// Writes each item's values and places to its payload, and applies the predictor. It leaves out
-// those whose payload is empty.
+// Writes each item's values and places to its payload, and applies the predictor. Items whose
+// payload is empty are skipped.
 using Fill = std::function<void(std::span<const Payload>)>;
 
-// Reading a blob again only costs time once it no longer fits the cache. Each blob that has marks
-// costs a launch to clear them, so of several none has.
-PageSums page_sums(const Kernels& kernels, Context& context, const BlobPlan& plan, size_t plans) {
+// Summing pages early saves a second read of the blob, which only costs time once the blob no
+// longer fits the cache. Clearing a blob's `done` flags costs a launch, so only a single blob gets
+// them.
+PageSums page_sums(const Kernels& kernels, Context& context, const BlobPlan& plan,
+                   size_t blob_count) {
   constexpr int64_t kCachedBytes = 1 << 20;
-  const bool has_marks = plans == 1 && plan.at.end > kCachedBytes;
+  const bool has_done_flags = blob_count == 1 && plan.at.end > kCachedBytes;
   return {reinterpret_cast<uint64_t*>(plan.data + plan.at.checksum), plan.data,
-          has_marks ? zeroed_scratch<uint8_t>(kernels, context, ceil_div(plan.at.end, kPageBytes))
-                    : nullptr};
+          has_done_flags
+              ? zeroed_scratch<uint8_t>(kernels, context, ceil_div(plan.at.end, kPageBytes))
+              : nullptr};
 }
 
 // Allocates the blobs and writes their headers. Zeroes the last word of each section, which clears
@@ -71,10 +74,10 @@ class Trials {
     for (size_t item = 0; item < plans.size(); ++item) {
       BlobPlan& plan = plans[item];
       if (!plan.trial) continue;
-      const bool as_it_is = plan.trial->method == Method::kRaw && is_plain(sources[item]);
+      const bool in_place = plan.trial->method == Method::kRaw && can_borrow(sources[item]);
       const Staged staged =
-          stage(context, plan.header, *plan.trial, as_it_is ? sources[item].tensor->data : nullptr);
-      if (!as_it_is) payloads[item] = staged.payload;
+          stage(context, plan.header, *plan.trial, in_place ? sources[item].tensor->data : nullptr);
+      if (!in_place) payloads[item] = staged.payload;
       streams_.push_back(staged.streams);
       plans_.push_back(&plan);
     }
@@ -85,7 +88,7 @@ class Trials {
     for (size_t index = 0; index < bytes.size(); ++index) plans_[index]->settle(bytes[index]);
   }
 
-  // Writes those that have won.
+  // Writes the trials that turned out smaller than version 1.
   void write() {
     for (size_t index = 0; index < plans_.size(); ++index) {
       const BlobPlan& plan = *plans_[index];
@@ -96,7 +99,7 @@ class Trials {
   }
 
  private:
-  static bool is_plain(const Source& source) {
+  static bool can_borrow(const Source& source) {
     return source.tensor->layout.contiguous() && source.dtype != Dtype::kBool &&
            width_of(source.dtype) <= kMaxBorrowedWidth;
   }
@@ -148,12 +151,12 @@ class Packer {
         kernels_.find_third_values(context_, group.tensors, next);
       next += group.items.size();
     }
-    const std::vector<MaskStats> found =
+    const std::vector<MaskStats> fetched =
         fetch_array(kernels_, context_, item_stats, sources_.size());
-    item_stats_.resize(found.size());
-    auto own = found.begin();
+    item_stats_.resize(fetched.size());
+    auto next_fetched = fetched.begin();
     for (const auto& [dtype, group] : groups_) {
-      for (const size_t item : group.items) item_stats_[item] = *own++;
+      for (const size_t item : group.items) item_stats_[item] = *next_fetched++;
     }
     return item_stats_;
   }
@@ -179,7 +182,7 @@ class Packer {
       from.add(tensor->data, tensor->layout, payload.size);
       to.add(payload.entries.values, payload.size);
     }
-    // Only a single blob has marks for its pages.
+    // Only a single blob has `done` flags for its pages.
     const std::span<const PageSums> sums(&payloads[0].sums, payloads.size() == 1 ? 1 : 0);
     for (const auto& [dtype, pair] : raw) kernels_.copy(context_, pair.first, pair.second, sums)();
   }
@@ -276,11 +279,11 @@ void write_entries(const Kernels& kernels, Context& context, const Entries& entr
   Reach* reach = nullptr;
   const Fill fill = [&](std::span<const Payload> payloads) {
     if (payloads[0].method == Method::kRaw) return;
-    Batch given(dtype);
+    Batch input(dtype);
     Batch stored(dtype);
-    given.add(entries.values, entries.capacity);
+    input.add(entries.values, entries.capacity);
     stored.add(payloads[0].entries.values, entries.capacity);
-    kernels.copy(context, given, stored)();
+    kernels.copy(context, input, stored)();
     kernels.pack_steps(context, entries, index, payloads[0]);
     reach = zeroed_scratch<Reach>(kernels, context, 1);
     kernels.locate(context, payloads, reach);
@@ -289,9 +292,9 @@ void write_entries(const Kernels& kernels, Context& context, const Entries& entr
   };
   kernels.together(context, 1, [&] { write(kernels, context, {&plan, 1}, {}, output, fill); });
   if (reach == nullptr) return;
-  const Reach found = fetch_array(kernels, context, reach, 1)[0];
-  if (found.marks != entries.capacity ||
-      !span_fits(entries.coding, found.end, plan.header.elements))
+  const Reach written = fetch_array(kernels, context, reach, 1)[0];
+  if (written.marks != entries.capacity ||
+      !span_fits(entries.coding, written.end, plan.header.elements))
     input_changed();
 }
 

@@ -18,16 +18,17 @@ struct Output {
   int level;
   // Takes the exact size of each blob, and returns device memory for each, aligned to 8 bytes.
   std::function<std::vector<char*>(std::span<const int64_t> bytes)> allocate;
-  // Makes the bases of deltas equal to their tensors. That comes last, and is done for all or none.
+  // Makes the bases of deltas equal to their tensors, as the last step, and for all bases or none.
   bool refreshes = false;
 };
 
-// All of them have a base, or none has. Waits for the device once. Returns how many elements of
-// each differ from its base, or from zero.
+// Either every source has a base, or none has. Waits for the device once. Returns how many elements
+// of each source differ from its base, or from zero.
 std::vector<int64_t> write_tensors(const Kernels&, Context&, std::span<const Source>,
                                    const Output&);
 
-// Likewise by the raw method, which a reader can write over any tensor. That takes no wait.
+// Like write_tensors, but by the raw method, which a reader can write over any tensor. Choosing
+// that method needs no wait.
 void write_raw_tensors(const Kernels&, Context&, std::span<const Source>, const Output&);
 
 // The entries must have been checked against the shape, and have no padding. `longs` is what

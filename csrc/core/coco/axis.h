@@ -1,4 +1,4 @@
-// Which pixels of a source an output pixel takes, as torch's `interpolate` rounds that in float32.
+// Which source pixels an output pixel takes, rounded in float32 as by torch's `interpolate`.
 #pragma once
 
 #include <cmath>
@@ -32,11 +32,11 @@ class Axis {
     return max_of(static_cast<float>(double{scale_} * centre - 0.5), 0.0F);
   }
 
-  // Never falls as the index rises.
+  // The source pixel of an output pixel. It never falls as the index rises.
   RLE_HOST_DEVICE int64_t source(int64_t index) const {
-    const auto own = static_cast<float>(index);
-    const float place = kSampling == Sampling::kNearest        ? own * scale_
-                        : kSampling == Sampling::kNearestExact ? (own + 0.5F) * scale_
+    const auto output_index = static_cast<float>(index);
+    const float place = kSampling == Sampling::kNearest        ? output_index * scale_
+                        : kSampling == Sampling::kNearestExact ? (output_index + 0.5F) * scale_
                         : kSampling == Sampling::kBilinear
                             ? position(index)
                             : static_cast<float>(position(index) + 0.5);
@@ -48,7 +48,7 @@ class Axis {
     return from_ == to_ ? first : min_of(first + 1, from_ - 1);
   }
 
-  // The weight of that neighbour in an output pixel whose source is `first`.
+  // The weight of the second neighbour in an output pixel whose source is `first`.
   RLE_HOST_DEVICE float weight(int64_t index, int64_t first) const {
     return from_ == to_ ? 0.0F : clamped(position(index) - static_cast<float>(first), 0.0F, 1.0F);
   }

@@ -12,7 +12,7 @@ struct Size {
 
 // The size of each mask of a batch.
 struct Sizes {
-  const Size* each;  // Null if they share one.
+  const Size* each;  // Null if all masks share one size.
   Size common;
 
   RLE_HOST_DEVICE Size operator[](int64_t mask) const {
@@ -44,13 +44,13 @@ struct Columns {
   }
 };
 
-// The column of a pixel that often lies in column `likely`, which spares a division.
+// The column of a pixel. Trying the column `likely` first often spares a division.
 RLE_HOST_DEVICE int64_t column_of(int64_t pixel, int64_t height, int64_t likely) {
   if (static_cast<uint64_t>(pixel - likely * height) < static_cast<uint64_t>(height)) return likely;
   return static_cast<uint32_t>(pixel) / static_cast<uint32_t>(height);
 }
 
-// Calls visit(Columns) for those in `range`, from left to right.
+// Calls visit(Columns) for the columns in `range` that have foreground, from left to right.
 template <class Visit>
 RLE_HOST_DEVICE void for_each_column(MaskRuns runs, Size size, Range range, const Visit& visit) {
   const int64_t height = size.height;
@@ -74,7 +74,7 @@ RLE_HOST_DEVICE void for_each_column(MaskRuns runs, Size size, Range range, cons
   }
 }
 
-// The same from right to left.
+// Like for_each_column, from right to left.
 template <class Visit>
 RLE_HOST_DEVICE void for_each_column_backward(MaskRuns runs, Size size, Range range,
                                               const Visit& visit) {
@@ -103,8 +103,8 @@ RLE_HOST_DEVICE void for_each_column_backward(MaskRuns runs, Size size, Range ra
 // Calls visit(columns, rows) for each rectangle of foreground, in order.
 template <class Visit>
 RLE_HOST_DEVICE void for_each_piece(MaskRuns runs, Size size, Range range, const Visit& visit) {
-  for_each_column(runs, size, range, [&](const Columns& own) {
-    for (int64_t run = 0; run < own.runs.count; ++run) visit(own.range, own.rows(run));
+  for_each_column(runs, size, range, [&](const Columns& column) {
+    for (int64_t run = 0; run < column.runs.count; ++run) visit(column.range, column.rows(run));
   });
 }
 

@@ -11,13 +11,13 @@ void Components::label(MaskRuns runs, Size size, bool diagonal) {
   pieces_.clear();
   sets_.clear();
   const int64_t reach = diagonal ? 1 : 0;
-  Range last{0, 0};  // The pieces of the last columns.
-  for_each_column(runs, size, {0, size.width}, [&](const Columns& own) {
+  Range last{0, 0};  // The pieces of the previous columns.
+  for_each_column(runs, size, {0, size.width}, [&](const Columns& column) {
     const int64_t first = std::ssize(pieces_);
-    if (!last.empty() && pieces_.back().columns.end != own.range.begin) last = {first, first};
-    for (int64_t run = 0; run < own.runs.count; ++run) {
-      const Range rows = own.rows(run);
-      pieces_.push_back({own.range, rows});
+    if (!last.empty() && pieces_.back().columns.end != column.range.begin) last = {first, first};
+    for (int64_t run = 0; run < column.runs.count; ++run) {
+      const Range rows = column.rows(run);
+      pieces_.push_back({column.range, rows});
       sets_.add();
       while (!last.empty() && pieces_[last.begin].rows.end + reach <= rows.begin) ++last.begin;
       for (int64_t other = last.begin;
@@ -63,7 +63,7 @@ void Components::split(MaskRuns runs, Size size, bool diagonal, EdgeList& edges,
   order_.resize(parts_.size());
   std::iota(order_.begin(), order_.end(), 0);
   std::ranges::sort(order_, {}, [&](int64_t part) { return parts_[part].first_pixel; });
-  // A counting sort, after which `pieces` is where each part's end.
+  // A counting sort, after which each part's `pieces` is where its pieces end in `grouped_`.
   int64_t total = 0;
   for (const int64_t part : order_) total += std::exchange(parts_[part].pieces, total);
   grouped_.resize(pieces_.size());
@@ -92,28 +92,28 @@ void Components::fill_holes(MaskRuns runs, Size size, bool diagonal, int64_t max
   // column.
   bool may_have_holes = false;
   for_each_column(runs, size, {0, size.width},
-                  [&](const Columns& own) { may_have_holes |= own.runs.count > 1; });
+                  [&](const Columns& column) { may_have_holes |= column.runs.count > 1; });
   if (!may_have_holes) return edges.add_mask(runs);
-  const int64_t all = size.height * size.width;
+  const int64_t pixels = size.height * size.width;
   background_.clear();
-  combine_masks(runs, {}, Logic::kNot, all, background_);
+  combine_masks(runs, {}, Logic::kNot, pixels, background_);
   label(background_.only_mask(), size, diagonal);
   holes_.clear();
   add_parts(
       size.height,
       [max_area](const Part& part) { return !part.on_border && part.area <= max_area; }, holes_);
-  combine_masks(runs, holes_.only_mask(), Logic::kOr, all, edges);
+  combine_masks(runs, holes_.only_mask(), Logic::kOr, pixels, edges);
 }
 
 void Components::remove_small_regions(MaskRuns runs, Size size, int64_t min_area, EdgeList& edges) {
-  const int64_t all = size.height * size.width;
-  if (all == 0) return;
+  const int64_t pixels = size.height * size.width;
+  if (pixels == 0) return;
   background_.clear();
-  combine_masks(runs, {}, Logic::kNot, all, background_);
+  combine_masks(runs, {}, Logic::kNot, pixels, background_);
   holes_.clear();
   remove_small(background_.only_mask(), size, true, min_area, holes_);
   filled_.clear();
-  combine_masks(holes_.only_mask(), {}, Logic::kNot, all, filled_);
+  combine_masks(holes_.only_mask(), {}, Logic::kNot, pixels, filled_);
 
   label(filled_.only_mask(), size, true);
   if (parts_.empty()) return;

@@ -25,7 +25,7 @@ class DisjointSets {
     return member;
   }
 
-  // Returns whether they were apart.
+  // Returns whether the two were in different sets.
   bool unite(int64_t a, int64_t b) {
     a = root(a);
     b = root(b);
@@ -47,8 +47,8 @@ class Components {
   // These add a mask to the list.
   void remove_small(MaskRuns runs, Size size, bool diagonal, int64_t min_area, EdgeList& edges);
   void fill_holes(MaskRuns runs, Size size, bool diagonal, int64_t max_area, EdgeList& edges);
-  // SAM's clean-up, in which corners touch. It fills the parts of the background that are smaller,
-  // and then drops such parts of the foreground, but for the largest.
+  // SAM's clean-up, in which corners touch. It fills the parts of the background that are smaller
+  // than `min_area`, and then drops the parts of the foreground that are, except for the largest.
   void remove_small_regions(MaskRuns runs, Size size, int64_t min_area, EdgeList& edges);
 
  private:

@@ -19,7 +19,8 @@ class EdgeList {
   const uint32_t* data() const { return edges_.get(); }
   MaskRuns only_mask() const { return {data(), size_ / 2}; }
 
-  // For a caller that writes up to `count` edges itself, and then commits those that it wrote.
+  // Makes room for a caller that writes up to `count` edges itself, and then commits as many as it
+  // wrote.
   uint32_t* room(int64_t count) {
     if (capacity_ - size_ < count) [[unlikely]]
       grow(count);
@@ -48,8 +49,8 @@ class EdgeList {
   int64_t capacity_ = 0;
 };
 
-// Writes one mask to the end of a list, which has it once the sink is gone. See Note [Generators].
-// A local sink stays in registers, which the list's own fields would not.
+// Appends one mask to a list. The list's size includes the mask once the sink is destroyed. See
+// Note [Generators]. A local sink stays in registers, which the list's own fields would not.
 class EdgeSink {
  public:
   explicit EdgeSink(EdgeList& list) : list_(list), first_(list.size_) { open(); }
@@ -67,7 +68,7 @@ class EdgeSink {
     }
   }
 
-  // A run that is not empty, and begins no earlier than the last one ends. A mask is written either
+  // Adds a run, which must not be empty or begin before the last one ends. A mask is written either
   // by runs or by edges.
   void add(int64_t begin, int64_t end) {
     reserve(2);
@@ -80,7 +81,7 @@ class EdgeSink {
     last_end_ = end;
   }
 
-  // The next two take edges after all so far.
+  // `copy` and `append_if` take only edges that lie after all edges so far.
   void copy(const uint32_t* edges, int64_t count) {
     if (count == 0) return;
     reserve(count);

@@ -46,8 +46,8 @@ struct MaskList {
   }
 };
 
-// For edges in host memory that only this thread can write. Masks are made valid and never written,
-// so if these are not valid, what they were read from has changed.
+// Checks edges in host memory that only this thread can write. Masks are valid when they are made
+// and are never modified, so invalid edges mean that their source changed while it was read.
 void require_unchanged(const uint32_t* edges, int64_t count, int64_t pixels);
 
 // Refuses a size that is negative or has more than kMaxPixels.

@@ -33,7 +33,7 @@ uint64_t count_leading(Foreground::Range range, const Passes& passes) {
   return low;
 }
 
-// `passes` holds for all values from some one on.
+// `passes` must be monotonic: once it holds for a value, it holds for all greater ones.
 template <class Passes>
 Foreground where(Dtype dtype, const Passes& passes) {
   using Range = Foreground::Range;
@@ -67,7 +67,8 @@ long double exact_value(const void* element, Dtype dtype) {
 Foreground Foreground::nonzero(Dtype dtype) {
   Foreground foreground{width_of(dtype), false, nonzero_bits(dtype).low, {}, {}};
   if (dtype == Dtype::kBool || is_integer(dtype)) return foreground;
-  // Positive numbers come first among the patterns. Those of e8m0 go on where the top bit is set.
+  // Positive numbers come first among the patterns. e8m0 has no sign, so its positive numbers
+  // include the patterns with the top bit set.
   const Range all{0,
                   dtype == Dtype::kFloat8E8M0FNU ? 256 : uint64_t{1} << (8 * width_of(dtype) - 1)};
   const auto count_below = [&](double limit) {

@@ -34,12 +34,13 @@ struct Foreground {
 
   // Whether the encoder also looks out for pixels that are `unusual`.
   bool watches = false;
-  // With a threshold: the patterns of infinity. Without: those of all values from 1 on.
+  // With a threshold, the bit patterns of infinity. Without one, the patterns of all values from 1
+  // on.
   Range watched{};
   int fraction_bits = 0;
 
-  // All take a dtype that is_real_number. Here a float is unusual if it is negative, fractional or
-  // NaN.
+  // All three take a dtype that is_real_number. For `nonzero`, a float is unusual if it is
+  // negative, fractional or NaN.
   static Foreground nonzero(Dtype dtype);
   // As in torch's comparisons, the threshold is rounded to a floating dtype, or to float32 for
   // float8. Integers compare exactly.

@@ -1,9 +1,9 @@
 // Note [Generators]
 // A generator makes new masks without their pixels. Given a mask and a range of its columns, it
-// gives a sink the edges of that part in order: as runs, or one by one. Two edges at one
-// pixel cancel. Each is written once. The CPU runs it on whole masks, and
-// CUDA on narrow strips. If another thread writes the edges that it reads, the CPU raises an error,
-// and CUDA, which would have to wait for that, still makes valid masks.
+// gives a sink the edges of that part in order: as runs, or one by one. Two edges at one pixel
+// cancel. Each generator is written once. The CPU runs it on whole masks, and CUDA on narrow
+// strips. If another thread writes to the source edges meanwhile, the CPU raises an error. CUDA
+// would have to wait in order to raise one, so it only ensures that the new masks are valid.
 #pragma once
 
 #include "core/coco/axis.h"
@@ -11,7 +11,8 @@
 
 namespace rle::coco {
 
-// Adds a rectangle that follows all before it. One that is wider than a column is alone in those.
+// Adds a rectangle that lies after everything in the sink. A rectangle that is wider than one
+// column must be the only foreground in its columns.
 template <class Sink>
 RLE_HOST_DEVICE void add_rectangle(Sink& sink, int64_t height, Range columns, Range rows) {
   if (rows.empty() || columns.empty()) return;
@@ -81,12 +82,12 @@ RLE_HOST_DEVICE void combine(MaskRuns a, MaskRuns b, Logic logic, Range pixels, 
     // Where the masks interleave, a branch would be mispredicted at every other edge.
     for (int64_t left = min_of<int64_t>(min_of(a_end - i, b_end - j), 2 * kStretch); left > 0;
          --left) {
-      const uint32_t own = a.edges[i];
-      const uint32_t other = b.edges[j];
-      i += own <= other ? 1 : 0;
-      j += other <= own ? 1 : 0;
+      const uint32_t a_edge = a.edges[i];
+      const uint32_t b_edge = b.edges[j];
+      i += a_edge <= b_edge ? 1 : 0;
+      j += b_edge <= a_edge ? 1 : 0;
       const uint32_t now = result(i, j);
-      sink.append_if(now != inside, min_of(own, other));
+      sink.append_if(now != inside, min_of(a_edge, b_edge));
       inside = now;
     }
   }
@@ -145,7 +146,7 @@ struct Crop {
 
   MaskList masks;
   Sizes sizes;
-  const int64_t* corners;  // The top and left of each mask, or null for those below.
+  const int64_t* corners;  // The top and left of each mask, or null to use `top` and `left`.
   int64_t top;
   int64_t left;
   Boxes boxes;
@@ -170,21 +171,22 @@ struct Flip {
 
   template <class Sink>
   RLE_HOST_DEVICE void operator()(int64_t mask, Size size, Range columns, Sink& sink) const {
-    const auto mirrored = [](Range range, int64_t all) {
-      return Range{all - range.end, all - range.begin};
+    const auto mirrored = [](Range range, int64_t extent) {
+      return Range{extent - range.end, extent - range.begin};
     };
     if (horizontal) {
       for_each_column_backward(
-          masks[mask], size, mirrored(columns, size.width), [&](const Columns& own) {
-            for (int64_t run = 0; run < own.runs.count; ++run) {
-              add_rectangle(sink, size.height, mirrored(own.range, size.width), own.rows(run));
+          masks[mask], size, mirrored(columns, size.width), [&](const Columns& column) {
+            for (int64_t run = 0; run < column.runs.count; ++run) {
+              add_rectangle(sink, size.height, mirrored(column.range, size.width),
+                            column.rows(run));
             }
           });
       return;
     }
-    for_each_column(masks[mask], size, columns, [&](const Columns& own) {
-      for (int64_t run = own.runs.count - 1; run >= 0; --run) {
-        add_rectangle(sink, size.height, own.range, mirrored(own.rows(run), size.height));
+    for_each_column(masks[mask], size, columns, [&](const Columns& column) {
+      for (int64_t run = column.runs.count - 1; run >= 0; --run) {
+        add_rectangle(sink, size.height, column.range, mirrored(column.rows(run), size.height));
       }
     });
   }
@@ -201,19 +203,19 @@ struct Resize {
     if (from.height == 0 || from.width == 0) return;
     const Axis<kSampling> down(from.height, size.height);
     const Axis<kSampling> across(from.width, size.width);
-    int64_t last_source = -1;  // Where the last columns ended, and where that is in the output.
+    int64_t last_source = -1;  // Where the previous columns ended, in the source and in the output.
     int64_t last_output = 0;
-    for_each_column(masks[mask], from, across.sources(columns), [&](const Columns& own) {
+    for_each_column(masks[mask], from, across.sources(columns), [&](const Columns& column) {
       const int64_t begin =
-          own.range.begin == last_source ? last_output : across.first_from(own.range.begin);
-      last_source = own.range.end;
+          column.range.begin == last_source ? last_output : across.first_from(column.range.begin);
+      last_source = column.range.end;
       last_output = across.first_from(last_source);
       const Range outputs = Range{begin, last_output}.within(columns);
-      if (own.runs.count == 1 && !outputs.empty()) {
-        return add_rectangle(sink, size.height, outputs, down.outputs(own.rows(0)));
+      if (column.runs.count == 1 && !outputs.empty()) {
+        return add_rectangle(sink, size.height, outputs, down.outputs(column.rows(0)));
       }
       for (int64_t x = outputs.begin; x < outputs.end; ++x) {
-        const int64_t filled = add_column(own, down, x, size.height, sink);
+        const int64_t filled = add_column(column, down, x, size.height, sink);
         if (filled == size.height)
           add_rectangle(sink, size.height, {x + 1, outputs.end}, {0, filled});
         if (filled == size.height || filled == 0) return;
@@ -224,16 +226,18 @@ struct Resize {
  private:
   // Returns how many pixels of output column `x` are foreground.
   template <class Sink>
-  RLE_HOST_DEVICE static int64_t add_column(const Columns& own, const Axis<kSampling>& down,
+  RLE_HOST_DEVICE static int64_t add_column(const Columns& column, const Axis<kSampling>& down,
                                             int64_t x, int64_t height, Sink& sink) {
     int64_t filled = 0;
-    for (int64_t run = 0; run < own.runs.count; ++run) {
-      const Range rows = down.outputs(own.rows(run));
+    for (int64_t run = 0; run < column.runs.count; ++run) {
+      const Range rows = down.outputs(column.rows(run));
       if (rows.begin == height) break;
       if (rows.empty()) {
-        // No output row takes this run. Any number of others may end before the next one's source.
-        const int64_t next = own.origin + down.source(rows.begin);
-        run = first_at_least(own.runs.edges, 2 * run + 2, 2 * own.runs.count, next + 1) / 2 - 1;
+        // No output row takes this run. Any number of further runs may end before the source of the
+        // next output row, so a search skips them.
+        const int64_t next = column.origin + down.source(rows.begin);
+        run =
+            first_at_least(column.runs.edges, 2 * run + 2, 2 * column.runs.count, next + 1) / 2 - 1;
         continue;
       }
       sink.add(x * height + rows.begin, x * height + rows.end);

@@ -55,15 +55,15 @@ RLE_HOST_DEVICE Extent extent_of(MaskRuns runs, int64_t height, int64_t first, i
   return extent;
 }
 
-// Of the runs first, first + step, and so on.
+// The area of the runs first, first + step, and so on.
 RLE_HOST_DEVICE int64_t area_of(MaskRuns runs, int64_t first = 0, int64_t step = 1) {
   uint32_t area = 0;
   for (int64_t run = first; run < runs.count; run += step) area += runs.end(run) - runs.begin(run);
   return area;
 }
 
-// For a whole mask on the host. Most runs follow in the same or the next column, and so need no
-// division.
+// The extent of a whole mask, on the host. Most runs lie in the column of the run before or in the
+// next column, and so need no division.
 inline Extent extent_of(MaskRuns runs, int64_t height) {
   if (runs.count == 0 || height <= 0) return {};
   height = min_of(height, kMaxPixels);

@@ -15,7 +15,7 @@ namespace rle::coco {
 
 // The height of each mask.
 struct Heights {
-  const int64_t* each;  // Null if they share one.
+  const int64_t* each;  // Null if all masks share one height.
   int64_t common;
 
   RLE_HOST_DEVICE int64_t operator[](int64_t mask) const {
@@ -32,7 +32,8 @@ struct MeasuredMasks {
 struct RankedMasks {
   MeasuredMasks masks;
   const int64_t* order;
-  const int64_t* groups;  // Of each mask, or null. Only masks of one group suppress each other.
+  // The group of each mask, or null. Only masks of one group suppress each other.
+  const int64_t* groups;
 
   RLE_HOST_DEVICE int64_t count() const { return masks.runs.count; }
   RLE_HOST_DEVICE int64_t mask_at(int64_t rank) const {
@@ -87,7 +88,7 @@ inline constexpr int64_t kBytesPerEdge = 16;
 struct Generation {
   Generator generator;
   int64_t count;
-  Sizes sizes;    // Of the new masks.
+  Sizes sizes;    // The sizes of the new masks.
   int64_t edges;  // Roughly how many are read or made. Only speed depends on this.
 };
 
@@ -115,8 +116,8 @@ class Kernels {
   virtual void generate(Context&, const Generation&, int64_t* offsets,
                         const AllocateEdges&) const = 0;
 
-  // The rectangle for each task of a PaintLabels. It is empty if those would visit so many masks,
-  // or paint over so many pixels, that paint_tree is faster.
+  // The rectangle for each task of a PaintLabels. It is empty if the tasks would visit so many
+  // masks, or paint over so many pixels, that paint_tree is faster.
   virtual Size tile_to_paint(Context&, const MaskList&, Size) const = 0;
 
   // Paints the whole map through a MaskTree, and ignores the tile.

@@ -5,7 +5,7 @@
 
 namespace rle::coco {
 
-// A radix sort, which passes over the bytes in which all labels agree.
+// A radix sort, which skips the bytes in which all labels agree.
 std::vector<uint32_t> order_of_labels(std::span<const int64_t> labels,
                                       std::optional<int64_t> skipped) {
   const auto key = [&](size_t index) { return static_cast<uint64_t>(labels[index]) ^ 1ULL << 63; };

@@ -16,7 +16,7 @@ void append(std::vector<Range>& runs, Range run) {
   }
 }
 
-// A sink that does so for each run.
+// A sink that calls `append` for each run.
 struct Appender {
   std::vector<Range>& runs;
 
@@ -31,10 +31,10 @@ void unite_shifted(const std::vector<Range>& runs, int64_t shift, std::vector<Ra
     if (run.begin > open.end) *next++ = std::exchange(open, run);
     open.end = max_of(open.end, run.end);
   };
-  auto own = runs.begin();
+  auto pending = runs.begin();
   for (const Range& unshifted : runs) {
     const Range run = unshifted.shifted(shift);
-    for (; own != runs.end() && own->begin <= run.begin; ++own) take(*own);
+    for (; pending != runs.end() && pending->begin <= run.begin; ++pending) take(*pending);
     take(run);
   }
   *next++ = open;
@@ -44,12 +44,13 @@ void unite_shifted(const std::vector<Range>& runs, int64_t shift, std::vector<Ra
 void intersect_shifted(const std::vector<Range>& runs, int64_t shift, std::vector<Range>& out) {
   out.resize(2 * runs.size());
   Range* next = out.data();
-  for (auto own = runs.begin(), other = own; own != runs.end() && other != runs.end();) {
-    const Range run = other->shifted(shift);
-    const Range both = own->within(run);
+  for (auto unshifted = runs.begin(), shifting = unshifted;
+       unshifted != runs.end() && shifting != runs.end();) {
+    const Range run = shifting->shifted(shift);
+    const Range both = unshifted->within(run);
     *next = both;
     next += both.empty() ? 0 : 1;
-    ++(own->end <= run.end ? own : other);
+    ++(unshifted->end <= run.end ? unshifted : shifting);
   }
   out.resize(next - out.data());
 }
@@ -65,15 +66,17 @@ void add_shifted(const std::vector<Range>& runs, int64_t by, Size size, EdgeList
 
 }  // namespace
 
-// The pixels that differ from their left neighbour are the XOR of a mask and itself, a column on.
+// The pixels that differ from their left neighbour are the XOR of the mask and a copy of it that is
+// shifted by one column.
 void Morphology::list_changes(MaskRuns runs, int64_t height) {
   changes_.clear();
   const int64_t count = 2 * runs.count;
-  int64_t own = 0;
+  int64_t unshifted = 0;
   int64_t later = 0;
   const auto next_edge = [&] {
     const int64_t shifted = runs.edges[min_of(later, count - 1)] + height;
-    if (own < count && runs.edges[own] <= shifted) return int64_t{runs.edges[own++]};
+    if (unshifted < count && runs.edges[unshifted] <= shifted)
+      return int64_t{runs.edges[unshifted++]};
     ++later;
     return shifted;
   };
@@ -100,12 +103,12 @@ void Morphology::wrap_changes(int64_t width) {
   const auto others = std::ranges::partition_point(
       changes_, [](const Change& change) { return change.column == 0; });
   std::vector<int64_t> borders;
-  for (auto own = changes_.begin(); own != others; ++own) {
-    borders.insert(borders.end(), {own->rows.begin, own->rows.end});
+  for (auto current = changes_.begin(); current != others; ++current) {
+    borders.insert(borders.end(), {current->rows.begin, current->rows.end});
   }
   const int64_t middle = std::ssize(borders);
-  for (auto own = behind; own != changes_.end(); ++own) {
-    borders.insert(borders.end(), {own->rows.begin + 1, own->rows.end + 1});
+  for (auto current = behind; current != changes_.end(); ++current) {
+    borders.insert(borders.end(), {current->rows.begin + 1, current->rows.end + 1});
   }
   std::ranges::inplace_merge(borders, borders.begin() + middle);
   std::vector<Change> first;
@@ -119,7 +122,8 @@ void Morphology::wrap_changes(int64_t width) {
   changes_.insert(changes_.begin(), first.begin(), first.end());
 }
 
-// Each of those pixels is an edge of the result. They come by column, and are sorted by row.
+// Each pixel that differs from its left neighbour is an edge of the result. Those pixels are listed
+// by column, and then sorted by row.
 void Morphology::transpose(MaskRuns runs, Size size, EdgeList& edges) {
   if (runs.count == 0 || size.height == 0) return;
   if (size.height == 1 || size.width == 1) return edges.add_mask(runs);
@@ -140,7 +144,8 @@ void Morphology::transpose(MaskRuns runs, Size size, EdgeList& edges) {
       }
     }
   };
-  if (rows.end - rows.begin > 16 * total) {  // Counting would take longer than the outline does.
+  // The rows far outnumber the edges, so a counting sort would be slower.
+  if (rows.end - rows.begin > 16 * total) {
     uint32_t* next = sorted;
     for_each_edge([&](int64_t /*row*/, uint32_t edge) { *next++ = edge; });
     std::sort(sorted, sorted + total);

@@ -13,7 +13,7 @@ class Morphology {
  public:
   void transpose(MaskRuns runs, Size size, EdgeList& edges);
 
-  // With a square of side 2 * radius + 1. Outside is background.
+  // Both use a square of side 2 * radius + 1, and treat pixels outside the mask as background.
   void dilate(MaskRuns runs, Size size, int64_t radius, EdgeList& edges);
   void erode(MaskRuns runs, Size size, int64_t radius, EdgeList& edges);
 

@@ -11,10 +11,10 @@ class Tracer {
  public:
   Tracer(MaskRuns runs, Size size) {
     Range last{0, 0};
-    for_each_column(runs, size, {0, size.width}, [&](const Columns& own) {
-      const bool touches = !pieces_.empty() && pieces_.back().columns.end == own.range.begin;
-      for (int64_t run = 0; run < own.runs.count; ++run)
-        pieces_.push_back({own.range, own.rows(run)});
+    for_each_column(runs, size, {0, size.width}, [&](const Columns& column) {
+      const bool touches = !pieces_.empty() && pieces_.back().columns.end == column.range.begin;
+      for (int64_t run = 0; run < column.runs.count; ++run)
+        pieces_.push_back({column.range, column.rows(run)});
       const Range sides{last.end, 2 * std::ssize(pieces_)};
       next_.resize(sides.end);
       if (!touches) link_border(std::exchange(last, {}), {});
@@ -26,10 +26,10 @@ class Tracer {
   }
 
   Outlines rings() const {
-    Outlines found;
+    Outlines outlines;
     const auto add = [&](int64_t x, int64_t y) {
-      found.numbers.push_back(static_cast<uint32_t>(x));
-      found.numbers.push_back(static_cast<uint32_t>(y));
+      outlines.numbers.push_back(static_cast<uint32_t>(x));
+      outlines.numbers.push_back(static_cast<uint32_t>(y));
     };
     std::vector<bool> seen(next_.size());
     for (int64_t first = 0; first < std::ssize(next_); ++first) {
@@ -38,13 +38,14 @@ class Tracer {
         seen[side] = true;
         const Range columns = pieces_[side / 2].columns;
         const int64_t x = is_top(side) ? columns.end : columns.begin;
-        const int64_t then = next_[side];
-        if (row_of(then) != row_of(side) || is_top(then) != is_top(side)) add(x, row_of(side));
-        if (row_of(then) != row_of(side)) add(x, row_of(then));
+        const int64_t next_side = next_[side];
+        if (row_of(next_side) != row_of(side) || is_top(next_side) != is_top(side))
+          add(x, row_of(side));
+        if (row_of(next_side) != row_of(side)) add(x, row_of(next_side));
       }
-      found.ends.push_back(std::ssize(found.numbers));
+      outlines.ends.push_back(std::ssize(outlines.numbers));
     }
-    return found;
+    return outlines;
   }
 
  private:

@@ -13,7 +13,7 @@ namespace rle::coco {
 // One ring for each part whose pixels share sides.
 struct Outlines {
   std::vector<uint32_t> numbers;  // x and y in turn.
-  std::vector<int64_t> ends;      // Of each ring among them.
+  std::vector<int64_t> ends;      // Where each ring ends in `numbers`.
 };
 
 Outlines trace_outlines(MaskRuns runs, Size size);

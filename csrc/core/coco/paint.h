@@ -11,8 +11,8 @@ struct PaintLabels {
   coco::MaskList masks;
   coco::Size size;
   coco::Size tile;
-  Column ids;          // The background's, and then each mask's.
-  char* labels;        // Of that dtype.
+  Column ids;          // The id of the background, and then the id of each mask.
+  char* labels;        // Has the dtype of `ids`.
   int64_t row_stride;  // In elements.
   int64_t column_stride;
 
@@ -51,7 +51,7 @@ struct PaintLabels {
     RLE_ROLLED
     for (int64_t x = columns.begin; x < columns.end; ++x) {
       T* column = reinterpret_cast<T*>(labels) + x * column_stride;
-      for (int64_t y = rows.begin; stride == 1 && y < rows.end; ++y) column[y] = id;  // In vectors.
+      for (int64_t y = rows.begin; stride == 1 && y < rows.end; ++y) column[y] = id;  // Vectorized.
       for (int64_t y = rows.begin; stride != 1 && y < rows.end; ++y) column[y * stride] = id;
     }
   }

@@ -10,7 +10,8 @@
 namespace rle::coco {
 namespace {
 
-// Editors and spreadsheets also leave byte order marks and no-break spaces.
+// The bytes of the space that `text` starts with, or 0. Byte order marks and no-break spaces count
+// too, since editors and spreadsheets leave them.
 size_t space_at(std::string_view text) {
   if (text.empty()) return 0;
   if (text[0] == ' ' || (text[0] >= '\t' && text[0] <= '\r')) return 1;
@@ -72,7 +73,7 @@ void read_pairs(std::string_view text, int64_t pixels, EdgeList& edges) {
 }
 
 std::string write_pairs(MaskRuns runs) {
-  constexpr int kMostCharacters = 11;  // Of a number and a space.
+  constexpr int kMostCharacters = 11;  // For a number and a space.
   std::string text(2 * runs.count * kMostCharacters, ' ');
   char* next = text.data();
   for (int64_t run = 0; run < runs.count; ++run) {

@@ -36,7 +36,7 @@ void check_coordinates(std::span<const double> numbers) {
   }
 }
 
-// Sorts the rows, and drops each two that are the same.
+// Sorts the rows, and drops each pair of equal ones.
 void cancel_pairs(std::vector<uint32_t>& rows) {
   std::ranges::sort(rows);
   size_t kept = 0;
@@ -68,7 +68,7 @@ Rasterizer::Side::Side(Point from, Point to, Range crossed)
     return static_cast<uint32_t>(min_of(pixel_after(fine_row), height));
   };
   const auto start = static_cast<double>(shallow_ ? from_.y : from_.x);
-  // The other coordinate, after so many steps along the longer one.
+  // The coordinate along the shorter axis, after `steps` steps along the longer one.
   const auto after = [&](int64_t steps) {
     return rounded(start + slope_ * static_cast<double>(steps));
   };
@@ -94,7 +94,7 @@ void Rasterizer::draw_ring(std::span<const double> ring, Size size, EdgeList& ed
     return Point{rounded(kScale * ring[index]), rounded(kScale * ring[index + 1])};
   };
   sides_.clear();
-  Range all{size.width, 0};
+  Range all_columns{size.width, 0};
   int64_t crossings = 0;
   Point from = point_at(ring.size() - 2);
   for (size_t index = 0; index < ring.size(); index += 2) {
@@ -102,15 +102,16 @@ void Rasterizer::draw_ring(std::span<const double> ring, Size size, EdgeList& ed
     const Range columns = pixels_between(min_of(from.x, to.x), max_of(from.x, to.x), size.width);
     if (!columns.empty()) {
       sides_.emplace_back(from, to, columns);
-      all = {min_of(all.begin, columns.begin), max_of(all.end, columns.end)};
+      all_columns = {min_of(all_columns.begin, columns.begin),
+                     max_of(all_columns.end, columns.end)};
       crossings += columns.end - columns.begin;
     }
     from = to;
   }
-  if (all.empty()) return;
+  if (all_columns.empty()) return;
   EdgeSink sink(edges);
-  if (crossings <= kMostCrossings) return fill_columns(sides_, {}, all, size.height, sink);
-  draw_columns(sides_, {}, all, size.height, sink);
+  if (crossings <= kMostCrossings) return fill_columns(sides_, {}, all_columns, size.height, sink);
+  draw_columns(sides_, {}, all_columns, size.height, sink);
 }
 
 // Halves the columns until their crossings are few. A side that stays in one row throughout becomes
@@ -121,13 +122,13 @@ void Rasterizer::draw_columns(std::span<Side> sides, std::vector<uint32_t> level
   int64_t crossings = 0;
   size_t sloping = 0;
   for (Side& side : sides) {
-    const Range own = side.columns.within(columns);
-    if (own.empty()) continue;
-    const uint32_t row = side.row_in(own.begin, height);
-    if (own.end - own.begin == width && row == side.row_in(own.end - 1, height)) {
+    const Range crossed = side.columns.within(columns);
+    if (crossed.empty()) continue;
+    const uint32_t row = side.row_in(crossed.begin, height);
+    if (crossed.end - crossed.begin == width && row == side.row_in(crossed.end - 1, height)) {
       level.push_back(row);
     } else {
-      crossings += own.end - own.begin;
+      crossings += crossed.end - crossed.begin;
       std::swap(side, sides[sloping++]);
     }
   }
@@ -151,8 +152,8 @@ void Rasterizer::fill_columns(std::span<const Side> sides, std::span<const uint3
                               Range columns, int64_t height, EdgeSink& sink) {
   crossings_.clear();
   for (const Side side : sides) {
-    const Range own = side.columns.within(columns);
-    for (int64_t column = own.begin; column < own.end; ++column) {
+    const Range crossed = side.columns.within(columns);
+    for (int64_t column = crossed.begin; column < crossed.end; ++column) {
       crossings_.push_back({static_cast<uint32_t>(column), side.row_in(column, height)});
     }
   }
@@ -185,7 +186,7 @@ void Rasterizer::fill_columns(std::span<const Side> sides, std::span<const uint3
   }
 }
 
-// As the ring of its corners, whose upright sides cross nothing.
+// Draws the same pixels as the ring of the box's corners, whose upright sides cross no column.
 void draw_box(std::span<const double, 4> box, Size size, EdgeList& edges) {
   const double corners[] = {box[0], box[1], box[0] + box[2], box[1] + box[3]};
   check_coordinates(corners);
@@ -198,8 +199,8 @@ void draw_box(std::span<const double, 4> box, Size size, EdgeList& edges) {
   add_rectangle(sink, size.height, between(0, size.width), between(1, size.height));
 }
 
-// Rings are joined as soon as they are drawn, so that many which overlap take no more memory than
-// few.
+// Rings are joined as soon as they are drawn, so that many overlapping rings take no more memory
+// than a few.
 void Rasterizer::draw_rings(std::span<const double> numbers, std::span<const int64_t> ends,
                             Size size, EdgeList& edges) {
   const auto draw = [&](const auto& self, size_t first, size_t last, EdgeList& out) -> void {

@@ -29,14 +29,15 @@ struct Pixels {
 struct Upsample {
   using Bilinear = Axis<Sampling::kBilinear>;
 
-  Pixels logits;  // With a row and a column or more.
+  Pixels logits;  // Has at least one row and one column.
   Dtype dtype;
   float threshold;
-  MaskList above;  // Where the logits, as float32, are above it.
-  bool infinite;   // Whether any is +infinity. The cells inside are then interpolated as well.
+  MaskList above;  // Where the logits, as float32, are above the threshold.
+  bool infinite;   // Whether any logit is +infinity. Inner cells are then interpolated as well.
   Boxes boxes;
 
-  // Tells whether rising rows of one column are above the threshold, and until when.
+  // Walks down one column, and tells whether a row is above the threshold and up to which row that
+  // holds.
   struct Side {
     const uint32_t* edges;
     int64_t count;
@@ -69,10 +70,10 @@ struct Upsample {
       right.origin = second * logits.height;
       left.move_to(0);
       right.move_to(0);
-      const int64_t alike = min_of(left.until() / logits.height, logits.width - first);
-      if (alike > 2 &&
-          !(infinite && left.inside())) {  // So many source columns are all on one side.
-        const int64_t end = min_of(across.first_from(first + alike - 1), columns.end);
+      const int64_t uniform_columns = min_of(left.until() / logits.height, logits.width - first);
+      if (uniform_columns > 2 &&
+          !(infinite && left.inside())) {  // These columns all lie on one side.
+        const int64_t end = min_of(across.first_from(first + uniform_columns - 1), columns.end);
         if (left.inside()) add_rectangle(sink, size.height, {x, end}, rows);
         x = end - 1;
         continue;
@@ -83,8 +84,8 @@ struct Upsample {
         return mixed(load(start + first * logits.column_stride),
                      load(start + second * logits.column_stride), weight);
       };
-      fill_column(left, right, down, logit_in, [&](Range own) {
-        add_rectangle(sink, size.height, {x, x + 1}, own.within(rows));
+      fill_column(left, right, down, logit_in, [&](Range foreground) {
+        add_rectangle(sink, size.height, {x, x + 1}, foreground.within(rows));
       });
     }
   }
@@ -101,7 +102,7 @@ struct Upsample {
   }
 
   // Calls add(rows) for the foreground of one output column, between source columns `left` and
-  // `right`. logit_in(row) interpolates between those.
+  // `right`. logit_in(row) interpolates between those two columns.
   template <class LogitIn, class Add>
   RLE_HOST_DEVICE void fill_column(Side left, Side right, const Bilinear& down,
                                    const LogitIn& logit_in, const Add& add) const {
@@ -120,7 +121,7 @@ struct Upsample {
         continue;
       }
       const int64_t end = down.first_from(row + 1);
-      if (y == end) {  // The output is the smaller, and may skip any number of rows.
+      if (y == end) {  // The output is smaller than the source, and may skip any number of rows.
         if (y == down.size()) return;
         row = max_of(row + 1, down.source(y));
         continue;
@@ -136,7 +137,8 @@ struct Upsample {
   RLE_HOST_DEVICE void fill_cell(float top, float bottom, int64_t row, Range outputs,
                                  const Bilinear& down, const Add& add) const {
     if (!(std::abs(top) <= FLT_MAX && std::abs(bottom) <= FLT_MAX)) {
-      // Every mix is the same, but for those in which the bottom has no weight.
+      // With a logit that is not finite, every mix is the same, except where the bottom has no
+      // weight.
       if (!(top + bottom > threshold)) return;
       const int64_t weighted = 1 + last_at_most(outputs.begin - 1, outputs.end, 0, [&](int64_t y) {
                                  return down.weight(y, row) > 0 ? 1 : 0;

@@ -37,13 +37,13 @@ struct Column {
   int64_t stride = 1;
   Dtype dtype = Dtype::kInt64;
 
-  // As load_integer, in far less CUDA code than its switch.
+  // Gives the same result as load_integer, with far less CUDA code than that function's switch.
   RLE_HOST_DEVICE int64_t integer(int64_t index) const { return integer_of(bits(index)); }
-  RLE_HOST_DEVICE int64_t integer_of(int64_t own) const {
-    if (dtype == Dtype::kBool) return own != 0 ? 1 : 0;
-    if (dtype < Dtype::kInt8) return own < 0 ? kInt64Max : own;
+  RLE_HOST_DEVICE int64_t integer_of(int64_t raw) const {
+    if (dtype == Dtype::kBool) return raw != 0 ? 1 : 0;
+    if (dtype < Dtype::kInt8) return raw < 0 ? kInt64Max : raw;
     const int unused = 64 - 8 * width_of(dtype);
-    return own << unused >> unused;
+    return raw << unused >> unused;
   }
   template <class T>
   RLE_HOST_DEVICE T& at(int64_t index) const {
@@ -82,7 +82,7 @@ struct LongSteps {
   Column column;
   int64_t count = 0;
 
-  // One that is missing is below any valid step, so every check refuses it.
+  // A missing long step reads as -2, which is below any valid step, so every check refuses it.
   RLE_HOST_DEVICE int64_t operator[](int64_t index) const {
     return index < count ? column.integer(index) : -2;
   }
@@ -95,7 +95,7 @@ struct Entries {
   Column steps;
   Column count;       // If it has data, one element: the entries from there on are padding.
   Column offsets;     // If it has data, one more than there are items.
-  LongSteps longs{};  // If it has data, the steps are codes. Only the kernels of blobs take those.
+  LongSteps longs{};  // If it has data, the steps are codes, which only the kernels of blobs take.
 
   RLE_HOST_DEVICE int64_t given_count() const {
     return count.data != nullptr ? count.integer(0) : capacity;
@@ -106,7 +106,7 @@ struct Entries {
     return count.data != nullptr ? clamped<int64_t>(count.integer(0), 0, capacity) : capacity;
   }
 
-  // For item 0 to items.count.
+  // `item` may be from 0 to items.count, both included.
   RLE_HOST_DEVICE int64_t first_entry(int64_t item) const {
     if (offsets.data == nullptr) return item == 0 ? 0 : live();
     return clamped<int64_t>(offsets.integer(item), 0, live());
@@ -115,7 +115,7 @@ struct Entries {
 
 inline constexpr int64_t kNowhere = kInt64Max;
 
-// Keeps the first bad place. If threads meet here, it may keep a later one.
+// Keeps the first bad place. If threads race here, a later place may be kept.
 RLE_HOST_DEVICE void note_fault(int64_t* fault, int64_t place) {
   if (place < *fault) *fault = place;
 }
@@ -123,15 +123,17 @@ RLE_HOST_DEVICE void note_fault(int64_t* fault, int64_t place) {
 // What is wrong with an encoding. Each place is the first of its kind, or kNowhere.
 struct Validation {
   int64_t count = 0;                  // As given, or the capacity.
-  int64_t total = 0;                  // Of all spans.
+  int64_t total = 0;                  // The sum of all spans.
   int64_t negative_entry = kNowhere;  // Its span is negative.
-  bool has_empty_gaps = false;        // No fault, but it tells who must drop such entries.
+  // Not a fault. It tells callers that there are empty entries to drop.
+  bool has_empty_gaps = false;
   int64_t bad_offset = kNowhere;
   int64_t bad_item = kNowhere;
   int64_t bad_item_span = 0;
 };
 
-// For index 0 to `items`: offsets must rise from 0 to the number of entries.
+// Checks one offset, for an index from 0 to `items`. Offsets must rise from 0 to the number of
+// entries.
 RLE_HOST_DEVICE bool offset_fits(const Entries& entries, int64_t items, int64_t index) {
   const int64_t offset = entries.offsets.integer(index);
   if (index == items && offset != entries.live()) return false;

@@ -21,7 +21,7 @@ struct EncodeTask {
   Coding coding;
   Selector selector;
   Items items;
-  int width;                 // Of the source.
+  int width;                 // The element width of the source.
   const Operand* source;     // Gives the values.
   const Operand* tested;     // The source, or a mask.
   const Operand* reference;  // Only if the test has_reference.
@@ -36,8 +36,8 @@ struct EncodeTask {
 struct Marks {
   const void* tiles = nullptr;  // Private to the back end.
   int64_t count = 0;            // The entries needed, if the caller waited.
-  double threshold = 0;         // As kernels read it, if the caller waited.
-  RaggedFaults ragged{};        // If the caller waited.
+  double threshold = 0;         // The value that the kernels read, if the caller waited.
+  RaggedFaults ragged{};        // Valid only if the caller waited.
 };
 
 // Contiguous outputs. Entries past the capacity are dropped, and room left over gets empty entries
@@ -55,8 +55,8 @@ struct EncodeOutput {
 struct EntryIndex {
   const void* tiles = nullptr;           // Private to the back end.
   const int64_t* item_starts = nullptr;  // Only with offsets.
-  Validation validation;                 // Only once it has been fetched.
-  // Fetches the validation from a device, and waits unless the call has done so since.
+  Validation validation;                 // Valid only once it has been fetched.
+  // Fetches the validation from a device. It waits, unless the call has waited since `index`.
   std::function<Validation()> fetch{};
 };
 
@@ -78,21 +78,21 @@ class RunKernels {
     return marks;
   }
 
-  // Sums the steps, and with `check` also checks them. That does not wait yet. It points the count
-  // and the offsets at copies, which cannot change. See Note [Raced inputs] in core/errors.h.
+  // Sums the steps, and with `check` also checks them, without waiting. It points the count and the
+  // offsets at copies, which cannot change. See Note [Raced inputs] in core/errors.h.
   virtual EntryIndex index(Context&, Entries&, const Items&, bool check) const = 0;
 
   // Writes every element of `dense`, which must not overlap itself or the entries.
   virtual void expand(Context&, const Entries&, const EntryIndex&, const Items&,
                       const Operand& dense) const = 0;
 
-  // Touches only the kept positions of sparse entries. Action::kGather writes to their values,
-  // and leaves those of padding and of entries that lie past their item as they are.
+  // Touches only the kept positions of sparse entries. Action::kGather writes to the entries'
+  // values, except for padding and for entries that lie past their item.
   virtual void update(Context&, const Entries&, const EntryIndex&, const Items&,
                       const Operand& dense, const Update&) const = 0;
 
-  // Adds the elements of each value run to its value. The values are contiguous and float64, or
-  // complex128 if `dtype`, that of `dense`, is complex.
+  // Adds the elements of each value run to its value. `dtype` is the dtype of `dense`. The values
+  // are contiguous and float64, or complex128 if `dtype` is complex.
   virtual void sum_runs(Context&, const Entries&, const EntryIndex&, const Items&,
                         const Operand& dense, Dtype dtype) const = 0;
 

@@ -1,8 +1,8 @@
 // Note [Ragged items]
 // The sizes of padded or jagged items lie on the device, and the host must not wait for them. So
 // the encoder first writes the tables of Items there, by a scan. Item i gets a slot of the tensor,
-// from starts[i] to starts[i + 1], and uses it up to ends[i]. Whatever is given, the slots do not
-// overlap.
+// from starts[i] to starts[i + 1], and uses it up to ends[i]. Whatever the offsets and lengths
+// hold, the slots do not overlap.
 #pragma once
 
 #include "core/runs/entries.h"
@@ -12,7 +12,7 @@ namespace rle {
 // Rows are the slices along the ragged dim.
 struct RaggedRows {
   int64_t items;
-  int64_t rows;    // Of all slots together.
+  int64_t rows;    // The rows of all slots together.
   Column offsets;  // If it has data, where each slot begins, and then where the last one ends.
   int64_t even;    // Otherwise, the rows of each slot.
   Column lengths;  // If it has data, the rows that each item uses.
@@ -25,13 +25,13 @@ struct RaggedRows {
   }
 };
 
-// What is wrong with RaggedRows. Each is the first such item, or kNowhere.
+// What is wrong with RaggedRows. Each field is the first item with that fault, or kNowhere.
 struct RaggedFaults {
   int64_t offset = kNowhere;  // Its slot lies outside the tensor, or ends before it begins.
   int64_t length = kNowhere;
 };
 
-// What is known of the items up to one.
+// The running state of the scan, which covers the items up to some item.
 struct RaggedProgress {
   int64_t start = 0;  // The greatest of their starts.
   RaggedFaults faults{};
@@ -43,7 +43,7 @@ struct RaggedProgress {
 };
 
 struct RaggedTables {
-  RaggedRows given;  // With an item or more.
+  RaggedRows given;  // Has at least one item.
   int64_t row_size;
   int64_t* starts;
   int64_t* ends;

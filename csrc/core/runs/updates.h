@@ -19,7 +19,7 @@ struct Update {
   const void* on_device = nullptr;
   Dtype alpha_dtype = Dtype::kFloat64;
 
-  // The same, with that element read.
+  // A copy of this update in which the factor has been read from device memory.
   RLE_HOST_DEVICE Update loaded() const {
     if (on_device == nullptr) return *this;
     const Dtype real = real_part_of(alpha_dtype);
@@ -30,8 +30,8 @@ struct Update {
   }
 };
 
-// Each rule is called with the dense element and the entry's value. It changes the former, unless
-// it has kChangesValue.
+// Each rule is called with the dense element and the entry's value. It changes the element, or the
+// value if the rule has kChangesValue.
 
 template <class T>
 struct Patch {

@@ -60,7 +60,7 @@ struct Bounder {
     int64_t origin;
   };
 
-  // The entries from here on are padding.
+  // The number of entries that belong to items. All later entries are padding.
   RLE_HOST_DEVICE int64_t owned() const {
     return items.count > 0 ? entries.first_entry(items.count) : 0;
   }
@@ -83,12 +83,15 @@ struct Bounder {
     return {entries.first_entry(index), start, min_of(items.size(index), room), placed};
   }
 
-  RLE_HOST_DEVICE void set(const Item& own, int64_t entry, int64_t start, int64_t end) const {
+  RLE_HOST_DEVICE void set(const Item& entry_item, int64_t entry, int64_t start,
+                           int64_t end) const {
     if (entries.coding == Coding::kSparse) start = max_of(start, end - 1);
     if (bounds.begins != nullptr)
-      bounds.begins[entry] = own.origin + clamped<int64_t>(start - own.start, 0, own.size);
-    bounds.ends[entry] = own.origin + clamped<int64_t>(end - own.start, 0, own.size);
-    if (ranks != nullptr) ranks[entry] = entry - own.first_entry;
+      bounds.begins[entry] =
+          entry_item.origin + clamped<int64_t>(start - entry_item.start, 0, entry_item.size);
+    bounds.ends[entry] =
+        entry_item.origin + clamped<int64_t>(end - entry_item.start, 0, entry_item.size);
+    if (ranks != nullptr) ranks[entry] = entry - entry_item.first_entry;
   }
 
   RLE_HOST_DEVICE void set_padding(int64_t entry) const {

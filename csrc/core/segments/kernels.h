@@ -15,7 +15,7 @@ class SegmentKernels {
   // For lengths [2, 1], the numbers are [1, 1, 2] and the positions [0, 1, 0].
   virtual void label(Context&, const Labelling&) const = 0;
 
-  // The operands of these have slices of one shape, which is not empty.
+  // In each of these three, all operands have slices of one shape, which is not empty.
   virtual void test(Context&, const SliceTest&) const = 0;
   virtual void copy(Context&, const SliceCopy&) const = 0;
   virtual void reduce(Context&, const Reduction&) const = 0;

@@ -9,8 +9,8 @@ namespace rle::maps {
 // The steps of new entries, each of which ends where an old one does.
 struct StepsBetween {
   const int64_t* ends;
-  const int64_t* numbers;  // Of the old entries. Null if they are the same.
-  int64_t begin;           // Of the new line.
+  const int64_t* numbers;  // The numbers of the old entries. Null if each new entry is the old one.
+  int64_t begin;           // Where the new line of spans begins.
   int64_t end;
   Coding coding;
   Column steps;
@@ -31,7 +31,7 @@ struct KeepEntries {
   Numbering sources;
   Column steps;
   Column kept_steps;
-  Column values{};  // Of up to 8 bytes each.
+  Column values{};  // Each value has up to 8 bytes.
   Column kept_values{};
 
   RLE_HOST_DEVICE void operator()(int64_t entry) const {
@@ -43,7 +43,7 @@ struct KeepEntries {
   }
 };
 
-// 0, and then each entry's end.
+// Writes 0, and then each entry's end.
 struct ListBoundaries {
   const int64_t* ends;
   Column boundaries;
@@ -72,7 +72,7 @@ struct MergeEnds {
   Bounds a;
   Bounds b;
   int64_t* ends;
-  int64_t* from_a;  // How many of the ends before each are from `a`.
+  int64_t* from_a;  // For each end, how many of the ends before it are from `a`.
   uint8_t* flags;
 
   int64_t tasks() const { return ceil_div(a.count + b.count, per_task); }
@@ -84,14 +84,14 @@ struct MergeEnds {
         [&](int64_t taken) { return a.ends[taken - 1] <= b.ends[first - taken] ? 0 : 1; });
     int64_t previous = max_of(i > 0 ? a.ends[i - 1] : 0, i < first ? b.ends[first - i - 1] : 0);
     for (int64_t slot = first; slot < min_of(first + per_task, a.count + b.count); ++slot) {
-      const int64_t own = i < a.count ? a.ends[i] : kNowhere;
-      const int64_t other = slot - i < b.count ? b.ends[slot - i] : kNowhere;
-      const int64_t end = min_of(own, other);
+      const int64_t a_end = i < a.count ? a.ends[i] : kNowhere;
+      const int64_t b_end = slot - i < b.count ? b.ends[slot - i] : kNowhere;
+      const int64_t end = min_of(a_end, b_end);
       ends[slot] = end;
       from_a[slot] = i;
       flags[slot] = end > previous ? 1 : 0;
       previous = end;
-      i += own <= other ? 1 : 0;
+      i += a_end <= b_end ? 1 : 0;
     }
   }
 };
@@ -99,7 +99,7 @@ struct MergeEnds {
 // For each flagged end of a merge, the numbers of the two entries that cover the place before it.
 struct NumberPieces {
   MergeEnds merged;
-  const int64_t* numbers;  // Of those ends.
+  const int64_t* numbers;  // The numbers of the flagged ends.
   int64_t* of_a;
   int64_t* of_b;
 
@@ -111,8 +111,8 @@ struct NumberPieces {
   }
 };
 
-// For flat indices into the decoded tensor, the numbers of their elements among the values. That
-// tensor has `size` slices, and after their dim come `inner` elements.
+// Turns flat indices into the decoded tensor into the numbers of their elements among the values.
+// The decoded tensor has `size` slices, and the dims after the slices' dim hold `inner` elements.
 struct FindElements {
   Bounds bounds;
   Column indices;
@@ -122,18 +122,18 @@ struct FindElements {
   int64_t* numbers;
   int64_t* fault;
 
-  RLE_HOST_DEVICE void operator()(int64_t own) const {
-    int64_t index = indices.integer(own);
+  RLE_HOST_DEVICE void operator()(int64_t query) const {
+    int64_t index = indices.integer(query);
     if (index < 0) index += elements;
     int64_t number = 0;
     if (index < 0 || index >= elements) {
-      note_fault(fault, own);
+      note_fault(fault, query);
     } else if (size == elements) {
       number = bounds.covering(index, 0, bounds.count);
     } else if (const int64_t entry = bounds.covering(index / inner % size, 0, bounds.count)) {
       number = (index / inner / size * bounds.count + entry - 1) * inner + index % inner + 1;
     }
-    numbers[own] = number;
+    numbers[query] = number;
   }
 };
 

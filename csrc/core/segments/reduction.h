@@ -16,13 +16,14 @@ namespace rle {
 // Saved programs hold these numbers.
 enum class ReduceOp : uint8_t { kSum = 0, kMean = 1, kMax = 2, kMin = 3 };
 
-// Slice i of `to` becomes the reduction of the slices of `from` that entry i covers. That of
-// padding becomes zeros.
+// Slice i of `to` becomes the reduction of the slices of `from` that entry i covers, or zeros if
+// that entry is padding.
 struct Reduction {
   ReduceOp op;
-  Dtype dtype;  // Of a unit of `from`: bool, an integer, or a real float of 16 bits or more.
+  // The dtype of a unit of `from`: bool, an integer, or a real float of 16 bits or more.
+  Dtype dtype;
   Slices from;
-  Slices to;  // Of that dtype too, but int64 for a sum of integers.
+  Slices to;  // Has the same dtype, except that a sum of integers is int64.
   Bounds bounds;
 };
 
@@ -187,7 +188,7 @@ struct ReductionPass {
   struct Range {
     int64_t begin;
     int64_t end;
-    bool needed;  // Not for padding, nor for a chunk in which a run ends.
+    bool needed;  // False for padding, and for a chunk in which a run ends.
   };
 
   RLE_HOST_DEVICE Range range(int64_t task) const {

@@ -30,19 +30,19 @@ void join_in_pairs(Slices& slices) {
 
 Slices Slices::of(char* data, std::span<const int64_t> sizes, std::span<const int64_t> strides,
                   int64_t dim, int width, int parts) {
-  std::vector<int64_t> own_sizes;
-  std::vector<int64_t> own_strides;
+  std::vector<int64_t> slice_sizes;
+  std::vector<int64_t> slice_strides;
   int64_t size = parts;
   for (int64_t other = 0; other < std::ssize(sizes); ++other) {
     if (other == dim) continue;
-    own_sizes.push_back(sizes[other]);
-    own_strides.push_back(strides[other] * parts);
+    slice_sizes.push_back(sizes[other]);
+    slice_strides.push_back(strides[other] * parts);
     size *= sizes[other];
   }
-  own_sizes.push_back(parts);
-  own_strides.push_back(1);
+  slice_sizes.push_back(parts);
+  slice_strides.push_back(1);
   return {data, sizes[dim],    strides[dim] * parts,
-          size, width / parts, collapse(own_sizes, own_strides)};
+          size, width / parts, collapse(slice_sizes, slice_strides)};
 }
 
 void widen_units(std::initializer_list<Slices*> operands) {

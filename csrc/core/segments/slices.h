@@ -14,9 +14,9 @@ struct Slices {
   char* data;
   int64_t count;
   int64_t stride;
-  int64_t size;  // Of each slice.
+  int64_t size;  // The units in each slice.
   int width;
-  Layout layout;  // Of each slice.
+  Layout layout;  // The layout of each slice.
 
   // The arguments are in torch's order and count elements, each of which has `parts` units.
   static Slices of(char* data, std::span<const int64_t> sizes, std::span<const int64_t> strides,
@@ -42,7 +42,8 @@ inline int64_t line_length(const Slices& major, const Slices& other) {
 
 // Finds the slices in which any unit passes a test.
 struct SliceTest {
-  Predicate predicate;  // Not one that ends runs: those compare with the same slices, one later.
+  // Never one that ends runs. Run ends use the slices, shifted by one, as the reference.
+  Predicate predicate;
   Slices tested;
   Slices reference;         // The tested slices again, unless the predicate has a reference.
   Bits128 bits;             // For kAnyBit.
@@ -59,7 +60,8 @@ struct SliceTest {
   }
 };
 
-// Nonzero if any element of a unit passes. Unlike bools, these can be joined in whole vectors.
+// Nonzero if any element of a unit passes. Unlike bools, such results can be joined in whole
+// vectors.
 template <Predicate kPredicate, class T>
 RLE_HOST_DEVICE T passing_bits(T unit, T other) {
   if constexpr (kPredicate == Predicate::kDiffers) {

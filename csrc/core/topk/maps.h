@@ -7,14 +7,15 @@
 
 namespace rle::maps {
 
-// Keys that order as the magnitudes of elements do, for those that top-k cannot read in place.
+// Writes keys that order as the elements' magnitudes do, for inputs that top-k cannot read in
+// place.
 struct MagnitudeKeys {
   const char* data;
   Layout layout;
   Dtype dtype;
   void* keys;
 
-  // The narrowest that holds every magnitude of a dtype exactly.
+  // The narrowest key dtype that holds every magnitude of `dtype` exactly.
   RLE_HOST_DEVICE static constexpr Dtype key_dtype(Dtype dtype) {
     if (is_integer(dtype) && width_of(dtype) == 8) return Dtype::kUInt64;
     const bool wide = width_of(real_part_of(dtype)) > (is_integer(dtype) ? 2 : 4);
@@ -70,7 +71,8 @@ struct EntriesAt {
   }
 };
 
-// Flags the slices that hold those elements. After the slices' dim come `inner` elements.
+// Flags the slices that hold the elements at `positions`. The dims after the slices' dim hold
+// `inner` elements.
 struct FlagSlicesAt {
   const int64_t* positions;
   int64_t slices;
