@@ -12,8 +12,8 @@ void CpuMapKernels::run(Context& context, int64_t count, const maps::Any& map) c
     if constexpr (requires { shared.bytes_per_task(); }) bytes = shared.bytes_per_task();
     parallel_for(context, count, parts_for(context, count, bytes),
                  [&](int /*part*/, int64_t begin, int64_t end) {
-                   const auto own = shared;  // A copy, which its own stores cannot alias.
-                   for (int64_t index = begin; index < end; ++index) own(index);
+                   const auto local = shared;  // The map's stores cannot alias a local copy.
+                   for (int64_t index = begin; index < end; ++index) local(index);
                  });
   };
   std::visit(run_all, map);

@@ -20,15 +20,17 @@ class FreshPages {
  public:
   // Allocators keep the memory of smaller outputs mapped.
   static constexpr int64_t kLeastBytes = 128 << 10;
-  // Mapped at a time, so that the zeroed pages are still in the cache when they are written.
+  // The bytes that are mapped at a time: few enough that the zeroed pages are still in the cache
+  // when they are written.
   static constexpr int64_t kBatchBytes = 256 << 10;
-  // What one page table covers. Threads that map pages within it wait for each other's lock.
+  // The bytes that one page table covers. Threads that map pages within one table wait for each
+  // other's lock.
   static constexpr int64_t kTableBytes = 2 << 20;
 
   enum class Need : bool { kAnyContent, kZeros };
 
   FreshPages() = default;
-  // Comes before any write to the output.
+  // Must be constructed before any write to the output.
   FreshPages(const Context& context, void* data, int64_t bytes, Need need = Need::kAnyContent) {
     if (bytes >= kLeastBytes && context.allocated(data))
       find(static_cast<char*>(data), bytes, need);

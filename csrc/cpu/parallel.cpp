@@ -15,12 +15,13 @@ class Balance {
  public:
   bool in_debt() const { return saved_ < 0; }
 
-  // After a good run, one late thread makes no debt, however late it is.
+  // After threads have saved much time, one late thread causes no debt, however late it is.
   void add(int64_t saved) {
     saved_ = clamped(saved_ + saved, saved_ > kLimit / 2 ? 0 : -kLimit, kLimit);
   }
 
-  // Work on the calling thread pays a debt off slowly, so trying again takes little of the time.
+  // Work on the calling thread pays a debt off slowly, so that retrying threads takes only a small
+  // share of the time.
   void worked_alone(int64_t time) { saved_ = min_of<int64_t>(saved_ + time / 16, 0); }
 
  private:
@@ -41,9 +42,9 @@ void run_parts(const Context& context, int parts, const std::function<void(int)>
   }
   std::atomic<int64_t> worked = 0;
   context.run_parts(parts, [&](int part) {
-    const int64_t own_start = nanoseconds_now();
+    const int64_t part_start = nanoseconds_now();
     body(part);
-    worked += nanoseconds_now() - own_start;
+    worked += nanoseconds_now() - part_start;
   });
   balance.add(worked - (nanoseconds_now() - start));
 }
@@ -58,7 +59,7 @@ std::optional<Pieces::Piece> Pieces::take(int part) {
     const auto count = static_cast<int>(min_of<int64_t>(size, kPerShare));
     if (share.taken.load(std::memory_order_relaxed) >= count) continue;  // Spares a write.
     if (share.taken++ >= count) continue;
-    int index = owner == part ? share.own++ : count - 1 - share.stolen++;
+    int index = owner == part ? share.by_owner++ : count - 1 - share.stolen++;
     if (order_ == Order::kBackward) index = count - 1 - index;
     return Piece{begin + share_begin(size, count, index),
                  begin + share_begin(size, count, index + 1)};

@@ -32,8 +32,8 @@ inline int parts_for(const Context& context, const Tiling& tiling, int64_t width
       clamped<int64_t>(tiling.tiles, 1, parts_for(context, tiling.items.elements, width)));
 }
 
-// As Context::run_parts, but on the calling thread alone while waiting for the others has lately
-// cost more than they saved, as it does beside a busy process.
+// Like Context::run_parts, but runs on the calling thread alone if waiting for the other threads
+// has lately cost more than they saved, as it does beside a busy process.
 void run_parts(const Context& context, int parts, const std::function<void(int)>& body);
 
 // Where part `part` of `parts` even shares of [0, total) begins.
@@ -64,7 +64,7 @@ class Pieces {
 
   Pieces(int64_t total, int parts, Order order) : total_(total), order_(order), shares_(parts) {}
 
-  // A piece that is not empty, until none is left.
+  // Returns the next piece, which is never empty, or nullopt once none is left.
   std::optional<Piece> take(int part);
 
  private:
@@ -72,8 +72,8 @@ class Pieces {
 
   struct alignas(64) Share {
     std::atomic<int> taken = 0;
-    std::atomic<int> stolen = 0;  // Of those, by other threads.
-    int own = 0;                  // And by its own.
+    std::atomic<int> stolen = 0;  // How many of the taken pieces went to other threads.
+    int by_owner = 0;             // How many went to the share's own thread.
   };
 
   int64_t total_;

@@ -13,7 +13,8 @@ constexpr int64_t prefetch_distance(int step_bytes) {
   return step_bytes <= 128 ? 4096 : step_bytes <= 256 ? 2048 : 1024;
 }
 
-// The same for a loop over rows with unit stride: whole rows ahead, so as to skip their padding.
+// The distance for a loop over rows with unit stride. It is a number of whole rows, so as to skip
+// their padding.
 inline int64_t prefetch_distance(int step_bytes, const Layout& layout, int width) {
   const int64_t distance = prefetch_distance(step_bytes);
   if (layout.rank == 1 || layout.sizes[0] > 2 * distance / width) return distance;
@@ -26,7 +27,7 @@ template <int kBytes = 64>
                                                   int64_t distance = prefetch_distance(kBytes)) {
 #pragma GCC unroll 16
   for (int line = 0; line < kBytes; line += 64) {
-    // In integers, as the target may lie past the array. A prefetch never faults.
+    // The address is an integer, as it may lie past the array. A prefetch never faults.
     const uintptr_t target = reinterpret_cast<uintptr_t>(address) + distance + line;
     __builtin_prefetch(reinterpret_cast<const void*>(target));  // NOLINT(performance-no-int-to-ptr)
   }

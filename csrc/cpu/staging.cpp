@@ -84,7 +84,7 @@ class Copier {
     copy_strided(count, stride, strided, packed);
   }
 
-  // memcpy would start each row with a cache miss.
+  // Copies by cache lines with prefetching, since memcpy would start each row with a cache miss.
   static constexpr int64_t kLine = 64 / sizeof(T);
   void gather_lines(int64_t count, const T* row, T* packed) const {
     for (int64_t index = 0; index + kLine <= count; index += kLine) {
@@ -206,14 +206,16 @@ const char* StagedReader::read_strided(const ItemView& view, int64_t first, int6
     const auto [offset, left_in_row] = layout.locate(first);
     if (count <= left_in_row) return view.data + offset * width_;
   }
-  const bool held = view.data == held_.data && view.layout == held_.layout &&
-                    first >= held_.origin && first + count <= held_.origin + held_count_;
-  if (!held) {
-    held_ = {view.data, view.layout, first};
-    held_count_ = is_transposed(layout) ? min_of(capacity_, elements_of(layout) - first) : count;
-    gather(view, width_, first, held_count_, buffer_);
+  const bool is_buffered = view.data == buffered_.data && view.layout == buffered_.layout &&
+                           first >= buffered_.origin &&
+                           first + count <= buffered_.origin + buffered_count_;
+  if (!is_buffered) {
+    buffered_ = {view.data, view.layout, first};
+    buffered_count_ =
+        is_transposed(layout) ? min_of(capacity_, elements_of(layout) - first) : count;
+    gather(view, width_, first, buffered_count_, buffer_);
   }
-  return buffer_ + (first - held_.origin) * width_;
+  return buffer_ + (first - buffered_.origin) * width_;
 }
 
 }  // namespace rle::cpu

@@ -23,8 +23,8 @@ inline void normalize_bools(char* bools, int64_t count) {
 // Whether some outer dim has a smaller stride than the innermost, and that stride is not 0.
 bool is_transposed(const Layout& layout);
 
-// A buffer for each of several threads, of at least `min_elements`. Transposed operands get more,
-// so that one pass over their cache lines fills many rows.
+// A buffer of at least `min_elements` for each of several threads. Transposed operands get larger
+// buffers, so that one pass over their cache lines fills many rows.
 class StagingBuffers {
  public:
   StagingBuffers(Context& context, const Operand* operand, int width, int64_t min_elements,
@@ -58,8 +58,8 @@ class StagedReader {
   char* buffer_;
   int64_t capacity_;
   int width_;
-  ItemView held_{};  // Its origin is the first element in the buffer.
-  int64_t held_count_ = 0;
+  ItemView buffered_{};  // Its origin is the first element in the buffer.
+  int64_t buffered_count_ = 0;
 };
 
 }  // namespace rle::cpu

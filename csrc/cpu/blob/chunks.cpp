@@ -18,11 +18,12 @@ using blob::kBlockSize;
 struct Measured {
   const uint8_t* coded;
   int size;
-  uint64_t checksum;  // Of its block's snapshot, if it has one.
+  uint64_t checksum;  // The checksum of the block's Snapshot, if the block was copied.
 };
 
 // Raw planes are read again when they are written, and must then belong to the same elements as the
-// coded ones. So both passes read a borrowed block only once. See Note [Raced inputs].
+// coded planes. So each pass copies a borrowed block, and the checksums of the two copies are
+// compared. See Note [Raced inputs].
 struct Snapshot {
   const uint8_t* data;
   uint64_t checksum = 0;
@@ -41,7 +42,7 @@ class Blocks {
   struct Task : blob::Block {
     size_t item;
     int64_t first_in_all;  // Its first chunk, counted over all blobs.
-    int64_t offset = 0;    // Of that chunk in its section, once the sizes are known.
+    int64_t offset = 0;    // Where that chunk begins in its section, once the sizes are known.
   };
 
   explicit Blocks(std::span<const blob::Streams> blobs) {
@@ -57,10 +58,10 @@ class Blocks {
   }
 
   // Calls visit(task, room, planes). Each thread has a Room, and space for the planes of a block
-  // and one more.
+  // and for one more plane.
   template <class Room, class Visit>
   void for_each(Context& context, const Visit& visit) const {
-    constexpr int kCost = 16;  // Coding a byte takes about as long as moving so many.
+    constexpr int kCost = 16;  // Coding a byte takes about as long as moving this many bytes.
     const auto parts =
         static_cast<int>(clamped<int64_t>(std::ssize(tasks), 1, parts_for(context, bytes, kCost)));
     auto* rooms = scratch<Room>(context, parts);
@@ -87,21 +88,21 @@ const void* CpuBlobKernels::measure_chunks(Context& context, std::span<const blo
                                            int64_t* totals) const {
   const Blocks blocks(blobs);
   auto* measured = scratch<Measured>(context, blocks.chunks);
-  // Filled from its start, so that the system never maps the rest.
+  // This buffer is filled from its start, so that the system never maps the unused rest.
   auto* kept = scratch<uint8_t>(context, blocks.bytes);
   std::atomic<int64_t> used = 0;
   blocks.for_each<EncodingRoom>(context, [&](const auto& task, EncodingRoom& room, uint8_t* bytes) {
     const Snapshot block(task, bytes + kBlockSize);
     for (int plane = 0; plane < task.width; ++plane) {
-      Measured& own = measured[task.first_in_all + plane];
-      own = {nullptr, task.size, block.checksum};
+      Measured& chunk = measured[task.first_in_all + plane];
+      chunk = {nullptr, task.size, block.checksum};
       if (looks_like_noise(block.data + plane, task.width, task.size)) continue;
       blob_tile_kernels().take_plane(block.data, task.width, task.size, plane, bytes);
       const ChunkEncoder encoder(bytes, task.size, room);
       if (encoder.size() >= task.size) continue;
       uint8_t* place = kept + used.fetch_add(encoder.size(), std::memory_order_relaxed);
       encoder.write(place);
-      own = {place, encoder.size(), block.checksum};
+      chunk = {place, encoder.size(), block.checksum};
     }
   });
   for (const Blocks::Task& task : blocks.tasks) {

@@ -10,7 +10,8 @@ namespace {
 namespace rans = blob::rans;
 
 struct Histogram {
-  // Equal neighbours would otherwise wait for each other's increments.
+  // Neighbouring symbols count into separate tables, or equal ones would wait for each other's
+  // increments.
   static constexpr int kWays = 4;
   uint32_t counts[kWays][rans::kSymbols]{};
 
@@ -54,7 +55,7 @@ bool looks_like_noise(const uint8_t* symbols, int64_t stride, int size) {
 }
 
 ChunkEncoder::ChunkEncoder(const uint8_t* symbols, int size, EncodingRoom& room)
-    : room_(room), lanes_(rans::lanes_for(size)), first_(symbols[0]) {
+    : room_(room), lanes_(rans::lanes_for(size)), first_symbol_(symbols[0]) {
   if (std::memcmp(symbols, symbols + 1, size - 1) == 0) return;
   share_slots(Histogram(symbols, 1, size).counts[0]);
   words_ = blob_tile_kernels().encode_lanes(symbols, size, room);
@@ -81,7 +82,7 @@ int ChunkEncoder::size() const {
 }
 
 void ChunkEncoder::write(uint8_t* chunk) const {
-  *chunk = first_;
+  *chunk = first_symbol_;
   if (symbols_ == 1) return;
   chunk = std::copy_n(table_, rans::kMapBytes + symbols_, chunk);
   chunk = std::copy_n(reinterpret_cast<const uint8_t*>(room_.states), 4 * lanes_, chunk);

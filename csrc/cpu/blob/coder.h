@@ -21,8 +21,8 @@ class ChunkEncoder {
   EncodingRoom& room_;
   int lanes_;
   int words_ = 0;
-  int symbols_ = 1;  // How many differ.
-  uint8_t first_;
+  int symbols_ = 1;  // The number of distinct symbols.
+  uint8_t first_symbol_;
   uint8_t table_[blob::rans::kMapBytes + blob::rans::kSymbols]{};  // The map and the weights.
 };
 

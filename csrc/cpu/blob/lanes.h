@@ -27,12 +27,12 @@ class RansLanes {
     for (int index = size - 1; index >= in_vectors; --index) {
       const uint32_t packed = room.ranges[symbols[index]];
       const blob::rans::Range range{packed & 0xFFFF, packed >> 16};
-      uint32_t& own = room.states[index & (lanes - 1)];
-      const uint32_t state = own;
+      uint32_t& lane_state = room.states[index & (lanes - 1)];
+      const uint32_t state = lane_state;
       const uint32_t spills = range.overflows(state) ? 1 : 0;
       *next = state;
       next += spills;
-      own = range.encode(state >> 16 * spills, room.reciprocals[symbols[index]]);
+      lane_state = range.encode(state >> 16 * spills, room.reciprocals[symbols[index]]);
     }
     if constexpr (kWide > 1) {
       with_vectors(lanes, [&]<int kCount>() {
@@ -50,12 +50,12 @@ class RansLanes {
     }
   }
 
-  // A damaged chunk takes whatever words the room holds beyond its own.
-  static bool decode(DecodingRoom& room, const uint8_t* __restrict given, int words, int size,
+  // A damaged chunk may read past its own words, into whatever else the room holds.
+  static bool decode(DecodingRoom& room, const uint8_t* __restrict word_bytes, int words, int size,
                      uint8_t* symbols) {
     for (int64_t index = 0; index < words; ++index) {
       uint16_t word = 0;
-      std::memcpy(&word, given + 2 * index, 2);
+      std::memcpy(&word, word_bytes + 2 * index, 2);
       room.words[index] = word;
     }
     const int lanes = blob::rans::lanes_for(size);
@@ -69,11 +69,11 @@ class RansLanes {
       });
     }
     for (; index < size; ++index) {
-      uint32_t& own = room.states[index & (lanes - 1)];
-      const uint32_t slot = room.slots[own % kSlots];
-      const uint32_t state = advanced(own, slot);
+      uint32_t& lane_state = room.states[index & (lanes - 1)];
+      const uint32_t slot = room.slots[lane_state % kSlots];
+      const uint32_t state = advanced(lane_state, slot);
       const bool refills = state < blob::rans::kLeastState;
-      own = chosen(refills, state << 16 | *next, state);
+      lane_state = chosen(refills, state << 16 | *next, state);
       next += refills ? 1 : 0;
       symbols[index] = static_cast<uint8_t>(slot);
     }
@@ -103,7 +103,7 @@ class RansLanes {
     if constexpr (kCount > 1) with_vectors<kCount / 2>(lanes, body);
   }
 
-  // Lanes go last first, as the words do.
+  // The lanes are in reverse order here, because the words are written last first.
   template <int kCount>
   static uint32_t* encode_vectors(const uint8_t* symbols, int size, EncodingRoom& room,
                                   uint32_t* next) {
@@ -131,7 +131,7 @@ class RansLanes {
     return next;
   }
 
-  // It is below 2^20, so floats miss it by one at most.
+  // The quotient is below 2^20, so the float estimate is off by one at most.
   RLE_SIMD Numbers quotient(Words state, Numbers count) {
     const Floats half = __builtin_convertvector(reinterpret_cast<Numbers>(state >> 1), Floats);
     const Numbers guess =

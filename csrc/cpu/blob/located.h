@@ -6,8 +6,9 @@ namespace rle::cpu {
 
 // What `locate` finds for each blob.
 struct Located {
-  EntryIndex index;             // With codes.
-  const int64_t* marks_before;  // With a bitmask: for each tile, and for the end.
+  EntryIndex index;  // Set if the blob has codes.
+  // Set if the blob has a bitmask: the marks before each tile, and then their total.
+  const int64_t* marks_before;
 };
 
 }  // namespace rle::cpu

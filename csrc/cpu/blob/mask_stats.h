@@ -24,10 +24,11 @@ void mark_all_tile(const T* __restrict elements, int size, bool ends_tensor, Bit
     const T* from = elements + word * kWordBits;
     prefetch_ahead<kWordBits * sizeof(T)>(from);
     const uint64_t any = Simd::template test<Predicate::kAnyBit, T>(from, nullptr, all);
-    const uint64_t more = Simd::template test<Predicate::kAnyBit, T>(from, nullptr, beyond);
+    const uint64_t beyond_bits = Simd::template test<Predicate::kAnyBit, T>(from, nullptr, beyond);
     run_ends[word] = Simd::template test<Predicate::kEndsRun, T>(from, from + 1, all);
     any_bit[word] = any;
-    beyond_flag[word] = more & any;  // A subset, even if the two tests saw different elements.
+    // This stays a subset of any_bit even if the input changed between the two tests.
+    beyond_flag[word] = beyond_bits & any;
   }
   if (word * kWordBits == size) return;
   any_bit[word] = beyond_flag[word] = run_ends[word] = 0;
@@ -49,7 +50,7 @@ int count_tile_bits(const uint64_t* bits, int words) {
   return count;
 }
 
-// A long step crosses two empty words or more, so only the words around those are looked at.
+// A long step crosses at least two empty words, so only the words around such gaps are looked at.
 template <class Simd>
 blob::TileSummary summarize_tile(const uint64_t* bits, int bias) {
   blob::TileSummary summary{0, -1, -1, 0};
@@ -79,7 +80,7 @@ void pack_tile(const T* __restrict elements, const uint64_t* bits, int count,
   int done = 0;
   int word = 0;
   if constexpr (Simd::template kCompressLanes<T> > 1) {
-    // This may write a whole word's worth, so the last values go one by one.
+    // Simd::compress may write a whole word's worth of values, so the last values go one by one.
     for (; done + kWordBits <= count; ++word) {
       prefetch_ahead<kWordBits * sizeof(T)>(elements + word * kWordBits);
       Simd::compress(elements + word * kWordBits, bits[word], values + done);

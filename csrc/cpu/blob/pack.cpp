@@ -17,16 +17,17 @@ using blob::kBeyondFlag;
 using blob::kMarkings;
 using blob::kRunEnd;
 
-// What a blob needs of a tile besides its TileMarks, which are those of the marking that it kept.
+// What a blob needs of a tile besides its TileMarks, which belong to the marking that the tile
+// kept.
 struct TileStats {
-  blob::TileSummary own[kMarkings];
+  blob::TileSummary summaries[kMarkings];
   blob::Marking kept;
-  const char* flags;  // If it kept kBeyondFlag.
+  const char* flags;  // Set if the tile kept kBeyondFlag.
   uint64_t base_term;
   int64_t first_long;
 
   // In most tensors no element holds just the flag bit.
-  bool has_flags() const { return own[kBeyondFlag].count < own[kAnyBit].count; }
+  bool has_flags() const { return summaries[kBeyondFlag].count < summaries[kAnyBit].count; }
 };
 
 struct MaskedTiles {
@@ -53,7 +54,7 @@ blob::TileSummary summarize(uint64_t* bits, const Tile& tile, int marking) {
 struct TileBits {
   alignas(64) uint64_t of[kMarkings][kBlobTileWords];
 
-  // The tile's next element can be read too.
+  // Also reads the element after the tile, unless the tile ends its item.
   void test(const char* elements, const Tile& tile, Dtype dtype) {
     if (dtype == Dtype::kBool) return test_bools(elements, tile);
     uint64_t* const outs[] = {of[kAnyBit], of[kBeyondFlag], of[kRunEnd]};
@@ -88,28 +89,29 @@ struct TileBits {
 
 // See Note [Kept marks] in core/blob/kernels.h.
 void mask_tensor_tile(Marker& marker, const Tile& tile, Dtype dtype, TileMarks& marks,
-                      TileStats& found) {
+                      TileStats& tile_stats) {
   TileBits bits;
   bits.test(marker.read(tile), tile, dtype);
   for (const blob::Marking marking : {kAnyBit, kBeyondFlag, kRunEnd}) {
-    const bool as_before =
+    const bool same_as_any_bit =
         marking == kBeyondFlag &&
         std::equal(bits.of[kAnyBit], bits.of[kAnyBit] + words_of(tile), bits.of[marking]);
-    found.own[marking] =
-        as_before ? found.own[kAnyBit] : summarize(bits.of[marking], tile, marking);
+    tile_stats.summaries[marking] = same_as_any_bit ? tile_stats.summaries[kAnyBit]
+                                                    : summarize(bits.of[marking], tile, marking);
   }
-  found.kept = blob::kept_marking(found.own, tile.size, width_of(dtype));
-  found.flags = found.kept == kBeyondFlag ? marker.keep_bits(tile, bits.flags(tile)) : nullptr;
-  marker.keep(tile, bits.of[found.kept], found.own[found.kept].count, marks,
-              kKeptBytesPerWord - (found.flags != nullptr ? 8 : 0));
+  tile_stats.kept = blob::kept_marking(tile_stats.summaries, tile.size, width_of(dtype));
+  tile_stats.flags =
+      tile_stats.kept == kBeyondFlag ? marker.keep_bits(tile, bits.flags(tile)) : nullptr;
+  marker.keep(tile, bits.of[tile_stats.kept], tile_stats.summaries[tile_stats.kept].count, marks,
+              kKeptBytesPerWord - (tile_stats.flags != nullptr ? 8 : 0));
 }
 
 void mask_delta_tile(Marker& marker, const Tile& tile, Dtype dtype, TileMarks& marks,
-                     TileStats& found) {
+                     TileStats& tile_stats) {
   const int64_t width = width_of(dtype);
   marker.keep(tile, marker.bits(), marker.mask(tile), marks);
-  found = {{summarize(marker.bits(), tile, kAnyBit)}, kAnyBit, nullptr, 0, 0};
-  found.base_term =
+  tile_stats = {{summarize(marker.bits(), tile, kAnyBit)}, kAnyBit, nullptr, 0, 0};
+  tile_stats.base_term =
       blob_tile_kernels().checksum(marker.reference(), tile.size * width,
                                    tile.begin * width / blob::kPageBytes, dtype == Dtype::kBool);
 }
@@ -123,11 +125,11 @@ void scan_chosen(const Tiling& tiling, const MaskedTiles& masked,
     blob::Summary before{};
     for (int64_t index = tiling.first_tile(item), begin = 0; index < tiling.first_tile(item + 1);
          ++index, begin += tiling.tile_size) {
-      const blob::TileSummary& own = masked.tiles[index].own[marking];
-      masked.marks[index].count = own.count;
-      masked.marks[index].last = static_cast<int16_t>(own.last);
+      const blob::TileSummary& summary = masked.tiles[index].summaries[marking];
+      masked.marks[index].count = summary.count;
+      masked.marks[index].last = static_cast<int16_t>(summary.last);
       masked.tiles[index].first_long = before.all_longs(blob::bias_of(marking)).at(code_width);
-      before = before.then(blob::Summary::of(own, begin), blob::bias_of(marking));
+      before = before.then(blob::Summary::of(summary, begin), blob::bias_of(marking));
     }
   }
   scan_tiles(tiling, masked.marks);
@@ -145,13 +147,13 @@ void write_inner_codes(const uint16_t* __restrict positions, int count, int bias
 }
 
 // The sink for codes. See Note [Narrow steps] in core/runs/entries.h.
-void write_codes(const uint16_t* positions, const TileMarks& marks, const TileStats& found,
+void write_codes(const uint16_t* positions, const TileMarks& marks, const TileStats& tile_stats,
                  const blob::Payload& payload) {
   const Column& longs = payload.entries.longs.column;
   const int bias = span_bias(payload.entries.coding);
   const int width = width_of(payload.entries.steps.dtype);
   char* codes = payload.entries.steps.data + marks.offset * width;
-  int64_t next_long = found.first_long;
+  int64_t next_long = tile_stats.first_long;
 
   const int64_t first = positions[0] - marks.previous - bias;
   payload.entries.steps.set_integer(marks.offset, min_of(first, escape_of(width)));
@@ -161,7 +163,8 @@ void write_codes(const uint16_t* positions, const TileMarks& marks, const TileSt
       write_inner_codes(positions, marks.count, bias, reinterpret_cast<Code*>(codes));
   });
   const char* code = codes;
-  for (int left = width == 1 ? found.own[payload.marking()].long_steps : 0; left > 0; --left) {
+  for (int left = width == 1 ? tile_stats.summaries[payload.marking()].long_steps : 0; left > 0;
+       --left) {
     code = static_cast<const char*>(
         std::memchr(code + 1, UINT8_MAX, codes + marks.count - (code + 1)));
     const uint16_t* position = positions + (code - codes);
@@ -188,23 +191,23 @@ class Packer {
   Packer(const EncodeTask& task, StagedReader source) : task_(task), emitter_(task, source) {}
 
   // The offset of `marks` counts within the blob.
-  void pack(const Tile& tile, TileMarks marks, const TileStats& found,
+  void pack(const Tile& tile, TileMarks marks, const TileStats& tile_stats,
             const blob::Payload& payload) {
     const size_t bytes = words_of(tile) * sizeof(uint64_t);
     const auto place_in = [&](char* bits) { return bits + tile.begin / 8; };
-    const void* flags = recall(tile, marks, found, payload.marking());
+    const void* flags = recall(tile, marks, tile_stats, payload.marking());
     if (payload.flags != nullptr) std::memcpy(place_in(payload.flags), flags, bytes);
 
     char* values = payload.entries.values.data + marks.offset * task_.width;
     if (payload.bitmask == nullptr) {
       if (marks.count == 0) return;
       return emitter_.emit(tile, marks, marks.count, values, [&](const uint16_t* positions) {
-        write_codes(positions, marks, found, payload);
+        write_codes(positions, marks, tile_stats, payload);
       });
     }
     auto* bits = reinterpret_cast<uint64_t*>(place_in(payload.bitmask));
     if (marks.count > 0 && marks.count < tile.size && !marks.stashed) {
-      // Bits go as they are, so there is nothing to compact.
+      // The kept bits are copied unchanged, so there is nothing to compact.
       std::memcpy(bits, marks.kept, bytes);
       blob_tile_kernels().pack(emitter_.read(tile), task_.width, bits, marks.count, values);
       if (task_.source->bools) normalize_bools(values, marks.count);
@@ -226,20 +229,21 @@ class Packer {
 
  private:
   // Makes `marks` hold the chosen marking, and returns the tile's flags.
-  const void* recall(const Tile& tile, TileMarks& marks, const TileStats& found,
+  const void* recall(const Tile& tile, TileMarks& marks, const TileStats& tile_stats,
                      blob::Marking chosen) {
     static constexpr uint64_t kNone[kBlobTileWords] = {};
-    const bool needs_flags = chosen == kBeyondFlag && found.has_flags();
+    const bool needs_flags = chosen == kBeyondFlag && tile_stats.has_flags();
     const blob::Marking needed = chosen == kBeyondFlag && !needs_flags ? kAnyBit : chosen;
-    const void* flags = needs_flags ? static_cast<const void*>(found.flags) : kNone;
-    if (flags != nullptr && (marks.count == 0 || (found.kept == needed && marks.kept != nullptr)))
+    const void* flags = needs_flags ? static_cast<const void*>(tile_stats.flags) : kNone;
+    if (flags != nullptr &&
+        (marks.count == 0 || (tile_stats.kept == needed && marks.kept != nullptr)))
       return flags;
 
     const Dtype dtype = task_.selector.dtype;
     const char* elements = emitter_.read(tile, tile.ends_item ? 0 : 1);
     marks.kept = reinterpret_cast<const char*>(bits_.of[chosen]);
     marks.stashed = false;
-    if (found.kept == needed && dtype != Dtype::kBool) {
+    if (tile_stats.kept == needed && dtype != Dtype::kBool) {
       const Bits128 flag_bit = blob::flag_bit_of(dtype);
       tile_kernels().mask(Selector::any_bit(dtype), {~flag_bit.low, ~flag_bit.high}, elements,
                           nullptr, tile.size, bits_.of[chosen]);
@@ -247,7 +251,7 @@ class Packer {
       bits_.test(elements, tile, dtype);
       flags = needs_flags ? bits_.flags(tile) : kNone;
     }
-    if (summarize(bits_.of[chosen], tile, chosen) != found.own[chosen]) input_changed();
+    if (summarize(bits_.of[chosen], tile, chosen) != tile_stats.summaries[chosen]) input_changed();
     return flags;
   }
 
@@ -267,16 +271,16 @@ const void* CpuBlobKernels::gather_stats(Context& context, const blob::Batch& te
   const auto mask_one_tile = bases != nullptr ? mask_delta_tile : mask_tensor_tile;
   TileMarks* marks =
       mark_tiles(context, task_of(tensors, bases), tiling,
-                 [&](Marker& marker, int64_t index, const Tile& tile, TileMarks& own) {
-                   mask_one_tile(marker, tile, tensors.dtype(), own, tiles[index]);
+                 [&](Marker& marker, int64_t index, const Tile& tile, TileMarks& tile_marks) {
+                   mask_one_tile(marker, tile, tensors.dtype(), tile_marks, tiles[index]);
                  });
 
   for (int64_t index = 0; index < tiling.tiles; ++index) {
     const Tile tile = tiling.tile(index);
     blob::MaskStats& stats = item_stats[tile.item];
     for (int marking = 0; marking < kMarkings; ++marking) {
-      const auto own = blob::Summary::of(tiles[index].own[marking], tile.begin);
-      stats.summaries[marking] = stats.summaries[marking].then(own, blob::bias_of(marking));
+      const auto summary = blob::Summary::of(tiles[index].summaries[marking], tile.begin);
+      stats.summaries[marking] = stats.summaries[marking].then(summary, blob::bias_of(marking));
     }
     if (bases != nullptr) stats.base_checksum += tiles[index].base_term;
   }
@@ -310,7 +314,7 @@ void CpuBlobKernels::pack(Context& context, const blob::Batch& tensors, const bl
 
 blob::Job CpuBlobKernels::refresh(Context& context, const blob::Batch& tensors,
                                   const blob::Batch& bases, const void* mask_result) const {
-  const TileMarks* all = static_cast<const MaskedTiles*>(mask_result)->marks;
+  const TileMarks* all_marks = static_cast<const MaskedTiles*>(mask_result)->marks;
   const auto table = std::make_shared<std::vector<int64_t>>();
   const Tiling tiling = make_tiling(tensors.items(), kBlobTileSize, *table);
   const int width = tensors.width();
@@ -320,7 +324,7 @@ blob::Job CpuBlobKernels::refresh(Context& context, const blob::Batch& tensors,
     for_each_tile(context, tiling, parts, [&](int part) {
       return [&, emitter = Emitter(task, StagedReader(buffers, part))](int64_t index,
                                                                        const Tile& tile) mutable {
-        const TileMarks& marks = all[index];
+        const TileMarks& marks = all_marks[index];
         if (marks.count == 0) return;
         const ItemView base = bases.operand().view(tiling.items, tile.item);
         if (!marks.stashed) return spread(base, width, tile.begin, tile.size, emitter.read(tile));

@@ -1,4 +1,4 @@
-// Between elements and the planes of their bytes.
+// Converts between elements and the planes of their bytes.
 #pragma once
 
 #include <algorithm>
@@ -22,9 +22,9 @@ void split_off(const T* __restrict elements, int size, int plane, uint8_t* __res
 }
 
 template <int kWidth>
-void interleave(const uint8_t* const* given, int size, uint8_t* __restrict elements) {
+void interleave(const uint8_t* const* sources, int size, uint8_t* __restrict elements) {
   const uint8_t* planes[kWidth];
-  std::copy_n(given, kWidth, planes);
+  std::copy_n(sources, kWidth, planes);
   for (int64_t index = 0; index < size; ++index) {
 #pragma GCC unroll 16
     for (int plane = 0; plane < kWidth; ++plane)
@@ -32,7 +32,7 @@ void interleave(const uint8_t* const* given, int size, uint8_t* __restrict eleme
   }
 }
 
-// Whether any element is neither of the two.
+// Whether any element is neither `first` nor `second`.
 template <class T>
 bool any_third(const T* elements, int size, T first, T second) {
   using Flag = std::conditional_t<sizeof(T) == 16, uint64_t, T>;

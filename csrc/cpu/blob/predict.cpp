@@ -53,10 +53,10 @@ void CpuBlobKernels::find_third_values(Context& context, const blob::Batch& batc
     const blob::Summary& ends = stats.summaries[blob::kRunEnd];
     if (ends.count <= 2 || __atomic_load_n(&stats.third_values, __ATOMIC_RELAXED) != 0) return;
     const ItemView view = batch.operand().view(tiling.items, tile.item);
-    Bits128 both[2];
-    gather(view, width, view.origin + ends.first, 2, reinterpret_cast<char*>(both));
+    Bits128 two_values[2];
+    gather(view, width, view.origin + ends.first, 2, reinterpret_cast<char*>(two_values));
     const char* elements = reader.read(view, tile.begin, tile.size);
-    if (blob_tile_kernels().has_third_value(elements, width, tile.size, both))
+    if (blob_tile_kernels().has_third_value(elements, width, tile.size, two_values))
       __atomic_store_n(&stats.third_values, 1, __ATOMIC_RELAXED);
   };
   if (tiling.tiles == 0) return;
@@ -106,10 +106,11 @@ void CpuBlobKernels::alternate(Context& context, std::span<const blob::Payload> 
                                int width) const {
   const auto fill = [&](const Tile& tile) {
     char* values = payloads[tile.item].entries.values.data;
-    char* own = values + tile.begin * width;
-    if (tile.begin > 0) std::copy_n(values, min_of(tile.size, 2) * width, own);
-    for (int64_t done = 2 * int64_t{width}, all = int64_t{tile.size} * width; done < all; done *= 2)
-      std::copy_n(own, min_of(done, all - done), own + done);
+    char* tile_values = values + tile.begin * width;
+    if (tile.begin > 0) std::copy_n(values, min_of(tile.size, 2) * width, tile_values);
+    for (int64_t done = 2 * int64_t{width}, tile_bytes = int64_t{tile.size} * width;
+         done < tile_bytes; done *= 2)
+      std::copy_n(tile_values, min_of(done, tile_bytes - done), tile_values + done);
   };
   for_each_value_tile(context, payloads, blob::Predictor::kAlternate, kBlobTileSize, width, fill);
 }

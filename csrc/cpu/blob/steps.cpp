@@ -38,13 +38,14 @@ void narrow_tile(const Step* __restrict steps, int size, Code* __restrict codes,
   }
   if (first_long == end_long) return;
   uint16_t escapes[kEntryTileSize + kPositionSlack];
-  const std::span<const uint16_t> found = list_escapes(codes, size, escapes);
-  if (std::ssize(found) != end_long - first_long) input_changed();
-  for (const int step : found) longs.set_integer(first_long++, steps[step]);
+  const std::span<const uint16_t> escaped = list_escapes(codes, size, escapes);
+  if (std::ssize(escaped) != end_long - first_long) input_changed();
+  for (const int step : escaped) longs.set_integer(first_long++, steps[step]);
 }
 
 // Sets the bits of entries whose gaps begin at element `next`, and which end before `end`. The word
-// of that element may hold bits of the tile before, so it is returned and not written.
+// of element `next` may hold bits of the tile before, so this tile's bits of that word are returned
+// and not written.
 template <class Step>
 uint64_t mark_tile(const Step* gaps, int size, uint64_t next, uint64_t end,
                    uint64_t* __restrict bitmask) {

@@ -34,15 +34,16 @@ struct TileUnpacking {
   int64_t values_left;  // In the whole blob.
 };
 
-// What a thread needs to code a chunk. See Note [rANS] in core/blob/rans.h. Each word has 32 bits
-// to itself, and there is room for a word from each symbol and for a vector more.
+// What a thread needs to code a chunk. See Note [rANS] in core/blob/rans.h. Each 16-bit word takes
+// 32 bits here, and there is room for one word per symbol and for one vector more.
 struct alignas(64) LaneRoom {
   uint32_t states[blob::rans::kMaxLanes];
   uint32_t words[blob::kBlockSize + blob::rans::kMaxLanes];
 };
 
 struct EncodingRoom : LaneRoom {
-  uint32_t ranges[blob::rans::kSymbols];  // The count in the upper half.
+  // The count is in the upper half, and the start in the lower.
+  uint32_t ranges[blob::rans::kSymbols];
   uint32_t reciprocals[blob::rans::kSymbols];
 };
 
@@ -84,7 +85,8 @@ class BlobTileKernels {
   virtual int encode_lanes(const uint8_t* symbols, int size, EncodingRoom& room) const = 0;
   virtual void write_words(const uint32_t* last_first, int count, uint8_t* out) const = 0;
 
-  // Returns whether that took all the words, and left every state as an encoder begins it.
+  // Returns whether decoding used all the words, and left every state at the value with which an
+  // encoder starts.
   virtual bool decode_lanes(DecodingRoom& room, const uint8_t* words, int count, int size,
                             uint8_t* symbols) const = 0;
 

@@ -109,8 +109,9 @@ const void* CpuBlobKernels::locate(Context& context, std::span<const blob::Paylo
     if (!payload.has_codes()) continue;
     Entries entries = payload.entries;
     located[item].index = CpuRunKernels().index(context, entries, {}, false);
-    const Validation& found = located[item].index.validation;
-    reaches[item] = {found.negative_entry == kNowhere ? found.count : -1, found.total};
+    const Validation& validation = located[item].index.validation;
+    reaches[item] = {validation.negative_entry == kNowhere ? validation.count : -1,
+                     validation.total};
   }
   return located;
 }
@@ -144,11 +145,12 @@ void CpuBlobKernels::unpack_steps(Context& context, const blob::Payload& payload
   const bool wide = steps.dtype == Dtype::kInt64;
   if (payload.has_codes()) {
     return for_each_entry_tile(
-        context, payload.entries, located.index, [&](int64_t tile, const auto* own, int size) {
+        context, payload.entries, located.index,
+        [&](int64_t tile, const auto* tile_steps, int size) {
           if (wide) {
-            std::copy_n(own, size, &steps.at<int64_t>(tile * kEntryTileSize));
+            std::copy_n(tile_steps, size, &steps.at<int64_t>(tile * kEntryTileSize));
           } else {
-            std::copy_n(own, size, &steps.at<int32_t>(tile * kEntryTileSize));
+            std::copy_n(tile_steps, size, &steps.at<int32_t>(tile * kEntryTileSize));
           }
         });
   }

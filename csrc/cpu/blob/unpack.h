@@ -74,7 +74,8 @@ void unpack_tile(const TileUnpacking& how, int size, T* out) {
   const T* values = reinterpret_cast<const T*>(how.values);
 
   int index = 0;
-  T last_values[2 * kWordBits];  // Vectors may read past these, and not past the blob.
+  // A padded copy of the last values, so that vector loads stay within the blob.
+  T last_values[2 * kWordBits];
   if constexpr (sizeof(T) <= 8) {
     int64_t readable = how.values_left;
     for (; index + kWordBits <= size; index += kWordBits) {
@@ -88,7 +89,8 @@ void unpack_tile(const TileUnpacking& how, int size, T* out) {
       prefetch_ahead<kWordBits * sizeof(T)>(out + index);
       if (kMasked) prefetch_ahead<kWordBits * sizeof(T) / 2>(values);
       const uint64_t flagged = flags_at(index / kWordBits);
-      // Rare at random at the density of a mask, and common in the dead rows of a layer.
+      // Words without a mark are rare by chance at the density of a bitmask, but common in the dead
+      // rows of a layer.
       if (!kMasked || (marks == 0 && kUnmarked != blob::Unmarked::kNextValue)) {
         unpack_word<Simd, kUnmarked, false>(values, 0, flagged, flag_bit, out + index);
         continue;

@@ -10,7 +10,7 @@
 
 namespace rle::cpu {
 
-// What each of some tasks has made: one mask, or any number.
+// The masks that a number of tasks have made. A task may make any number of masks.
 class Collected {
  public:
   // `start_part()` gives each thread its worker, which is called as worker(task, edges, ends). It
@@ -21,12 +21,13 @@ class Collected {
       : parts_(clamped<int64_t>(tasks, 1, parts_for(context, bytes, 1))), spans_(tasks) {
     for_each_piece(context, tasks, static_cast<int>(parts_.size()), [&](int part) {
       return [this, part, worker = start_part()](int64_t begin, int64_t end) mutable {
-        Part& own = parts_[part];
+        Part& output = parts_[part];
         for (int64_t task = begin; task < end; ++task) {
-          const int64_t first_edge = own.edges.size();
-          const int64_t first_mask = std::ssize(own.ends);
-          worker(task, own.edges, own.ends);
-          spans_[task] = {part, {first_edge, own.edges.size()}, {first_mask, std::ssize(own.ends)}};
+          const int64_t first_edge = output.edges.size();
+          const int64_t first_mask = std::ssize(output.ends);
+          worker(task, output.edges, output.ends);
+          spans_[task] = {
+              part, {first_edge, output.edges.size()}, {first_mask, std::ssize(output.ends)}};
         }
       };
     });
@@ -72,7 +73,8 @@ class Collected {
   std::vector<Span> spans_;
 };
 
-// The same where each task makes one mask. A worker is then called as worker(mask, edges).
+// Collects and writes masks where each task makes exactly one. A worker is then called as
+// worker(mask, edges).
 template <class StartPart>
 void collect_masks(const Context& context, int64_t count, int64_t bytes, int64_t* offsets,
                    const coco::AllocateEdges& allocate, const StartPart& start_part) {

@@ -1,8 +1,8 @@
 // From dense masks to edges. The pixels are read once, in memory order, and the nonzero words of
 // the bitmask of changes are kept. A counting sort by column then puts the changes in COCO's order.
 //
-// Only the pixel before each column is read a second time. If another thread changed it in between,
-// all that follows would be inverted, so the two readings are compared.
+// Only the pixel before each column is read a second time. If another thread changed that pixel in
+// between, all later pixels would be inverted, so the two readings are compared.
 #include <algorithm>
 #include <bit>
 #include <memory>
@@ -29,11 +29,12 @@ constexpr int64_t kStagedBytes = int64_t{256} << 10;
 constexpr int64_t kCacheLineBytes = 64;
 
 struct StripChanges {
-  std::vector<Changes> words;  // Their columns count from that of the strip.
+  std::vector<Changes> words;  // Their columns count from the strip's first column.
   int64_t edges = 0;
-  int64_t offset = 0;   // Of its first edge.
-  bool closes = false;  // It holds the mask's last pixel, and that is foreground: one more edge.
-  bool starts_inside = false;  // The pixel before its first is foreground.
+  int64_t offset = 0;  // The index of the strip's first edge in the output.
+  // The strip holds the mask's last pixel, and that pixel is foreground, which takes one more edge.
+  bool closes = false;
+  bool starts_inside = false;  // The pixel before the strip is foreground.
   bool ends_inside = false;
   Seen seen;
 };
@@ -62,7 +63,7 @@ class StripEncoder {
       band_rows_ = clamped<int64_t>(kStagedBytes / row_bytes, 1, band_rows_);
       staging_ = scratch<char>(context, band_rows_ * row_bytes);
     }
-    found_ = scratch<Changes>(context, kBandWords);
+    search_output_ = scratch<Changes>(context, kBandWords);
     above_ = scratch<uint64_t>(context, group_size_ * words);
     bottom_ = scratch<uint64_t>(context, group_size_ * words);
     cursors_ = scratch<uint32_t>(context, columns);
@@ -73,37 +74,37 @@ class StripEncoder {
 
   // Searches `strip`, and the same columns of the following masks of the group.
   void search(const Strip& strip, std::span<StripChanges> group) const {
-    // Only whole masks form groups, and nothing lies before those.
+    // Only whole masks form groups of several, and no pixel lies before a whole mask.
     group[0].starts_inside = starts_in_foreground(strip);
     if (by_columns_) {
       search_columns(strip, group[0]);
     } else {
       search_rows(strip, group);
     }
-    for (StripChanges& found : group) {
-      found.closes = strip.first_column + strip.columns == pixels_.width && found.ends_inside;
-      found.edges = found.closes ? 1 : 0;
-      for (const Changes& word : found.words) found.edges += Portable::count_bits(word.bits);
+    for (StripChanges& changes : group) {
+      changes.closes = strip.first_column + strip.columns == pixels_.width && changes.ends_inside;
+      changes.edges = changes.closes ? 1 : 0;
+      for (const Changes& word : changes.words) changes.edges += Portable::count_bits(word.bits);
     }
   }
 
-  void emit(const Strip& strip, const StripChanges& found, uint32_t* edges) const {
+  void emit(const Strip& strip, const StripChanges& changes, uint32_t* edges) const {
     const auto height = static_cast<uint32_t>(pixels_.height);
     const auto origin = static_cast<uint32_t>(strip.first_column) * height;
-    if (found.closes) edges[found.edges - 1] = static_cast<uint32_t>(height * pixels_.width);
+    if (changes.closes) edges[changes.edges - 1] = static_cast<uint32_t>(height * pixels_.width);
     if (by_columns_) {
-      for (const Changes& word : found.words) {
+      for (const Changes& word : changes.words) {
         const uint32_t first = origin + word.column * height + word.row;
         for_each_bit(word.bits, [&](uint32_t bit) { *edges++ = first + bit; });
       }
-    } else if (!found.words.empty()) {
+    } else if (!changes.words.empty()) {
       std::fill_n(cursors_, strip.columns, 0);
-      for (const Changes& word : found.words) {
+      for (const Changes& word : changes.words) {
         uint32_t* counts = cursors_ + word.column;
         for_each_bit(word.bits, [&](uint32_t bit) { ++counts[bit]; });
       }
       std::exclusive_scan(cursors_, cursors_ + strip.columns, cursors_, uint32_t{0});
-      for (const Changes& word : found.words) {
+      for (const Changes& word : changes.words) {
         uint32_t* cursors = cursors_ + word.column;
         const uint32_t first = origin + word.column * height + word.row;
         for_each_bit(word.bits,
@@ -130,22 +131,22 @@ class StripEncoder {
     return inside;
   }
 
-  void keep(Changes* end, StripChanges& found) const {
-    found.words.insert(found.words.end(), found_, end);
+  void keep(Changes* end, StripChanges& changes) const {
+    changes.words.insert(changes.words.end(), search_output_, end);
   }
 
-  void search_columns(const Strip& strip, StripChanges& found) const {
+  void search_columns(const Strip& strip, StripChanges& changes) const {
     constexpr int64_t kRows = kBandWords * kWordBits;
-    bool inside = found.starts_inside;
+    bool inside = changes.starts_inside;
     for (int64_t column = 0; column < strip.columns; ++column) {
       for (int64_t row = 0; row < pixels_.height; row += kRows) {
         const int64_t rows = min_of(kRows, pixels_.height - row);
         keep(kernels_.search_column(foreground_, address(strip, row, column), row, rows, column,
-                                    inside, found.seen, found_),
-             found);
+                                    inside, changes.seen, search_output_),
+             changes);
       }
     }
-    found.ends_inside = inside;
+    changes.ends_inside = inside;
   }
 
   // Calls visit(mask, band) for some rows of each mask of a group.
@@ -175,11 +176,11 @@ class StripEncoder {
     for_each_band(strip, masks, pixels_.height - 1, 1, [&](int64_t mask, const Band& bottom) {
       uint64_t* above = above_ + mask * words;
       std::fill_n(above, words, 0);
-      StripChanges& found = group[mask];
-      kernels_.search_rows(foreground_, bottom, above, found.seen, found_);
+      StripChanges& changes = group[mask];
+      kernels_.search_rows(foreground_, bottom, above, changes.seen, search_output_);
       std::copy_n(above, words, bottom_ + mask * words);
-      found.ends_inside = (above[words - 1] >> (strip.columns - 1) % kWordBits & 1) != 0;
-      uint64_t carry = found.starts_inside ? 1 : 0;
+      changes.ends_inside = (above[words - 1] >> (strip.columns - 1) % kWordBits & 1) != 0;
+      uint64_t carry = changes.starts_inside ? 1 : 0;
       for (int64_t word = 0; word < words; ++word) {
         above[word] = above[word] << 1 | std::exchange(carry, above[word] >> (kWordBits - 1));
       }
@@ -188,9 +189,10 @@ class StripEncoder {
     for (int64_t row = 0; row < pixels_.height; row += band_rows_) {
       const int64_t rows = min_of(band_rows_, pixels_.height - row);
       for_each_band(strip, masks, row, rows, [&](int64_t mask, const Band& band) {
-        StripChanges& found = group[mask];
-        keep(kernels_.search_rows(foreground_, band, above_ + mask * words, found.seen, found_),
-             found);
+        StripChanges& changes = group[mask];
+        keep(kernels_.search_rows(foreground_, band, above_ + mask * words, changes.seen,
+                                  search_output_),
+             changes);
       });
     }
     if (!std::equal(above_, above_ + masks * words, bottom_)) input_changed();
@@ -203,9 +205,9 @@ class StripEncoder {
   int64_t band_rows_;
   int64_t group_size_ = 1;
   char* staging_ = nullptr;
-  Changes* found_;
+  Changes* search_output_;
   uint64_t* above_;    // The foreground bits of the previous row, for each mask of the group.
-  uint64_t* bottom_;   // Those of the last row, as it was first read.
+  uint64_t* bottom_;   // The foreground bits of the last row, as it was first read.
   uint32_t* cursors_;  // For the counting sort: where each column's next edge goes.
 };
 
@@ -222,7 +224,7 @@ bool CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
   }
   const int parts = parts_for(context, total, foreground.width);
   const Strips strips(pixels.count, pixels.width, parts);
-  std::vector<StripChanges> found(strips.count());
+  std::vector<StripChanges> changes(strips.count());
   std::vector<StripEncoder> encoders;
   encoders.reserve(parts);
   for (int part = 0; part < parts; ++part)
@@ -234,19 +236,19 @@ bool CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
                [&](int part, int64_t begin, int64_t end) {
                  for (int64_t at = begin * group; at < end * group; at += group) {
                    const int64_t size = min_of(group, strips.count() - at);
-                   encoders[part].search(strips[at], std::span(found).subspan(at, size));
+                   encoders[part].search(strips[at], std::span(changes).subspan(at, size));
                  }
                });
 
   for (int64_t at = 1; at < strips.count(); ++at) {
     const bool follows = at % strips.per_mask() != 0;
-    if (follows && found[at].starts_inside != found[at - 1].ends_inside) input_changed();
+    if (follows && changes[at].starts_inside != changes[at - 1].ends_inside) input_changed();
   }
 
   int64_t count = 0;
-  for (StripChanges& strip : found) strip.offset = std::exchange(count, count + strip.edges);
+  for (StripChanges& strip : changes) strip.offset = std::exchange(count, count + strip.edges);
   for (int64_t mask = 0; mask < pixels.count; ++mask) {
-    offsets[mask] = found[mask * strips.per_mask()].offset;
+    offsets[mask] = changes[mask * strips.per_mask()].offset;
   }
   offsets[pixels.count] = count;
 
@@ -254,10 +256,10 @@ bool CpuCocoKernels::encode(Context& context, const coco::Pixels& pixels,
   const int emitters = min_of(parts, parts_for(context, count, 32));
   parallel_for(context, strips.count(), emitters, [&](int part, int64_t begin, int64_t end) {
     for (int64_t at = begin; at < end; ++at) {
-      encoders[part].emit(strips[at], found[at], edges + found[at].offset);
+      encoders[part].emit(strips[at], changes[at], edges + changes[at].offset);
     }
   });
-  return std::ranges::any_of(found, [](const StripChanges& strip) { return strip.seen.unusual; });
+  return std::ranges::any_of(changes, [](const StripChanges& strip) { return strip.seen.unusual; });
 }
 
 }  // namespace rle::cpu

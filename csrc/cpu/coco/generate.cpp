@@ -5,7 +5,8 @@
 namespace rle::cpu {
 namespace {
 
-// With a copy of the generator and all calls inlined, its stores can alias nothing that it reads.
+// The generator is copied and all calls are inlined, so the compiler knows that no store aliases
+// what the generator reads.
 template <class Generator>
 [[gnu::flatten]] void generate_mask(const Generator generator, int64_t mask, coco::Size size,
                                     coco::EdgeList& edges) {

@@ -41,15 +41,15 @@ void CpuCocoKernels::measure(Context& context, const coco::MaskList& masks,
 void CpuCocoKernels::compare(Context& context, const coco::Comparison& task) const {
   const int parts = parts_for_walks(context, task.results, task.b.runs);
   parallel_for(context, task.results, parts, [&](int /*part*/, int64_t result, int64_t end) {
-    const coco::Comparison own = task;  // A copy, which its own stores cannot alias.
+    const coco::Comparison local = task;  // No store can alias a local copy.
     while (result < end) {
-      const int64_t row = own.row_of(result);
-      const coco::Extent extent = own.a.extents[row];
-      const coco::MaskRuns runs = own.a.runs[row];
-      const int64_t stop = own.paired ? result + 1 : min_of((row + 1) * own.b.runs.count, end);
-      for (int64_t column = own.column_of(result, row); result < stop; ++result, ++column) {
-        const bool meets = extent.meets(own.b.extents[column]);
-        own.store(result, row, column, meets ? coco::overlap_of(runs, own.b.runs[column]) : 0);
+      const int64_t row = local.row_of(result);
+      const coco::Extent extent = local.a.extents[row];
+      const coco::MaskRuns runs = local.a.runs[row];
+      const int64_t stop = local.paired ? result + 1 : min_of((row + 1) * local.b.runs.count, end);
+      for (int64_t column = local.column_of(result, row); result < stop; ++result, ++column) {
+        const bool meets = extent.meets(local.b.extents[column]);
+        local.store(result, row, column, meets ? coco::overlap_of(runs, local.b.runs[column]) : 0);
       }
     }
   });
@@ -64,20 +64,21 @@ void CpuCocoKernels::suppress(Context& context, const coco::RankedMasks& ranked,
   };
   Survivors survivors(ranked, threshold < 0);
 
-  // In each round, all threads compare its masks with the survivors of earlier rounds. One thread
-  // then compares those that are left with each other.
+  // In each round, all threads compare the round's masks with the survivors of earlier rounds. One
+  // thread then compares the remaining masks with each other.
   const int64_t round = int64_t{8} * context.threads();
-  std::atomic<int64_t> visits = 0;  // Those of the last round tell how long the next will take.
+  // The visits of the last round predict how long the next will take.
+  std::atomic<int64_t> visits = 0;
   for (int64_t first = 0; first < ranked.count(); first += round) {
     const int64_t size = min_of(round, ranked.count() - first);
     const int parts = parts_for_walks(context, visits.exchange(0), ranked.masks.runs);
     for_each_index(context, size, parts, [&](int64_t index) {
-      int64_t own = 0;
+      int64_t rank_visits = 0;
       kept[first + index] = !survivors.any_near(first + index, [&](int64_t survivor) {
-        ++own;
+        ++rank_visits;
         return suppresses(survivor, first + index);
       });
-      visits += own;
+      visits += rank_visits;
     });
     for (int64_t rank = first; rank < first + size; ++rank) {
       for (int64_t other = first; other < rank && kept[rank] != 0; ++other) {

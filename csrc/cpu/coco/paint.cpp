@@ -9,7 +9,8 @@ namespace rle::cpu {
 
 coco::Size CpuCocoKernels::tile_to_paint(Context& context, const coco::MaskList& masks,
                                          coco::Size size) const {
-  // A node of the tree takes about as long as filling so many pixels, and a run visits so many.
+  // A node of the tree takes about as long as filling kPixelsPerNode pixels, and each edge costs
+  // about kNodesPerEdge nodes.
   constexpr int64_t kPixelsPerNode = 32;
   constexpr int64_t kNodesPerEdge = 8;
   const int64_t pixels = size.height * size.width;
@@ -41,8 +42,8 @@ void CpuCocoKernels::paint_tree(Context& context, const maps::PaintLabels& map) 
   const coco::PaintFromTree shared{tree, map};
   parallel_for(context, shared.tasks(), parts_for(context, shared.tasks(), 32 * shared.kRows),
                [&](int /*part*/, int64_t begin, int64_t end) {
-                 const coco::PaintFromTree own = shared;  // A copy, which its stores cannot alias.
-                 for (int64_t task = begin; task < end; ++task) own(task);
+                 const coco::PaintFromTree local = shared;  // No store can alias a local copy.
+                 for (int64_t task = begin; task < end; ++task) local(task);
                });
 }
 

@@ -28,23 +28,23 @@ struct Band {
 // What the searches have seen, if their Foreground `watches`.
 struct Seen {
   bool unusual = false;
-  uint64_t usual = 0;  // The last pixel that was found not to be.
+  uint64_t usual = 0;  // The last pixel value that was checked and was not unusual.
 };
 
-// Both searches append to `found` each Changes that has a bit set, and return the new end. They
-// need room for one for every 64 pixels of a line, rounded up.
+// Both searches append to `changes` each Changes that has a bit set, and return the new end. They
+// need room for one Changes per 64 pixels of a line, rounded up.
 class PixelKernels {
  public:
   // Compares each row with the one above. `above` holds the bits of the row before the first, and
   // is updated to the last row.
   virtual Changes* search_rows(const coco::Foreground&, const Band&, uint64_t* above, Seen& seen,
-                               Changes* found) const = 0;
+                               Changes* changes) const = 0;
 
   // Compares each of `rows` contiguous pixels of a column with the one before. `inside` says
   // whether the pixel before the first is foreground, and is updated to the last pixel.
   virtual Changes* search_column(const coco::Foreground&, const char* data, int64_t first_row,
                                  int64_t rows, int64_t column, bool& inside, Seen& seen,
-                                 Changes* found) const = 0;
+                                 Changes* changes) const = 0;
 
   // Turns changes into pixels: from the second row on, each is XORed with the finished one above.
   virtual void fill_down(uint8_t* pixels, int64_t pitch, int64_t rows, int64_t columns) const = 0;

@@ -14,18 +14,18 @@ template <class Simd>
 class PixelKernelsFor final : public PixelKernels {
  public:
   Changes* search_rows(const coco::Foreground& foreground, const Band& band, uint64_t* above,
-                       Seen& seen, Changes* found) const override {
+                       Seen& seen, Changes* changes) const override {
     coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
-      found = search_band<kThresholded, T>(foreground, band, above, seen, found);
+      changes = search_band<kThresholded, T>(foreground, band, above, seen, changes);
     });
-    return found;
+    return changes;
   }
 
   Changes* search_column(const coco::Foreground& foreground, const char* data, int64_t first_row,
                          int64_t rows, int64_t column, bool& inside, Seen& seen,
-                         Changes* found) const override {
+                         Changes* changes) const override {
     coco::with_foreground(foreground, [&]<bool kThresholded, class T>() {
-      Changes* next = found;
+      Changes* next = changes;
       uint64_t before = inside ? 1 : 0;
       const auto compare = [&](int64_t first, uint64_t word, int size) {
         const uint64_t bits = (word ^ (word << 1 | before)) & ~uint64_t{0} >> (kWordBits - size);
@@ -35,9 +35,9 @@ class PixelKernelsFor final : public PixelKernels {
       for_each_word<kThresholded>(foreground, reinterpret_cast<const T*>(data), rows, seen,
                                   compare);
       inside = before != 0;
-      found = next;
+      changes = next;
     });
-    return found;
+    return changes;
   }
 
   void fill_down(uint8_t* pixels, int64_t pitch, int64_t rows, int64_t columns) const override {
@@ -47,11 +47,12 @@ class PixelKernelsFor final : public PixelKernels {
   }
 
  private:
-  // Looks for unusual ones among 64 pixels.
+  // Looks for unusual pixels among 64.
   template <bool kThresholded, class T>
   [[gnu::noinline]] static void watch(const coco::Foreground& foreground, const T* pixels,
                                       Seen& seen) {
-    // Without a threshold, the foreground nearly always has a single value. One test serves then.
+    // Without a threshold, the foreground nearly always has a single value. One comparison with
+    // that value then clears all 64 pixels.
     const auto usual = static_cast<T>(seen.usual);
     T suspects = 0;
     for (int index = 0; index < kWordBits; ++index) {
@@ -74,9 +75,9 @@ class PixelKernelsFor final : public PixelKernels {
 
   // Always writes, as a branch would mispredict along every outline.
   [[gnu::always_inline]] static Changes* note(uint64_t bits, int64_t row, int64_t column,
-                                              Changes* found) {
-    *found = {bits, static_cast<uint32_t>(row), static_cast<uint32_t>(column)};
-    return found + (bits != 0);
+                                              Changes* changes) {
+    *changes = {bits, static_cast<uint32_t>(row), static_cast<uint32_t>(column)};
+    return changes + (bits != 0);
   }
 
   template <bool kThresholded, class T>
@@ -121,20 +122,20 @@ class PixelKernelsFor final : public PixelKernels {
     visit(first, last, tail);
   }
 
-  // Takes copies, which no store can alias.
+  // Takes the foreground and the band by value, so that no store can alias them.
   template <bool kThresholded, class T>
   static Changes* search_band(const coco::Foreground foreground, const Band band, uint64_t* above,
-                              Seen& seen, Changes* found) {
+                              Seen& seen, Changes* changes) {
     for (int64_t row = 0; row < band.rows; ++row) {
       uint64_t* before = above;
       const auto compare = [&](int64_t first, uint64_t word, int /*size*/) {
-        found = note(word ^ *before, band.first_row + row, first, found);
+        changes = note(word ^ *before, band.first_row + row, first, changes);
         *before++ = word;
       };
       const auto* line = reinterpret_cast<const T*>(band.data + row * band.pitch);
       for_each_word<kThresholded>(foreground, line, band.columns, seen, compare);
     }
-    return found;
+    return changes;
   }
 };
 

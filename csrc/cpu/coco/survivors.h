@@ -1,7 +1,7 @@
 // The masks that non-maximum suppression has kept, found by where they lie.
 //
 // All masks are the leaves of a binary tree, sorted by group and then along a Z-shaped curve. Each
-// node bounds the survivors below it, so a search never sees those of other groups or places.
+// node bounds the survivors below it, so a search skips the survivors of other groups or places.
 #pragma once
 
 #include <algorithm>
@@ -45,8 +45,8 @@ class Survivors {
     }
   }
 
-  // Whether test(survivor) holds for the rank of any. It may leave out those whose group or box
-  // does not meet that of `rank`.
+  // Whether test(survivor) holds for the rank of any survivor. Survivors may be skipped if their
+  // group or box does not meet that of `rank`.
   template <class Test>
   bool any_near(int64_t rank, const Test& test) const {
     if (added_.size() <= kFew) return std::ranges::any_of(added_, test);
@@ -68,7 +68,7 @@ class Survivors {
   }
 
  private:
-  static constexpr size_t kFew = 256;  // Testing so many takes no longer than a search.
+  static constexpr size_t kFew = 256;  // Testing this many survivors takes no longer than a search.
 
   struct Node {
     int64_t first_group = kInt64Max;

@@ -38,8 +38,9 @@ void list_used_bytes(const uint64_t* bits, int words, uint16_t* out) {
   int word = 0;
   for (; word + 8 <= words; word += 8) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(bits + word);
-    const uint64_t found = Simd::template test<Predicate::kAnyBit, uint8_t>(bytes, nullptr, 0xFF);
-    count += Simd::compress_and_list(bytes, found, used + count, 8 * word, origins + count);
+    const uint64_t nonzero_bytes =
+        Simd::template test<Predicate::kAnyBit, uint8_t>(bytes, nullptr, 0xFF);
+    count += Simd::compress_and_list(bytes, nonzero_bytes, used + count, 8 * word, origins + count);
   }
   std::memset(used + count, 0, 8);
   for (int64_t first = 0; first < count; first += 8) {
@@ -67,8 +68,8 @@ void compact_tile(const uint64_t* bits, int size, int count, uint16_t* out) {
       uint64_t used =
           Simd::template test<Predicate::kAnyBit, uint64_t>(bits + word, nullptr, ~uint64_t{0});
       for (; used != 0; used &= used - 1) {
-        const int found = word + Simd::lowest_bit(used);
-        out = walk_bits<Simd, 2>(bits[found], found * kWordBits, out);
+        const int used_word = word + Simd::lowest_bit(used);
+        out = walk_bits<Simd, 2>(bits[used_word], used_word * kWordBits, out);
       }
     }
   }

@@ -36,7 +36,7 @@ class Emitter {
     sink(positions);
   }
 
-  // With `next` more elements after it.
+  // Reads the tile, and `next` more elements after it.
   const char* read(const Tile& tile, int next = 0) {
     return source_.read(task_.source->view(task_.items, tile.item), tile.begin, tile.size + next);
   }

@@ -25,7 +25,7 @@ class Marker {
   Marker(const EncodeTask& task, StagedReader tested, StagedReader other, const FreshPages& pages)
       : task_(task), tested_(tested), other_(other), pages_(pages) {}
 
-  // From now on, what it keeps goes here.
+  // Sets where the data of the following tiles is kept.
   void keep_at(char* kept) {
     kept_ = kept_from_ = kept;
     mapped_ = 0;
@@ -46,7 +46,8 @@ class Marker {
   uint64_t* bits() { return bits_; }
   const char* reference() const { return reference_; }
 
-  // In place of mask, for a caller with tests of its own. The tile's next element can be read too.
+  // Replaces `mask` for a caller that runs its own tests. The element after the tile is readable
+  // too, unless the tile ends its item.
   const char* read(const Tile& tile) {
     return elements_ = read(tested_, *task_.tested, tile, tile.size + (tile.ends_item ? 0 : 1));
   }
@@ -90,7 +91,8 @@ class Marker {
   }
 
  private:
-  // How much a thread will keep is not known, so this maps as much again as it has used.
+  // How much a thread will keep is not known, so this maps as many more bytes as it has used so
+  // far.
   void map_ahead() {
     const int64_t used = kept_ - kept_from_;
     if (used < mapped_ || !pages_.any()) return;
@@ -133,7 +135,7 @@ class Marker {
   StagedReader tested_;
   StagedReader other_;  // The reference, or the source beside a mask.
   TileRows rows_;
-  const FreshPages& pages_;  // Of all threads' room.
+  const FreshPages& pages_;  // Covers the room of all threads.
   char* kept_ = nullptr;
   char* kept_from_ = nullptr;
   int64_t mapped_ = 0;  // Bytes from kept_from_ on.

@@ -23,7 +23,7 @@ struct WordTester {
                                            constant);
   }
 
-  // The bits of what follows the whole words among `size` elements.
+  // The bits of the last, partial word of `size` elements.
   [[gnu::always_inline]] uint64_t tail_of(int size) const {
     const int tail = size % kWordBits;
     if (tail == 0) return 0;
@@ -44,9 +44,9 @@ int mask_tile(const T* elements, const T* other, T constant, int size, uint64_t*
   int count = 0;
   const int whole_words = size / kWordBits;
   for (int word = 0; word < whole_words; ++word) {
-    const uint64_t found = tester.word_at(word * kWordBits);
-    bits[word] = found;
-    count += Simd::count_bits(found);
+    const uint64_t marks = tester.word_at(word * kWordBits);
+    bits[word] = marks;
+    count += Simd::count_bits(marks);
   }
   if (size % kWordBits == 0) return count;
   bits[whole_words] = tester.tail_of(size);
@@ -59,12 +59,12 @@ int mask_rows(const TileRows& rows, T constant, uint64_t* __restrict bits) {
   int count = 0;
   uint64_t pending = 0;  // The start of the next word, of which `used` bits are known.
   int used = 0;
-  const auto append = [&](uint64_t found, int size) __attribute__((always_inline)) {
-    count += Simd::count_bits(found);
-    pending |= found << used;
+  const auto append = [&](uint64_t marks, int size) __attribute__((always_inline)) {
+    count += Simd::count_bits(marks);
+    pending |= marks << used;
     if (used + size >= kWordBits) {
       *bits++ = pending;
-      pending = found >> 1 >> (kWordBits - 1 - used);
+      pending = marks >> 1 >> (kWordBits - 1 - used);
     }
     used = (used + size) & (kWordBits - 1);
   };

@@ -27,7 +27,7 @@ inline void list_rows(const ItemView& view, int width, int64_t begin, int size, 
   const int row_bytes = rows.length * width;
   rows.rows_ahead = row_bytes > 2 * distance ? 0 : (distance + row_bytes - 1) / row_bytes;
 
-  // In integers, as the rows ahead may lie past the tensor.
+  // Addresses are integers here, since the rows ahead may lie past the tensor.
   uintptr_t address = 0;
   int64_t left_in_plane = 0;
   for (int index = 0; index < rows.count + rows.rows_ahead; ++index, ++row, --left_in_plane) {

@@ -11,10 +11,9 @@ namespace rle::cpu {
 // A tile with few marks is compacted while it is still in the cache: its values and positions
 // take the place of its bits, and the input is never read again.
 struct TileMarks {
-  const char* kept;  // Its bits, or its stash.
-  int64_t offset;    // Of its first entry.
-  int64_t
-      previous;  // The last mark before it, relative to its begin, or the place before its item.
+  const char* kept;  // The tile's bits, or its stash.
+  int64_t offset;    // The index of the tile's first entry.
+  int64_t previous;  // The last earlier mark, or the place before the item, relative to the tile.
   int32_t count;
   int16_t last;  // The position of its last mark.
   bool stashed;

@@ -1,7 +1,7 @@
 // Step 4: a tile's marked elements, packed together.
 //
-// These run the compact step too. Where marks are dense, listing them takes arithmetic and copying
-// them waits for memory, so one loop does both in little more than the time of either.
+// The functions here run the compact step too. Where marks are dense, listing them takes arithmetic
+// and copying them waits for memory, so one loop does both in little more than the time of either.
 #pragma once
 
 #include "cpu/pipeline/compact.h"
@@ -39,7 +39,7 @@ class WordPacker {
     listed_ = Simd::list_bits(word, first, positions_ + listed_) - positions_;
   }
 
-  // For fewer than 64 elements.
+  // Like `add`, for fewer than 64 elements.
   [[gnu::always_inline]] void add_few(const T* elements, int first, uint64_t word) {
     for (; word != 0; word &= word - 1, ++listed_) {
       const int index = Simd::lowest_bit(word);

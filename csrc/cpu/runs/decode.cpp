@@ -11,7 +11,7 @@
 namespace rle::cpu {
 namespace {
 
-// Zeroed and then written while it is still in the first-level cache.
+// A block is zeroed, and then written while it is still in the first-level cache.
 constexpr int64_t kBlockBytes = 16 << 10;
 
 // Shorter rows are cheaper to copy from a buffer than to expand into one by one.
@@ -42,7 +42,7 @@ class DestinationPages {
   bool mapped_ahead() const { return mapped_ahead_; }
 
  private:
-  std::vector<FreshPages> pages_;  // Of the one tensor, or of each in a list.
+  std::vector<FreshPages> pages_;  // One for the only tensor, or one for each of a list.
   bool mapped_ahead_ = false;
 };
 

@@ -16,7 +16,7 @@ int tile_size_for(const EncodeTask& task) {
   return clamped((32 << 10) / width, 4096, kMaxTileSize);
 }
 
-// For 0 and -1, all of whose bytes are alike.
+// `number` must be 0 or -1, whose bytes are all alike.
 void fill_from(void* data, int64_t first, int64_t end, int width, int number) {
   if (first < end)
     std::memset(static_cast<char*>(data) + first * width, number, (end - first) * width);
@@ -56,7 +56,7 @@ void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& 
   const int step_width = output.wide ? 8 : 4;
   const int value_width = task.numbers ? 8 : task.width;
 
-  // Shared by entries, not by tiles, as marks may crowd into a few of them.
+  // Threads share the work by entries and not by tiles, since marks may crowd into a few tiles.
   const int64_t written = min_of(marks.count, output.capacity);
   const int parts = parts_for(context, written, value_width + step_width);
   const StagingBuffers for_source(context, task.source, task.width, tiling.tile_size, parts);
@@ -75,22 +75,23 @@ void CpuRunKernels::emit(Context& context, const EncodeTask& task, const Marks& 
     value_pages.map(values + first * value_width, entries * value_width);
     step_pages.map(steps + first * step_width, entries * step_width);
     visit_tiles(tiling, begin, end, [&](int64_t index, const Tile& tile) {
-      const TileMarks& own = tiles[index];
-      if (own.count == 0) return;
-      const auto count = static_cast<int>(min_of<int64_t>(own.count, written - own.offset));
-      char* own_values = values + own.offset * value_width;
-      // The marked bytes land where their numbers then go.
-      emitter.emit(tile, own, count, own_values, [&](const uint16_t* positions) {
-        kernels.write_steps(positions, count, own.previous, span_bias(task.coding), output.wide,
-                            steps + own.offset * step_width);
+      const TileMarks& tile_marks = tiles[index];
+      if (tile_marks.count == 0) return;
+      const auto count =
+          static_cast<int>(min_of<int64_t>(tile_marks.count, written - tile_marks.offset));
+      char* tile_values = values + tile_marks.offset * value_width;
+      // If the task wants numbers, they then overwrite the values that are copied here.
+      emitter.emit(tile, tile_marks, count, tile_values, [&](const uint16_t* positions) {
+        kernels.write_steps(positions, count, tile_marks.previous, span_bias(task.coding),
+                            output.wide, steps + tile_marks.offset * step_width);
         if (!task.numbers) return;
         const int64_t number = task.items.start(tile.item) + tile.begin + 1;
-        std::transform(positions, positions + count, reinterpret_cast<int64_t*>(own_values),
+        std::transform(positions, positions + count, reinterpret_cast<int64_t*>(tile_values),
                        [number](int position) { return number + position; });
       });
     });
   };
-  // Last batch first, while the mask step's last reads are still in the cache.
+  // The last batch goes first, while the mask step's last reads are still in the cache.
   const int64_t batch = 2 * FreshPages::kBatchBytes / (value_width + step_width);
   const auto start_part = [&](int part) {
     return [&, emitter = Emitter(task, StagedReader(for_source, part))](int64_t begin,

@@ -73,8 +73,8 @@ void fill(T* out, uint64_t count, T value) {
   repeated.template store<64>(out + count - kLine);
 }
 
-// Writes runs from `entry` on for as long as one store covers each, with one bounds check for
-// eight.
+// Writes runs from `entry` on for as long as one store covers each. One bounds check serves eight
+// runs.
 template <class Simd, int kBytes, class T, class Step>
 [[gnu::always_inline]] inline void expand_short_runs(const T* values, const Step* lengths,
                                                      int64_t entries, int64_t& entry, T* out,
@@ -121,7 +121,7 @@ Progress expand_runs(const T* values, const Step* lengths, int entries, int64_t 
     position += length;
     spent = 0;
 
-    // Until the end is so near that a store could pass it.
+    // This loop runs until the end is so near that a store could pass it.
     while (entry < entries) {
       const uint64_t next = position + length_at(entry);
       if (next + kLanes > end) break;

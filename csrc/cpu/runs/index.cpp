@@ -127,14 +127,14 @@ EntrySpan EntryReader::steps(int64_t first, int64_t end) {
   const bool wide = !has_codes(entries_) || tiles_[tile + 1].start - tiles_[tile].start > INT32_MAX;
   if (steps_tile_ != tile) {
     steps_tile_ = tile;
-    const auto held =
+    const auto tile_entries =
         static_cast<int>(min_of<int64_t>(kEntryTileSize, entries_.capacity - tile_begin));
     if (!wide) {
-      widen_codes<int32_t>(tile, held);
+      widen_codes<int32_t>(tile, tile_entries);
     } else if (has_codes(entries_)) {
-      widen_codes<int64_t>(tile, held);
+      widen_codes<int64_t>(tile, tile_entries);
     } else {
-      for (int index = 0; index < held; ++index) {
+      for (int index = 0; index < tile_entries; ++index) {
         steps_[index] =
             max_of<int64_t>(steps.integer(tile_begin + index), empty_step(entries_.coding));
       }
@@ -154,8 +154,8 @@ EntrySpan EntryReader::steps_and_values(int64_t first, int64_t end) {
     T* packed = reinterpret_cast<T*>(values_);
     if (values_tile_ != tile) {
       values_tile_ = tile;
-      const int64_t held = min_of<int64_t>(kEntryTileSize, entries_.capacity - tile_begin);
-      for (int64_t index = 0; index < held; ++index)
+      const int64_t tile_entries = min_of<int64_t>(kEntryTileSize, entries_.capacity - tile_begin);
+      for (int64_t index = 0; index < tile_entries; ++index)
         packed[index] = values.at<T>(tile_begin + index);
     }
     return packed + (first - tile_begin);
@@ -191,9 +191,9 @@ EntryReader::Cursor EntryReader::seek(const EntryIndex& index, int64_t item, int
   int64_t entry = max_of(first, tile * kEntryTileSize);
   int64_t ahead = target - (entry == first ? origin : tiles_[tile].start);
   for (bool found = false; !found && entry < end;) {
-    const EntrySpan own = steps(entry, end);
-    found = with_steps(own, [&](const auto* steps) {
-      for (int step = 0; step < own.size; ++step, ++entry) {
+    const EntrySpan stretch = steps(entry, end);
+    found = with_steps(stretch, [&](const auto* steps) {
+      for (int step = 0; step < stretch.size; ++step, ++entry) {
         const int64_t span = span_of(steps[step], entries_.coding);
         if (span > ahead) return true;
         ahead -= span;
@@ -205,7 +205,7 @@ EntryReader::Cursor EntryReader::seek(const EntryIndex& index, int64_t item, int
 }
 
 EntryIndex CpuRunKernels::index(Context& context, Entries& entries, const Items& items,
-                                bool wait) const {
+                                bool check) const {
   entries.count = copy_of(context, entries.count, 1);
   entries.offsets = copy_of(context, entries.offsets, items.count + 1);
   const int64_t live = entries.live();
@@ -243,7 +243,7 @@ EntryIndex CpuRunKernels::index(Context& context, Entries& entries, const Items&
   if (entries.offsets.data != nullptr) {
     index.item_starts = locate_items(context, entries, index, items.count);
   }
-  if (wait) validate_items(entries, items, index);
+  if (check) validate_items(entries, items, index);
   return index;
 }
 

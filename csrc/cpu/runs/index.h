@@ -11,16 +11,17 @@ namespace rle::cpu {
 
 inline constexpr int kEntryTileSize = 1024;
 
-// An extra one follows the last tile, with the total of all spans as its start.
+// An extra tile follows the last one, with the total of all spans as its start.
 struct EntryTile {
   int64_t start;           // On the line of all spans.
   bool all_ones;           // Each entry spans one element, so the values are the elements.
-  int least;               // Of its steps and 0. Any that is below -2 counts as that.
+  int least;               // The least of its steps and 0, clamped to -2 or more.
   int64_t first_long = 0;  // How many escapes come before. See Note [Narrow steps].
 };
 
-// Gives one thread contiguous entries, a tile at a time. Only int64 gaps may be negative, and those
-// are empty. But steps are read in place, so no user may rely on that for staying in bounds.
+// Gives one thread contiguous entries, a tile at a time. Only int64 gaps may be negative, and such
+// entries are empty. But steps are read in place and may change, so no caller may rely on that to
+// stay in bounds.
 class EntryReader {
  public:
   EntryReader(const Entries& entries, const EntryIndex& index)
@@ -36,8 +37,8 @@ class EntryReader {
   // The entry of an item whose span holds element `begin` of it, or the item's end.
   struct Cursor {
     int64_t entry;
-    int64_t end;    // Of the item's entries.
-    int64_t spent;  // How much of the entry's span lies before.
+    int64_t end;    // The end of the item's entries.
+    int64_t spent;  // How much of the entry's span lies before `begin`.
   };
   Cursor seek(const EntryIndex& index, int64_t item, int64_t begin);
 
@@ -99,7 +100,8 @@ std::span<const uint16_t> list_escapes(const Code* codes, int size, uint16_t* ro
   return {room, static_cast<size_t>(count)};
 }
 
-// A column that no other thread can change, or none if `integers` has no data.
+// Copies the column, so that no other thread can change it. A column without data is returned as it
+// is.
 Column copy_of(Context& context, const Column& integers, int64_t size);
 
 inline int64_t item_start(const EntryIndex& index, int64_t item) {

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kBlockElements = 2048;
 
-// A run that began in another thread's share, and what this thread found of it.
+// A run that began in another thread's share, and this thread's part of its sum.
 struct Carried {
   int64_t entry = -1;
   double sums[2] = {0, 0};

@@ -5,7 +5,8 @@
 
 namespace rle::cpu {
 
-// Applies the rule to entries `first` to `end` of one item. `next` is where the first begins in it.
+// Applies the rule to entries `first` to `end` of one item. `next` is where the span of entry
+// `first` begins in the item.
 template <class Rule>
 void update_item(const Entries& entries, EntryReader& reader, int64_t first, int64_t end,
                  uint64_t next, const ItemView& view, uint64_t size, const Rule rule) {

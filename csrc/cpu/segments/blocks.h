@@ -10,9 +10,9 @@ inline constexpr int kMaxBlockUnits = 1024;
 
 // The same stretch of a line in neighbouring slices. See line_length.
 struct Block {
-  int64_t begin;  // Of the slices.
+  int64_t begin;  // The first slice.
   int64_t end;
-  int64_t unit;  // The first, within a slice.
+  int64_t unit;  // The first unit, within a slice.
   int units;
 };
 

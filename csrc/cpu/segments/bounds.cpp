@@ -10,8 +10,8 @@
 namespace rle::cpu {
 namespace {
 
-// Lists steps that lead from `start` to `limit`. Returns false if they do not, or if one is empty
-// or huge. Their bounds must then be listed again.
+// Lists the bounds of steps that should lead from `start` to `limit`. Returns false if they do not,
+// or if a step is negative or huge. Their bounds must then be listed again.
 template <class Step>
 bool list_bounds(const Step* steps, int size, int bias, int64_t start, int64_t limit,
                  const Bounds bounds, int64_t first) {
@@ -28,25 +28,26 @@ bool list_bounds(const Step* steps, int size, int bias, int64_t start, int64_t l
   return std::cmp_equal(end, limit) && bits < kInt64Max / kEntryTileSize;
 }
 
-// Takes whole tiles. The bounds keep to the index even if the steps have changed since; see Note
-// [Raced inputs]. The bounder comes by value, so that its own stores cannot alias it.
+// Takes whole tiles. The bounds agree with the index even if the steps have changed since; see
+// Note [Raced inputs]. The bounder is passed by value, so that its own stores cannot alias it.
 void bound_entries(const Bounder bounder, const EntryIndex& index, int64_t entry, int64_t end) {
   EntryReader reader(bounder.entries, index);
   const Coding coding = bounder.entries.coding;
   int64_t start = reader.start_of(entry);
   for (int64_t item = bounder.owner(entry); entry < end; ++item) {
-    const Bounder::Item own = bounder.item(item);
+    const Bounder::Item item_info = bounder.item(item);
     const int64_t item_end = bounder.entries.first_entry(item + 1);
     const int64_t stop = item + 1 < bounder.items.count ? min_of(item_end, end) : end;
     const int64_t reach =
         bounder.item_starts != nullptr ? bounder.item_starts[item + 1] : index.validation.total;
-    const bool fits = start >= own.start && reach < kInt64Max && reach - own.start <= own.size;
+    const bool fits =
+        start >= item_info.start && reach < kInt64Max && reach - item_info.start <= item_info.size;
     while (entry < stop) {
       const EntrySpan span = reader.steps(entry, stop);
       const int64_t tile_end = (&reader.tile_of(entry))[1].start;
       const int64_t limit = max_of(start, entry + span.size == item_end ? reach : tile_end);
       with_steps(span, [&](const auto* steps) {
-        const int64_t shift = own.origin - own.start;
+        const int64_t shift = item_info.origin - item_info.start;
         if (fits && limit <= reach && bounder.ranks == nullptr &&  // Nothing needs clamping.
             list_bounds(steps, span.size, span_bias(coding), start + shift, limit + shift,
                         bounder.bounds, entry))
@@ -55,7 +56,7 @@ void bound_entries(const Bounder bounder, const EntryIndex& index, int64_t entry
           const bool fills = coding == Coding::kRuns && step == span.size - 1;
           const int64_t next =
               fills ? limit : start + min_of(span_of(steps[step], coding), limit - start);
-          bounder.set(own, entry + step, std::exchange(start, next), next);
+          bounder.set(item_info, entry + step, std::exchange(start, next), next);
         }
       });
       start = limit;
@@ -68,16 +69,16 @@ void bound_entries(const Bounder bounder, const EntryIndex& index, int64_t entry
 constexpr int kShortRun = 8;
 
 template <int kIncrement>
-void label_places(const Labelling own, int64_t place, int64_t end) {
-  const Bounds& bounds = own.bounds;
-  int64_t* out = own.labels + (place - own.first);
+void label_places(const Labelling labelling, int64_t place, int64_t end) {
+  const Bounds& bounds = labelling.bounds;
+  int64_t* out = labelling.labels + (place - labelling.first);
   for (int64_t entry = bounds.ending_after(place, 0, bounds.count);
        entry < bounds.count && place < end; ++entry) {
     const int64_t begin = clamped(bounds.begins[entry], place, end);
     out = std::fill_n(out, begin - place, 0);
     place = clamped(bounds.ends[entry], begin, end);
     if (place == begin) continue;
-    const int64_t label = own.label(entry, begin);
+    const int64_t label = labelling.label(entry, begin);
     int64_t done = 0;
     for (; done < place - begin && begin + done + kShortRun <= end; done += kShortRun) {
       for (int lane = 0; lane < kShortRun; ++lane) {

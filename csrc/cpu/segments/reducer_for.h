@@ -27,10 +27,10 @@ class BlockReducer {
         from_(pass.reduction.from.data),
         to_(pass.reduction.to.data),
         first_(pass.reduction.from.offset(block.unit)),
-        apart_(pass.reduction.from.stride),
+        slice_stride_(pass.reduction.from.stride),
         stride_(pass.reduction.from.layout.strides[0]),
         size_(pass.reduction.from.size),
-        ahead_(ceil_div(4096, int64_t{block.units} * pass.reduction.from.width) * apart_ *
+        ahead_(ceil_div(4096, int64_t{block.units} * pass.reduction.from.width) * slice_stride_ *
                pass.reduction.from.width) {}
 
   void run() const {
@@ -39,7 +39,7 @@ class BlockReducer {
     const int64_t stride = to.layout.strides[0];
     constexpr Constant<1> kOne;
     // Short runs of neighbouring numbers take so little time that a call would show.
-    const bool single = pass_.last && block_.units == 1 && apart_ == 1;
+    const bool single = pass_.last && block_.units == 1 && slice_stride_ == 1;
     const int64_t count = pass_.reduction.from.count;
     for (int64_t task = block_.begin; task < block_.end; ++task) {
       const ReducePass::Range range = pass_.range(task);
@@ -73,7 +73,7 @@ class BlockReducer {
   // one before. Up to `readable` slices may be read, which spares a short run a loop for its tail.
   template <class Stride>
   [[gnu::always_inline]] Wide fold(int64_t index, int64_t count, int64_t readable,
-                                   Stride apart) const {
+                                   Stride slice_stride) const {
     constexpr int kLanes = 16;
     constexpr int kStep = 2 * kLanes;
     const Reducer reducer = reducer_;
@@ -87,19 +87,19 @@ class BlockReducer {
         for (int half = 0; half < kStep; half += kLanes) {
 #pragma GCC unroll 1
           for (int lane = 0; lane < kLanes; ++lane) {
-            const Number number = reducer.load(from, index + (half + lane) * apart);
+            const Number number = reducer.load(from, index + (half + lane) * slice_stride);
             lanes[lane] = Reducer::combine(lanes[lane],
                                            chosen(half + lane < left, number, reducer.identity()));
           }
         }
-        index += kStep * apart;
+        index += kStep * slice_stride;
         count -= kStep;
         readable -= kStep;
       }
       total = Reducer::combine(total, Wide{across<kLanes>(lanes)});
     }
     Number rest = reducer.identity();
-    for (; count > 0; --count, index += apart)
+    for (; count > 0; --count, index += slice_stride)
       rest = Reducer::combine(rest, reducer.load(from, index));
     return Reducer::combine(total, Wide{rest});
   }
@@ -123,12 +123,13 @@ class BlockReducer {
     Wide total = reducer_.identity();
     pass_.walk(range, [&](int64_t begin, int64_t end, bool of_chunks) {
       if (!of_chunks) {
-        const int64_t index = first_ + unit * stride_ + begin * apart_;
+        const int64_t index = first_ + unit * stride_ + begin * slice_stride_;
         const int64_t count = end - begin;
-        const Wide own = apart_ == 1
-                             ? fold(index, count, pass_.reduction.from.count - begin, Constant<1>{})
-                             : fold(index, count, count, apart_);
-        total = Reducer::combine(total, own);
+        const Wide partial =
+            slice_stride_ == 1
+                ? fold(index, count, pass_.reduction.from.count - begin, Constant<1>{})
+                : fold(index, count, count, slice_stride_);
+        total = Reducer::combine(total, partial);
       }
       for (int64_t chunk = begin; of_chunks && chunk < end; ++chunk) {
         total = Reducer::combine(total, partials_[chunk * size_ + unit]);
@@ -138,8 +139,8 @@ class BlockReducer {
     partials_of(task)[unit] = total;
   }
 
-  // The loops over units take everything by value, or the compiler would fear that their stores
-  // change it.
+  // The loops over units take everything by value, or the compiler would have to assume that their
+  // stores change it.
   template <class Stride>
   static void fold_line(Reducer reducer, const char* from, int64_t index, Stride stride, int units,
                         Number* __restrict totals) {
@@ -168,7 +169,8 @@ class BlockReducer {
     const int64_t width = pass_.reduction.from.width;
     const int64_t bytes = stride == 1 ? block_.units * width : 0;
     std::fill_n(totals, block_.units, reducer_.identity());
-    for (int64_t index = first_ + begin * apart_; begin < end; ++begin, index += apart_) {
+    for (int64_t index = first_ + begin * slice_stride_; begin < end;
+         ++begin, index += slice_stride_) {
       const char* line = from_ + index * width;
       for (int64_t byte = 0, ahead = ahead_; byte < bytes; byte += 64)
         prefetch_ahead(line + byte, ahead);
@@ -202,12 +204,12 @@ class BlockReducer {
 
   const ReducePass& pass_;
   Reducer reducer_;
-  Wide* partials_;  // Of the block's first unit.
+  Wide* partials_;  // The partial results of the block's first unit.
   Block block_;
   const char* from_;
   char* to_;
   int64_t first_;  // The offset of that unit in a slice of `from`.
-  int64_t apart_;
+  int64_t slice_stride_;
   int64_t stride_;
   int64_t size_;
   int64_t ahead_;  // How far to prefetch, in bytes: whole slices.

@@ -13,15 +13,15 @@ namespace {
 template <class T>
 struct Lines {
   T* first;
-  int64_t apart;
+  int64_t slice_stride;
   int64_t stride;
 
   Lines(const Slices& slices, const Block& block)
       : first(slices.at<T>(0, slices.offset(block.unit))),
-        apart(slices.stride),
+        slice_stride(slices.stride),
         stride(slices.layout.strides[0]) {}
 
-  T* operator[](int64_t slice) const { return first + slice * apart; }
+  T* operator[](int64_t slice) const { return first + slice * slice_stride; }
 };
 
 template <Predicate kPredicate, class T>
@@ -34,12 +34,12 @@ void test_block(const SliceTest& test, const Block& block) {
       // Another thread may have another line of this slice.
       const std::atomic_ref flag(flags[slice]);
       if (units > 16 && flag.load(std::memory_order_relaxed) != 0) continue;
-      T found{};
+      T passing{};
       for (int unit = 0; unit < units; ++unit) {
         const T other = is_paired(kPredicate) ? reference[slice][unit * other_stride] : constant;
-        found = found | passing_bits<kPredicate>(tested[slice][unit * stride], other);
+        passing = passing | passing_bits<kPredicate>(tested[slice][unit * stride], other);
       }
-      const uint8_t passed = found == T{} ? 0 : 1;
+      const uint8_t passed = passing == T{} ? 0 : 1;
       if (units == test.tested.size || passed != 0) flag.store(passed, std::memory_order_relaxed);
     }
   };

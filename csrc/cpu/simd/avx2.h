@@ -115,7 +115,7 @@ struct Avx2 : Portable {
     return out + count_bits(bits);
   }
 
-  // By single loads, since the gather instruction is slow on many processors.
+  // Uses single loads, since the gather instruction is slow on many processors.
   template <class Lanes>
   RLE_SIMD Lanes look_up(const uint32_t* table, Lanes indices) {
     using Pairs [[gnu::vector_size(32)]] = uint64_t;
@@ -145,7 +145,7 @@ struct Avx2 : Portable {
   RLE_SIMD void list_byte(uint64_t bits, __m128i& first, uint16_t* out) {
     const __m128i indices = _mm_cvtepu8_epi16(_mm_loadu_si64(kBitTable<uint8_t, 8>.rows[bits]));
     _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm_add_epi16(indices, first));
-    // Saturating, since GCC would turn a plain addition into a broadcast for each byte.
+    // The addition saturates, since GCC would turn a plain one into a broadcast for each byte.
     first = _mm_adds_epu16(first, _mm_set1_epi16(8));
   }
 
@@ -161,11 +161,11 @@ struct Avx2 : Portable {
       constexpr int kLanes = kCompressLanes<T>;
 #pragma GCC unroll 2
       for (int first = 0; first < 8; first += kLanes, bits >>= kLanes) {
-        const uint64_t own = bits & ((1U << kLanes) - 1);
-        const __m256i order = load(kBitTable<uint32_t, kLanes, 8 / kLanes>.rows[own]);
+        const uint64_t lane_mask = bits & ((1U << kLanes) - 1);
+        const __m256i order = load(kBitTable<uint32_t, kLanes, 8 / kLanes>.rows[lane_mask]);
         _mm256_storeu_si256(reinterpret_cast<__m256i*>(out),
                             _mm256_permutevar8x32_epi32(load(from + first), order));
-        out += count_bits(own);
+        out += count_bits(lane_mask);
       }
     }
   }

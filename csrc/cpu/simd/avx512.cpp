@@ -140,8 +140,9 @@ struct Avx512 : Avx2 {
     if constexpr (sizeof(T) == 8) return _mm512_cmpgt_epi64_mask(a, b);
   }
 
-  // Stores a whole vector that begins with the marked lanes, and returns the end of those. It
-  // compresses into a register with merge masking, as the forms that store or zero are slow on Zen.
+  // Stores a whole vector that begins with the marked lanes, and returns the end of the marked
+  // lanes. It compresses into a register with merge masking, as the forms that store or zero are
+  // slow on Zen.
   template <class T>
   RLE_SIMD T* store_marked(__m512i lanes, uint64_t bits, T* out) {
     bits &= ~uint64_t{0} >> (64 - kCompressLanes<T>);

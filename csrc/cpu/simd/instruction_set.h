@@ -12,15 +12,15 @@ class BlockKernels;
 
 struct InstructionSet {
   const char* name;
-  bool (*supported)();  // By this processor.
+  bool (*supported)();  // Whether this processor supports the set.
   const TileKernels& tiles;
   const BlobTileKernels& blobs;
   const PixelKernels& pixels;
   const BlockKernels& blocks;
 };
 
-// The best one that this processor supports, unless RLE_INSTRUCTION_SET or the call below forces
-// another.
+// The best instruction set that this processor supports, unless RLE_INSTRUCTION_SET or
+// use_instruction_set forces another.
 const InstructionSet& instruction_set();
 
 // Throws if the name is unknown, or if this processor does not support that instruction set.

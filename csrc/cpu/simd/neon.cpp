@@ -42,7 +42,8 @@ struct Neon : Portable {
 
   RLE_SIMD uint16_t* list_bits(uint64_t word, int base, uint16_t* out) {
     const uint64_t through = count_through_bytes(word);
-    // It advances by a saturating addition, since GCC turns a plain one into a broadcast each time.
+    // `first` advances by a saturating addition, since GCC turns a plain one into a broadcast each
+    // time.
     uint16x8_t first = vdupq_n_u16(static_cast<uint16_t>(base));
 #pragma GCC unroll 8
     for (int shift = 0; shift < 64; shift += 8, first = vqaddq_u16(first, vdupq_n_u16(8))) {

@@ -48,7 +48,7 @@ struct Portable {
 #endif
   }
 
-  // The same for a number below 256.
+  // Like count_bits, for a number below 256.
   RLE_SIMD int count_byte(uint64_t byte) {
     // The product spreads the bits over nibbles, and the second one adds those up.
     return static_cast<int>(((byte * 0x08040201 >> 3 & 0x11111111) * 0x11111111 >> 28) & 0xF);
@@ -76,8 +76,8 @@ struct Portable {
     return word;
   }
 
-  // Writes `base` plus the index of each set bit, and returns the end of those. It may write up to
-  // 64 positions.
+  // Writes `base` plus the index of each set bit, and returns the end of what it listed. It may
+  // write up to 64 positions.
   RLE_SIMD uint16_t* list_bits(uint64_t word, int base, uint16_t* out) {
     using Eight [[gnu::vector_size(16)]] = uint16_t;
     Eight first = Eight{} + static_cast<uint16_t>(base);

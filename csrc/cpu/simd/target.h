@@ -19,7 +19,7 @@
 #define RLE_SIMD_NAMESPACE portable
 #endif
 
-// In two steps, so that macros in the argument are expanded.
+// This takes two steps, so that macros in the argument are expanded.
 #define RLE_PRAGMA_TEXT(text) _Pragma(#text)
 #define RLE_PRAGMA(text) RLE_PRAGMA_TEXT(text)
 

@@ -20,14 +20,15 @@ inline constexpr int kPositionSlack = 64;
 struct TileRows {
   static constexpr int kShortest = 64;
   static constexpr int kLongest = 2 * kMaxTileSize;
-  static constexpr int kMost = kMaxTileSize / kShortest + 16;  // With the rows ahead.
+  static constexpr int kMost = kMaxTileSize / kShortest + 16;  // Includes the rows ahead.
 
-  int size;  // In elements, as the lengths are.
+  int size;  // In elements, like the lengths.
   int count;
   int length;  // A longer row counts as kLongest.
   int first_length;
-  int rows_ahead;         // To prefetch, which skips their padding. 0 if the rows are long.
-  int64_t skipped_bytes;  // Of the first row.
+  // How many rows ahead to prefetch, which skips their padding. 0 if the rows are long.
+  int rows_ahead;
+  int64_t skipped_bytes;  // The bytes of the first row that lie before the tile.
   uintptr_t starts[kMost];
 
   int begin(int row) const { return row == 0 ? 0 : end(row - 1); }
@@ -52,7 +53,7 @@ struct Packing {
   const uint64_t* bits;
   int marks;            // How many bits are set.
   int count;            // Exactly the first `count` marked values are copied.
-  uint16_t* positions;  // Of all marks.
+  uint16_t* positions;  // Receives the positions of all marks.
   void* values;
 };
 
@@ -84,8 +85,8 @@ class TileKernels {
   virtual int mask(const Selector& selector, Bits128 constant, const void* elements,
                    const void* other, int size, uint64_t* bits) const = 0;
 
-  // The same for any test without a reference. A test for run ends leaves out the last element.
-  // `bits` needs one word to spare.
+  // Like the overload above, for any test without a reference. A test for run ends leaves out the
+  // last element. `bits` needs one word to spare.
   virtual int mask(const Selector& selector, Bits128 constant, const TileRows& rows,
                    uint64_t* bits) const = 0;
 

@@ -71,11 +71,11 @@ T guess_cutoff(const TopkTask& task, const T* elements, const Segment& segment,
 
 // Lists the positions of a tile's magnitudes that reach the cutoff, and returns how many there are.
 template <class T>
-int find_reaching(const TopkTask& task, const T* tile, int size, T cutoff, uint16_t* found) {
+int find_reaching(const TopkTask& task, const T* tile, int size, T cutoff, uint16_t* positions) {
   int count = 0;
-  if (task.dtype == Dtype::kUInt64) {  // The mask step would drop their top bit.
+  if (task.dtype == Dtype::kUInt64) {  // The mask step would drop the top bit.
     for (int index = 0; index < size; ++index) {
-      found[count] = static_cast<uint16_t>(index);
+      positions[count] = static_cast<uint16_t>(index);
       count += tile[index] >= cutoff ? 1 : 0;
     }
     return count;
@@ -83,7 +83,7 @@ int find_reaching(const TopkTask& task, const T* tile, int size, T cutoff, uint1
   uint64_t bitmask[kMaxTileSize / kWordBits];
   const Bits128 limit{uint64_t{cutoff} - 1, 0};
   count = tile_kernels().mask(Selector::above(task.dtype, {}), limit, tile, nullptr, size, bitmask);
-  if (count > 0) tile_kernels().compact(bitmask, size, count, found);
+  if (count > 0) tile_kernels().compact(bitmask, size, count, positions);
   return count;
 }
 
@@ -91,16 +91,16 @@ int find_reaching(const TopkTask& task, const T* tile, int size, T cutoff, uint1
 template <class T>
 void list_from(T cutoff, const TopkTask& task, const T* elements, const Segment& segment,
                Shortlist<T>& list) {
-  uint16_t found[kMaxTileSize + kPositionSlack];
+  uint16_t positions[kMaxTileSize + kPositionSlack];
   list.size = 0;
   for (int64_t first = 0; first < segment.size; first += kMaxTileSize) {
     if (list.size > 2 * segment.k) cutoff = static_cast<T>(list.cut_to(segment.k) + 1);
     const T* tile = elements + first;
     const auto size = static_cast<int>(min_of<int64_t>(segment.size - first, kMaxTileSize));
-    const int count = find_reaching(task, tile, size, cutoff, found);
+    const int count = find_reaching(task, tile, size, cutoff, positions);
     for (int index = 0; index < count; ++index) {
-      list.positions[list.size + index] = segment.begin + first + found[index];
-      list.magnitudes[list.size + index] = task.magnitude(tile[found[index]]);
+      list.positions[list.size + index] = segment.begin + first + positions[index];
+      list.magnitudes[list.size + index] = task.magnitude(tile[positions[index]]);
     }
     list.size += count;
   }
@@ -133,10 +133,10 @@ void select_all(Context& context, const TopkTask& task) {
   // Segments differ greatly in size, so each thread takes the next when it is free.
   std::atomic<int64_t> next = 0;
   for_each_share(context, parts, parts, [&](int part, int64_t /*begin*/, int64_t /*end*/) {
-    const int64_t own = part * capacity;
+    const int64_t share = part * capacity;
     for (int64_t index = next++; index < segments; index = next++) {
       select_segment<T>(task, task.segments[index],
-                        {positions + own, magnitudes + own, ranking + own});
+                        {positions + share, magnitudes + share, ranking + share});
     }
   });
 }
