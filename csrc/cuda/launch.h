@@ -89,7 +89,7 @@ struct WarpTasks {
 
   RLE_DEVICE void operator()(Shared& shared) const {
     const int task = first_task();
-    if (task < tasks) kernel(own(shared), task);
+    if (task < tasks) kernel(warp_shared(shared), task);
   }
 
   int64_t blocks() const { return ceil_div(tasks, kBlockWarps); }
@@ -100,7 +100,7 @@ struct WarpTasks {
     return shuffle(static_cast<int>(block_index()) * kBlockWarps + warp_index(), 0);
   }
 
-  RLE_DEVICE static typename Kernel::Shared& own(Shared& shared) {
+  RLE_DEVICE static typename Kernel::Shared& warp_shared(Shared& shared) {
     if constexpr (std::is_empty_v<typename Kernel::Shared>) {
       return shared.of_warp[0];
     } else {
@@ -123,10 +123,10 @@ void for_each_warp(Context& context, int64_t count, const Kernel& kernel) {
 }
 
 // Note [Last block]
-// A short step that needs the results of all blocks, such as a scan of their counts, costs less as
+// A short step that needs the results of all blocks, such as a scan of their counts, costs less at
 // the end of their kernel than as a launch of its own. Each block counts itself when it is done,
-// and the one that comes last takes the step. No block waits for another. The counter is back at 0
-// by then, so each stream keeps one that never needs clearing.
+// and the block that comes last takes the step. No block waits for another. The counter is back at
+// 0 by then, so each stream keeps one counter that never needs clearing.
 class BlockCounter {
  public:
   BlockCounter() = default;
@@ -134,19 +134,19 @@ class BlockCounter {
   BlockCounter(Context& context, int64_t blocks)
       : index_(blocks > 1 ? stream_counter(context) : 0) {
     if (index_ >= 0) return;
-    own_ = scratch<uint32_t>(context, 1);
-    fill_bytes(context, own_, 0, sizeof(uint32_t));
+    scratch_counter_ = scratch<uint32_t>(context, 1);
+    fill_bytes(context, scratch_counter_, 0, sizeof(uint32_t));
   }
 
-  // Needs the whole of every block.
+  // Every thread of every block must call this.
   RLE_DEVICE bool is_last() const {
-    return arrives_last(own_ != nullptr ? own_ : stream_counters + index_,
+    return arrives_last(scratch_counter_ != nullptr ? scratch_counter_ : stream_counters + index_,
                         static_cast<uint32_t>(grid_blocks()));
   }
 
  private:
   int index_ = 0;
-  uint32_t* own_ = nullptr;
+  uint32_t* scratch_counter_ = nullptr;
 };
 
 // last_at_most, with the whole warp probing 32 keys at a time. It never calls key(low).

@@ -4,7 +4,7 @@
 namespace rle::cuda {
 
 void CudaMapKernels::run(Context& context, int64_t count, const maps::Any& map) const {
-  std::visit([&](const auto& own) { for_each_index(context, count, own); }, map);
+  std::visit([&](const auto& kernel) { for_each_index(context, count, kernel); }, map);
 }
 
 void CudaMapKernels::fill(Context& context, void* device, uint8_t byte, int64_t bytes) const {

@@ -49,8 +49,8 @@ RLE_DEVICE T shuffle(T value, int source_lane) {
   return cub::ShuffleIndex<kWarpThreads>(value, source_lane, ~0U);
 }
 
-// The next two return their argument, and make the compiler keep it in registers. Otherwise it
-// recomputes the address at each use, which takes more instructions than the use itself.
+// The next two return their argument, and make the compiler keep it in registers. Otherwise the
+// compiler recomputes the address at each use, which takes more instructions than the use itself.
 
 // All lanes must pass the same address.
 template <class T>
@@ -122,8 +122,8 @@ RLE_DEVICE void atomic_add(uint64_t* target, uint64_t value) {
 }
 RLE_DEVICE void atomic_add(double* target, double value) { atomicAdd(target, value); }
 
-// Counts this block, and tells whether it is the last of `blocks` to come. That one sees all that
-// the others wrote before they came. The counter must start at 0, and ends at 0 again.
+// Counts this block, and tells whether it is the last of `blocks` to arrive. The last block sees
+// all that the others wrote before they arrived. The counter must start at 0, and ends at 0 again.
 RLE_DEVICE bool arrives_last(uint32_t* counter, uint32_t blocks) {
   __syncthreads();
   if (blocks == 1) return true;
@@ -136,7 +136,7 @@ RLE_DEVICE bool arrives_last(uint32_t* counter, uint32_t blocks) {
   return __syncthreads_or(last) != 0;
 }
 
-// Each device has its own, which are 0 between kernels. See Note [Last block] in launch.h.
+// Each device has its own counters, which are 0 between kernels. See Note [Last block] in launch.h.
 inline constexpr int kStreamCounters = 1024;
 static __device__ uint32_t stream_counters[kStreamCounters];
 
@@ -176,14 +176,15 @@ RLE_DEVICE T block_reduce(T value, Combine combine) {
   return total;
 }
 
-// Some chips hold more, but code for 8.0 also runs on those that do not.
+// Some chips hold more threads, but code for compute capability 8.0 also runs on chips that do not.
 #if __CUDA_ARCH__ == 750
 inline constexpr int kMaxResidentThreads = 1024;
 #else
 inline constexpr int kMaxResidentThreads = 1536;
 #endif
 
-// Kernel::kResidentThreads should fit on a multiprocessor at once, which limits their registers.
+// Kernel::kResidentThreads threads should fit on a multiprocessor at once, which limits their
+// registers.
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::kThreads,
                                   min_of(Kernel::kResidentThreads, kMaxResidentThreads) /
@@ -193,9 +194,10 @@ __global__ void __launch_bounds__(Kernel::kThreads,
   kernel(shared);
 }
 
-// On the host. All work goes to torch's current stream. Launchers reach it through queue.h.
+// The rest runs on the host. All work goes to torch's current stream, which launchers reach through
+// queue.h.
 
-// What to do about an error that comes from the installation, or nothing for any other.
+// Advice for an error that comes from the installation, or an empty string for any other error.
 inline std::string remedy_for(cudaError_t status) {
   constexpr int kMajor = CUDART_VERSION / 1000;
   const std::string toolkit = concat("CUDA ", kMajor, ".", CUDART_VERSION % 1000 / 10);
@@ -224,7 +226,7 @@ inline std::string remedy_for(cudaError_t status) {
 inline void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   const std::string remedy = remedy_for(status);
-  cudaGetLastError();  // Or the next launch would be blamed for this error.
+  cudaGetLastError();  // Clears the error, or the next launch would be blamed for it.
   const auto text = concat("rle could not ", action, ": ", cudaGetErrorString(status), remedy);
   if (status == cudaErrorMemoryAllocation) throw OutOfMemory(DeviceKind::kCuda, text);
   throw std::runtime_error(text);
@@ -247,8 +249,8 @@ inline void require_no_capture(Context& context, const char* reason) {
 }
 
 // The index of the stream's own counter, or -1. The kernels of a stream run one after another, so
-// they can share it. That holds neither for a graph, which may be replayed on any stream, nor for
-// the one handle that stands for a stream of each thread.
+// they can share a counter. That does not hold for a graph, which may be replayed on any stream, or
+// for cudaStreamPerThread, which stands for a different stream in each thread.
 inline int stream_counter(Context& context) {
   struct Table {
     std::mutex mutex;
@@ -297,7 +299,7 @@ inline void fill_now(Context& context, void* device, uint8_t byte, int64_t bytes
   check(cudaMemsetAsync(device, byte, bytes, stream_of(context)), "fill device memory");
 }
 
-// `host` is pageable, so it is free again on return. To stage it, the driver may wait for
+// `host` is pageable, so it may be reused on return. To stage the bytes, the driver may wait for
 // the stream.
 inline void copy_to_device(Context& context, void* device, const void* host, int64_t bytes) {
   require_no_capture(context, "it copies a table from the host, as a list of tensors needs");
@@ -351,8 +353,9 @@ inline void* open_mailbox(Context& context) {
   return mailbox;
 }
 
-// Follows a wait, and gives the mailbox back. If a call fails earlier, its mailbox is never used
-// again, because a kernel that is still queued could overwrite the result of another call.
+// Is called after a wait. It copies the result out, and returns the mailbox to the pool. If a call
+// fails earlier, its mailbox is never used again, because a kernel that is still queued could
+// overwrite the result of another call.
 inline void close_mailbox(void* host, void* mailbox, int64_t bytes) {
   memcpy(host, mailbox, bytes);
   MailboxPool& pool = mailbox_pool();

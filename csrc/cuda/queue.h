@@ -45,30 +45,31 @@ class Queue {
 
   template <class Work>
   void submit(const Work& work) {
-    if (holds_) return void(held_.emplace_back(work));
+    if (defers_) return void(deferred_.emplace_back(work));
     send_tables();
     work();
   }
 
-  // Calls `body`, which must give the stream nothing but through this queue. Tables of up to
-  // `table_bytes` in all are sure to lie side by side. If it throws, what is held back is dropped.
+  // Calls `body`, which must give the stream work only through this queue. Tables of up to
+  // `table_bytes` in all are sure to lie side by side. If `body` throws, the deferred work is
+  // dropped.
   void together(int64_t table_bytes, const std::function<void()>& body) {
     wanted_room_ = max_of(wanted_room_, table_bytes);
-    holds_ = true;
+    defers_ = true;
     try {
       body();
     } catch (...) {
-      holds_ = false;
-      held_.clear();
+      defers_ = false;
+      deferred_.clear();
       throw;
     }
-    holds_ = false;
+    defers_ = false;
     flush();
   }
 
   void flush() {
     send_tables();
-    for (const auto& work : std::exchange(held_, {})) work();
+    for (const auto& work : std::exchange(deferred_, {})) work();
   }
 
   void wait() {
@@ -95,13 +96,14 @@ class Queue {
   }
 
   Context& context_;
-  std::vector<char> tables_;  // Those that are yet to be sent. Their place ends at next_.
-  bool has_data_ = false;     // Not all of them are zeros.
+  // The tables that are yet to be sent. Their place on the device ends at next_.
+  std::vector<char> tables_;
+  bool has_data_ = false;  // False if those tables are all zeros.
   char* next_ = nullptr;
   int64_t room_ = 0;
   int64_t wanted_room_ = 32 << 10;
-  std::vector<std::function<void()>> held_;
-  bool holds_ = false;
+  std::vector<std::function<void()>> deferred_;
+  bool defers_ = false;
   int64_t waits_ = 0;
 };
 
@@ -141,7 +143,8 @@ class Mailbox {
 
   T* place() const { return place_; }
 
-  // Its kernels must be launched before the call next waits. One wait then serves all mailboxes.
+  // The kernels that write the result must be launched before the call next waits. One wait then
+  // serves all mailboxes.
   T wait() const {
     if (queue_.waits() == earlier_waits_) queue_.wait();
     T result;

@@ -34,7 +34,7 @@ struct StoreAndReportTotal {
   }
 };
 
-// A thread takes so many neighbouring items, and a block so many at a time: a strip.
+// A thread takes kThreadItems neighbouring items. What a block takes at a time is a strip.
 inline constexpr int kThreadItems = 4;
 inline constexpr int kStripItems = kThreadItems * kBlockThreads;
 
@@ -50,8 +50,8 @@ struct Scan {
   Sink sink;
   T identity;
 
-  // Takes the items from `begin` to `end` with the whole block, and returns `earlier` combined with
-  // them all. It calls the sink only if it `sinks`.
+  // Scans the items from `begin` to `end` with the whole block, and returns `earlier` combined with
+  // them all. The sink is called only if `sinks` is set.
   template <int kThreads>
   RLE_DEVICE T in_block(int64_t begin, int64_t end, T earlier, bool sinks) const {
     RLE_NO_UNROLL
@@ -60,13 +60,13 @@ struct Scan {
       const auto size = static_cast<int>(min_of<int64_t>(end - strip, kThreadItems * kThreads));
       const int each = (size + kThreads - 1) / kThreads;
       const int64_t first = strip + int64_t{thread_index()} * each;
-      const int own = min_of(size - thread_index() * each, each);
+      const int thread_items = min_of(size - thread_index() * each, each);
       T sum = identity;
-      for_each_item(own, [&](int item) { sum = combine(sum, source(first + item)); });
+      for_each_item(thread_items, [&](int item) { sum = combine(sum, source(first + item)); });
       T total;
       sum = block_exclusive_scan<kThreads>(sum, earlier, combine, total);
       earlier = combine(earlier, total);
-      for_each_item(sinks ? own : 0, [&](int item) {
+      for_each_item(sinks ? thread_items : 0, [&](int item) {
         sum = combine(sum, source(first + item));
         sink(first + item, sum);
       });
@@ -77,15 +77,15 @@ struct Scan {
  private:
   // Unrolling lets the loads of small items overlap. Large ones would only make the code long.
   template <class Visit>
-  RLE_DEVICE static void for_each_item(int own, const Visit& visit) {
+  RLE_DEVICE static void for_each_item(int thread_items, const Visit& visit) {
     if constexpr (sizeof(T) <= sizeof(Vector)) {
       RLE_UNROLL
       for (int item = 0; item < kThreadItems; ++item) {
-        if (item < own) visit(item);
+        if (item < thread_items) visit(item);
       }
     } else {
       RLE_NO_UNROLL
-      for (int item = 0; item < own; ++item) visit(item);
+      for (int item = 0; item < thread_items; ++item) visit(item);
     }
   }
 };
@@ -93,8 +93,8 @@ struct Scan {
 template <class Source, class Combine, class Sink, class T>
 Scan(int64_t, Source, Combine, Sink, T) -> Scan<T, Source, Combine, Sink>;
 
-// Each block takes a range of one part, and begins with the total of all before it. For a long
-// scan, a first launch leaves each range's own total in `totals`. In a short one each block reads
+// Each block takes a range of one part, and begins with the total of all earlier ranges. For a long
+// scan, a first launch leaves each range's own total in `totals`. In a short scan each block reads
 // the earlier items itself, which takes less time than a launch.
 template <class Scanner>
 struct ScanKernel {
@@ -117,19 +117,20 @@ struct ScanKernel {
         before, {totals}, scan.combine, {totals}, scan.identity};
     const int first_total = sinks && totals != nullptr ? block - before : block;
     T sum = of_totals.template in_block<kThreads>(first_total, block, scan.identity, false);
-    const int64_t own = part * scan.count + before * range;
+    const int64_t range_begin = part * scan.count + before * range;
     RLE_NO_UNROLL
     for (int turn = totals != nullptr ? 1 : 0; turn < 2; ++turn) {
-      const int64_t end = turn == 0 ? own : min_of(own + range, (part + 1) * scan.count);
-      sum = scan.template in_block<kThreads>(turn == 0 ? part * scan.count : own, end, sum,
+      const int64_t end =
+          turn == 0 ? range_begin : min_of(range_begin + range, (part + 1) * scan.count);
+      sum = scan.template in_block<kThreads>(turn == 0 ? part * scan.count : range_begin, end, sum,
                                              sinks && turn == 1);
     }
     if (!sinks && thread_index() == 0) totals[block] = sum;
   }
 };
 
-// With several `parts`, it runs so many scans side by side, whose indices follow each other. The
-// order of the combinations depends only on the count.
+// With several `parts`, this runs that many scans side by side, whose indices follow each other.
+// The order of the combinations depends only on the count.
 template <class Scanner>
 void run_scan(Context& context, const Scanner& scan, int parts = 1) {
   using T = typename Scanner::Item;

@@ -25,12 +25,12 @@ inline Operand on_device(Context& context, const Items& items, Operand operand) 
   return operand;
 }
 
-// Divides numbers below 2^31 by multiplying (Granlund and Montgomery). By default it gives 0.
+// Divides numbers below 2^31 by multiplying (Granlund and Montgomery). A default Divider gives 0.
 struct Divider {
   uint32_t factor = 0;
   int shift = 0;
 
-  // For 2 to 2^31 - 1.
+  // The divisor must be from 2 to 2^31 - 1.
   static Divider by(int64_t divisor) {
     const int bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(divisor - 1)));
     return {static_cast<uint32_t>(ceil_div(int64_t{1} << (31 + bits), divisor)), bits - 1};
@@ -43,14 +43,16 @@ struct Divider {
 
 struct WarpTile : Tile {
   int64_t first;  // Its first element, counted over all items.
-  int64_t left;   // How many elements the item has from there on. See ragged_tiling if none.
+  // How many elements the item has from there on. In the padding of a ragged item this is 0 or
+  // less; see ragged_tiling.
+  int64_t left;
 };
 
 // A Tiling that finds a tile without a 64-bit division, which would dominate the work on a small
 // one.
 struct WarpTiling : Tiling {
   Divider per_item;
-  const int64_t* ends = nullptr;  // Of each item, if they differ in size.
+  const int64_t* ends = nullptr;  // The end of each item, if the items differ in size.
 
   // Needs the whole warp.
   RLE_DEVICE WarpTile operator[](int index) const {

@@ -39,17 +39,19 @@
 #define RLE_TUNE_SCATTER_LOADS 4  // Or 2, 8.
 #endif
 
-// A tile is sparse, and compacted in the mask step, up to one mark in so many elements.
+// A tile is sparse, and is compacted in the mask step, if at most one in this many elements is
+// marked.
 #ifndef RLE_TUNE_SPARSE_ONE_IN
 #define RLE_TUNE_SPARSE_ONE_IN 16  // Or 64.
 #endif
 
-// From a capacity of one run in so many elements, wide elements are encoded in one pass.
+// Wide elements are encoded in one pass if the capacity has at least one run for this many
+// elements.
 #ifndef RLE_TUNE_ONE_PASS_ONE_IN
 #define RLE_TUNE_ONE_PASS_ONE_IN 8  // Or 2, 32.
 #endif
 
-// Up to so many tiles for each multiprocessor, the kernel that sums them also scans them.
+// Up to this many tiles for each multiprocessor, the kernel that sums the tiles also scans them.
 #ifndef RLE_TUNE_LAST_BLOCK_TILES
 #define RLE_TUNE_LAST_BLOCK_TILES 64  // Or 16, 128.
 #endif
@@ -68,7 +70,8 @@ inline constexpr int kSparseOneIn = RLE_TUNE_SPARSE_ONE_IN;
 inline constexpr int kOnePassOneIn = RLE_TUNE_ONE_PASS_ONE_IN;
 inline constexpr int kLastBlockTiles = RLE_TUNE_LAST_BLOCK_TILES;
 
-// Fewer for a kernel that would spill with less than `registers` of a multiprocessor's 64 Ki.
+// The resident threads of a kernel. They are fewer if the kernel would spill unless each thread
+// gets `registers` of a multiprocessor's 64 Ki.
 constexpr int resident_threads(bool packed, int registers = 1) {
   const int wanted = packed ? kResidentThreads : kResidentStridedThreads;
   return min_of(wanted, (1 << 16) / registers / 256 * 256);

@@ -28,7 +28,7 @@ RLE_DEVICE T get_lane(const Vector& vector, int lane) {
   }
 }
 
-// The lane must be zero so far.
+// The lane must be zero beforehand.
 template <class T>
 RLE_DEVICE void set_lane(Vector& vector, int lane, T value) {
   if constexpr (sizeof(T) == 16) {

@@ -39,7 +39,7 @@ struct CopyKernel {
     });
   }
 
-  // For one contiguous item.
+  // Valid only for a single, contiguous item.
   RLE_DEVICE Written written(int first, int last) const {
     const auto place = [&](int64_t tile) {
       return to.operand.data + min_of(tile * tiling.tile_size, tiling.items.elements) * to.width;
@@ -64,16 +64,16 @@ struct ChecksumKernel {
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
     const WarpTile tile = tiling[index];
-    const blob::PageSums& own = sums[tile.item];
+    const blob::PageSums& item_sums = sums[tile.item];
     const bool has_page = lane_index() * kPageSize<T> < tile.size;
-    const uint32_t done = ballot(own.done != nullptr && has_page &&
-                                 own.done[tile.begin / kPageSize<T> + lane_index()] != 0);
+    const uint32_t done = ballot(item_sums.done != nullptr && has_page &&
+                                 item_sums.done[tile.begin / kPageSize<T> + lane_index()] != 0);
     uint64_t sum = 0;
     for_each_page<T>(tile, [&](const WarpTile& page, int start) {
       if ((done >> start / kPageSize<T> & 1) != 0) return;
       sum += checksum_page<T>(tensors, StridedTile<T>(tensors, page), page);
     });
-    if (lane_index() == 0 && sum != 0) atomic_add(hold_global(own.total), sum);
+    if (lane_index() == 0 && sum != 0) atomic_add(hold_global(item_sums.total), sum);
   }
 };
 
@@ -94,17 +94,21 @@ blob::Job CudaBlobKernels::copy(Context& context, const blob::Batch& from, const
 
 blob::Job CudaBlobKernels::refresh(Context& context, const blob::Batch& tensors,
                                    const blob::Batch& /*bases*/, const void* masked) const {
-  const MaskedTiles& found = *static_cast<const MaskedTiles*>(masked);
+  const MaskedTiles& masked_tiles = *static_cast<const MaskedTiles*>(masked);
   return with_width(tensors.width(), [&]<class T>() {
-    return copy_job<T>(
-        context, {found.tiling, found.tensors, found.bases, {}, found.summaries, found.records});
+    return copy_job<T>(context, {masked_tiles.tiling,
+                                 masked_tiles.tensors,
+                                 masked_tiles.bases,
+                                 {},
+                                 masked_tiles.summaries,
+                                 masked_tiles.records});
   });
 }
 
 void CudaBlobKernels::checksum(Context& context, const blob::Batch& batch,
                                std::span<const blob::PageSums> sums) const {
   if (batch.items().elements == 0) return;
-  // Few pages are left of a blob that has marks, so a warp looks through more.
+  // A blob with `done` flags has few pages left to sum, so each warp looks through more pages.
   const int most_pages = sums[0].done != nullptr ? 16 : kMostTilePages;
   with_width(batch.width(), [&]<class T>() {
     const ChecksumKernel<T> kernel{page_tiling<T>(context, batch.items(), most_pages),

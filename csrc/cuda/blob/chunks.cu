@@ -14,22 +14,22 @@ namespace {
 static_assert(rans::kMaxLanes == kWarpThreads && rans::kMapBytes == kWarpThreads);
 static_assert(rans::kMaxLanes * rans::kSymbolsPerLane == blob::kBlockSize);
 
-// The chunks of all blobs, each as a tile of one.
+// The chunks of all blobs. Each chunk counts as a tile of size 1.
 struct Chunks {
   WarpTiling tiling;
   const blob::Streams* blobs;
-  int64_t* ends;  // Of each within its section, by the sizes.
+  int64_t* ends;  // Where each chunk ends within its section, going by the sizes.
 
-  struct Own {
+  struct Chunk {
     const blob::Streams& streams;
     WarpTile tile;
     Plane plane;
     int64_t raw_offset;
-    int weight;  // Those of a block's planes sum to 0.
+    int weight;  // The weights of a block's planes sum to 0.
   };
 
   // Needs the whole warp.
-  RLE_DEVICE Own operator[](int index) const {
+  RLE_DEVICE Chunk operator[](int index) const {
     const WarpTile tile = tiling[index];
     const blob::Block block = blobs[tile.item].block_of(tile.begin);
     const int64_t plane = tile.begin - block.first_chunk;
@@ -42,8 +42,8 @@ struct Chunks {
 };
 
 Chunks chunks_of(Context& context, std::span<const blob::Streams> blobs) {
-  const WarpTiling tiling =
-      tiling_of(context, blobs, 1, [](const blob::Streams& own) { return own.chunk_count(); });
+  const WarpTiling tiling = tiling_of(
+      context, blobs, 1, [](const blob::Streams& streams) { return streams.chunk_count(); });
   return {tiling, upload(context, blobs.data(), std::ssize(blobs)),
           scratch<int64_t>(context, tiling.tiles)};
 }
@@ -51,18 +51,18 @@ Chunks chunks_of(Context& context, std::span<const blob::Streams> blobs) {
 struct MeasuredChunks {
   Chunks chunks;
   uint16_t* sizes;
-  uint8_t* const* slots;  // Of each blob.
+  uint8_t* const* slots;  // The scratch for the slots of each blob.
 
-  // With this much more room for each, every slot can begin at a multiple of 16.
+  // With this much more room for each chunk, every slot can begin at a multiple of 16.
   static constexpr int64_t kSlack = sizeof(Vector);
 
-  RLE_DEVICE Slot slot_of(const Chunks::Own& own) const {
-    const int64_t offset = (own.raw_offset + (own.tile.begin + 1) * kSlack) & -kSlack;
-    return {hold_global(slots[own.tile.item] + offset), own.plane.size};
+  RLE_DEVICE Slot slot_of(const Chunks::Chunk& task) const {
+    const int64_t offset = (task.raw_offset + (task.tile.begin + 1) * kSlack) & -kSlack;
+    return {hold_global(slots[task.tile.item] + offset), task.plane.size};
   }
 };
 
-// Of one blob.
+// The totals of one blob.
 struct ChunkTotals {
   int64_t bytes;
   uint64_t disagreement;  // Not 0 if the planes of a block did not all see the same elements.
@@ -75,18 +75,19 @@ struct MeasureChunksKernel {
   ChunkTotals* totals;
 
   RLE_DEVICE void operator()(Shared& encoder, int index) const {
-    const Chunks::Own own = measured.chunks[index];
-    const int size = encoder.encode(own.plane, measured.slot_of(own));
+    const Chunks::Chunk task = measured.chunks[index];
+    const int size = encoder.encode(task.plane, measured.slot_of(task));
     if (lane_index() != 0) return;
     measured.sizes[index] = static_cast<uint16_t>(size);
     // These terms cancel if all passes over a block have seen the same elements.
     const uint64_t first = encoder.first_digest();
-    const uint64_t term = first * own.weight + (encoder.last_digest() - first);
-    if (term != 0) atomic_add(&totals[own.tile.item].disagreement, term);
+    const uint64_t term = first * task.weight + (encoder.last_digest() - first);
+    if (term != 0) atomic_add(&totals[task.tile.item].disagreement, term);
   }
 };
 
-// The source and the sink of the scan of the sizes. Those of a reader are in the blobs.
+// The source and the sink of the scan of the chunks' sizes. Without `sizes`, as when reading, it
+// takes the sizes that the blobs store.
 struct SizesScan {
   Chunks chunks;
   const uint16_t* sizes = nullptr;
@@ -111,21 +112,22 @@ struct WriteChunksKernel {
   MeasuredChunks measured;
 
   RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
-    const Chunks::Own own = measured.chunks[index];
-    const blob::Streams& streams = own.streams;
+    const Chunks::Chunk task = measured.chunks[index];
+    const blob::Streams& streams = task.streams;
     if (streams.chunks == nullptr) return;
     const bool has_sizes = streams.sizes != nullptr;
     const int size = measured.sizes[index];
-    uint8_t* chunk = hold_global(streams.chunks +
-                                 (has_sizes ? measured.chunks.ends[index] - size : own.raw_offset));
-    if (has_sizes && lane_index() == 0) streams.sizes[own.tile.begin] = static_cast<uint16_t>(size);
-    // A blob without sizes holds even those chunks raw that would have shrunk a little.
-    if (!has_sizes && size < own.plane.size)
-      return copy_plane(own.plane, {chunk, 1, own.plane.size});
-    copy_bytes<4>(measured.slot_of(own).chunk(size), chunk, size);
+    uint8_t* chunk = hold_global(
+        streams.chunks + (has_sizes ? measured.chunks.ends[index] - size : task.raw_offset));
+    if (has_sizes && lane_index() == 0)
+      streams.sizes[task.tile.begin] = static_cast<uint16_t>(size);
+    // A blob without sizes stores every chunk raw, even one that would have shrunk a little.
+    if (!has_sizes && size < task.plane.size)
+      return copy_plane(task.plane, {chunk, 1, task.plane.size});
+    copy_bytes<4>(measured.slot_of(task).chunk(size), chunk, size);
   }
 
-  // For one blob.
+  // Valid only for a single blob.
   RLE_DEVICE Written written(int first, int last) const {
     const blob::Streams& streams = *measured.chunks.blobs;
     if (streams.sizes == nullptr) return {};
@@ -144,7 +146,7 @@ struct ReadChunksKernel {
   RLE_DEVICE void operator()(Shared& decoder, int index) const {
     const auto [streams, tile, plane, raw_offset, weight] = chunks[index];
     const bool has_sizes = streams.sizes != nullptr;
-    // The size is read again here, so it need not be the one that was summed.
+    // The size is read again here, so it may differ from the one that was summed, and is checked.
     const int size = has_sizes ? shuffle<int>(streams.sizes[tile.begin], 0) : plane.size;
     const int64_t end = has_sizes ? chunks.ends[index] : raw_offset + size;
     bool sound = !has_sizes || (size <= end && end <= streams.bytes &&
@@ -167,15 +169,16 @@ const void* CudaBlobKernels::measure_chunks(Context& context, std::span<const bl
                                             int64_t* chunk_bytes) const {
   auto* totals = blob::zeroed_scratch<ChunkTotals>(*this, context, blobs.size());
   const Chunks chunks = chunks_of(context, blobs);
-  const auto room_for = [](const blob::Streams& own) {
+  const auto room_for = [](const blob::Streams& streams) {
     constexpr int64_t kSlack = MeasuredChunks::kSlack;
-    return (own.raw_bytes() / kSlack + own.chunk_count() + 1) * kSlack;
+    return (streams.raw_bytes() / kSlack + streams.chunk_count() + 1) * kSlack;
   };
   int64_t bytes = 0;
-  for (const blob::Streams& own : blobs) bytes += room_for(own);
+  for (const blob::Streams& streams : blobs) bytes += room_for(streams);
   auto* next = scratch<uint8_t>(context, bytes);
   std::vector<uint8_t*> slots;
-  for (const blob::Streams& own : blobs) slots.push_back(std::exchange(next, next + room_for(own)));
+  for (const blob::Streams& streams : blobs)
+    slots.push_back(std::exchange(next, next + room_for(streams)));
   const auto measured = std::make_shared<MeasuredChunks>(
       MeasuredChunks{chunks, scratch<uint16_t>(context, chunks.tiling.tiles),
                      upload(context, slots.data(), std::ssize(slots))});
@@ -185,11 +188,11 @@ const void* CudaBlobKernels::measure_chunks(Context& context, std::span<const bl
   const Mailbox<ChunkTotals> mailbox(context, is_mailed);
   const SizesScan scan{chunks, measured->sizes, totals, is_mailed ? mailbox.place() : totals};
   scan_items<int64_t>(context, chunks.tiling, scan, Sum{});
-  for (const ChunkTotals& found : is_mailed
-                                      ? std::vector{mailbox.wait()}
-                                      : blob::fetch_array(*this, context, totals, blobs.size())) {
-    if (found.disagreement != 0) input_changed();
-    *chunk_bytes++ += found.bytes;
+  for (const ChunkTotals& blob_totals :
+       is_mailed ? std::vector{mailbox.wait()}
+                 : blob::fetch_array(*this, context, totals, blobs.size())) {
+    if (blob_totals.disagreement != 0) input_changed();
+    *chunk_bytes++ += blob_totals.bytes;
   }
   return measured.get();
 }

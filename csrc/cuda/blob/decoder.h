@@ -7,11 +7,11 @@
 
 namespace rle::cuda {
 
-// It lies in shared memory. A table of all slots would take too much of that, so a slot's symbol is
-// found by counting the ranges that start up to it.
+// The decoder lies in shared memory. A table of all slots would take too much of that memory, so a
+// slot's symbol is found by counting the ranges that start up to the slot.
 class ChunkDecoder {
  public:
-  // For a chunk that is neither raw nor constant. Returns false unless it is valid.
+  // The chunk must be neither raw nor constant. Returns false unless it is valid.
   RLE_DEVICE bool decode(const uint8_t* chunk, int bytes, const Plane& plane) {
     if (bytes < rans::kMapBytes || bytes > plane.size) return false;
     const uint32_t map = chunk[lane_index()];
@@ -23,9 +23,9 @@ class ChunkDecoder {
     RLE_NO_UNROLL
     for (int back = 1; back <= count_bits(map); ++back)
       codes = codes << 8 | chunk[rans::kMapBytes + through - back];
-    const OwnSymbols own(map, codes);
-    if (!own.all.is_sound()) return false;
-    index_ranges(own);
+    const LaneSymbols symbols(map, codes);
+    if (!symbols.all.is_sound()) return false;
+    index_ranges(symbols);
 
     uint32_t state = 0;
     RLE_UNROLL
@@ -39,7 +39,7 @@ class ChunkDecoder {
 
  private:
   static constexpr int kWords = rans::kSlots / 32;
-  // Each step would otherwise wait for global memory.
+  // Words are staged in shared memory, or each step would wait for global memory.
   static constexpr int kWindowWords = 1024;
 
   struct alignas(8) Starts {
@@ -47,11 +47,11 @@ class ChunkDecoder {
     uint32_t before;  // The rank of the last range that starts earlier.
   };
 
-  RLE_DEVICE void index_ranges(const OwnSymbols& own) {
+  RLE_DEVICE void index_ranges(const LaneSymbols& symbols) {
     RLE_UNROLL
     for (int word = 0; word < kWords; word += kWarpThreads) starts_[word + lane_index()].bits = 0;
     sync_warp();
-    own.for_each_range([this](uint32_t symbol, uint32_t rank, const rans::Range& range) {
+    symbols.for_each_range([this](uint32_t symbol, uint32_t rank, const rans::Range& range) {
       ranges_[rank] = symbol | range.start << 8 | (range.count - 1) << (8 + rans::kSlotBits);
       atomic_or(&starts_[range.start / 32].bits, 1U << range.start % 32);
     });
@@ -67,7 +67,8 @@ class ChunkDecoder {
     sync_warp();
   }
 
-  // Takes words from the window, and returns how many. A damaged chunk may take more than it has.
+  // Returns how many words it took from the window. A damaged chunk may take more words than it
+  // has.
   RLE_DEVICE int decode_symbols(const uint8_t* words, int count, const Plane& plane,
                                 uint32_t& state) {
     int first_word = -kWindowWords;
@@ -104,7 +105,8 @@ class ChunkDecoder {
     for (; lanes == kWarpThreads && first < plane.size; first += kSteps * kWarpThreads) {
       make_room(kSteps);
       RLE_UNROLL
-      for (int own = 0; own < kSteps; ++own) step(true, first + own * kWarpThreads + lane_index());
+      for (int turn = 0; turn < kSteps; ++turn)
+        step(true, first + turn * kWarpThreads + lane_index());
     }
     RLE_NO_UNROLL
     for (; first < plane.size; first += lanes) {

@@ -10,7 +10,7 @@ namespace rle::cuda {
 struct BitIndex {
   WarpTiling tiling;
   const blob::Payload* payloads;
-  RunningMarks* running;  // Within each item.
+  RunningMarks* running;  // The running marks, which start anew with each item.
 
   RLE_DEVICE RunningMarks before(int index, const Tile& tile) const {
     return tile.begin > 0 ? running[index - 1] : RunningMarks{0, -1};

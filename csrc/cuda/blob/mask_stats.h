@@ -35,12 +35,12 @@ struct alignas(8) ShortSummary {
   uint16_t long_steps;
 };
 
-// Needs the whole warp, and words that are aligned as vectors. Each lane takes one of those, within
+// Needs the whole warp, and words that are aligned as vectors. Each lane takes one vector, within
 // which no step can be long.
 RLE_DEVICE blob::TileSummary summarize(const uint32_t* words, int size, int bias) {
   constexpr int kLaneWords = kBlobTileWords / kWarpThreads;
   static_assert(kLaneWords == kLanes<uint32_t>);
-  const Vector own = load_vector(words + lane_index() * kLaneWords);
+  const Vector lane_words = load_vector(words + lane_index() * kLaneWords);
   uint32_t count = 0;
   uint32_t first_word = 0;
   uint32_t last_word = 0;
@@ -49,7 +49,7 @@ RLE_DEVICE blob::TileSummary summarize(const uint32_t* words, int size, int bias
   RLE_UNROLL
   for (int index = 0; index < kLaneWords; ++index) {
     const int start = (lane_index() * kLaneWords + index) * kWordBits;
-    const uint32_t word = start < size ? own.words[index] : 0;
+    const uint32_t word = start < size ? lane_words.words[index] : 0;
     count += count_bits(word);
     first = first_word == 0 ? start : first;
     first_word = first_word == 0 ? word : first_word;
@@ -98,18 +98,18 @@ RLE_DEVICE void write_bitmask(char* bitmask, const Tile& tile, const WordAt& wor
 struct TileSummaries {
   ShortSummary of[blob::kMarkings];
 
-  RLE_DEVICE void set(int marking, const blob::TileSummary& own) {
-    of[marking] = {static_cast<uint16_t>(own.count), static_cast<uint16_t>(own.first),
-                   static_cast<uint16_t>(own.last), static_cast<uint16_t>(own.long_steps)};
+  RLE_DEVICE void set(int marking, const blob::TileSummary& summary) {
+    of[marking] = {static_cast<uint16_t>(summary.count), static_cast<uint16_t>(summary.first),
+                   static_cast<uint16_t>(summary.last), static_cast<uint16_t>(summary.long_steps)};
   }
 
   RLE_DEVICE blob::TileSummary get(int marking) const {
-    const ShortSummary own = of[marking];
-    return {own.count, own.first, own.last, own.long_steps};
+    const ShortSummary summary = of[marking];
+    return {summary.count, summary.first, summary.last, summary.long_steps};
   }
 };
 
-// What the scatter step needs of an item's tiles up to one, under one marking.
+// What the scatter step needs of an item's tiles up to a given tile, under one marking.
 struct alignas(Vector) RunningSummary {
   int64_t count;
   int64_t last;
@@ -117,7 +117,7 @@ struct alignas(Vector) RunningSummary {
   uint32_t past16;
   uint32_t past32;
 
-  // With the step to the first mark.
+  // Includes the step to the first mark.
   RLE_DEVICE int64_t longs(int width) const {
     return width == 1 ? past8 : width == 2 ? past16 : past32;
   }
@@ -127,18 +127,18 @@ struct alignas(Vector) RunningSummary {
 struct MaskedTiles {
   WarpTiling tiling;
   Tensors tensors;
-  Tensors bases;  // Of deltas.
+  Tensors bases;  // Only deltas have bases.
   Records records;
   TileSummaries* summaries;
-  blob::Marking* held;      // In each tile's record.
-  RunningSummary* running;  // For each marking, and in that for each tile.
+  blob::Marking* kept_markings;  // The marking that each tile's record holds.
+  RunningSummary* running;       // Indexed by marking, and then by tile.
 };
 
-// Whether a record of the marking `held` has the marks of `wanted` too. Without flags among its
-// elements, a tile's two sparse markings are the same.
-RLE_DEVICE bool serves(int held, int held_count, int wanted, int wanted_count) {
-  return wanted_count == 0 || wanted == held ||
-         (wanted != blob::kRunEnd && held != blob::kRunEnd && wanted_count == held_count);
+// Whether a record of the marking `kept` has the marks of `wanted` too. If no element of a tile has
+// only the flag bit set, its two sparse markings are the same.
+RLE_DEVICE bool serves(int kept, int kept_count, int wanted, int wanted_count) {
+  return wanted_count == 0 || wanted == kept ||
+         (wanted != blob::kRunEnd && kept != blob::kRunEnd && wanted_count == kept_count);
 }
 
 // A warp tests a tile under every marking. See Note [Kept marks] in core/blob/kernels.h. A second
@@ -157,14 +157,14 @@ struct MaskStatsKernel {
     } room;
   };
 
-  MaskedTiles found;
+  MaskedTiles masked;
   Bits128 flag_bit;
   blob::MaskStats* item_stats;
   const blob::Payload* payloads;
   uint32_t* changed;  // The second launch sets it if a tile's marks are no longer the same.
 
   RLE_DEVICE void operator()(Shared& shared, int index) const {
-    const WarpTile tile = found.tiling[index];
+    const WarpTile tile = masked.tiling[index];
     const uint32_t missing = payloads != nullptr ? recall(shared, tile, index) : ~0U;
     if (missing != 0) {
       for_each_page<T>(tile, [&](const WarpTile& page, int start) { test(shared, page, start); });
@@ -182,29 +182,31 @@ struct MaskStatsKernel {
     }
     if ((missing >> kept & 1) == 0) return;
     if (payloads != nullptr && summarize(shared.words[kept], tile.size, blob::bias_of(kept)) !=
-                                   found.summaries[index].get(kept)) {
+                                   masked.summaries[index].get(kept)) {
       if (lane_index() == 0) *changed = 1;
       return;
     }
     MaskedTile(shared.words[kept], tile.size)
-        .keep<T>(found.records, found.tiling, tile, shared.room, Memory(found.tensors, tile));
+        .keep<T>(masked.records, masked.tiling, tile, shared.room, Memory(masked.tensors, tile));
     sync_warp();
-    if (lane_index() == 0) found.held[index] = kept;
+    if (lane_index() == 0) masked.kept_markings[index] = kept;
   }
 
   // Returns the marking for the tile's record. If kBeyondFlag wins but has no marks, as with bools,
-  // that is kAnyBit instead, whose marks are then the flags.
+  // the record takes kAnyBit instead, whose marks are then the flags.
   RLE_DEVICE blob::Marking summarize_all(Shared& shared, const WarpTile& tile, int index) const {
-    blob::TileSummary own[blob::kMarkings];
+    blob::TileSummary summaries[blob::kMarkings];
     RLE_UNROLL
     for (int marking = 0; marking < blob::kMarkings; ++marking) {
-      own[marking] = summarize(shared.words[marking], tile.size, blob::bias_of(marking));
-      if (lane_index() == 0) found.summaries[index].set(marking, own[marking]);
+      summaries[marking] = summarize(shared.words[marking], tile.size, blob::bias_of(marking));
+      if (lane_index() == 0) masked.summaries[index].set(marking, summaries[marking]);
     }
-    blob::Marking kept = blob::kept_marking(own, tile.size, sizeof(T));
-    if (kept == blob::kBeyondFlag && own[blob::kBeyondFlag].count == 0) kept = blob::kAnyBit;
+    blob::Marking kept = blob::kept_marking(summaries, tile.size, sizeof(T));
+    if (kept == blob::kBeyondFlag && summaries[blob::kBeyondFlag].count == 0) kept = blob::kAnyBit;
     const auto count_of = [&](int marking) {
-      return marking == 0 ? own[0].count : marking == 1 ? own[1].count : own[2].count;
+      return marking == 0   ? summaries[0].count
+             : marking == 1 ? summaries[1].count
+                            : summaries[2].count;
     };
     const int lane = lane_index();
     if (lane < blob::kMarkings && !serves(kept, count_of(kept), lane, count_of(lane))) {
@@ -220,18 +222,18 @@ struct MaskStatsKernel {
     constexpr Predicate kEnds = kBools ? Predicate::kEndsBoolRun : Predicate::kEndsRun;
     const T all = narrow_bits<T>({~uint64_t{0}, ~uint64_t{0}});
     const T beyond = kBools ? T{} : narrow_bits<T>({~flag_bit.low, ~flag_bit.high});
-    const Memory elements(found.tensors, page);
+    const Memory elements(masked.tensors, page);
     const Masker<kEnds, T, Memory> ends{elements, elements, T{}};
     auto& pieces = shared.room.pieces;
 
     const int vector_words = ends.vector_words(page);
-    ends.read_vectors(
-        vector_words * kWordBits, [&](int piece, const Vector& own, const Vector& next) {
-          pieces[blob::kAnyBit].set(piece, test_lanes<Predicate::kAnyBit, T>(own, repeated(all)));
-          pieces[blob::kBeyondFlag].set(piece,
-                                        test_lanes<Predicate::kAnyBit, T>(own, repeated(beyond)));
-          pieces[blob::kRunEnd].set(piece, test_lanes<kEnds, T>(own, next));
-        });
+    ends.read_vectors(vector_words * kWordBits, [&](int piece, const Vector& vector,
+                                                    const Vector& next) {
+      pieces[blob::kAnyBit].set(piece, test_lanes<Predicate::kAnyBit, T>(vector, repeated(all)));
+      pieces[blob::kBeyondFlag].set(piece,
+                                    test_lanes<Predicate::kAnyBit, T>(vector, repeated(beyond)));
+      pieces[blob::kRunEnd].set(piece, test_lanes<kEnds, T>(vector, next));
+    });
     sync_warp();
     const int first_word = start / kWordBits;
     RLE_NO_UNROLL
@@ -240,9 +242,9 @@ struct MaskStatsKernel {
       for (int marking = 0; marking < blob::kMarkings; ++marking)
         shared.words[marking][first_word + word] = pieces[marking].word(word);
     }
-    ends.read_elements(page, vector_words, [&](int word, bool exists, T own, bool ends_run) {
-      const uint32_t any = ballot(exists && passes<Predicate::kAnyBit>(own, all));
-      const uint32_t other = ballot(exists && passes<Predicate::kAnyBit>(own, beyond));
+    ends.read_elements(page, vector_words, [&](int word, bool exists, T element, bool ends_run) {
+      const uint32_t any = ballot(exists && passes<Predicate::kAnyBit>(element, all));
+      const uint32_t other = ballot(exists && passes<Predicate::kAnyBit>(element, beyond));
       const uint32_t last = ballot(exists && ends_run);
       if (lane_index() != 0) return;
       shared.words[blob::kAnyBit][first_word + word] = any;
@@ -255,21 +257,21 @@ struct MaskStatsKernel {
   // Loads the words that the blob needs from the tile's record. Returns a bit for each marking that
   // the record lacks.
   RLE_DEVICE uint32_t recall(Shared& shared, const WarpTile& tile, int index) const {
-    const TileSummaries& own = found.summaries[index];
+    const TileSummaries& summaries = masked.summaries[index];
     const blob::Payload& payload = payloads[tile.item];
     if (payload.method == blob::Method::kRaw) return 0;
-    const blob::Marking held = found.held[index];
-    const int count = own.of[held].count;
+    const blob::Marking kept = masked.kept_markings[index];
+    const int count = summaries.of[kept].count;
     uint32_t missing = 0;
     RLE_NO_UNROLL
     for (int marking = 0; marking < blob::kMarkings; ++marking) {
       if (marking != payload.marking() && (marking != blob::kAnyBit || payload.flags == nullptr))
         continue;
-      const int wanted = own.of[marking].count;
-      if (!serves(held, count, marking, wanted)) {
+      const int wanted = summaries.of[marking].count;
+      if (!serves(kept, count, marking, wanted)) {
         missing |= 1U << marking;
       } else if (payload.flags != nullptr) {
-        recall_words(found.records.of(found.tiling, tile, wanted), wanted, tile.size,
+        recall_words(masked.records.of(masked.tiling, tile, wanted), wanted, tile.size,
                      shared.words[marking]);
       }
     }
@@ -288,25 +290,25 @@ struct DeltaStatsKernel {
     MaskRoom<T, kPageSize<T>, kBlobTileSize> room;
   };
 
-  MaskedTiles found;
+  MaskedTiles masked;
   blob::MaskStats* item_stats;
 
   RLE_DEVICE void operator()(Shared& shared, int index) const {
-    const WarpTile tile = found.tiling[index];
+    const WarpTile tile = masked.tiling[index];
     uint64_t sum = 0;
     for_each_page<T>(tile, [&](const WarpTile& page, int start) {
-      const Memory old(found.bases, page);
-      Masker<kPredicate, T, Memory>{Memory(found.tensors, page), old, T{}}.mask(
+      const Memory old(masked.bases, page);
+      Masker<kPredicate, T, Memory>{Memory(masked.tensors, page), old, T{}}.mask(
           page, shared.room, shared.words + start / kWordBits);
-      sum += checksum_page<T>(found.bases, old, page);
+      sum += checksum_page<T>(masked.bases, old, page);
     });
     const auto summary = summarize(shared.words, tile.size, blob::bias_of(blob::kAnyBit));
     if (lane_index() == 0) {
-      found.summaries[index].set(blob::kAnyBit, summary);
+      masked.summaries[index].set(blob::kAnyBit, summary);
       atomic_add(&item_stats[tile.item].base_checksum, sum);
     }
     MaskedTile(shared.words, tile.size)
-        .keep<T>(found.records, found.tiling, tile, shared.room, Memory(found.tensors, tile));
+        .keep<T>(masked.records, masked.tiling, tile, shared.room, Memory(masked.tensors, tile));
   }
 };
 
@@ -316,7 +318,8 @@ struct MarkedSummary {
   int bias;
 };
 
-// The source, the way to combine, and the sink of that scan, which has a part for each marking.
+// The source, the way to combine, and the sink of the scan of the summaries, which has a part for
+// each marking.
 struct SummaryScan {
   const TileSummaries* summaries;
   int64_t tiles;
@@ -335,11 +338,11 @@ struct SummaryScan {
   RLE_DEVICE MarkedSummary operator()(const MarkedSummary& a, const MarkedSummary& b) const {
     return {a.summary.then(b.summary, b.bias), b.bias};
   }
-  RLE_DEVICE void operator()(int64_t index, const Tile& tile, const MarkedSummary& own) const {
-    const blob::LongCounts longs = own.summary.all_longs(own.bias);
-    running[index] = {own.summary.count, own.summary.last, longs.past8,
+  RLE_DEVICE void operator()(int64_t index, const Tile& tile, const MarkedSummary& marked) const {
+    const blob::LongCounts longs = marked.summary.all_longs(marked.bias);
+    running[index] = {marked.summary.count, marked.summary.last, longs.past8,
                       static_cast<uint32_t>(longs.past16), static_cast<uint32_t>(longs.past32)};
-    if (tile.ends_item) item_stats[tile.item].summaries[marking_at(index)] = own.summary;
+    if (tile.ends_item) item_stats[tile.item].summaries[marking_at(index)] = marked.summary;
   }
 };
 

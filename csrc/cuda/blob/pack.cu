@@ -66,21 +66,21 @@ struct PackKernel {
     Positions<kChunkSize> positions;
   };
 
-  MaskedTiles found;
+  MaskedTiles masked;
   const blob::Payload* payloads;
 
   RLE_DEVICE const RunningSummary* running_of(const blob::Payload& payload) const {
-    return found.running + payload.marking() * found.tiling.tiles;
+    return masked.running + payload.marking() * masked.tiling.tiles;
   }
 
   RLE_DEVICE void operator()(Shared& shared, int index) const {
-    const WarpTile tile = found.tiling[index];
+    const WarpTile tile = masked.tiling[index];
     const blob::Payload& payload = payloads[tile.item];
     if (payload.method == blob::Method::kRaw) return;
     const RunningSummary* running = running_of(payload) + index;
     const RunningSummary before = tile.begin > 0 ? running[-1] : RunningSummary{};
     const auto count = static_cast<int>(running->count - before.count);
-    const Record record = found.records.of(found.tiling, tile, count);
+    const Record record = masked.records.of(masked.tiling, tile, count);
     const int64_t previous = (before.count > 0 ? before.last : -1) - tile.begin;
     const int width = payload.has_codes() ? width_of(payload.entries.steps.dtype) : 0;
 
@@ -96,16 +96,16 @@ struct PackKernel {
     sync_warp();
     T* values = &payload.entries.values.at<T>(before.count);
     const bool predicts = payload.predictor == blob::Predictor::kBase;
-    const Memory base(found.bases, tile);
+    const Memory base(masked.bases, tile);
     const auto scatter = [&](bool uses_base) {
       return TileScatter<T, Memory, BlobValues<T, Memory>>{
           record,
-          {found.tensors, tile},
+          {masked.tensors, tile},
           tile.size,
           count,
           previous,
           span_bias(payload.entries.coding),
-          {found.tensors.operand.bools, uses_base, base}};
+          {masked.tensors.operand.bools, uses_base, base}};
     };
     constexpr int kLoads = kPacked ? min_of<int>(32 / sizeof(T), 8) : 2;
     if (width == 0) {
@@ -117,7 +117,7 @@ struct PackKernel {
     }
   }
 
-  // For the values of one item.
+  // Covers only the values, and is valid only for a single item.
   RLE_DEVICE Written written(int first, int last) const {
     const RunningSummary* running = running_of(*payloads);
     const T* values = &payloads->entries.values.at<T>(0);
@@ -154,26 +154,26 @@ struct MaskState : MaskedTiles {
   mutable bool is_redone;
 };
 
-void mask_tensor_tiles(Context& context, const blob::Batch& tensors, const MaskState& found,
+void mask_tensor_tiles(Context& context, const blob::Batch& tensors, const MaskState& masked,
                        blob::MaskStats* item_stats, const blob::Payload* payloads,
                        uint32_t* changed) {
   const Bits128 flag_bit = blob::flag_bit_of(tensors.dtype());
   with_elements(tensors, [&]<class T, bool kBools>() {
-    with_packing(found.packed, [&]<bool kPacked>() {
+    with_packing(masked.packed, [&]<bool kPacked>() {
       for_each_warp(
-          context, found.tiling.tiles,
-          MaskStatsKernel<T, kBools, kPacked>{found, flag_bit, item_stats, payloads, changed});
+          context, masked.tiling.tiles,
+          MaskStatsKernel<T, kBools, kPacked>{masked, flag_bit, item_stats, payloads, changed});
     });
   });
 }
 
-void mask_delta_tiles(Context& context, const blob::Batch& tensors, const MaskState& found,
+void mask_delta_tiles(Context& context, const blob::Batch& tensors, const MaskState& masked,
                       blob::MaskStats* item_stats) {
   with_elements(tensors, [&]<class T, bool kBools>() {
-    with_packing(found.packed, [&]<bool kPacked>() {
+    with_packing(masked.packed, [&]<bool kPacked>() {
       constexpr Predicate kDiffers = kBools ? Predicate::kBoolDiffers : Predicate::kDiffers;
-      for_each_warp(context, found.tiling.tiles,
-                    DeltaStatsKernel<kDiffers, T, kPacked>{found, item_stats});
+      for_each_warp(context, masked.tiling.tiles,
+                    DeltaStatsKernel<kDiffers, T, kPacked>{masked, item_stats});
     });
   });
 }
@@ -187,47 +187,48 @@ const void* CudaBlobKernels::gather_stats(Context& context, const blob::Batch& t
     return is_packed(batch.items(), batch.operand(), batch.width());
   };
   const WarpTiling tiling = warp_tiling(context, tensors.items(), kBlobTileSize);
-  const Tensors own = strided_on_device(context, tensors);
+  const Tensors device_tensors = strided_on_device(context, tensors);
   const int markings = bases != nullptr ? 1 : blob::kMarkings;
-  const auto found = std::make_shared<MaskState>(MaskState{
-      {tiling, own, bases != nullptr ? strided_on_device(context, *bases) : own,
+  const auto masked = std::make_shared<MaskState>(MaskState{
+      {tiling, device_tensors,
+       bases != nullptr ? strided_on_device(context, *bases) : device_tensors,
        Records::allocate(context, tensors.items(), tensors.width()),
        scratch<TileSummaries>(context, tiling.tiles), scratch<blob::Marking>(context, tiling.tiles),
        scratch<RunningSummary>(context, markings * tiling.tiles)},
       suits_vectors(tensors) && (bases == nullptr || suits_vectors(*bases)),
       false});
-  context.keep(found);
+  context.keep(masked);
   if (bases != nullptr) {
-    mask_delta_tiles(context, tensors, *found, item_stats);
+    mask_delta_tiles(context, tensors, *masked, item_stats);
   } else {
-    mask_tensor_tiles(context, tensors, *found, item_stats, nullptr, nullptr);
+    mask_tensor_tiles(context, tensors, *masked, item_stats, nullptr, nullptr);
   }
-  const SummaryScan scan{found->summaries, tiling.tiles, found->running, item_stats};
+  const SummaryScan scan{masked->summaries, tiling.tiles, masked->running, item_stats};
   scan_items<MarkedSummary>(context, tiling, scan, scan, markings);
-  return static_cast<const MaskedTiles*>(found.get());
+  return static_cast<const MaskedTiles*>(masked.get());
 }
 
 void CudaBlobKernels::pack(Context& context, const blob::Batch& tensors, const blob::Batch* bases,
                            const void* mask_result, std::span<const blob::Payload> payloads) const {
-  const auto& found = static_cast<const MaskState&>(*static_cast<const MaskedTiles*>(mask_result));
+  const auto& masked = static_cast<const MaskState&>(*static_cast<const MaskedTiles*>(mask_result));
   const blob::Payload* table = upload(context, payloads.data(), std::ssize(payloads));
-  const auto lacks_marks = [](const blob::Payload& own) {
-    return own.method != blob::Method::kRaw && !own.is_kept;
+  const auto lacks_marks = [](const blob::Payload& payload) {
+    return payload.method != blob::Method::kRaw && !payload.is_kept;
   };
-  const auto has_flags = [](const blob::Payload& own) { return own.flags != nullptr; };
-  found.is_redone |= bases == nullptr && std::ranges::any_of(payloads, lacks_marks);
-  if (found.is_redone) {
+  const auto has_flags = [](const blob::Payload& payload) { return payload.flags != nullptr; };
+  masked.is_redone |= bases == nullptr && std::ranges::any_of(payloads, lacks_marks);
+  if (masked.is_redone) {
     // Marks that have changed would not fit the blob, so the host must know before they are packed.
     auto* changed = blob::zeroed_scratch<uint32_t>(*this, context, 1);
-    mask_tensor_tiles(context, tensors, found, nullptr, table, changed);
+    mask_tensor_tiles(context, tensors, masked, nullptr, table, changed);
     if (blob::fetch_array(*this, context, changed, 1)[0] != 0) input_changed();
   } else if (std::ranges::any_of(payloads, has_flags)) {
-    mask_tensor_tiles(context, tensors, found, nullptr, table, nullptr);
+    mask_tensor_tiles(context, tensors, masked, nullptr, table, nullptr);
   }
   with_width(tensors.width(), [&]<class T>() {
-    with_packing(found.packed, [&]<bool kPacked>() {
+    with_packing(masked.packed, [&]<bool kPacked>() {
       using Kernel = PackKernel<T, kPacked>;
-      job_of(context, ThenSumPages<Kernel>{warp_tasks(found.tiling.tiles, Kernel{found, table}),
+      job_of(context, ThenSumPages<Kernel>{warp_tasks(masked.tiling.tiles, Kernel{masked, table}),
                                            payloads[0].sums.done != nullptr})();
     });
   });

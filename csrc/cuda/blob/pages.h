@@ -75,7 +75,7 @@ template <class T>
 struct StagedPage {
   alignas(Vector) T elements[kPageSize<T>];
 
-  // Each lane gets its own vectors.
+  // Each lane stores the vectors that it has read.
   RLE_DEVICE void read(const Tensors& tensors, const WarpTile& page) {
     read_page<T>(
         tensors, StridedTile<T>(tensors, page), page,
@@ -121,14 +121,14 @@ struct Written {
 };
 
 // After its tasks, a block adds the whole pages that it has written to their blob's checksum.
-// Kernel::written(first task, last task) tells which those are.
+// Kernel::written(first task, last task) gives the bytes that the block wrote.
 template <class Kernel>
 struct ThenSumPages : WarpTasks<Kernel> {
-  bool has_marks;  // See PageSums.
+  bool has_done_flags;  // See PageSums.
 
   RLE_DEVICE void operator()(typename WarpTasks<Kernel>::Shared& shared) const {
     WarpTasks<Kernel>::operator()(shared);
-    if (!has_marks) return;
+    if (!has_done_flags) return;
     const int first = static_cast<int>(block_index()) * kBlockWarps;
     const auto [sums, begin, end] =
         this->kernel.written(first, min_of(first + kBlockWarps, this->tasks) - 1);
@@ -160,7 +160,7 @@ struct ThenSumPages : WarpTasks<Kernel> {
   }
 };
 
-// Tiles of whole pages, which are small where large ones would not fill the device.
+// Makes tiles of whole pages. The tiles are small where large ones would not fill the device.
 template <class T>
 WarpTiling page_tiling(Context& context, const Items& items, int most_pages) {
   const int64_t pages =
@@ -182,7 +182,7 @@ blob::Job warp_job(Context& context, int64_t count, const Kernel& kernel) {
   return job_of(context, warp_tasks(count, kernel));
 }
 
-// For a kernel that takes any strides.
+// Stages a batch for a kernel that takes any strides.
 inline Tensors strided_on_device(Context& context, const blob::Batch& batch) {
   return tensors_on_device(context, batch.items(), batch.operand(), batch.width(), false);
 }
@@ -192,7 +192,7 @@ template <class Blob, class SizeOf>
 WarpTiling tiling_of(Context& context, std::span<const Blob> blobs, int tile_size,
                      const SizeOf& size_of) {
   std::vector<int64_t> starts{0};
-  for (const Blob& own : blobs) starts.push_back(starts.back() + size_of(own));
+  for (const Blob& source : blobs) starts.push_back(starts.back() + size_of(source));
   const bool listed = blobs.size() > 1 && starts.back() > 0;
   return warp_tiling(context,
                      listed ? Items{std::ssize(blobs), starts.back(), 0, starts.data()}

@@ -31,9 +31,9 @@ RLE_DEVICE void for_each_byte(int size, const Load& load, const Take& take) {
   for (; first + (kByteLoads - 1) * kWarpThreads < size; first += kByteLoads * kWarpThreads) {
     decltype(load(0)) bytes[kByteLoads];
     RLE_UNROLL
-    for (int own = 0; own < kByteLoads; ++own) bytes[own] = load(first + own * kWarpThreads);
+    for (int turn = 0; turn < kByteLoads; ++turn) bytes[turn] = load(first + turn * kWarpThreads);
     RLE_UNROLL
-    for (int own = 0; own < kByteLoads; ++own) take(first + own * kWarpThreads, bytes[own]);
+    for (int turn = 0; turn < kByteLoads; ++turn) take(first + turn * kWarpThreads, bytes[turn]);
   }
   RLE_NO_UNROLL
   for (; first < size; first += kWarpThreads) take(first, load(first));
@@ -45,7 +45,7 @@ RLE_DEVICE void copy_plane(const Plane& from, const Plane& to) {
       [&](int index, uint8_t byte) { to[index] = byte; });
 }
 
-// For any alignment of either side. It reads nothing past the last byte.
+// Works for any alignment of either side, and reads nothing past the last byte.
 template <int kLoads>
 RLE_DEVICE void copy_bytes(const uint8_t* from, uint8_t* to, int size) {
   constexpr int kVector = sizeof(Vector);
@@ -73,7 +73,8 @@ RLE_DEVICE void copy_bytes(const uint8_t* from, uint8_t* to, int size) {
 }
 
 // A lane's sum of the whole elements that it has loaded. Two passes over a block, for any of its
-// planes, agree in it if the elements have not changed. See Note [Raced inputs] in core/errors.h.
+// planes, give the same digest if the elements have not changed. See Note [Raced inputs] in
+// core/errors.h.
 struct Digest {
   bool is_needed;
   uint64_t sum = 0;
@@ -86,7 +87,7 @@ struct Digest {
   }
 };
 
-// Takes byte `byte` of each element of so many vectors.
+// Takes byte `byte` of each element in the first `vectors` vectors.
 template <int kWidth, class Map>
 RLE_DEVICE void gather_vectors(const uint8_t* elements, uint32_t vectors, uint32_t byte,
                                uint8_t* to, const Map& map, Digest& digest) {
@@ -94,12 +95,12 @@ RLE_DEVICE void gather_vectors(const uint8_t* elements, uint32_t vectors, uint32
   const uint32_t picks = (kWidth == 2 ? 0x6420 : 0x4040) + byte * 0x1111;
   RLE_NO_UNROLL
   for (uint32_t first = lane_index(); first < vectors; first += kLoads * kWarpThreads) {
-    const uint8_t* own = elements + first * sizeof(Vector);
+    const uint8_t* source = elements + first * sizeof(Vector);
     uint8_t* out = to + first * (sizeof(Vector) / kWidth);
     Vector loaded[kLoads];
     RLE_UNROLL
     for (int load = 0; load < kLoads; ++load)
-      loaded[load] = load_vector(own + load * kWarpThreads * sizeof(Vector));
+      loaded[load] = load_vector(source + load * kWarpThreads * sizeof(Vector));
     RLE_UNROLL
     for (int load = 0; load < kLoads; ++load) {
       const uint32_t* words = loaded[load].words;
@@ -121,8 +122,8 @@ RLE_DEVICE void gather_vectors(const uint8_t* elements, uint32_t vectors, uint32
   }
 }
 
-// Gathers a plane of aligned elements into memory that is aligned as vectors. On the way,
-// map(word) may change each of four bytes by itself. The digest has at most 4 bytes of an element.
+// Gathers a plane of aligned elements into memory that is aligned as vectors. On the way, map(word)
+// may change each of four bytes by itself. The digest covers at most 4 bytes of each element.
 template <class Map>
 RLE_DEVICE void gather_plane(const Plane& plane, uint8_t* to, const Map& map, Digest& digest) {
   const int width = plane.stride;

@@ -22,21 +22,22 @@ struct ThirdValueKernel {
     // Other warps may be setting the word, so the lanes must agree on what they saw.
     if (ends.count <= 2 || ballot(stats.third_values != 0) != 0) return;
     const ItemView view = tensors.operand.view(tiling.items, tile.item);
-    const T own = *reinterpret_cast<T*>(element_at(view, ends.first + lane_index() % 2, sizeof(T)));
-    const T first = shuffle(own, 0);
-    const T second = shuffle(own, 1);
-    bool found = false;
+    const T lane_value =
+        *reinterpret_cast<T*>(element_at(view, ends.first + lane_index() % 2, sizeof(T)));
+    const T first = shuffle(lane_value, 0);
+    const T second = shuffle(lane_value, 1);
+    bool has_third = false;
     for_each_page<T>(tile, [&](const WarpTile& page, int /*start*/) {
-      if (ballot(found) != 0) return;
+      if (ballot(has_third) != 0) return;
       read_page<T>(tensors, StridedTile<T>(tensors, page), page, [&](int at, const Vector& vector) {
         RLE_UNROLL
         for (int lane = 0; lane < kLanes<T>; ++lane) {
           const T element = get_lane<T>(vector, lane);
-          found |= at + lane < page.size && !(element == first) && !(element == second);
+          has_third |= at + lane < page.size && !(element == first) && !(element == second);
         }
       });
     });
-    if (ballot(found) != 0 && lane_index() == 0) stats.third_values = 1;
+    if (ballot(has_third) != 0 && lane_index() == 0) stats.third_values = 1;
   }
 };
 
@@ -48,13 +49,13 @@ struct FromBaseKernel {
   blob::Direction direction;
 
   RLE_DEVICE void operator()(Shared& targets, int index) const {
-    codes.visit(index, [&](int64_t item, const Indexed<CodeSteps>& own, int tile) {
+    codes.visit(index, [&](int64_t item, const Indexed<CodeSteps>& item_codes, int tile) {
       const blob::Payload& payload = codes.payloads[item];
       if (payload.predictor != blob::Predictor::kBase) return;
-      targets.find_in_item(own, tile, bases.view({}, item), payload.size);
-      with_width(width_of(own.entries.values.dtype), [&]<class T>() {
+      targets.find_in_item(item_codes, tile, bases.view({}, item), payload.size);
+      with_width(width_of(item_codes.entries.values.dtype), [&]<class T>() {
         if constexpr (sizeof(T) <= 8)
-          targets.apply(blob::FromBase<T>{direction}, own.entries.values, tile);
+          targets.apply(blob::FromBase<T>{direction}, item_codes.entries.values, tile);
       });
     });
   }
@@ -110,17 +111,17 @@ struct AlternateKernel {
   RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
     const WarpTile tile = tiling[index];
     T* values = hold_global(reinterpret_cast<T*>(payloads[tile.item].entries.values.data));
-    const T own = values[lane_index() % 2];
+    const T lane_value = values[lane_index() % 2];
     const int skipped = tile.begin == 0 && lane_index() < 2 ? kWarpThreads : 0;
     for (int at = lane_index() + skipped; at < tile.size; at += kWarpThreads)
-      values[tile.begin + at] = own;
+      values[tile.begin + at] = lane_value;
   }
 };
 
 WarpTiling value_tiling(Context& context, std::span<const blob::Payload> payloads,
                         blob::Predictor predictor, int tile_size) {
   return tiling_of(context, payloads, tile_size,
-                   [=](const blob::Payload& own) { return own.values_under(predictor); });
+                   [=](const blob::Payload& payload) { return payload.values_under(predictor); });
 }
 
 }  // namespace
@@ -138,8 +139,8 @@ void CudaBlobKernels::predict_from_bases(Context& context, std::span<const blob:
                                          const void* located, const blob::Batch& bases,
                                          blob::Direction direction) const {
   const CodeIndex& codes = static_cast<const Located*>(located)->codes;
-  const Operand olds = strided_on_device(context, bases).operand;
-  for_each_warp(context, codes.tiling.tiles, FromBaseKernel{codes, olds, direction});
+  const Operand device_bases = strided_on_device(context, bases).operand;
+  for_each_warp(context, codes.tiling.tiles, FromBaseKernel{codes, device_bases, direction});
 }
 
 void CudaBlobKernels::predict_rows(Context& context, std::span<const blob::Payload> payloads,

@@ -8,7 +8,7 @@
 namespace rle::cuda {
 namespace {
 
-// What is small travels as part of a kernel's argument, which spares a copy.
+// A small table travels as part of a kernel's argument, which spares a copy.
 template <class T, int kMost>
 struct SmallTable {
   const T* uploaded = nullptr;
@@ -90,8 +90,9 @@ void CudaBlobKernels::fetch(Context& context, std::span<const blob::Snippet> sni
                 FetchSnippetKernel{Snippets::of(context, snippets), buffer});
   if (mailbox.place() == nullptr) return wait_and_copy_to_host(context, host.data(), buffer, bytes);
   const Letter letter = mailbox.wait();
-  for (const blob::Snippet& own : snippets)
-    std::copy_n(letter.data() + own.host_offset, own.size, host.data() + own.host_offset);
+  for (const blob::Snippet& snippet : snippets)
+    std::copy_n(letter.data() + snippet.host_offset, snippet.size,
+                host.data() + snippet.host_offset);
 }
 
 void CudaBlobKernels::store(Context& context, std::span<const blob::Snippet> snippets,

@@ -30,17 +30,18 @@ struct CountLongsKernel {
   RLE_DEVICE void operator()(Shared& /*shared*/, int index) const {
     const WarpTile tile = tiling[index];
     const Column steps = payloads[tile.item].entries.steps;
-    uint32_t own = 0;
+    uint32_t packed_counts = 0;
     for_each_step(steps, tile, [&](int64_t /*entry*/, int64_t step) {
       const auto [past8, past16, past32] = blob::LongCounts::of(step);
-      own += static_cast<uint32_t>(past8 | past16 << kCountBits | past32 << 2 * kCountBits);
+      packed_counts +=
+          static_cast<uint32_t>(past8 | past16 << kCountBits | past32 << 2 * kCountBits);
     });
-    own = warp_sum(own);
-    if (lane_index() == 0) counts[index] = own;
+    packed_counts = warp_sum(packed_counts);
+    if (lane_index() == 0) counts[index] = packed_counts;
   }
 };
 
-// The source and the sink of the scan of those counts.
+// The source and the sink of the scan of the tiles' long counts.
 struct LongsScan {
   const uint32_t* counts;
   const blob::Payload* payloads;

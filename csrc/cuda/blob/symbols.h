@@ -9,18 +9,21 @@ namespace rle::cuda {
 namespace rans = blob::rans;
 
 // The eight symbols of this thread's byte of the map.
-struct OwnSymbols {
+struct LaneSymbols {
   uint32_t map;
-  uint64_t codes;  // Of the weights of those that occur, a byte each.
+  uint64_t codes;  // The weight code of each symbol that occurs, a byte each.
   rans::Tally before;
   rans::Tally all;
 
-  RLE_DEVICE OwnSymbols(uint32_t own_map, uint64_t own_codes) : map(own_map), codes(own_codes) {
-    rans::Tally own{static_cast<uint32_t>(count_bits(map)), 0};
+  RLE_DEVICE LaneSymbols(uint32_t lane_map, uint64_t lane_codes)
+      : map(lane_map), codes(lane_codes) {
+    rans::Tally lane_tally{static_cast<uint32_t>(count_bits(map)), 0};
     RLE_NO_UNROLL
-    for (uint64_t rest = codes; rest != 0; rest >>= 8) own.weight += rans::weight_of(rest & 0xFF);
-    const rans::Tally through{warp_inclusive_sum(own.symbols), warp_inclusive_sum(own.weight)};
-    before = {through.symbols - own.symbols, through.weight - own.weight};
+    for (uint64_t rest = codes; rest != 0; rest >>= 8)
+      lane_tally.weight += rans::weight_of(rest & 0xFF);
+    const rans::Tally through{warp_inclusive_sum(lane_tally.symbols),
+                              warp_inclusive_sum(lane_tally.weight)};
+    before = {through.symbols - lane_tally.symbols, through.weight - lane_tally.weight};
     all = {shuffle(through.symbols, kWarpThreads - 1), shuffle(through.weight, kWarpThreads - 1)};
   }
 

@@ -36,23 +36,24 @@ struct CountMarksKernel {
       words[turn] =
           word_at(stored != nullptr ? stored : bitmask, tile, turn * kWarpThreads + lane_index());
     }
-    uint32_t own = 0;
+    uint32_t lane_count = 0;
     uint32_t reach = 0;
     int place = lane_index();
     RLE_UNROLL
     for (const uint32_t word : words) {
       if (stored != nullptr && has_word(tile, place))
         reinterpret_cast<uint32_t*>(bitmask + tile.begin / 8)[place] = word;
-      own += count_bits(word);
+      lane_count += count_bits(word);
       if (word != 0) reach = place * kWordBits + highest_bit(word) + 1;
       place += kWarpThreads;
     }
-    const TileMarks marks{static_cast<int>(warp_sum(own)), static_cast<int>(warp_max(reach)) - 1};
+    const TileMarks marks{static_cast<int>(warp_sum(lane_count)),
+                          static_cast<int>(warp_max(reach)) - 1};
     if (lane_index() == 0) tiles[index] = marks;
   }
 };
 
-// The source and the sink of the scan of those counts.
+// The source and the sink of the scan of the tiles' marks.
 struct BitsScan {
   BitIndex bits;
   const TileMarks* tiles;
@@ -156,10 +157,11 @@ struct UnpackKernel {
       for (int first = lane_index() * kLanes<T>; first < page.size; first += kVectors * kStride) {
         Vector vectors[kVectors];
         RLE_UNROLL
-        for (int own = 0; own < kVectors; ++own) vectors[own] = vector_at(first + own * kStride);
+        for (int turn = 0; turn < kVectors; ++turn)
+          vectors[turn] = vector_at(first + turn * kStride);
         RLE_UNROLL
-        for (int own = 0; own < kVectors; ++own)
-          store_vector(shared.staged.elements + first + own * kStride, vectors[own]);
+        for (int turn = 0; turn < kVectors; ++turn)
+          store_vector(shared.staged.elements + first + turn * kStride, vectors[turn]);
       }
       shared.staged.write(out, page);
     });
@@ -187,10 +189,10 @@ struct PatchCodesKernel {
   Operand out;
 
   RLE_DEVICE void operator()(Shared& targets, int index) const {
-    codes.visit(index, [&](int64_t item, const Indexed<CodeSteps>& own, int tile) {
-      targets.find_in_item(own, tile, out.view({}, item), codes.payloads[item].size);
-      with_width(width_of(own.entries.values.dtype),
-                 [&]<class T>() { targets.apply(Patch<T>{}, own.entries.values, tile); });
+    codes.visit(index, [&](int64_t item, const Indexed<CodeSteps>& item_codes, int tile) {
+      targets.find_in_item(item_codes, tile, out.view({}, item), codes.payloads[item].size);
+      with_width(width_of(item_codes.entries.values.dtype),
+                 [&]<class T>() { targets.apply(Patch<T>{}, item_codes.entries.values, tile); });
     });
   }
 };
@@ -260,18 +262,19 @@ const void* CudaBlobKernels::locate(Context& context, std::span<const blob::Payl
   const blob::Payload* table = upload(context, payloads.data(), std::ssize(payloads));
   const WarpTiling elements =
       tiling_of(context, payloads, kBlobTileSize,
-                [](const blob::Payload& own) { return own.has_bits() ? own.size : 0; });
+                [](const blob::Payload& payload) { return payload.has_bits() ? payload.size : 0; });
   const BitIndex bits{elements, table, scratch<RunningMarks>(context, elements.tiles)};
   auto* marks = scratch<TileMarks>(context, elements.tiles);
   for_each_warp(context, elements.tiles, CountMarksKernel{bits, marks});
   const BitsScan bits_scan{bits, marks, reaches};
   scan_items<RunningMarks>(context, elements, bits_scan, JoinMarks{});
 
-  const WarpTiling entries = tiling_of(
-      context, payloads, kEntryTileSize,
-      [](const blob::Payload& own) { return own.has_codes() ? own.entries.capacity : 0; });
+  const WarpTiling entries =
+      tiling_of(context, payloads, kEntryTileSize, [](const blob::Payload& payload) {
+        return payload.has_codes() ? payload.entries.capacity : 0;
+      });
   const bool has_longs = std::ranges::any_of(
-      payloads, [](const blob::Payload& own) { return own.entries.longs.count > 0; });
+      payloads, [](const blob::Payload& payload) { return payload.entries.longs.count > 0; });
   const CodeIndex codes{
       entries, table, has_longs ? count_long_steps(context, entries, table, 0, nullptr) : nullptr,
       scratch<StepSum>(context, entries.tiles), scratch<StepKind>(context, entries.tiles)};
@@ -292,7 +295,7 @@ blob::Job CudaBlobKernels::unpack(Context& context, std::span<const blob::Payloa
     if (payloads[0].has_codes() && !payloads[0].patches())
       return expand_codes<T>(context, located.codes, payloads[0].entries, out);
     Tensors dense = strided_on_device(context, out);
-    dense.operand.bools = false;  // What a delta leaves unchanged keeps its bytes.
+    dense.operand.bools = false;  // Elements that a delta leaves unchanged keep their bytes.
     const blob::Job unpack_bits =
         warp_job(context, located.bits.tiling.tiles, UnpackKernel<T>{located.bits, dense});
     const blob::Job patch_codes = warp_job(context, located.codes.tiling.tiles,

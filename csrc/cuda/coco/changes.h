@@ -1,6 +1,6 @@
 // The mask step of the COCO encoder: a bitmask of the foreground in column-major order. Pixels are
 // read in memory order, so only bits are ever transposed. Each bit is made by one thread, and all
-// later steps take that, so the edges fit together even if another stream writes the pixels.
+// later steps use that bit, so the edges fit together even if another stream writes the pixels.
 #pragma once
 
 #include "core/coco/kernels.h"
@@ -10,9 +10,9 @@
 namespace rle::cuda {
 
 // The bitmask, indexed by [mask][column][band]. A band is 32 rows, so a word holds one band of one
-// column. Each column has at least one spare bit at the bottom. Those repeat its last pixel, which
-// the next column's first is compared with. In a mask's last column they are 0, which gives the
-// edge that ends the final run.
+// column. Each column has at least one spare bit at the bottom. The spare bits repeat the column's
+// last pixel, with which the next column's first pixel is compared. In a mask's last column they
+// are 0, which gives the edge that ends the final run.
 struct ChangeWords {
   static constexpr int kChunks = 8;
   static constexpr int kTileSize = kChunks * kWarpThreads;
@@ -25,25 +25,25 @@ struct ChangeWords {
   // differs from the one before it. Words from `end` on read as 0.
   RLE_DEVICE void load(int64_t first, int64_t end, uint32_t* changes) const {
     const int count = static_cast<int>(min_of<int64_t>(end - first, kTileSize));
-    const uint32_t* own = hold_global(words + first + lane_index());
+    const uint32_t* lane_words = hold_global(words + first + lane_index());
     RLE_UNROLL
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       const int place = chunk * kWarpThreads;
       const bool exists = lane_index() < count - place;
-      const uint32_t word = exists ? own[place] : 0;
+      const uint32_t word = exists ? lane_words[place] : 0;
       const bool follows = exists && (chunk > 0 || first + lane_index() > 0);
-      changes[chunk] = word ^ (word << 1 | (follows ? own[place - 1] : 0) >> 31);
+      changes[chunk] = word ^ (word << 1 | (follows ? lane_words[place - 1] : 0) >> 31);
     }
   }
 
-  // The changes in those words of all lanes.
+  // Counts the changes in the words that `load` gives to all lanes.
   RLE_DEVICE uint32_t count(int64_t first, int64_t end) const {
     uint32_t changes[kChunks];
     load(first, end, changes);
-    uint32_t own = 0;
+    uint32_t lane_count = 0;
     RLE_UNROLL
-    for (const uint32_t word : changes) own += count_bits(word);
-    return warp_sum(own);
+    for (const uint32_t word : changes) lane_count += count_bits(word);
+    return warp_sum(lane_count);
   }
 };
 
@@ -108,7 +108,8 @@ struct FindChangesKernel {
   coco::Foreground foreground;
   WordPredicate<kThresholded, T> word_test;
   ChangeWords changes;
-  uint32_t* unusual;  // Becomes 1 if such a pixel is found. Null unless the foreground `watches`.
+  // Set to 1 if an unusual pixel is found. Null unless the foreground `watches`.
+  uint32_t* unusual;
   int64_t strips = ceil_div(pixels.width, kGroupThreads* kColumns);
   const T* last = address(pixels.count - 1, pixels.height - 1, pixels.width - 1);
 
@@ -118,7 +119,7 @@ struct FindChangesKernel {
     const T* first;
     int rows;
     int columns;
-    bool suspect = false;  // A pixel that was loaded for it, perhaps from outside, may be unusual.
+    bool suspect = false;  // A loaded pixel, which may lie outside the patch, may be unusual.
   };
 
   RLE_DEVICE void operator()(int64_t index) const {
@@ -149,13 +150,14 @@ struct FindChangesKernel {
     const bool fills_last_word = row + kWordBits == pixels.height;
     uint32_t* out = changes.words + (mask * pixels.width + column) * changes.bands + band;
     RLE_UNROLL
-    for (int own = 0; own < kColumns; ++own, out += changes.bands) {
-      if (own >= patch.columns) break;
-      const uint32_t spare = own == last_column ? 0 : 0U - (words[own] >> (patch.rows - 1) & 1);
-      out[0] = (words[own] & valid_rows) | (spare & ~valid_rows);
+    for (int patch_column = 0; patch_column < kColumns; ++patch_column, out += changes.bands) {
+      if (patch_column >= patch.columns) break;
+      const uint32_t spare =
+          patch_column == last_column ? 0 : 0U - (words[patch_column] >> (patch.rows - 1) & 1);
+      out[0] = (words[patch_column] & valid_rows) | (spare & ~valid_rows);
       if (fills_last_word) out[1] = spare;
     }
-    // Bytes are seldom floats, so their loops do not watch.
+    // One-byte pixels are seldom floats, so their loops skip the watch and are inspected here.
     if (foreground.watches && (patch.suspect || sizeof(T) == 1)) inspect(patch);
   }
 
@@ -164,8 +166,8 @@ struct FindChangesKernel {
     RLE_NO_UNROLL
     for (int row = 0; row < patch.rows; ++row) {
       RLE_NO_UNROLL
-      for (int own = 0; own < patch.columns; ++own) {
-        const T pixel = patch.first[row * pixels.row_stride + own * pixels.column_stride];
+      for (int patch_column = 0; patch_column < patch.columns; ++patch_column) {
+        const T pixel = patch.first[row * pixels.row_stride + patch_column * pixels.column_stride];
         if (foreground.unusual<kThresholded>(pixel)) return atomic_or(unusual, 1);
       }
     }
@@ -209,7 +211,8 @@ struct FindChangesKernel {
     }
     RLE_NO_UNROLL
     for (; row < patch.rows; ++row, next += pixels.row_stride) word |= has(*next) ? 1U << row : 0;
-    patch.suspect |= word != 0;  // A test in the loops would take more registers than they have.
+    // A test in the loops would take more registers than the kernel has.
+    patch.suspect |= word != 0;
     return word;
   }
 
@@ -270,9 +273,9 @@ struct FindChangesKernel {
         }
       }
       RLE_UNROLL
-      for (int own = 0; own < kColumns; ++own) {
-        const uint64_t newest = get_lane<T>(bits, own) >> (kLaneBits - kLoads);
-        words[own] = static_cast<uint32_t>((newest << 32 | words[own]) >> kLoads);
+      for (int patch_column = 0; patch_column < kColumns; ++patch_column) {
+        const uint64_t newest = get_lane<T>(bits, patch_column) >> (kLaneBits - kLoads);
+        words[patch_column] = static_cast<uint32_t>((newest << 32 | words[patch_column]) >> kLoads);
       }
     }
   }
@@ -291,11 +294,11 @@ struct FindChangesKernel {
   RLE_DEVICE void read_columns(Patch& patch, uint32_t* words) const {
     constexpr int kInFlight = min_of(kLoads, kWordBits / kLanes<T>);
     RLE_UNROLL
-    for (int own = 0; own < kColumns; ++own) {
-      if (own >= patch.columns) break;
-      const T* first = patch.first + own * pixels.column_stride;
+    for (int patch_column = 0; patch_column < kColumns; ++patch_column) {
+      if (patch_column >= patch.columns) break;
+      const T* first = patch.first + patch_column * pixels.column_stride;
       if (!windows_fit(first, first + kWordBits)) {
-        words[own] = read_elements(patch, first);
+        words[patch_column] = read_elements(patch, first);
         continue;
       }
       RLE_NO_UNROLL
@@ -309,7 +312,7 @@ struct FindChangesKernel {
         for (int load = 0; load < kInFlight; ++load) {
           const Vector vector = windows[load].vector();
           watch(patch, vector);
-          words[own] |= lane_bits(vector) << (row + load * kLanes<T>);
+          words[patch_column] |= lane_bits(vector) << (row + load * kLanes<T>);
         }
       }
     }

@@ -10,9 +10,9 @@ namespace {
 // Expands a mask's pixels from `first` on into words of 32 bits.
 class PixelWords {
  public:
-  RLE_DEVICE PixelWords(const coco::MaskRuns& all, int64_t first)
+  RLE_DEVICE PixelWords(const coco::MaskRuns& mask_runs, int64_t first)
       : origin_(static_cast<uint32_t>(first)) {
-    const coco::MaskRuns runs = all.from(first);
+    const coco::MaskRuns runs = mask_runs.from(first);
     next_ = runs.edges;
     end_ = next_ + 2 * runs.count;
     load_edge();
@@ -35,12 +35,12 @@ class PixelWords {
   uint32_t origin_;
   const uint32_t* next_;
   const uint32_t* end_;
-  uint32_t edge_;         // The next one, counted from origin_, or ~0U after the last.
+  uint32_t edge_;         // The next edge, counted from origin_, or ~0U after the last.
   uint32_t filling_ = 0;  // All ones inside a foreground run.
 };
 
-// A thread takes 32 rows of one column. For masks so small or thin that most threads of
-// DrawSquareKernel would be idle.
+// A thread takes 32 rows of one column. This kernel is for masks so small or thin that most threads
+// of DrawSquareKernel would be idle.
 struct DrawBandKernel {
   static constexpr int kResidentThreads = tuning::kResidentThreads;
   coco::MaskList masks;
@@ -110,7 +110,7 @@ struct DrawSquareKernel {
   }
 
   RLE_DEVICE void write_rows(const Shared& shared, uint8_t* corner, int rows, int columns) const {
-    const int own = thread_index() % kVector;
+    const int row_thread = thread_index() % kVector;
     const int first_row = thread_index() / kVector;
     // A thread's rows are 16 apart, so they have the same alignment and the same bit in a byte.
     uint8_t* out = corner + first_row * width;
@@ -118,7 +118,7 @@ struct DrawSquareKernel {
     // Columns from `head` to `tail` are stored as aligned vectors, and the rest as single bytes.
     const int head = min_of((kVector - misalignment(out)) % kVector, columns);
     const int tail = head + (columns - head) / kVector * kVector;
-    const int first = head + own * kVector;
+    const int first = head + row_thread * kVector;
     const uint8_t* bits = shared.bits[first_row / 8];
     RLE_NO_UNROLL
     for (int row = first_row; row < rows;
@@ -131,8 +131,8 @@ struct DrawSquareKernel {
         for (uint32_t& word : vector.words) word = word >> bit & in_each_lane<uint8_t>(1);
         store_vector(out + first, vector);
       }
-      if (own < head) out[own] = bits[own] >> bit & 1;
-      if (tail + own < columns) out[tail + own] = bits[tail + own] >> bit & 1;
+      if (row_thread < head) out[row_thread] = bits[row_thread] >> bit & 1;
+      if (tail + row_thread < columns) out[tail + row_thread] = bits[tail + row_thread] >> bit & 1;
     }
   }
 };

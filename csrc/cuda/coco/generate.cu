@@ -5,14 +5,15 @@
 // cancel, and the later strip is said to join the earlier.
 //
 // The second launch takes the number of edges and the joins from what the first one stored. It
-// makes a strip's edges fit those, so masks stay valid even if the input has changed in between.
+// makes each strip's edges fit that number and those joins, so masks stay valid even if the input
+// has changed in between.
 #include "cuda/coco/kernels.h"
 #include "cuda/scan.h"
 
 namespace rle::cuda {
 namespace {
 
-// The first launch keeps so many edges of each strip. Only a strip with more is generated twice.
+// The first launch keeps this many edges of each strip. Only a strip with more is generated twice.
 constexpr int kKeptEdges = 6;
 
 struct Strip {
@@ -24,20 +25,20 @@ struct Strip {
   RLE_DEVICE int joins(const Strip& before) const { return begins_inside & before.ends_inside; }
 };
 
-// Counts the edges of one strip, and writes those from number `first` to `end`. They rise, and lie
-// from `low` to `high`.
+// Counts the edges of one strip, and writes the edges with indices from `first` to `end`. The edges
+// rise, and lie from `low` to `high`.
 class StripSink {
  public:
-  // If `wanted` is not 0, there will be exactly so many edges, for which there must be room.
+  // If `wanted` is not 0, the sink makes exactly that many edges, for which there must be room.
   RLE_DEVICE StripSink(int64_t low, int64_t high, int64_t wanted, uint32_t* edges, int64_t first,
                        int64_t end)
       : last(low - 1), high_(high), wanted_(wanted), edges_(edges), first_(first), end_(end) {}
 
   // An edge is held back until it is clear that the next does not cancel it.
   RLE_DEVICE void toggle(int64_t edge) {
-    const int64_t held = held_;
-    held_ = edge == held ? -1 : edge;
-    if (edge != held && held > last && held <= high_) put(held);
+    const int64_t pending = pending_;
+    pending_ = edge == pending ? -1 : edge;
+    if (edge != pending && pending > last && pending <= high_) put(pending);
   }
 
   RLE_DEVICE void add(int64_t begin, int64_t end) {
@@ -76,10 +77,11 @@ class StripSink {
   uint32_t* edges_;
   int64_t first_;
   int64_t end_;
-  int64_t held_ = -1;
+  int64_t pending_ = -1;
 };
 
-// The source of the scan: the edges of a warp's strips, less those that cancel before its first.
+// The source of the scan: the edges of a warp's strips, less the two that cancel if its first strip
+// joins the one before.
 struct EdgesOfWarp {
   const int64_t* counts;
   const Strip* strips;
@@ -90,7 +92,7 @@ struct EdgesOfWarp {
   }
 };
 
-// Without `offsets` it counts the edges of each strip, and with them it writes the edges.
+// Counts the edges of each strip if `offsets` is null, and otherwise writes the edges.
 template <class Generator>
 struct GenerateKernel {
   using Shared = NoShared;
@@ -99,7 +101,7 @@ struct GenerateKernel {
   Generator generator;
   coco::Sizes sizes;
   int64_t per_mask;
-  int64_t total;  // Of the strips.
+  int64_t total;  // The number of strips.
   Strip* strips;
   int64_t* warp_counts;
   const int64_t* running;
@@ -111,18 +113,18 @@ struct GenerateKernel {
     const bool exists = index < total;
     const int64_t mask = index / per_mask;
     const int64_t strip = index - mask * per_mask;
-    Strip* own = strips + (exists ? index : 0);
+    Strip* stored = strips + (exists ? index : 0);
 
     // Which of the strip's edges go where.
-    uint32_t* place = own->kept;
+    uint32_t* place = stored->kept;
     int64_t first = 0;
     int64_t end = kKeptEdges;
     int64_t wanted = 0;
     bool generates = exists;
     if (offsets != nullptr) {
-      wanted = exists ? 2 * int64_t{own->runs} : 0;
-      first = exists && index > 0 ? own->joins(own[-1]) : 0;
-      end = wanted - (index + 1 < total ? own[1].joins(*own) : 0);
+      wanted = exists ? 2 * int64_t{stored->runs} : 0;
+      first = exists && index > 0 ? stored->joins(stored[-1]) : 0;
+      end = wanted - (index + 1 < total ? stored[1].joins(*stored) : 0);
       const int64_t through =
           (warp > 0 ? running[warp - 1] : 0) + warp_inclusive_scan(wanted - 2 * first, Sum{});
       place = edges + (through - wanted + first);
@@ -131,7 +133,7 @@ struct GenerateKernel {
       generates = wanted > kKeptEdges;
       RLE_UNROLL
       for (int edge = 0; edge < kKeptEdges; ++edge) {
-        if (!generates && edge >= first && edge < end) place[edge - first] = own->kept[edge];
+        if (!generates && edge >= first && edge < end) place[edge - first] = stored->kept[edge];
       }
       if (!generates) return;
     }
@@ -142,8 +144,8 @@ struct GenerateKernel {
     const coco::Range columns{size.width * strip / used, size.width * (strip + 1) / used};
     const int64_t low = columns.begin * size.height;
     const int64_t high = columns.end * size.height;
-    const bool avoids_low = wanted > 0 && strip > 0 && own->begins_inside == 0;
-    const bool avoids_high = wanted > 0 && own->ends_inside == 0;
+    const bool avoids_low = wanted > 0 && strip > 0 && stored->begins_inside == 0;
+    const bool avoids_high = wanted > 0 && stored->ends_inside == 0;
     StripSink sink(avoids_low ? low + 1 : low, avoids_high ? high - 1 : high, wanted, place, first,
                    end);
     if (strip < used && !columns.empty() && size.height > 0) {
@@ -156,9 +158,9 @@ struct GenerateKernel {
     const bool begins_inside = runs > 0 && strip > 0 && sink.earliest == low;
     const bool ends_inside = runs > 0 && sink.count % 2 == 0 && sink.last == high;
     if (exists) {
-      own->runs = static_cast<uint32_t>(runs);
-      own->begins_inside = begins_inside ? 1 : 0;
-      own->ends_inside = ends_inside ? 1 : 0;
+      stored->runs = static_cast<uint32_t>(runs);
+      stored->begins_inside = begins_inside ? 1 : 0;
+      stored->ends_inside = ends_inside ? 1 : 0;
     }
     const bool follows_run = (ballot(ends_inside) << 1 >> lane_index() & 1) != 0;
     const int64_t count = warp_reduce(2 * (runs - (follows_run && begins_inside ? 1 : 0)), Sum{});

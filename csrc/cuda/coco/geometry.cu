@@ -22,7 +22,7 @@ RLE_DEVICE int64_t overlap_by_warp(const coco::MaskRuns& a, const coco::MaskRuns
       longer.slice(longer.count * lane / kWarpThreads, longer.count * (lane + 1) / kWarpThreads);
   if (shorter.count == 0) return 0;
 
-  // The lanes load 32 ends of the other mask at once, which spares each the first steps of a
+  // The lanes load 32 ends of the shorter mask at once, which spares each lane the first steps of a
   // search.
   const auto first_of = [&](int part) { return shorter.count * part / kWarpThreads; };
   const uint32_t pivot = shorter.end(first_of(lane));
@@ -102,10 +102,10 @@ struct FillMatrixKernel {
     const int64_t rank = word / matrix.row_words;
     if (rank >= ranked.count()) return;
     const int64_t first = word % matrix.row_words * kWarpThreads;
-    const int64_t mine = first + lane_index();
+    const int64_t lane_rank = first + lane_index();
     const coco::Extent& extent = ranked.extent(rank);
-    uint32_t bits =
-        ballot(mine > rank && mine < ranked.count() && ranked.may_suppress(rank, mine, threshold));
+    uint32_t bits = ballot(lane_rank > rank && lane_rank < ranked.count() &&
+                           ranked.may_suppress(rank, lane_rank, threshold));
     if (by_bytes) bits &= 0xFFU << shift;
     for (uint32_t left = bits; left != 0; left &= left - 1) {
       const int64_t other = first + lowest_bit(left);
@@ -138,9 +138,10 @@ struct SuppressKernel {
       const auto ranks = static_cast<int>(min_of<int64_t>(kWarpThreads, count - first));
       const uint32_t* rows = matrix.words + first * matrix.row_words;
       uint32_t survivors = (word > 0 ? ~suppressed[word] : ~0U) & ~0U >> (kWarpThreads - ranks);
-      const uint32_t own = lane_index() < ranks ? rows[lane_index() * matrix.row_words + word] : 0;
+      const uint32_t lane_row =
+          lane_index() < ranks ? rows[lane_index() * matrix.row_words + word] : 0;
       for (int rank = 0; rank < ranks; ++rank) {
-        const uint32_t row = shuffle(own, rank);
+        const uint32_t row = shuffle(lane_row, rank);
         if ((survivors >> rank & 1) != 0) survivors &= ~row;
       }
       if (thread_index() < ranks) kept[first + thread_index()] = survivors >> thread_index() & 1;

@@ -12,8 +12,8 @@ struct CoverRunsKernel {
   coco::MaskTree tree;
 
   RLE_DEVICE void operator()(int64_t run) const {
-    const int64_t mask =
-        last_at_most(0, masks.count, 2 * run, [this](int64_t own) { return masks.offsets[own]; });
+    const int64_t mask = last_at_most(0, masks.count, 2 * run,
+                                      [this](int64_t index) { return masks.offsets[index]; });
     const auto number = static_cast<uint32_t>(mask + 1);
     tree.cover(masks.edges[2 * run], masks.edges[2 * run + 1],
                [number](uint32_t* node) { atomic_max(node, number); });

@@ -13,7 +13,8 @@ class Positions {
   RLE_DEVICE void list(uint32_t word, int first, int end) {
     RLE_NO_UNROLL
     while (word != 0) {
-      const int bit = highest_bit(word);  // One instruction, where the lowest takes two.
+      // Finding the highest bit takes one instruction, and the lowest two.
+      const int bit = highest_bit(word);
       at(--end) = static_cast<uint16_t>(first + bit);
       word ^= 1U << bit;
     }

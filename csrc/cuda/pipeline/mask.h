@@ -34,22 +34,23 @@ struct Masker {
   template <class Room>
   RLE_DEVICE void mask(const WarpTile& tile, Room& room, uint32_t* words) const {
     const int in_vectors = vector_words(tile);
-    read_vectors(in_vectors * kWordBits, [&](int piece, const Vector& own, const Vector& other) {
-      room.pieces.set(piece, test_lanes<kPredicate, T>(own, other));
+    read_vectors(in_vectors * kWordBits, [&](int piece, const Vector& vector, const Vector& other) {
+      room.pieces.set(piece, test_lanes<kPredicate, T>(vector, other));
     });
     sync_warp();
     RLE_NO_UNROLL
     for (int word = lane_index(); word < in_vectors; word += kWarpThreads) {
       words[word] = room.pieces.word(word);
     }
-    read_elements(tile, in_vectors, [&](int word, bool exists, T /*own*/, bool is_marked) {
+    read_elements(tile, in_vectors, [&](int word, bool exists, T /*element*/, bool is_marked) {
       const uint32_t bits = ballot(exists && is_marked);
       if (lane_index() == 0) words[word] = bits;
     });
     sync_warp();
   }
 
-  // How many elements the item has from the tile on, as far as that matters.
+  // How many elements the item has from the tile on, capped at the tile's size plus the read
+  // margin.
   RLE_DEVICE static int left_of(const WarpTile& tile) {
     return static_cast<int>(min_of<int64_t>(tile.left, tile.size + kReadMargin<T>));
   }
@@ -60,9 +61,9 @@ struct Masker {
     return reads_vectors ? max_of(left_of(tile) - kReadMargin<T>, 0) / kWordBits : 0;
   }
 
-  // The next lane's `own`. The last lane gets the first lane's `one_load_later`.
-  RLE_DEVICE static T next_element(T own, T one_load_later) {
-    return shuffle(lane_index() == 0 ? one_load_later : own, lane_index() + 1);
+  // The next lane's `element`. The last lane gets the first lane's `one_load_later`.
+  RLE_DEVICE static T next_element(T element, T one_load_later) {
+    return shuffle(lane_index() == 0 ? one_load_later : element, lane_index() + 1);
   }
 
   // Calls visit(its index, vector, what to test that against) for each vector before `end`, and for
@@ -132,12 +133,13 @@ class MaskedTile {
     RLE_NO_UNROLL
     for (int word = 0; word < lane_words && first_word_ + word < size_; ++word) {
       const uint32_t bits = words[first_word_ + word];
-      own_ += count_bits(bits);
+      lane_count_ += count_bits(bits);
       used_words_ |= bits != 0 ? 1U << word : 0;
     }
     const int last_word = first_word_ + highest_bit(used_words_);
-    const int reach = own_ > 0 ? last_word * kWordBits + highest_bit(words[last_word]) + 1 : 0;
-    marks_ = {static_cast<int>(warp_sum(own_)), static_cast<int>(warp_max(reach)) - 1};
+    const int reach =
+        lane_count_ > 0 ? last_word * kWordBits + highest_bit(words[last_word]) + 1 : 0;
+    marks_ = {static_cast<int>(warp_sum(lane_count_)), static_cast<int>(warp_max(reach)) - 1};
   }
 
   RLE_DEVICE TileMarks marks() const { return marks_; }
@@ -154,7 +156,7 @@ class MaskedTile {
         record.words()[word] = words_[word];
       return;
     }
-    auto end = static_cast<int>(warp_inclusive_sum(own_));
+    auto end = static_cast<int>(warp_inclusive_sum(lane_count_));
     RLE_NO_UNROLL
     for (uint32_t left = used_words_; left != 0;) {
       const int word = highest_bit(left);
@@ -176,7 +178,7 @@ class MaskedTile {
   const uint32_t* words_;
   int size_;
   int first_word_;
-  int own_ = 0;
+  int lane_count_ = 0;
   uint32_t used_words_ = 0;
   TileMarks marks_{};
 };

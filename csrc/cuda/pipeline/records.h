@@ -2,9 +2,9 @@
 //
 // Note [Records]
 // A dense tile leaves its bits. A sparse tile is compacted at once, while it is in the cache, and
-// leaves its marked values and then their 16-bit positions, so its input is read only once.
-// The tile's count tells which. A record has 7 bytes for every 32 elements, which with the tables
-// keeps scratch under a quarter of a byte per element.
+// leaves its marked values and then their 16-bit positions, so its input is read only once. The
+// tile's count tells which form its record has. A record has 7 bytes for every 32 elements, which
+// with the tables keeps scratch under a quarter of a byte per element.
 #pragma once
 
 #include "cuda/pipeline/predicates.h"
@@ -22,7 +22,7 @@ inline constexpr int kMaxTileSize =
 struct Record {
   char* data;
   bool sparse;
-  int value_bytes;  // Of all values together.
+  int value_bytes;  // The bytes of all values together.
 
   RLE_DEVICE uint32_t* words() const { return reinterpret_cast<uint32_t*>(data); }
   template <class T>

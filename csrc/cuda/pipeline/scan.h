@@ -34,7 +34,7 @@ struct ItemScan {
     }
 
    private:
-    // See run_scan for parts, of which there are few.
+    // See run_scan for parts. A scan has few of them, so this loop is short.
     RLE_DEVICE int64_t within_part(int64_t index) const {
       while (index >= tiling.tiles) index -= tiling.tiles;
       return index;
@@ -56,11 +56,11 @@ struct ItemScan {
 template <class Summary, class Steps, class Combine>
 void scan_items(Context& context, const Tiling& tiling, Steps steps, Combine combine,
                 int parts = 1) {
-  using Own = ItemScan<Summary, Steps, Combine>;
-  const typename Own::Tiles tiles{tiling, steps};
+  using Scanner = ItemScan<Summary, Steps, Combine>;
+  const typename Scanner::Tiles tiles{tiling, steps};
   run_scan(context,
-           Scan{tiling.tiles, tiles, typename Own::Join{combine}, tiles,
-                typename Own::OfItem{-1, Summary{}}},
+           Scan{tiling.tiles, tiles, typename Scanner::Join{combine}, tiles,
+                typename Scanner::OfItem{-1, Summary{}}},
            parts);
 }
 
@@ -82,7 +82,7 @@ struct JoinMarks {
 using TileMarks = MarkSummary<int32_t>;
 
 // An inclusive prefix over tiles. Positions count as if every tile were full, so the distance
-// between two is right within an item.
+// between two positions is right within an item.
 using RunningMarks = MarkSummary<int64_t>;
 
 struct WidenMarks {
@@ -95,7 +95,7 @@ struct WidenMarks {
   }
 };
 
-// What the host waits for. What it must check of the inputs on the device comes back too.
+// What the host waits for: the count, and the inputs on the device that the host must check.
 struct MarkReport {
   int64_t count;
   double threshold;
@@ -175,7 +175,7 @@ inline ScannedMarks scan_in_ranges(Context& context, const Tiling& tiling, const
   return {running, ranges, static_cast<uint32_t>(std::countr_zero(range))};
 }
 
-// Launches `mask`, which writes `tiles`, and scans those.
+// Launches `mask`, which writes `tiles`, and then scans the tiles.
 template <class Mask>
 ScannedMarks launch_and_scan_marks(Context& context, const Mask& mask, const Tiling& tiling,
                                    const TileMarks* tiles, MarkReport* report) {

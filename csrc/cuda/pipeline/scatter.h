@@ -96,13 +96,13 @@ struct TileScatter {
       const auto exists = [&](int load) {
         return load == 0 ? first >= 0 : load * kWarpThreads < count - first;
       };
-      const auto own = positions.column(first);
+      const auto current = positions.column(first);
       const auto earlier = positions.column(first - 1);
       int places[kInFlight];
       typename Sink::Step before[kInFlight];
       RLE_UNROLL
       for (int load = 0; load < kInFlight; ++load) {
-        places[load] = exists(load) ? own[load] : 0;
+        places[load] = exists(load) ? current[load] : 0;
         before[load] = exists(load) && (load > 0 || first > 0) ? earlier[load] : last;
       }
       T loaded[kInFlight];
@@ -110,13 +110,13 @@ struct TileScatter {
       for (int load = 0; load < kInFlight; ++load) {
         loaded[load] = exists(load) ? elements[places[load]] : T{};
       }
-      T* own_values = hold_global(values + first);
-      const Sink own_steps = steps.from(first);
+      T* lane_values = hold_global(values + first);
+      const Sink lane_steps = steps.from(first);
       RLE_UNROLL
       for (int load = 0; load < kInFlight; ++load) {
         if (!exists(load)) continue;
-        own_steps.set(load * kWarpThreads, places[load] - bias - before[load]);
-        own_values[load * kWarpThreads] = value_of(places[load], loaded[load]);
+        lane_steps.set(load * kWarpThreads, places[load] - bias - before[load]);
+        lane_values[load * kWarpThreads] = value_of(places[load], loaded[load]);
       }
     }
   }

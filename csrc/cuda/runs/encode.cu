@@ -47,8 +47,8 @@ struct RaggedScan {
   }
 };
 
-// Gives each item enough tiles for its slot. Those past its end are empty. The slots of a padded
-// batch are all alike, so that its tiles need no search.
+// Gives each item enough tiles for its slot. The tiles past the item's end are empty. The slots of
+// a padded batch are all alike, so its tiles need no search.
 WarpTiling ragged_tiling(Context& context, const EncodeTask& task, int tile_size,
                          MarkReport* report) {
   const Items& items = task.items;

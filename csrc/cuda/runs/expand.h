@@ -32,9 +32,9 @@ class ChangeScan {
     const uint32_t* words = changes.words;
     Word before = carried_;
     if (ballot((words[0] | words[1] | words[2] | words[3]) != 0) != 0) {
-      const Word own = scan_lanes(changes);
-      const Word through = warp_inclusive_scan(own, Xor{});
-      before = through ^ own ^ carried_;
+      const Word lane_total = scan_lanes(changes);
+      const Word through = warp_inclusive_scan(lane_total, Xor{});
+      before = through ^ lane_total ^ carried_;
       carried_ = carried_ ^ shuffle(through, kWarpThreads - 1);
     }
     const Vector earlier = repeated(before);
@@ -92,11 +92,11 @@ struct StagedTile {
         return;
       }
       const LaneBorders borders = index.borders(overlap);
-      const Values own = values.from(first_entry_of_lane(overlap.tile));
+      const Values lane_values = values.from(first_entry_of_lane(overlap.tile));
       if constexpr (kCoding == Coding::kRuns) {
-        last = place_changes(borders, overlap.size, own, last);
+        last = place_changes(borders, overlap.size, lane_values, last);
       } else {
-        place_values(borders, overlap.size, own);
+        place_values(borders, overlap.size, lane_values);
       }
     });
     if (kCoding == Coding::kRuns && reached < tile.size && lane_index() == 0)
@@ -104,19 +104,19 @@ struct StagedTile {
     sync_warp();
   }
 
-  // Writes the finished elements to `out`, which may be `elements`. Only whole vectors go there,
-  // and what is left over stays here.
+  // Writes the finished elements to `out`, which may be `elements`. Only whole vectors go to `out`,
+  // and the elements after them stay in `elements`.
   template <Coding kCoding>
   RLE_DEVICE void finish(int size, T* out) {
     ChangeScan<T> scan;
-    const int own = lane_index() * kLanes<T>;
-    T* from = elements + own;
-    T* to = out + own;
+    const int lane_offset = lane_index() * kLanes<T>;
+    T* from = elements + lane_offset;
+    T* to = out + lane_offset;
     RLE_NO_UNROLL
     for (int start = 0; start < size; start += kStride, from += kStride, to += kStride) {
       Vector vector = load_vector(from);
       if (kCoding == Coding::kRuns) vector = scan.next(vector);
-      if (start <= size - own - kLanes<T>) {
+      if (start <= size - lane_offset - kLanes<T>) {
         store_vector(to, vector);
       } else if (kCoding == Coding::kRuns) {
         store_vector(from, vector);
@@ -126,24 +126,24 @@ struct StagedTile {
   }
 
  private:
-  // The values of so many entries are loaded before the first is used.
+  // The values of this many entries are loaded before the first is used.
   static constexpr int kLoads = min_of<int>(kLaneEntries, 32 / sizeof(T));
 
   // Entries of one element each need no scan, so neighbouring lanes take neighbouring entries. Each
   // value is loaded only once, or its two changes might not cancel. See Note [Raced inputs].
   template <Coding kCoding, class Values>
-  RLE_DEVICE T place_singles(int tile, int start, int end, const Values& all, T earlier) {
+  RLE_DEVICE T place_singles(int tile, int start, int end, const Values& all_values, T earlier) {
     const int begin = max_of(start, 0);
     const int64_t origin = int64_t{tile} * kEntryTileSize - start;
     const int lane = lane_index();
     RLE_NO_UNROLL
     for (int first = begin + lane; first < end + lane; first += kLoads * kWarpThreads) {
-      const Values own = all.from(origin + first);
+      const Values lane_values = all_values.from(origin + first);
       const auto exists = [&](int load) { return first < end - load * kWarpThreads; };
       T values[kLoads] = {};
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
-        if (exists(load)) values[load] = own[load * kWarpThreads];
+        if (exists(load)) values[load] = lane_values[load * kWarpThreads];
       }
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
@@ -159,7 +159,7 @@ struct StagedTile {
   }
 
   template <class Values>
-  RLE_DEVICE void place_values(const LaneBorders& borders, int size, const Values& own) {
+  RLE_DEVICE void place_values(const LaneBorders& borders, int size, const Values& lane_values) {
     const int* ends = borders.ends.of;
     const auto is_inside = [&](int step) {
       const int start = step > 0 ? ends[step - 1] : borders.start;
@@ -171,7 +171,7 @@ struct StagedTile {
       T values[kLoads];
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
-        values[load] = is_inside(first + load) ? own[first + load] : T{};
+        values[load] = is_inside(first + load) ? lane_values[first + load] : T{};
       }
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
@@ -180,9 +180,10 @@ struct StagedTile {
     }
   }
 
-  // `earlier` is the value of the last run placed so far. Returns the new one.
+  // `earlier` is the value of the last run placed so far. Returns that value after these runs.
   template <class Values>
-  RLE_DEVICE T place_changes(const LaneBorders& borders, int size, const Values& own, T earlier) {
+  RLE_DEVICE T place_changes(const LaneBorders& borders, int size, const Values& lane_values,
+                             T earlier) {
     int places[kLaneEntries + 1] = {clamped(borders.start, 0, size)};
     RLE_UNROLL
     for (int step = 0; step < kLaneEntries; ++step) {
@@ -195,7 +196,7 @@ struct StagedTile {
       T values[kLoads];
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
-        values[load] = is_inside(first + load) ? own[first + load] : T{};
+        values[load] = is_inside(first + load) ? lane_values[first + load] : T{};
       }
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {

@@ -66,12 +66,12 @@ struct LocateItemsKernel {
       within = warp_reduce(sum_any_steps(index, tile, entry).total, SaturatingSum{});
     } else if (earlier > 0) {
       const LaneNumbers spans = index.short_spans(tile).spans;
-      uint32_t own = 0;
+      uint32_t lane_total = 0;
       RLE_UNROLL
       for (int step = 0; step < kLaneEntries; ++step) {
-        own += lane_index() * kLaneEntries + step < earlier ? spans.of[step] : 0;
+        lane_total += lane_index() * kLaneEntries + step < earlier ? spans.of[step] : 0;
       }
-      within = warp_sum(own);
+      within = warp_sum(lane_total);
     }
     if (lane_index() != 0) return;
     index.entries.offsets.at<int64_t>(item) = offset;
@@ -121,9 +121,9 @@ struct SumTiles : WarpTasks<SumStepsKernel> {
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): launches take it by value.
   RLE_DEVICE void operator()(Shared& shared) const {
     if (block_index() == 0 && thread_index() == 0) {
-      const int64_t given = kernel.steps.entries.given_count();
-      if (count != nullptr) *count = given;
-      if (report != nullptr) report->count = given;
+      const int64_t input_count = kernel.steps.entries.given_count();
+      if (count != nullptr) *count = input_count;
+      if (report != nullptr) report->count = input_count;
     }
     WarpTasks::operator()(shared);
   }
@@ -185,13 +185,14 @@ EntryIndex CudaRunKernels::index(Context& context, Entries& entries, const Items
   const int64_t tiles = ceil_div(entries.capacity, kEntryTileSize);
   const int64_t offsets = entries.offsets.data != nullptr ? items.count + 1 : 0;
   auto* sums = scratch<StepSum>(context, tiles);
-  Entries given = entries;
-  auto* count = given.count.data != nullptr ? scratch<int64_t>(context, 1) : nullptr;
+  Entries input = entries;
+  auto* count = input.count.data != nullptr ? scratch<int64_t>(context, 1) : nullptr;
   entries.count = {reinterpret_cast<char*>(count)};
-  // The sums copy the count as they go. But a check holds only if all tiles have seen that copy.
+  // SumTiles can copy the count as it runs. But a check holds only if all tiles have seen the same
+  // count, so a checked call copies it first.
   if (check && count != nullptr) {
-    for_each_index(context, 1, CopyIntegersKernel{given.count, std::exchange(count, nullptr)});
-    given.count = entries.count;
+    for_each_index(context, 1, CopyIntegersKernel{input.count, std::exchange(count, nullptr)});
+    input.count = entries.count;
   }
   if (offsets > 0) entries.offsets = {reinterpret_cast<char*>(scratch<int64_t>(context, offsets))};
   const IndexedEntries index{{entries},
@@ -201,8 +202,8 @@ EntryIndex CudaRunKernels::index(Context& context, Entries& entries, const Items
                              static_cast<int>(tiles)};
 
   const SumScan scan{tiles, {sums}, {}, {index.running, tiles - 1, report}, {0, kNowhere}};
-  const SumTiles sum{warp_tasks(tiles, SumStepsKernel{{given}, sums, index.kinds}), count, report};
-  const LocateItemsKernel locate{index, given.offsets};
+  const SumTiles sum{warp_tasks(tiles, SumStepsKernel{{input}, sums, index.kinds}), count, report};
+  const LocateItemsKernel locate{index, input.offsets};
   const int64_t warps =
       check ? min_of<int64_t>(ceil_div(offsets, kWarpThreads), kMaxCheckingWarps) : 0;
   const CheckItemsKernel checker{index, warps > 0 ? on_device(context, items) : Items{}, warps,
@@ -220,9 +221,9 @@ EntryIndex CudaRunKernels::index(Context& context, Entries& entries, const Items
 
   const auto kept = std::make_shared<IndexedEntries>(index);
   context.keep(kept);
-  EntryIndex made{kept.get(), index.item_starts, {}};
-  if (check) made.fetch = [=] { return validation_of(mailbox.wait(), entries, items, warps); };
-  return made;
+  EntryIndex result{kept.get(), index.item_starts, {}};
+  if (check) result.fetch = [=] { return validation_of(mailbox.wait(), entries, items, warps); };
+  return result;
 }
 
 }  // namespace rle::cuda

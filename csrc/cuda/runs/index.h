@@ -10,17 +10,18 @@ namespace rle::cuda {
 inline constexpr int kLaneEntries = 8;
 inline constexpr int kEntryTileSize = kWarpThreads * kLaneEntries;
 
-// The spans of a tile whose steps are all from 0 to below this can be summed in 32 bits.
+// The spans of a tile can be summed in 32 bits if no step is negative or reaches this limit.
 inline constexpr uint32_t kLongStep = (1 << 30) / kEntryTileSize;
 
 // What the steps of a tile are like, from the quickest kind to decode to the slowest.
 enum class StepKind : uint8_t {
   kSingles,  // Every entry spans one element, so the steps need not be read again.
-  kShort,    // None is negative or long.
+  kShort,    // No step is negative or long.
   kAny,
 };
 
-// In place of an entry, this says that none has a negative span, but that some gaps are empty.
+// In place of a `first_negative` entry, this says that no span is negative, but that some gaps are
+// empty.
 inline constexpr int64_t kOnlyEmptyGaps = kNowhere - 1;
 
 struct alignas(Vector) StepSum {
@@ -64,20 +65,20 @@ struct ShortSpans {
 // The spans of the cursor's next steps. Those after the first `left` are padding.
 template <class Cursor>
 RLE_DEVICE ShortSpans spans_from(Cursor cursor, int64_t left, Coding coding) {
-  ShortSpans mine{};
+  ShortSpans lane_spans{};
   RLE_NO_UNROLL
   for (int entry = 0; entry < kLaneEntries; ++entry) {
     if (entry < left) {
-      mine.take(cursor.next(), coding);
+      lane_spans.take(cursor.next(), coding);
     } else {
-      mine.spans.shift_in(0);
+      lane_spans.spans.shift_in(0);
     }
   }
-  return mine;
+  return lane_spans;
 }
 
-// How a lane reads its steps of a tile. Blobs have another such class, whose calls need the whole
-// warp.
+// How a lane reads its steps of a tile. CodeSteps does the same for blobs, and its calls need the
+// whole warp.
 struct PlainSteps {
   Entries entries;
 
@@ -96,48 +97,49 @@ struct PlainSteps {
     const int64_t first = first_entry_of_lane(tile);
     const bool packed = steps.stride == 1 && is_vector_aligned(steps.data) &&
                         int64_t{tile + 1} * kEntryTileSize <= live;
-    ShortSpans mine{};
+    ShortSpans lane_spans{};
     if (packed && steps.dtype == Dtype::kInt32) {
       RLE_UNROLL
       for (int entry = 0; entry < kLaneEntries; entry += 4) {
         const Vector vector = load_vector(reinterpret_cast<int32_t*>(steps.data) + first + entry);
         RLE_UNROLL
-        for (const uint32_t step : vector.words) mine.take(step, entries.coding);
+        for (const uint32_t step : vector.words) lane_spans.take(step, entries.coding);
       }
     } else if (packed && steps.dtype == Dtype::kInt64) {
       RLE_UNROLL
       for (int entry = 0; entry < kLaneEntries; entry += 2) {
         const Vector vector = load_vector(reinterpret_cast<int64_t*>(steps.data) + first + entry);
-        mine.take(static_cast<int64_t>(get_lane<uint64_t>(vector, 0)), entries.coding);
-        mine.take(static_cast<int64_t>(get_lane<uint64_t>(vector, 1)), entries.coding);
+        lane_spans.take(static_cast<int64_t>(get_lane<uint64_t>(vector, 0)), entries.coding);
+        lane_spans.take(static_cast<int64_t>(get_lane<uint64_t>(vector, 1)), entries.coding);
       }
     } else if (steps.dtype == Dtype::kInt32 || steps.dtype == Dtype::kInt64) {
-      mine =
+      lane_spans =
           spans_by_words(first, static_cast<int>(clamped<int64_t>(live - first, 0, kLaneEntries)));
     } else {
-      mine = spans_from(cursor(tile), live - first, entries.coding);
+      lane_spans = spans_from(cursor(tile), live - first, entries.coding);
     }
-    return mine;
+    return lane_spans;
   }
 
  private:
-  // Unlike a cursor's, these loads overlap. That counts in a small call, whose one tile is not
+  // Unlike a cursor's loads, these overlap. That matters in a small call, whose only tile is not
   // full.
   RLE_DEVICE ShortSpans spans_by_words(int64_t first, int left) const {
     const bool wide = entries.steps.dtype == Dtype::kInt64;
     const int64_t stride = entries.steps.stride * (wide ? 2 : 1);
     const uint32_t* next = reinterpret_cast<const uint32_t*>(entries.steps.data) + first * stride;
-    ShortSpans mine{};
+    ShortSpans lane_spans{};
     uint32_t high_bits = 0;
     RLE_UNROLL
     for (int entry = 0; entry < kLaneEntries; ++entry, next += stride) {
       const uint32_t low = entry < left ? next[0] : 0;
       high_bits |= entry < left && wide ? next[1] : 0;
-      mine.spans.of[entry] = entry < left ? static_cast<int>(low + span_bias(entries.coding)) : 0;
-      mine.step_bits |= low;
+      lane_spans.spans.of[entry] =
+          entry < left ? static_cast<int>(low + span_bias(entries.coding)) : 0;
+      lane_spans.step_bits |= low;
     }
-    mine.step_bits |= high_bits != 0 ? kLongStep : 0;
-    return mine;
+    lane_spans.step_bits |= high_bits != 0 ? kLongStep : 0;
+    return lane_spans;
   }
 };
 
@@ -159,13 +161,13 @@ RLE_DEVICE StepSum sum_any_steps(const Steps& steps, int tile, int64_t end) {
 // The whole warp sums a tile, and its first lane stores what it found.
 template <class Steps>
 RLE_DEVICE void sum_tile(const Steps& steps, int tile, StepSum* stored_sum, StepKind* stored_kind) {
-  const ShortSpans mine = steps.short_spans(tile);
-  uint32_t own = 0;
+  const ShortSpans lane_spans = steps.short_spans(tile);
+  uint32_t lane_total = 0;
   RLE_UNROLL
-  for (const int span : mine.spans.of) own += span;
-  StepSum sum{warp_sum(own), kNowhere};
+  for (const int span : lane_spans.spans.of) lane_total += span;
+  StepSum sum{warp_sum(lane_total), kNowhere};
 
-  const uint32_t step_bits = warp_max(mine.step_bits);
+  const uint32_t step_bits = warp_max(lane_spans.step_bits);
   const uint32_t single_step = 1 - span_bias(steps.entries.coding);
   StepKind kind = step_bits == single_step && sum.total == kEntryTileSize ? StepKind::kSingles
                                                                           : StepKind::kShort;
@@ -180,22 +182,22 @@ RLE_DEVICE void sum_tile(const Steps& steps, int tile, StepSum* stored_sum, Step
 
 // Where a lane's entries start and end, relative to an origin that the caller chooses.
 struct LaneBorders {
-  int start;  // Of the first.
+  int start;  // Where the lane's first entry starts.
   LaneNumbers ends;
 
-  // For short spans, of a tile that begins at `tile_start`. Needs the whole warp.
+  // The borders of short spans, in a tile that begins at `tile_start`. Needs the whole warp.
   RLE_DEVICE static LaneBorders of(const LaneNumbers& spans, int tile_start) {
     // Unsigned, as steps that have changed since they were summed may overflow.
     uint32_t ends[kLaneEntries];
-    uint32_t own = 0;
+    uint32_t lane_total = 0;
     RLE_UNROLL
-    for (int entry = 0; entry < kLaneEntries; ++entry) ends[entry] = own += spans.of[entry];
-    const uint32_t first = tile_start + warp_inclusive_sum(own) - own;
-    LaneBorders mine{static_cast<int>(first), {}};
+    for (int entry = 0; entry < kLaneEntries; ++entry) ends[entry] = lane_total += spans.of[entry];
+    const uint32_t first = tile_start + warp_inclusive_sum(lane_total) - lane_total;
+    LaneBorders lane_borders{static_cast<int>(first), {}};
     RLE_UNROLL
     for (int entry = 0; entry < kLaneEntries; ++entry)
-      mine.ends.of[entry] = static_cast<int>(first + ends[entry]);
-    return mine;
+      lane_borders.ends.of[entry] = static_cast<int>(first + ends[entry]);
+    return lane_borders;
   }
 };
 
@@ -203,22 +205,22 @@ struct LaneBorders {
 struct Overlap {
   int tile;
   StepKind kind;
-  int64_t begin;  // Of the elements, on the line.
-  int size;       // Of those that it and earlier tiles reach.
+  int64_t begin;  // Where the elements begin on the line.
+  int size;       // How many of the elements this tile and earlier ones reach.
 };
 
 // The entries with their index, as kernels take them. Each call needs the whole warp.
 template <class Steps>
 struct Indexed : Steps {
   using Steps::entries;
-  StepSum* running;  // Of all tiles up to each.
+  StepSum* running;  // For each tile, the sum of all tiles up to it.
   StepKind* kinds;
   int64_t* item_starts;  // Only with offsets.
   int tiles;
 
   RLE_DEVICE int64_t tile_start(int tile) const { return tile > 0 ? running[tile - 1].total : 0; }
 
-  // For a tile that is not of StepKind::kAny, and begins at `start`.
+  // The tile begins at `start`, and must not be of StepKind::kAny.
   RLE_DEVICE LaneBorders short_borders(int tile, int start) const {
     return LaneBorders::of(this->short_spans(tile).spans, start);
   }
@@ -227,8 +229,9 @@ struct Indexed : Steps {
   template <class Visit>
   RLE_DEVICE void visit_any_steps(int tile, const Visit& visit) const {
     const int64_t live = entries.live();
-    int64_t own = sum_any_steps(*this, tile, live).total;
-    const int64_t before = shuffle(warp_inclusive_scan(own, SaturatingSum{}), lane_index() - 1);
+    int64_t span_left = sum_any_steps(*this, tile, live).total;
+    const int64_t before =
+        shuffle(warp_inclusive_scan(span_left, SaturatingSum{}), lane_index() - 1);
     int64_t start = saturating_add(tile_start(tile), lane_index() > 0 ? before : 0);
     auto cursor = this->cursor(tile);
     const auto steps =
@@ -236,8 +239,9 @@ struct Indexed : Steps {
     RLE_NO_UNROLL
     for (int step = 0; step < kLaneEntries; ++step) {
       // A step that has grown since it was summed must not reach into the next lane's entries.
-      const int64_t span = step < steps ? min_of(span_of(cursor.next(), entries.coding), own) : 0;
-      own -= span;
+      const int64_t span =
+          step < steps ? min_of(span_of(cursor.next(), entries.coding), span_left) : 0;
+      span_left -= span;
       const int64_t end = saturating_add(start, span);
       visit(step, start, end);
       start = end;
@@ -263,7 +267,8 @@ struct Indexed : Steps {
     const auto reached = static_cast<int>(clamped<int64_t>(end - begin, 0, elements.size));
     RLE_NO_UNROLL
     for (int covered = 0; covered < reached; ++tile) {
-      // The first tile must be searched for, and so must the next after any that span nothing.
+      // The first tile must be searched for, and so must a tile that follows tiles which span
+      // nothing.
       if (covered == 0 || running[tile].total - begin <= covered) {
         tile = warp_last_at_most(tile, end_tile, begin + covered,
                                  [this](int later) { return running[later - 1].total; });
@@ -280,12 +285,12 @@ struct Indexed : Steps {
     const auto near = [&](int64_t place) {
       return static_cast<int>(clamped<int64_t>(place - overlap.begin, 0, overlap.size + 1));
     };
-    LaneBorders mine{};
+    LaneBorders lane_borders{};
     visit_any_steps(overlap.tile, [&](int step, int64_t start, int64_t end) {
-      if (step == 0) mine.start = near(start);
-      mine.ends.shift_in(near(end));
+      if (step == 0) lane_borders.start = near(start);
+      lane_borders.ends.shift_in(near(end));
     });
-    return mine;
+    return lane_borders;
   }
 
   // Where the first entry begins, for a tile that is not of StepKind::kAny.
@@ -294,7 +299,7 @@ struct Indexed : Steps {
   }
 };
 
-// For a count or offsets that must not change between two reads. See Note [Raced inputs].
+// Copies a count or offsets, which must not change between two reads. See Note [Raced inputs].
 struct CopyIntegersKernel {
   Column integers;
   int64_t* copy;

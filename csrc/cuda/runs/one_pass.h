@@ -1,5 +1,6 @@
-// Value runs into an output of known capacity, with CUB. The pipeline reads dense input twice.
-// CUB reads it once, and on wide elements with short runs that outweighs its many instructions.
+// Encodes value runs into an output of known capacity, with CUB. The pipeline reads dense input
+// twice. CUB reads it once, and on wide elements with short runs that outweighs CUB's many
+// instructions.
 #pragma once
 
 #include "cuda/platform_encoder.h"

@@ -60,23 +60,23 @@ struct SumRunsKernel {
     RunSum open{runs.elements[0], 0};  // While a run goes on, each lane sums its own share of it.
     RLE_NO_UNROLL
     for (int start = 0; start < size; start += kWarpThreads) {
-      RunSum own{0, 0};
+      RunSum lane_sum{0, 0};
       if (start + lane < size) {
-        own = {runs.elements[start + lane],
-               load_real(elements.address(start + lane), part, real_part_of(dtype))};
+        lane_sum = {runs.elements[start + lane],
+                    load_real(elements.address(start + lane), part, real_part_of(dtype))};
       }
-      if (own.run == open.run) {
-        open.sum += own.sum;
-        own.run = 0;
+      if (lane_sum.run == open.run) {
+        open.sum += lane_sum.sum;
+        lane_sum.run = 0;
       }
-      if (ballot(own.run != 0) == 0) continue;
+      if (ballot(lane_sum.run != 0) == 0) continue;
 
       const double closed = warp_reduce(open.sum, Sum{});
       if (lane == 0) add({open.run, closed}, part);
-      own = warp_inclusive_scan(own, SumWithinRun{});
-      const bool ends_run = shuffle(own.run, lane + 1) != own.run;
-      if (ends_run && lane != kLastLane) add(own, part);
-      open = {shuffle(own.run, kLastLane), lane == kLastLane ? own.sum : 0};
+      lane_sum = warp_inclusive_scan(lane_sum, SumWithinRun{});
+      const bool ends_run = shuffle(lane_sum.run, lane + 1) != lane_sum.run;
+      if (ends_run && lane != kLastLane) add(lane_sum, part);
+      open = {shuffle(lane_sum.run, kLastLane), lane == kLastLane ? lane_sum.sum : 0};
     }
     const double closed = warp_reduce(open.sum, Sum{});
     if (lane == 0) add({open.run, closed}, part);

@@ -7,19 +7,20 @@
 
 namespace rle::cuda {
 
-// Each entry's element, or null, in shared memory. They pass through here so that neighbouring
-// lanes take neighbouring entries. Each call needs the whole warp. Finding them is most of the
-// code, and is the same for every dtype, so one kernel serves them all.
+// The address of each entry's element, or null, in shared memory. The addresses pass through here
+// so that neighbouring lanes take neighbouring entries. Each call needs the whole warp. Finding the
+// addresses is most of the code, and is the same for every dtype, so one kernel serves all dtypes.
 class Targets {
  public:
-  // For entries that all belong to one item, of `size` elements.
+  // Finds the targets of entries that all belong to one item, of `size` elements.
   template <class Index>
   RLE_DEVICE void find_in_item(const Index& index, int tile, const ItemView& view, int64_t size) {
-    char** own = targets_[lane_index()];
+    char** lane_targets = targets_[lane_index()];
     const int width = width_of(index.entries.values.dtype);
     if (index.kinds[tile] == StepKind::kAny || view.layout->rank > 1) {
       return index.visit_any_steps(tile, [&](int step, int64_t start, int64_t end) {
-        own[step] = start < end && end <= size ? element_at(view, end - 1, width) : nullptr;
+        lane_targets[step] =
+            start < end && end <= size ? element_at(view, end - 1, width) : nullptr;
       });
     }
     const int64_t start = min_of(index.tile_start(tile), size);
@@ -33,7 +34,7 @@ class Targets {
       const uint32_t place = static_cast<uint32_t>(end) - 1;
       const bool inside =
           place < room && end > (step > 0 ? borders.ends.of[step - 1] : borders.start);
-      own[step] = inside ? first + place * stride : nullptr;
+      lane_targets[step] = inside ? first + place * stride : nullptr;
     }
   }
 

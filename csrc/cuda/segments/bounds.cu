@@ -21,17 +21,17 @@ struct BoundKernel {
   Bounder bounder;
 
   RLE_DEVICE void operator()(Shared& shared, int tile) const {
-    int64_t* own_ends = shared.ends[lane_index()];
+    int64_t* lane_ends = shared.ends[lane_index()];
     const int64_t tile_start = index.tile_start(tile);
-    const ShortSpans mine = index.short_spans(tile);
-    if (ballot(mine.step_bits >= kLongStep) != 0) {
+    const ShortSpans lane_spans = index.short_spans(tile);
+    if (ballot(lane_spans.step_bits >= kLongStep) != 0) {
       index.visit_any_steps(
-          tile, [&](int step, int64_t /*start*/, int64_t end) { own_ends[step] = end; });
+          tile, [&](int step, int64_t /*start*/, int64_t end) { lane_ends[step] = end; });
     } else {
-      const LaneBorders borders = LaneBorders::of(mine.spans, 0);
+      const LaneBorders borders = LaneBorders::of(lane_spans.spans, 0);
       RLE_UNROLL
       for (int step = 0; step < kLaneEntries; ++step) {
-        own_ends[step] = saturating_add(tile_start, borders.ends.of[step]);
+        lane_ends[step] = saturating_add(tile_start, borders.ends.of[step]);
       }
     }
     sync_warp();
@@ -46,7 +46,8 @@ struct BoundKernel {
     int64_t owner = warp_last_at_most(0, items, first, key);
     const int end_owner =
         warp_last_at_most(static_cast<int>(owner), items, first + size - 1, key) + 1;
-    // The bounds keep to the index even if the steps have changed since. See Note [Raced inputs].
+    // The bounds agree with the index even if the steps have changed since. See
+    // Note [Raced inputs].
     const int64_t tile_end = index.tile_start(tile + 1);
     const int64_t last_run = index.entries.coding == Coding::kRuns
                                  ? min_of<int64_t>(index.entries.live() - first, kEntryTileSize) - 1
@@ -54,8 +55,8 @@ struct BoundKernel {
     Bounder::Item item{};
     int64_t item_end = 0;
     RLE_NO_UNROLL
-    for (int own = lane_index(); own < size; own += kWarpThreads) {
-      const int64_t entry = first + own;
+    for (int slot = lane_index(); slot < size; slot += kWarpThreads) {
+      const int64_t entry = first + slot;
       if (entry >= owned) {
         bounder.set_padding(entry);
         continue;
@@ -65,8 +66,8 @@ struct BoundKernel {
         item = bounder.item(owner);
         item_end = index.entries.first_entry(owner + 1);
       }
-      bounder.set(item, entry, own > 0 ? min_of(shared.end(own - 1), tile_end) : tile_start,
-                  own == last_run ? tile_end : min_of(shared.end(own), tile_end));
+      bounder.set(item, entry, slot > 0 ? min_of(shared.end(slot - 1), tile_end) : tile_start,
+                  slot == last_run ? tile_end : min_of(shared.end(slot), tile_end));
     }
   }
 };
@@ -93,7 +94,7 @@ struct LabelKernel {
     int64_t numbers[kLabelTileSize];
   };
   Labelling labelling;
-  const int64_t* first_entries;  // Null if each warp searches for its own.
+  const int64_t* first_entries;  // Null if each warp searches for its own first entry.
 
   RLE_DEVICE int64_t first_entry(int tile) const {
     if (first_entries != nullptr) return first_entries[tile];
@@ -124,13 +125,13 @@ struct LabelKernel {
     int last = 0;  // The latest place with a number, or the tile's first.
     RLE_UNROLL
     for (int start = 0; start < kLabelTileSize; start += kWarpThreads) {
-      const int own = start + lane;
-      const uint32_t noted = ballot(shared.numbers[own] != 0);
+      const int place = start + lane;
+      const uint32_t noted = ballot(shared.numbers[place] != 0);
       const uint32_t through = noted & ~0U >> (kWarpThreads - 1 - lane);
       const int64_t entry = shared.numbers[through != 0 ? start + highest_bit(through) : last] - 1;
       last = noted != 0 ? start + highest_bit(noted) : last;
-      const bool covered = entry >= 0 && first + own < bounds.ends[entry];
-      if (own < size) labels[own] = covered ? labelling.label(entry, first + own) : 0;
+      const bool covered = entry >= 0 && first + place < bounds.ends[entry];
+      if (place < size) labels[place] = covered ? labelling.label(entry, first + place) : 0;
     }
   }
 };

@@ -8,7 +8,7 @@ namespace {
 
 using ReducePass = ReductionPass<8>;
 
-// A thread combines at most so many slices as Number.
+// A thread combines at most this many slices as Number.
 constexpr int kNarrowSlices = 32;
 
 // Neighbouring floats that one load brings.
@@ -40,12 +40,14 @@ struct Loaded<Reducer, 1> {
   RLE_DEVICE static Type load(const Reducer& reducer, const char* data, int64_t place) {
     return reducer.load(data, place);
   }
-  RLE_DEVICE static Type number(const Reducer& /*reducer*/, Type own, int /*unit*/) { return own; }
+  RLE_DEVICE static Type number(const Reducer& /*reducer*/, Type loaded, int /*unit*/) {
+    return loaded;
+  }
 };
 
-// A thread takes kUnits neighbouring units of a chunk or of an entry. More than one need a plain
-// call, and lines that are made of aligned groups. 2^`share_bits` lanes take the same units, and
-// their slices in turn.
+// A thread takes kUnits neighbouring units of a chunk or of an entry. A kUnits above 1 needs a call
+// that is_plain, and lines that are made of aligned groups. 2^`share_bits` lanes take the same
+// units, and take their slices in turn.
 template <class Reducer, int kUnits>
 struct ReduceKernel {
   using Shared = NoShared;
@@ -67,11 +69,11 @@ struct ReduceKernel {
     const int lanes = kWarpThreads >> share_bits;
     const int share = lane_index() >> (5 - share_bits);
     const Index index = static_cast<Index>(warp) * lanes + (lane_index() & (lanes - 1));
-    const auto own = order[min_of<Index>(index, order.total - 1)];
-    const auto first = own.unit * kUnits;
+    const auto task = order[min_of<Index>(index, order.total - 1)];
+    const auto first = task.unit * kUnits;
     const Slices& from = pass.reduction.from;
     const Slices& to = pass.reduction.to;
-    const ReducePass::Range range = pass.range(own.slice);
+    const ReducePass::Range range = pass.range(task.slice);
     const bool has_result = index < order.total && (range.needed || pass.last);
     if (ballot(has_result) == 0) return;
 
@@ -96,12 +98,12 @@ struct ReduceKernel {
     if (!has_result || share > 0) return;
 
     if (!pass.last) {
-      Wide* stored = partials + (pass.first_chunk(pass.level) + own.slice) * from.size + first;
+      Wide* stored = partials + (pass.first_chunk(pass.level) + task.slice) * from.size + first;
       RLE_UNROLL
       for (int unit = 0; unit < kUnits; ++unit) stored[unit] = totals[unit];
       return;
     }
-    const int64_t out = own.slice * to.stride + targets.offset(to, first);
+    const int64_t out = task.slice * to.stride + targets.offset(to, first);
     RLE_UNROLL
     for (int unit = 0; unit < kUnits; ++unit) {
       const int64_t slices = range.end - range.begin;
@@ -115,11 +117,11 @@ struct ReduceKernel {
     }
   }
 
-  RLE_DEVICE void fold_chunks(const Wide* own, int count, Wide* totals) const {
-    for (; count > 0; --count, own += pass.reduction.from.size << share_bits) {
+  RLE_DEVICE void fold_chunks(const Wide* chunk, int count, Wide* totals) const {
+    for (; count > 0; --count, chunk += pass.reduction.from.size << share_bits) {
       RLE_UNROLL
       for (int unit = 0; unit < kUnits; ++unit)
-        totals[unit] = Reducer::combine(totals[unit], own[unit]);
+        totals[unit] = Reducer::combine(totals[unit], chunk[unit]);
     }
   }
 

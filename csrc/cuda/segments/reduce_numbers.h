@@ -45,8 +45,9 @@ struct Stretch {
   using Wide = typename Reducer::Wide;
 
   int64_t entry;  // The run that begins earlier and ends here, or -1.
-  Wide head;      // Of that run's numbers here.
-  Wide tail;      // Of the numbers from the last begin on, or of all.
+  Wide head;      // The reduction of that run's numbers in this stretch.
+  // The reduction from the last begin on, or of the whole stretch if no run begins in it.
+  Wide tail;
 };
 
 // What both kernels work on.
@@ -92,10 +93,10 @@ struct ReduceNumbersKernel : NumberReduction<Reducer> {
   struct Shared {
     Number numbers[kWarpThreads][kLaneSize + 1];  // The gap keeps the lanes in different banks.
     uint32_t begins[kWarpThreads];                // A bit for each number at which a run begins.
-    Wide before[kWarpThreads];                    // Of the open run, up to each lane.
+    Wide before[kWarpThreads];                    // The open run's result before each lane.
   };
 
-  int64_t entries_each;  // How many entries each warp looks through for those without numbers.
+  int64_t entries_each;  // How many entries each warp searches for empty runs.
 
   RLE_DEVICE void operator()(Shared& shared, int index) const {
     store_empty_runs(index * entries_each);
@@ -113,7 +114,7 @@ struct ReduceNumbersKernel : NumberReduction<Reducer> {
       shared.begins[lane_index()] = 0;
       load(shared, tile);
       sync_warp();
-      for_each_run(entry, tile, [&](int64_t /*own*/, const Range& run) {
+      for_each_run(entry, tile, [&](int64_t /*run_entry*/, const Range& run) {
         const auto place = static_cast<uint32_t>(run.begin - first);
         if (run.begin >= first)
           atomic_or(shared.begins + place / kLaneSize, 1U << place % kLaneSize);
@@ -121,15 +122,15 @@ struct ReduceNumbersKernel : NumberReduction<Reducer> {
       sync_warp();
       open = scan(shared, open);
       sync_warp();
-      entry = for_each_run(entry, tile, [&](int64_t own, const Range& run) {
+      entry = for_each_run(entry, tile, [&](int64_t run_entry, const Range& run) {
         if (run.end > tile.end) return;
         const auto place = static_cast<uint32_t>(run.end - 1 - first);
         const uint32_t lane = place / kLaneSize;
         Wide result = shared.numbers[lane][place % kLaneSize];
         if (run.begin < first + lane * kLaneSize)
           result = Reducer::combine(shared.before[lane], result);
-        if (run.begin >= begin) return store(own, result, run.size());
-        stretch.entry = own;
+        if (run.begin >= begin) return store(run_entry, result, run.size());
+        stretch.entry = run_entry;
         stretch.head = result;
       });
     }
@@ -144,7 +145,7 @@ struct ReduceNumbersKernel : NumberReduction<Reducer> {
     reducer.store(this->to, place, static_cast<Number>(result), size);
   }
 
-  // Any number of these may lie at one place, so the warps share them by entry.
+  // Any number of empty runs may lie at one place, so the warps share them by entry.
   RLE_DEVICE void store_empty_runs(int64_t first) const {
     const int64_t end = min_of(first + entries_each, bounds.count);
     RLE_NO_UNROLL
@@ -162,14 +163,14 @@ struct ReduceNumbersKernel : NumberReduction<Reducer> {
     constexpr int kLoads = 64 / sizeof(Number);
     constexpr int kApart = kWarpThreads / kLaneSize * (kLaneSize + 1);
     const auto size = static_cast<int>(tile.size());
-    Number* own = &shared.numbers[lane_index() / kLaneSize][lane_index() % kLaneSize];
+    Number* staged = &shared.numbers[lane_index() / kLaneSize][lane_index() % kLaneSize];
     RLE_NO_UNROLL
     for (int first = lane_index(); first < kTileSize; first += kLoads * kWarpThreads) {
       Number loaded[kLoads];
       load_numbers(reducer, this->from, this->from_stride, tile.begin + first, size - first,
                    loaded);
       RLE_UNROLL
-      for (int load = 0; load < kLoads; ++load, own += kApart) *own = loaded[load];
+      for (int load = 0; load < kLoads; ++load, staged += kApart) *staged = loaded[load];
     }
   }
 
@@ -179,10 +180,11 @@ struct ReduceNumbersKernel : NumberReduction<Reducer> {
   RLE_DEVICE int for_each_run(int entry, const Range& tile, const Visit& visit) const {
     RLE_NO_UNROLL
     while (entry < bounds.count) {
-      const int own = entry + lane_index();
-      const Range run = own < bounds.count ? this->range(own) : Range{count, kInt64Max};
+      const int lane_entry = entry + lane_index();
+      const Range run =
+          lane_entry < bounds.count ? this->range(lane_entry) : Range{count, kInt64Max};
       const bool meets = run.size() > 0 && run.begin < tile.end && run.end > tile.begin;
-      if (meets) visit(own, run);
+      if (meets) visit(lane_entry, run);
       const uint32_t later = ballot(run.end > tile.end || run.begin >= tile.end);
       if (later != 0) return entry + lowest_bit(later);
       entry += kWarpThreads;
@@ -206,12 +208,12 @@ struct ReduceNumbersKernel : NumberReduction<Reducer> {
   // Takes and returns the result so far of the run that is open.
   RLE_DEVICE Wide scan(Shared& shared, Wide open) const {
     const uint32_t begins = shared.begins[lane_index()];
-    Number* own = shared.numbers[lane_index()];
+    Number* lane_numbers = shared.numbers[lane_index()];
     Number result = reducer.identity();
     RLE_UNROLL
     for (int place = 0; place < kLaneSize; ++place) {
       if ((begins >> place & 1) != 0) result = reducer.identity();
-      own[place] = result = Reducer::combine(result, own[place]);
+      lane_numbers[place] = result = Reducer::combine(result, lane_numbers[place]);
     }
     const Open through =
         JoinOpen{}({open, false}, warp_inclusive_scan(Open{result, begins != 0}, JoinOpen{}));
@@ -222,8 +224,8 @@ struct ReduceNumbersKernel : NumberReduction<Reducer> {
   }
 };
 
-// A lane takes a stretch, and joins the tails of the earlier ones that its first run covers. Most
-// such runs began just before. For any other, the whole warp helps.
+// A lane takes a stretch, and joins the tails of the earlier stretches that its first run covers.
+// Most such runs began in the stretch just before. For any other run, the whole warp helps.
 template <class Reducer>
 struct JoinStretchesKernel : NumberReduction<Reducer> {
   using Shared = NoShared;
@@ -255,7 +257,7 @@ struct JoinStretchesKernel : NumberReduction<Reducer> {
     if (entry >= 0) this->reducer.store(this->to, entry * this->to_stride, result, run.size());
   }
 
-  // Of the stretches from the one that holds `begin` to number `last`.
+  // Joins the tails of the stretches from the one that holds `begin` to number `last`.
   RLE_DEVICE Wide join_tails(int64_t begin, int last) const {
     constexpr int kLoads = 8;
     const auto is_covered = [&](int stretch) { return (stretch + 1) * this->stretch_size > begin; };
@@ -265,15 +267,16 @@ struct JoinStretchesKernel : NumberReduction<Reducer> {
     for (last -= lane_index(); is_covered(last); last -= kLoads * kWarpThreads) {
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
-        const int own = last - load * kWarpThreads;
-        result = Reducer::combine(result, is_covered(own) ? this->stretches[own].tail : identity);
+        const int stretch_index = last - load * kWarpThreads;
+        result = Reducer::combine(
+            result, is_covered(stretch_index) ? this->stretches[stretch_index].tail : identity);
       }
     }
     return warp_reduce(result, Combine{});
   }
 };
 
-// The size of the stretches depends on nothing but the count, and so neither does the result.
+// The size of the stretches depends only on the count, and so does the order of the combinations.
 template <class Reducer>
 void reduce_numbers(Context& context, const Reduction& reduction, Reducer reducer) {
   constexpr int64_t kMostStretches = 1 << 14;

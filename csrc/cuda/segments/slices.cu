@@ -24,8 +24,9 @@ struct UnitLoop {
 
   // Past the end, the last unit is taken again, which does no harm.
   RLE_DEVICE typename UnitOrder<kPlain>::Unit unit(int64_t thread, int load) const {
-    const auto own = static_cast<Index>(thread);
-    const Index index = (own / kBlockThreads * kLoads + load) * kBlockThreads + own % kBlockThreads;
+    const auto thread_number = static_cast<Index>(thread);
+    const Index index = (thread_number / kBlockThreads * kLoads + load) * kBlockThreads +
+                        thread_number % kBlockThreads;
     return order[min_of<Index>(index, order.total - 1)];
   }
 };
@@ -55,7 +56,8 @@ struct TestSlicesKernel : UnitLoop<kPlain> {
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
         const T passing = passing_bits<decltype(predicate)::value>(units[load], others[load]);
-        if (!(passing == T{})) test.flags[slices[load]] = 1;  // As does any other that writes here.
+        // Any other thread that writes this flag also writes 1.
+        if (!(passing == T{})) test.flags[slices[load]] = 1;
       }
     });
   }
@@ -67,23 +69,23 @@ struct CopySlicesKernel : UnitLoop<kPlain> {
   SliceCopy copy;
 
   RLE_DEVICE void operator()(int64_t thread) const {
-    typename UnitOrder<kPlain>::Unit own[kLoads];
+    typename UnitOrder<kPlain>::Unit units[kLoads];
     int64_t sources[kLoads];
     T values[kLoads] = {};
     RLE_UNROLL
     for (int load = 0; load < kLoads; ++load) {
-      own[load] = this->unit(thread, load);
-      sources[load] = copy.sources()[own[load].slice];
+      units[load] = this->unit(thread, load);
+      sources[load] = copy.sources()[units[load].slice];
     }
     RLE_UNROLL
     for (int load = 0; load < kLoads; ++load) {
       if (sources[load] < 0) continue;
-      values[load] =
-          load_unit(copy.from.at<T>(sources[load], this->other.offset(copy.from, own[load].unit)));
+      values[load] = load_unit(
+          copy.from.at<T>(sources[load], this->other.offset(copy.from, units[load].unit)));
     }
     RLE_UNROLL
     for (int load = 0; load < kLoads; ++load) {
-      store_unit(copy.to.at<T>(own[load].slice, this->major.offset(copy.to, own[load].unit)),
+      store_unit(copy.to.at<T>(units[load].slice, this->major.offset(copy.to, units[load].unit)),
                  copy.bools ? as_bools(values[load]) : values[load]);
     }
   }

@@ -76,7 +76,7 @@ struct UnitPlaces {
             layout.rank > 1 ? layout.strides[1] - layout.sizes[0] * layout.strides[0] : 0};
   }
 
-  // `slices` are those that this was made of.
+  // `slices` must be the ones that were passed to `of`.
   RLE_DEVICE int64_t offset(const Slices& slices, Index unit) const {
     if constexpr (kPlain) {
       const int64_t along = unit * slices.layout.strides[0];

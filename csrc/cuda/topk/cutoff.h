@@ -33,8 +33,9 @@ struct NarrowKernel {
     const Bins<T> bins(search->range);
     clear_counts(shared.counts);
     RLE_NO_UNROLL
-    for (int own = warp_index(); own < 1 << workspace.chunk_bits; own += kChunkWarps) {
-      const SegmentTile tile = workspace.tile(search, (chunk << workspace.chunk_bits) + own);
+    for (int chunk_tile = warp_index(); chunk_tile < 1 << workspace.chunk_bits;
+         chunk_tile += kChunkWarps) {
+      const SegmentTile tile = workspace.tile(search, (chunk << workspace.chunk_bits) + chunk_tile);
       if constexpr (kFirst) {
         if (shortlist(shared.counts, shared.rooms[warp_index()], tile, bins)) continue;
       }
@@ -74,14 +75,14 @@ struct NarrowKernel {
     if (wanted > 0) search.wanted = wanted - ranking.total();
   }
 
-  // Accepts what lies above the range, and lists and counts what lies within it. Returns false if
-  // that is too much to list, and then leaves the counting to the caller.
+  // Accepts the elements above the range, and lists and counts the elements within it. Returns
+  // false if they are too many to list, and then leaves the counting to the caller.
   RLE_DEVICE bool shortlist(uint32_t* counts, Room& room, const SegmentTile& tile,
                             const Bins<T>& bins) const {
     constexpr int kLaneWords = kTileWords / kWarpThreads;
     uint32_t within[kLaneWords];
-    uint32_t own_accepted = 0;
-    uint32_t own_candidates = 0;
+    uint32_t lane_accepted = 0;
+    uint32_t lane_candidates = 0;
     // Each lane takes words that follow each other in a half of the tile.
     RLE_UNROLL
     for (int half = 0; half < 2; ++half) {
@@ -89,50 +90,52 @@ struct NarrowKernel {
       test_half(room, tile, bins, half * kTileSize / 2);
       sync_warp();
       RLE_UNROLL
-      for (int own = 0; own < kLaneWords / 2; ++own) {
-        const int local = lane_index() * kLaneWords / 2 + own;
+      for (int lane_word = 0; lane_word < kLaneWords / 2; ++lane_word) {
+        const int local = lane_index() * kLaneWords / 2 + lane_word;
         const int word = half * kTileWords / 2 + local;
         const uint32_t valid =
             low_bits(tile.end - word * kWordBits) & ~low_bits(tile.begin - word * kWordBits);
         const uint32_t above = room.tested.above.word(local) & valid;
         const uint32_t inside = room.tested.reaching.word(local) & valid & ~above;
         if (word < tile.words()) workspace.accepted_words[tile.first_word() + word] = above;
-        within[half * kLaneWords / 2 + own] = inside;
-        own_accepted += count_bits(above);
-        own_candidates += count_bits(inside) << 16 * half;
+        within[half * kLaneWords / 2 + lane_word] = inside;
+        lane_accepted += count_bits(above);
+        lane_candidates += count_bits(inside) << 16 * half;
       }
     }
-    const uint32_t through = warp_inclusive_sum(own_candidates);
+    const uint32_t through = warp_inclusive_sum(lane_candidates);
     const uint32_t halves = shuffle(through, kWarpThreads - 1);
-    const TileCounts found{static_cast<int32_t>(warp_sum(own_accepted)),
-                           static_cast<int32_t>((halves & 0xFFFF) + (halves >> 16))};
+    const TileCounts tile_totals{static_cast<int32_t>(warp_sum(lane_accepted)),
+                                 static_cast<int32_t>((halves & 0xFFFF) + (halves >> 16))};
     if (lane_index() == 0) {
-      workspace.tile_counts[tile.index] = found;
-      atomic_add(counts + kBins, static_cast<uint32_t>(found.accepted));
+      workspace.tile_counts[tile.index] = tile_totals;
+      atomic_add(counts + kBins, static_cast<uint32_t>(tile_totals.accepted));
     }
     sync_warp();
-    if (found.candidates > tile.capacity()) return false;
+    if (tile_totals.candidates > tile.capacity()) return false;
 
     RLE_UNROLL
     for (int half = 0; half < 2; ++half) {
       auto end =
           static_cast<int>(half == 0 ? through & 0xFFFF : (halves & 0xFFFF) + (through >> 16));
       RLE_UNROLL
-      for (int own = kLaneWords / 2 - 1; own >= 0; --own) {
-        const uint32_t bits = within[half * kLaneWords / 2 + own];
+      for (int lane_word = kLaneWords / 2 - 1; lane_word >= 0; --lane_word) {
+        const uint32_t bits = within[half * kLaneWords / 2 + lane_word];
         room.places.list(
-            bits, (half * kTileWords / 2 + lane_index() * kLaneWords / 2 + own) * kWordBits, end);
+            bits, (half * kTileWords / 2 + lane_index() * kLaneWords / 2 + lane_word) * kWordBits,
+            end);
         end -= count_bits(bits);
       }
     }
     sync_warp();
     RLE_NO_UNROLL
-    for (int slot = lane_index(); slot < found.candidates; slot += kWarpThreads) {
+    for (int slot = lane_index(); slot < tile_totals.candidates; slot += kWarpThreads) {
       const uint16_t place = room.places.at(slot);
       const Key<T> magnitude = workspace.magnitude(Key<T>{workspace.elements[tile.origin + place]});
       workspace.shortlisted[tile.shortlist() + slot] = static_cast<T>(magnitude);
       workspace.places[tile.shortlist() + slot] = place;
-      if (bins.has(magnitude)) bins.tally(counts, magnitude);  // Unless the input has changed.
+      // The test fails only if the input has changed.
+      if (bins.has(magnitude)) bins.tally(counts, magnitude);
     }
     return true;
   }

@@ -9,11 +9,11 @@ namespace rle::cuda::topk {
 
 inline constexpr int kSampleSize = 4096;
 
-// A block takes a segment. A single one's search travels as the kernel's argument, which a CUDA
-// graph can hold.
+// A block takes a segment. If there is only one segment, its search travels as the kernel's
+// argument, which a CUDA graph can hold.
 template <class T>
 struct GuessKernel {
-  static constexpr int kOwn = kSampleSize / kBlockThreads;
+  static constexpr int kThreadSamples = kSampleSize / kBlockThreads;
 
   struct Shared {
     uint32_t counts[kCounts];
@@ -21,10 +21,10 @@ struct GuessKernel {
   };
 
   Workspace<T> workspace;
-  Search only;
+  Search only_search;
 
   RLE_DEVICE void operator()(Shared& shared, int64_t index) const {
-    Search search = workspace.segments > 1 ? workspace.searches[index] : only;
+    Search search = workspace.segments > 1 ? workspace.searches[index] : only_search;
     if (search.histogram != nullptr) clear_counts(search.histogram);
     search.range = {0, workspace.magnitude.ceiling};
     if (search.segment.size > kSampleSize) search.range = guess(shared, search);
@@ -35,11 +35,11 @@ struct GuessKernel {
 
  private:
   RLE_DEVICE Range guess(Shared& shared, const Search& search) const {
-    Key<T> sample[kOwn];
+    Key<T> sample[kThreadSamples];
     RLE_UNROLL
-    for (int own = 0; own < kOwn; ++own) {
-      sample[own] =
-          workspace.elements[sampled(search.segment, own * kBlockThreads + thread_index())];
+    for (int turn = 0; turn < kThreadSamples; ++turn) {
+      sample[turn] =
+          workspace.elements[sampled(search.segment, turn * kBlockThreads + thread_index())];
     }
     // The cutoff's rank in the sample is binomial. Four standard deviations and a few ranks more
     // miss it about once in 10^5 calls.

@@ -9,7 +9,7 @@ inline constexpr int kBinBits = 11;
 inline constexpr int kBins = 1 << kBinBits;
 inline constexpr int kThreadBins = kBins / kBlockThreads;
 
-// One more count follows the bins, of what lies above them.
+// One more count follows the bins, for the magnitudes above them.
 inline constexpr int kCounts = kBins + 1;
 
 // Cuts a range into at most kBins bins, whose size is a power of two.
@@ -54,18 +54,18 @@ class Ranking {
   // Ends in a barrier, after which the counts may change.
   template <class CountAt>
   RLE_DEVICE explicit Ranking(const CountAt& count_at) {
-    int64_t own = 0;
+    int64_t thread_total = 0;
     RLE_UNROLL
     for (int lower = 0; lower < kThreadBins; ++lower)
-      own += counts_[lower] = count_at(top() - lower);
-    above_ = block_exclusive_scan(own, int64_t{0}, Sum{}, total_);
+      thread_total += counts_[lower] = count_at(top() - lower);
+    above_ = block_exclusive_scan(thread_total, int64_t{0}, Sum{}, total_);
   }
 
   RLE_DEVICE int64_t total() const { return total_; }
 
-  // One thread calls found(bin, rank within it) for a rank from 1, the greatest, to total().
-  template <class Found>
-  RLE_DEVICE void find(int64_t rank, const Found& found) const {
+  // For a rank from 1, the greatest, to total(), one thread calls visit(bin, rank within the bin).
+  template <class Visit>
+  RLE_DEVICE void find(int64_t rank, const Visit& visit) const {
     int64_t left = rank - above_;
     int bin = -1;
     RLE_UNROLL
@@ -73,7 +73,7 @@ class Ranking {
       if (bin < 0 && left > 0 && left <= counts_[lower]) bin = top() - lower;
       if (bin < 0) left -= counts_[lower];
     }
-    if (bin >= 0) found(bin, left);
+    if (bin >= 0) visit(bin, left);
   }
 
  private:

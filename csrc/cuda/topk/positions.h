@@ -1,4 +1,5 @@
-// Once the cutoff is known: counts each tile's elements in the top k, and lists their positions.
+// Once the cutoff is known, these kernels count each tile's elements in the top k, and list their
+// positions.
 #pragma once
 
 #include "cuda/pipeline/compact.h"
@@ -49,7 +50,8 @@ struct ListSelectedKernel {
   struct Shared {
     alignas(Vector) uint32_t words[kTileWords];
     Positions<kListed> places;
-    int begin;  // Of the tile. Only a raced input needs it late, so it is kept out of registers.
+    // The tile's begin. Only a raced input needs it late, so it is kept out of registers.
+    int begin;
   };
 
   Workspace<T> workspace;
@@ -64,14 +66,15 @@ struct ListSelectedKernel {
     const SegmentTile tile = workspace.tile(index);
     const Search& search = *tile.search;
     const Counts start = before(search.first_chunk << workspace.chunk_bits);
-    // If the input changed between the kernels, more or fewer than k may be selected. The last ones
-    // are then dropped, or the segment's last elements make up for them. See Note [Raced inputs].
+    // If the input changed between the kernels, more or fewer than k may be selected. The surplus
+    // is then dropped from the end, or the segment's last elements make up the shortfall. See
+    // Note [Raced inputs].
     const Segment& segment = search.segment;
     const auto selected_before = [&](Counts counts, int place) {
-      const int64_t found =
+      const int64_t selected =
           counts.above - start.above + min_of(counts.tied - start.tied, search.wanted);
       const int64_t later = segment.begin + segment.size - (tile.origin + place);
-      return clamped(found, segment.k - later, segment.k);
+      return clamped(selected, segment.k - later, segment.k);
     };
     const Counts earlier = before(index);
     const int64_t first = selected_before(earlier, tile.begin);
@@ -93,29 +96,29 @@ struct ListSelectedKernel {
       left -= count;
     };
 
-    // Most tiles have so few that one scan places them all.
+    // Most tiles have so few selected elements that one scan places them all.
     static_assert(kLaneWords == kLanes<uint32_t>);
-    const Vector own = load_vector(shared.words + lane_index() * kLaneWords);
+    const Vector lane_words = load_vector(shared.words + lane_index() * kLaneWords);
     uint32_t count = 0;
     RLE_UNROLL
-    for (const uint32_t word : own.words) count += count_bits(word);
+    for (const uint32_t word : lane_words.words) count += count_bits(word);
     auto through = static_cast<int>(warp_inclusive_sum(count));
-    const int all = shuffle(through, kWarpThreads - 1);
-    if (all < left) {  // The input has changed, and any places will do that are distinct.
+    const int total = shuffle(through, kWarpThreads - 1);
+    if (total < left) {  // The input has changed, and any distinct places will do.
       RLE_NO_UNROLL
       for (int slot = lane_index(); slot < left; slot += kWarpThreads)
         next[slot] = tile.origin + shared.begin + slot;
       return;
     }
-    if (all <= kListed) {
+    if (total <= kListed) {
       RLE_UNROLL
       for (int word = kLaneWords - 1; word >= 0; --word) {
-        shared.places.list(own.words[word], (lane_index() * kLaneWords + word) * kWordBits,
+        shared.places.list(lane_words.words[word], (lane_index() * kLaneWords + word) * kWordBits,
                            through);
-        through -= count_bits(own.words[word]);
+        through -= count_bits(lane_words.words[word]);
       }
       sync_warp();
-      return write(all);
+      return write(total);
     }
     RLE_NO_UNROLL
     for (int word = lane_index(); word < kTileWords; word += kWarpThreads)

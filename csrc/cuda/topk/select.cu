@@ -2,10 +2,11 @@
 // range. Count, scan and compact then list the positions.
 //
 // A sample gives a range that very likely holds the cutoff, so that one pass over the input will
-// do. It accepts the elements above the range, and copies those within it to a shortlist for each
-// tile. Later passes read only the shortlists. If the guess was wrong, they read the input instead,
-// so the result is always exact. The host cannot know that without waiting, so it launches as many
-// passes as the worst case needs, and those that are not needed return at once.
+// do. That pass accepts the elements above the range, and copies the elements within it to a
+// shortlist for each tile. Later passes read only the shortlists. If the guess was wrong, they read
+// the input instead, so the result is always exact. The host cannot know whether the guess was
+// right without waiting, so it launches as many passes as the worst case needs. A pass that is not
+// needed returns at once.
 #include <algorithm>
 #include <bit>
 #include <vector>
@@ -43,10 +44,10 @@ void select_all(Context& context, const TopkTask& task) {
   searches.reserve(segments);
   int64_t chunks = 0;
   for (const Segment& segment : task.segments) {
-    const int64_t own =
+    const int64_t segment_chunks =
         ceil_div(workspace.skipped(segment) + segment.size, kTileSize << workspace.chunk_bits);
-    searches.push_back({segment, chunks, static_cast<uint32_t>(own)});
-    chunks += own;
+    searches.push_back({segment, chunks, static_cast<uint32_t>(segment_chunks)});
+    chunks += segment_chunks;
   }
   const auto is_shared = [](const Search& search) { return search.chunks > 1; };
   auto* histogram =
@@ -61,7 +62,7 @@ void select_all(Context& context, const TopkTask& task) {
   workspace.tile_counts = scratch<TileCounts>(context, tiles);
   auto* counts = scratch<Counts>(context, tiles);
   auto* running = scratch<Counts>(context, tiles);
-  // Made here, so that too many tiles are refused before the first launch.
+  // The tasks are made here, so that too many tiles are refused before the first launch.
   const auto count_selected = warp_tasks(tiles, CountSelectedKernel<T>{workspace, counts});
 
   for_each_tile(context, segments, GuessKernel<T>{workspace, searches[0]});

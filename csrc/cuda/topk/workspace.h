@@ -37,7 +37,8 @@ struct Search {
   RLE_DEVICE bool is_done() const { return range.low == range.high; }
 };
 
-// Tiles begin at multiples of 16 bytes, so a segment's first may begin before the segment does.
+// Tiles begin at multiples of 16 bytes, so a segment's first tile may begin before the segment
+// does.
 struct SegmentTile {
   Search* search;
   int64_t index;
@@ -68,7 +69,7 @@ using Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
 template <class T>
 struct Candidates {
   const T* elements;
-  const uint16_t* places;  // Null if they are the whole tile, from place `first` on.
+  const uint16_t* places;  // Null if the candidates are the whole tile, from place `first` on.
   int first;
   int count;
   int accepted;  // How many elements outside this list are known to be in the top k.
@@ -85,16 +86,16 @@ struct Candidates {
     constexpr int kLoads = 4;
     RLE_NO_UNROLL
     for (int start = 0; start < count; start += kLoads * kWarpThreads) {
-      const int own = start + lane_index();
+      const int lane_first = start + lane_index();
       Key<T> loaded[kLoads];
       RLE_UNROLL
       for (int load = 0; load < kLoads; ++load) {
-        const int index = own + load * kWarpThreads;
+        const int index = lane_first + load * kWarpThreads;
         loaded[load] = index < count ? elements[index] : 0;
       }
       RLE_UNROLL
       for (int load = 0; load < kLoads && start + load * kWarpThreads < count; ++load) {
-        const int index = own + load * kWarpThreads;
+        const int index = lane_first + load * kWarpThreads;
         visit(index, index < count, magnitude(loaded[load]));
       }
     }
@@ -140,15 +141,15 @@ struct Workspace {
   }
 
   RLE_DEVICE Candidates<T> candidates_of(const SegmentTile& tile) const {
-    const TileCounts own = tile_counts[tile.index];
-    if (own.candidates > tile.capacity() || tile.search->missed)
+    const TileCounts counts = tile_counts[tile.index];
+    if (counts.candidates > tile.capacity() || tile.search->missed)
       return {
           elements + (tile.origin + tile.begin), nullptr, tile.begin, tile.size(), 0, magnitude};
     return {shortlisted + tile.shortlist(),
             places + tile.shortlist(),
             0,
-            own.candidates,
-            own.accepted,
+            counts.candidates,
+            counts.accepted,
             magnitude};
   }
 };
