@@ -5,7 +5,7 @@ VENV ?= .venv
 CLANG ?= clang++
 FUZZ_SECONDS ?= 30
 TORCH ?= torch==2.13.0
-BENCHMARKS ?= runs calls stalls layouts scaling views model_code coco compression levels saved_tensors
+BENCHMARKS ?= runs calls stalls layouts scaling views model_code coco sync compression levels saved_tensors
 BIN := $(abspath $(VENV))/bin
 # Stamps: for the packages that building needs, the demo, the tests, and all other targets.
 BASE := $(VENV)/.base
@@ -91,6 +91,18 @@ check-cuda-load: build $(if $(filter file,$(origin CUDA_PYTHON)),.venv-cuda/.rea
 .venv-cuda/.ready:
 	PATH='$(CALLER_PATH)' $(PYTHON) -m venv .venv-cuda
 	.venv-cuda/bin/pip install --quiet '$(CUDA_TORCH)' numpy
+	touch $@
+
+# Loads weights through vLLM's own model classes on the CPU. It takes 7 GB of packages.
+.PHONY: vllm-check
+vllm-check: library .venv-vllm/.ready
+	.venv-vllm/bin/pytest -q tests/sync/vllm_check.py
+
+.venv-vllm/.ready: pyproject.toml
+	PATH='$(CALLER_PATH)' $(PYTHON) -m venv .venv-vllm
+	.venv-vllm/bin/pip install --quiet 'pip>=26.3'
+	.venv-vllm/bin/pip install --quiet --no-compile '$(CUDA_TORCH)' torchvision --group vllm
+	.venv-vllm/bin/pip install --quiet --no-compile --no-deps vllm==0.36.0
 	touch $@
 
 # These three use the caller's Python, and install nothing.

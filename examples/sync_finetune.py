@@ -1,97 +1,141 @@
-"""Fine-tunes a language model, keeps a second process in step, and prints what each step costs.
+"""An FSDP2 fine-tune on two ranks keeps two tensor-parallel workers in step through a folder.
 
-pip install transformers zstandard
+The trainer is killed, and resumes from its checkpoint without a keyframe.
+
+pip install transformers accelerate
 python examples/sync_finetune.py
 """
 
 import argparse
-import hashlib
 import multiprocessing
-from collections.abc import Iterable
-from multiprocessing.connection import Connection
+import os
+import signal
+import tempfile
+import time
+from pathlib import Path
 from pydoc_data.topics import topics
 
 import torch
-import zstandard
-from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+import transformers
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, init_device_mesh
 
 import rle
 
+RANKS = 2
 
-def bits(model: nn.Module) -> Tensor:
-    """Of all parameters in bfloat16, tied ones once. Only the comparisons need this."""
-    return torch.cat([x.detach().bfloat16().flatten() for x in model.parameters()]).view(
-        torch.int16
+
+def join(rank: int, meeting: Path) -> None:
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", LOCAL_RANK=str(rank), WORLD_SIZE=str(RANKS))
+    torch.set_num_threads(1)
+    transformers.logging.disable_progress_bar()
+    dist.init_process_group("gloo", meeting.as_uri(), rank=rank, world_size=RANKS)
+
+
+def train(rank: int, path: Path, options: argparse.Namespace, first: int) -> None:
+    join(rank, path / f"trainers-{first}")
+    model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
+    mesh = init_device_mesh("cpu", (RANKS,))
+    for module in *model.base_model.layers, model:
+        fully_shard(module, mesh=mesh)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=options.lr)
+    if first > 0:
+        weights, moments = get_state_dict(model, optimizer)
+        dcp.load({"model": weights, "optimizer": moments}, checkpoint_id=path / "checkpoint")
+        set_state_dict(model, optimizer, model_state_dict=weights, optim_state_dict=moments)
+
+    sender = rle.sync.Sender(model, torch.bfloat16, step=first)
+    folder = rle.sync.Folder(path / "steps")
+    if first == 0:
+        folder.write(sender.keyframe())
+
+    # Python's own manual, as bytes.
+    text = torch.tensor(list("\n".join(topics.values()).encode("ascii", "ignore")))
+    for step in range(first + 1, options.steps + 1):
+        batch = text.split(options.tokens)[RANKS * step + rank][None]
+        model.train()(batch, labels=batch).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        folder.write(sender.step())
+        if step == options.steps // 2 or step == options.steps:
+            weights, moments = get_state_dict(model, optimizer)
+            dcp.save({"model": weights, "optimizer": moments}, checkpoint_id=path / "checkpoint")
+        if step == options.steps // 2:
+            dist.barrier()
+            os.kill(os.getpid(), signal.SIGKILL)
+    dist.destroy_process_group()
+
+
+def serve(rank: int, path: Path, options: argparse.Namespace) -> None:
+    join(rank, path / "workers")
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        options.model, dtype=torch.bfloat16, tp_plan="auto"
     )
+    receiver, folder = rle.sync.Receiver(model), rle.sync.Folder(path / "steps")
+    for step in range(options.steps + 1):
+        while step not in folder.steps():
+            time.sleep(0.1)
+        folder.update_(receiver, step)
+        if rank == 0:
+            size = sum(file.stat().st_size for file in path.glob(f"steps/*-{step:08}.*.rle"))
+            print(f"The workers hold step {receiver.step}, which took {size:,} bytes.", flush=True)
 
-
-def digest(weights: Tensor) -> bytes:
-    return hashlib.sha256(weights.numpy()).digest()
-
-
-def work(name: str, connection: Connection) -> None:
-    """Begins with random weights, and reports those that it holds after each step."""
-    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(name), dtype=torch.bfloat16)
-    receiver = rle.sync.Receiver(model)
-    while message := connection.recv_bytes():
-        if receiver.apply_(message):
-            connection.send_bytes(digest(bits(model)))
-
-
-def send(messages: Iterable[Tensor], connection: Connection) -> int:
-    """Returns the bytes sent."""
-    total = 0
-    for message in messages:
-        connection.send_bytes(message.cpu().numpy())
-        total += len(message)
-    return total
+    while not (path / "done").exists():
+        time.sleep(0.1)
+    held = {
+        k: x.full_tensor() if isinstance(x, DTensor) else x for k, x in model.state_dict().items()
+    }
+    trained = {key: torch.empty(x.shape) for key, x in held.items()}
+    dcp.load({"model": trained}, checkpoint_id=path / "checkpoint")
+    for key, x in trained.items():
+        if not held[key].view(torch.int16).equal(x.bfloat16().view(torch.int16)):
+            raise SystemExit(f"{key} differs from the trainer's")
+    dist.destroy_process_group()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", help="a Llama whose heads split in two; by default a tiny one")
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--lr", type=float, default=1e-6)
-    parser.add_argument("--tokens", type=int, default=128, help="in each step")
+    parser.add_argument("--tokens", type=int, default=64, help="for each rank and step")
     options = parser.parse_args()
+    if options.steps < 2:
+        parser.error("--steps must be 2 or more")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["__main__", "transformers.models.llama.modeling_llama"])
 
-    torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).train()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=options.lr)
-    # Python's own manual.
-    tokenizer = AutoTokenizer.from_pretrained(options.model)
-    text = tokenizer("\n".join(topics.values()), return_tensors="pt", verbose=False).input_ids
-    batches = text.split(options.tokens, dim=1)
+    def start(role, *arguments):
+        ranks = [
+            context.Process(target=role, args=(x, *arguments), daemon=True) for x in range(RANKS)
+        ]
+        for process in ranks:
+            process.start()
+        return ranks
 
-    context = multiprocessing.get_context("spawn")
-    connection, theirs = context.Pipe()
-    worker = context.Process(target=work, args=(options.model, theirs), daemon=True)
-    worker.start()
-    theirs.close()
+    def finish(ranks, code):
+        for process in ranks:
+            process.join()
+            if process.exitcode != code:
+                raise SystemExit(f"a rank ended with code {process.exitcode}")
 
-    sender = rle.sync.Sender(model, dtype=torch.bfloat16)
-    print(f"{'step':>8} {'changed':>8} {'dense':>12} {'XOR + zstd':>12} {'rle.sync':>12} of zstd")
-    old = torch.zeros_like(bits(model))
-    for step in range(options.steps + 1):
-        if step:
-            batch = batches[step % len(batches)]
-            model(batch, labels=batch).loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        sent = send(sender.step() if step else sender.keyframe(), connection)
-
-        new = bits(model)
-        if connection.recv_bytes() != digest(new):
-            raise SystemExit("the worker's weights differ from the trainer's")
-        changed = (new != old).count_nonzero() / len(new)
-        zstd = len(zstandard.compress((new ^ old).numpy(), 3))
-        sizes = f"{new.nbytes:12,} {zstd:12,} {sent:12,} {sent / zstd:7.2f}"
-        print(f"{step or 'keyframe':>8} {changed:8.2%} {sizes}")
-        old = new
-    connection.send_bytes(b"")
-    worker.join()
-    print("After each step, the worker held the trainer's weights bit for bit.")
+    with tempfile.TemporaryDirectory() as name:
+        path = Path(name)
+        if options.model is None:
+            sizes = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 4}
+            config = transformers.LlamaConfig(**sizes, vocab_size=128, num_attention_heads=4)
+            transformers.LlamaForCausalLM(config).save_pretrained(path / "model")
+            options.model = path / "model"
+        workers = start(serve, path, options)
+        finish(start(train, path, options, 0), -signal.SIGKILL)
+        print(f"The trainer was killed after step {options.steps // 2}, and resumes.", flush=True)
+        finish(start(train, path, options, options.steps // 2), 0)
+        (path / "done").touch()
+        finish(workers, 0)
+    print("The workers hold the trainer's last weights, bit for bit.")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
-"""`python -m rle`: what is installed, and what it can use."""
+"""`python -m rle`: what is installed, and what a file holds."""
 
 import argparse
 import importlib.metadata
 import platform
+from pathlib import Path
 
 import torch
 
-from . import _library, _native
+from . import _inspect, _library, _native
 from ._version import __version__
 
 _CLASHING_DISTRIBUTIONS = ("python-rle", "pylibjpeg-rle")
@@ -44,15 +45,7 @@ def _cuda_state() -> str:
     return f"yes, on {torch.cuda.get_device_name()}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m rle",
-        description=_DESCRIPTION,
-        epilog=_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.parse_args()
-
+def _report() -> None:
     print(f"rle              {__version__} ({_library.FOLDER})")
     print(f"torch            {torch.__version__}")
     print(f"Python           {platform.python_version()} on {platform.machine()}")
@@ -66,6 +59,30 @@ def main() -> None:
                 f"warning: {name} also installs a package named rle, and the two overwrite each "
                 "other. Uninstall both, then install one of them per environment."
             )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m rle",
+        description=_DESCRIPTION,
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    about = "describe a blob, a saved delta, a sync message or a folder of messages"
+    inspect = parser.add_subparsers(dest="command").add_parser(
+        "inspect", help=about, description=f"{about.capitalize()}."
+    )
+    inspect.add_argument("path", type=Path, metavar="PATH")
+    arguments = parser.parse_args()
+    if arguments.command is None:
+        return _report()
+    try:
+        for line in _inspect.lines(arguments.path):
+            print(line)
+    except (OSError, ValueError) as error:
+        parser.exit(1, f"{error}\n")
+    except Exception as error:  # torch.load and safetensors have errors of their own.
+        parser.exit(1, f"{arguments.path} cannot be read: {error}\n")
 
 
 if __name__ == "__main__":

@@ -126,6 +126,7 @@ vmap_views_dtypes: bool = _has_kernel("aten::view.dtype", "FuncTorchBatched")
 
 # The compiler.
 
+COMPILED_CHILD = "_orig_mod"  # The attribute under which a compiled module holds the original.
 assume = _find("torch:_check")
 assert_async = _find("torch:_assert_async")
 FakeTensor = _find("torch._subclasses.fake_tensor:FakeTensor", _NoInstances)

@@ -1,6 +1,7 @@
 #include <pybind11/pybind11.h>
 
 #include "ops/controls.h"
+#include "python/blobs.h"
 #include "python/coco/bindings.h"
 #include "python/direct.h"
 #include "python/interop/arrays.h"
@@ -14,6 +15,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("use_threads_eagerly", &rle::ops::use_threads_eagerly);
   module.def("cuda_backend_ready", &rle::ops::cuda_backend_ready);
   rle::python::bind_arrays(module);
+  rle::python::bind_blobs(module);
   rle::python::bind_coco_dicts(module);
   rle::python::bind_coco_shapes(module);
   rle::python::bind_coco_stand_in(module);

@@ -22,15 +22,14 @@ def _diff(new_tensors: list[Tensor], *_: Any) -> list[Tensor]:
     return [_new_blob(new) for new in new_tensors]
 
 
-@declare("_write_keyframe", derivative=None)
-def _write_keyframe(new_tensors: list[Tensor], lead: int) -> tuple[Tensor, Tensor]:
-    return _new_blob(new_tensors[0]), new_tensors[0].new_empty(
-        (len(new_tensors), 2), dtype=torch.int64, device="cpu"
-    )
+@declare("_write_message", derivative=None)
+def _write_message(tensors: list[Tensor], *_: Any) -> tuple[Tensor, Tensor]:
+    table = tensors[0].new_empty((len(tensors), 2), dtype=torch.int64, device="cpu")
+    return _new_blob(tensors[0]), table
 
 
 @declare("_patch", derivative=None)
-@declare("_write_step", derivative=None)
+@declare("_update_cells", derivative=None)
 @declare("_seal_message", derivative=None)
 def _in_place(*_: Any) -> None:
     return None
@@ -44,5 +43,6 @@ def _may_shrink(xs: list[Tensor], largest_share: float) -> Tensor:
 @declare("_read_blob", derivative=None)
 @declare("_blob_heads", derivative=None)
 @declare("_open_message", derivative=None)
+@declare("_read_changes", derivative=None)
 def _needs_values(*_: Any) -> Any:
     raise ValueError("blob must have values, but is on the meta device or fake")

@@ -28,7 +28,7 @@ def _patch_one(tensor: Tensor, blob: Tensor, *, check: bool) -> None:
     applied = torch.zeros((), dtype=torch.bool, device="cpu")
     heads = _ops._blob_heads.default([blob])
     with blaming_items(None):
-        _ops._patch.default([tensor], [blob], heads, False, check, applied)
+        _ops._patch.default([tensor], [blob], heads, check, applied)
 
 
 def _diff_one(new: Tensor, old: Tensor) -> Tensor:
@@ -79,7 +79,7 @@ def _check_agreement(span: Span, writes: list[Write]) -> None:
 def _check(writes: list[Write]) -> None:
     tensors, blobs = [write.tensor for write in writes], [write.blob for write in writes]
     with blaming_items([write.key for write in writes]):
-        _ops._patch.default(tensors, [x.tensor for x in blobs], table_of(blobs), False, True, None)
+        _ops._patch.default(tensors, [x.tensor for x in blobs], table_of(blobs), True, None)
 
 
 def _on_stored_memory(write: Write) -> Write:
@@ -99,7 +99,7 @@ class Checked(NamedTuple):
     heads: Tensor
 
     def apply(self, applied: Tensor) -> None:
-        _ops._patch.default(self.tensors, self.blobs, self.heads, False, False, applied)
+        _ops._patch.default(self.tensors, self.blobs, self.heads, False, applied)
 
 
 def checked(planned: list[Write]) -> Checked:

@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import _torch
 
 # The arguments that may be on the CPU when the other tensors are not.
-_ON_HOST = ("threshold", "alpha", "heads", "head", "table", "applied")
+_ON_HOST = ("threshold", "alpha", "heads", "head", "table", "geometry", "sums", "applied")
 
 
 def unknown_size() -> Any:

@@ -46,8 +46,8 @@ def _encode(
     if capacity is not None:
         chosen = selectors.values() if kind._SPARSE else _NO_SELECTORS
         options = wide, _checks.whole_number(capacity, "capacity"), check
-        op = _ops._encode_fixed.default
-        values, steps, count = call_op(op, x, along, kind._SPARSE, *chosen, *options)
+        arguments = x, along, kind._SPARSE, *chosen, *options
+        values, steps, count = call_op(_ops._encode_fixed.default, *arguments)
         return kind._unchecked(values, steps, x.shape, count, dim)._made(check)
     if along is not None:
         op = _ops.encode_sparse_slices if kind._SPARSE else _ops.encode_slices

@@ -21,8 +21,18 @@ def volume(box: Box) -> int:
     return math.prod(sizes(box))
 
 
+def slices(box: Box) -> tuple[slice, ...]:
+    return tuple(slice(start, stop) for start, stop in box)
+
+
 def text(box: Box) -> str:
     return f"[{', '.join(f'{start}:{stop}' for start, stop in box)}]"
+
+
+def overlap(first: Box, second: Box) -> Box | None:
+    pairs = zip(first, second, strict=True)
+    box = tuple((max(a[0], b[0]), min(a[1], b[1])) for a, b in pairs)
+    return box if all(start < stop for start, stop in box) else None
 
 
 def view(tensor: Tensor, shard: Box, box: Box) -> Tensor:

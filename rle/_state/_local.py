@@ -1,10 +1,10 @@
-"""A module or a state dict, as the plain tensors that this rank holds."""
+"""An entry of a state dict, as the plain tensor that this rank holds."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import _checks, _subclasses, _torch
 from . import _boxes
@@ -32,14 +32,7 @@ class Entry(NamedTuple):
         return _boxes.view(self.tensor, self.shard, box)
 
 
-def check_type(weights: object, name: str) -> None:
-    if not isinstance(weights, (nn.Module, Mapping)):
-        raise TypeError(
-            f"{name} must be a module or a dict of tensors, but got {type(weights).__name__}"
-        )
-
-
-def _entry(original: Any, name: str, written: bool) -> Entry:
+def entry_of(original: Any, name: str, *, written: bool) -> Entry:
     if not isinstance(original, (Tensor, np.ndarray)):
         raise TypeError(
             f"{name} must be a tensor, but got {type(original).__name__}: pass a dict without it, "
@@ -55,10 +48,3 @@ def _entry(original: Any, name: str, written: bool) -> Entry:
     tensor = _checks.in_memory(elements(local, name, written=written).detach(), name)
     shape = tuple(original.shape)
     return Entry(name, original, tensor, shape, _boxes.whole(shape) if shard is None else shard)
-
-
-def entries_of(state: Mapping[str, Any], name: str, *, written: bool) -> dict[str, Entry]:
-    for key in state:
-        if not isinstance(key, str):
-            raise TypeError(f"the keys of {name} must be strings, but one is {key!r}")
-    return {key: _entry(original, f"{name}[{key!r}]", written) for key, original in state.items()}

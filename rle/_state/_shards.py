@@ -61,24 +61,26 @@ class Ranks:
     def __init__(self, meshes: Iterable[Any]) -> None:
         members = {mesh: set(mesh.mesh.flatten().tolist()) for mesh in set(meshes)}
         self.index, self.count = 0, 1
+        self.groups: list[Any] = []  # The process groups along the dims of the widest mesh.
         if not members:
             return
         widest = max(members, key=lambda mesh: len(members[mesh]))
         if not all(ranks <= members[widest] for ranks in members.values()):
             raise ValueError(
                 "one mesh of the DTensors must hold the ranks of all the others: "
-                "use a Sender and a Receiver for the entries of each mesh"
+                "pass the group of all ranks"
             )
         ordered = sorted(members[widest])
         self.index, self.count = ordered.index(widest.get_rank()), len(ordered)
+        self.groups = widest.get_all_groups()
         # A smaller mesh has siblings, which hold the same values.
         self._leading = {mesh for mesh, ranks in members.items() if ordered[0] in ranks}
 
-    def is_replica(self, dtensor: Any | None) -> bool:
-        """Whether another rank speaks for this rank's part of a DTensor, or of a plain tensor."""
-        if dtensor is None:
+    def is_replica(self, mesh: Any | None, placements: Sequence[Any]) -> bool:
+        """Whether another rank speaks for this rank's part. A plain tensor has no mesh."""
+        if mesh is None:
             return self.index > 0
-        dims = zip(dtensor.placements, dtensor.device_mesh.get_coordinate(), strict=True)
-        return dtensor.device_mesh not in self._leading or any(
+        dims = zip(placements, mesh.get_coordinate(), strict=True)
+        return mesh not in self._leading or any(
             placement.is_replicate() and index > 0 for placement, index in dims
         )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._typing import ArrayLike
-from . import _message
+from . import _message, _records
 
 
 def describe(message: ArrayLike) -> dict[str, Any]:
@@ -30,9 +30,9 @@ def describe(message: ArrayLike) -> dict[str, Any]:
         >>> found["step"], found["keys"]["w"]["changed"]
         (1, 3)
     """
-    header, records, data, borders, changed, _ = _message.read(message, 2**18, 0, 2**25)
+    (header, borders, changed, _, table), data, _ = _message.read(message)
     keys, end = {}, 0
-    for record in records:
+    for record in _records.unpack(table, header.version, len(changed)):
         begin, end = end, end + len(record.pieces)
         if record.pieces:
             count, size = sum(changed[begin:end]), borders[end] - borders[begin]

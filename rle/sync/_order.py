@@ -1,4 +1,4 @@
-"""Which message may come next, and when a step is complete."""
+"""Which message may come next."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,9 +13,6 @@ class OutOfStep(ValueError):
         text: Says which message came, and what was expected.
         repeated: Kept as an attribute. If True, the worker is past this message and can drop it.
             If False, it needs the messages that it missed, or a keyframe.
-
-    Raises:
-        TypeError: If it is given other arguments.
     """
 
     def __init__(self, text: str, repeated: bool = False) -> None:
@@ -23,12 +20,20 @@ class OutOfStep(ValueError):
         self.repeated = repeated
 
 
-class Position(NamedTuple):
-    """How far a receiver has followed one Sender."""
+class Held(NamedTuple):
+    """Names the weights of one step."""
 
-    last: Header  # Of the last message that it applied.
+    run: bytes | None  # None if only the user has said that the worker holds them.
+    step: int
+    fingerprint: int = 0  # 0 if it is unknown.
+
+
+class Position(NamedTuple):
+    """How far a receiver has followed one rank."""
+
+    last: Header  # Of the last message that it took.
     has_base: bool  # False while it has only part of a keyframe.
-    is_whole: bool  # Whether it holds the weights of `last.step`.
+    end: Header | None  # The message that completed the rank's step, or None midway.
 
     @property
     def serial(self) -> int:
@@ -36,88 +41,109 @@ class Position(NamedTuple):
         return self.last.serial + (not self.last.is_keyframe)
 
 
-def _name(header: Header) -> str:
-    kind = "the keyframe of step" if header.is_keyframe else "step"
-    rank = f" from rank {header.rank}" if header.ranks > 1 else ""
-    return f"message {header.bucket + 1} of {header.buckets} of {kind} {header.step}{rank}"
-
-
 def missed(header: Header, why: str) -> OutOfStep:
-    return OutOfStep(f"a message was missed: got {_name(header)}, but {why}; send a keyframe")
+    return OutOfStep(f"a message was missed: got {header}, but {why}; send a keyframe")
 
 
-def _repeated(header: Header, at: Position) -> OutOfStep:
-    return OutOfStep(
-        f"a message was repeated: got {_name(header)}, but the worker is at {_name(at.last)}", True
-    )
+def _repeated(header: Header, why: str) -> OutOfStep:
+    return OutOfStep(f"a message was repeated: got {header}, but {why}", True)
 
 
 def _after(at: Position | None, header: Header) -> Position | None:
-    completes = bool(header.flags & Flag.COMPLETES)
-    if at is None:
-        if not header.opens:
-            raise missed(header, "the worker has had no keyframe from this Sender")
-    elif header.serial < at.serial:
-        if header.flags & Flag.COVERED:
-            return None
-        raise _repeated(header, at)
-    elif header.is_keyframe and header.bucket > 0:
-        goes_on = at.last.is_keyframe and header.serial == at.serial
-        if goes_on and header.bucket <= at.last.bucket:
-            raise _repeated(header, at)
-        if not goes_on or header.bucket > at.last.bucket + 1:
-            raise missed(header, f"the worker is at {_name(at.last)}")
-    elif not header.is_keyframe and (header.serial > at.serial or not at.has_base):
-        raise missed(header, f"the worker is at {_name(at.last)}")
+    end = header if header.completes else None
+    if at is not None:
+        where = f"the worker is at {at.last}"
+        if header.serial < at.serial:
+            if header.flags & Flag.COVERED:
+                return None
+            raise _repeated(header, where)
+        if header.is_keyframe and header.bucket > 0:
+            goes_on = at.last.is_keyframe and header.serial == at.serial
+            if goes_on and header.bucket <= at.last.bucket:
+                raise _repeated(header, where)
+            if not goes_on or header.bucket > at.last.bucket + 1:
+                raise missed(header, where)
+        elif not header.is_keyframe and (header.serial > at.serial or not at.has_base):
+            raise missed(header, where)
     if not header.is_keyframe or header.bucket == header.buckets - 1:
-        return Position(header, True, completes)
+        return Position(header, True, end)
     if at is not None and header.serial == at.serial:  # It overwrites like with like.
         return at._replace(last=header)
-    return Position(header, False, False)
+    return Position(header, False, None)
 
 
 class Order(NamedTuple):
-    """How far a receiver has followed the Senders of all ranks."""
+    """How far a receiver has followed the ranks of one run."""
 
+    first: Header | None = None  # The first message that it took from this run.
+    start: Held | None = None  # What the worker held before that.
     positions: Mapping[int, Position] = {}
-    alone: bool = False  # Whether it is sharded as one Sender, and follows only that.
-
-    def position(self, header: Header) -> Position | None:
-        at = self.positions.get(header.rank)
-        return at if at is not None and at.last.stream == header.stream else None
-
-    def after(self, header: Header, alone: bool) -> "Order | None":
-        """None if the message is to be dropped. `alone` counts only for a message that opens."""
-        at, others = self.position(header), self.positions
-        if self.alone and header.rank not in others and not (header.opens and header.is_keyframe):
-            raise ValueError(
-                f"got {_name(header)}, but a sharded worker takes the messages of its own rank"
-            )
-        if (position := _after(at, header)) is None:
-            return None
-        if at is not None:
-            alone = self.alone
-        elif others and (
-            alone
-            or self.alone
-            or header.rank in others
-            or header.ranks != next(iter(others.values())).last.ranks
-        ):
-            if not header.is_keyframe:
-                raise missed(header, "the worker has had no keyframe from this Sender")
-            others = {}  # The trainer was restarted, so the other ranks' steps no longer count.
-        return Order({**others, header.rank: position}, alone)
+    alone: bool = False  # Whether it is sharded as one rank, and has heard from no other.
+    retired: frozenset[bytes] = frozenset()  # The runs that it has left.
+    clocks: Mapping[int, Header] = {}  # A message of each step that is not yet complete.
 
     @property
-    def step(self) -> int | None:
-        """The one step whose weights it holds."""
-        steps = {at.last.step if at.is_whole else None for at in self.positions.values()}
-        if len(steps) != 1:
-            return None
-        ranks = 1 if self.alone else next(iter(self.positions.values())).last.ranks
-        return steps.pop() if len(self.positions) == ranks else None
+    def run(self) -> bytes | None:
+        return None if self.first is None else self.first.run
 
-    def completes(self, before: "Order") -> bool:
-        """A keyframe of the step that it held already counts once all ranks have sent theirs."""
-        ends = (at.last.flags == Flag.KEYFRAME | Flag.COMPLETES for at in self.positions.values())
-        return self.step is not None and (self.step != before.step or all(ends))
+    @property
+    def ranks(self) -> Mapping[int, Position] | range:
+        """The ranks that a step needs."""
+        return self.positions if self.alone or self.first is None else range(self.first.ranks)
+
+    def follows(self, header: Header) -> bool:
+        if self.first is None or header.run in self.retired:
+            return False
+        if (header.version, header.ranks) != (self.first.version, self.first.ranks):
+            return False
+        if header.version == 1:  # Its ranks share no identity.
+            at = self.positions.get(header.rank)
+            return at is None or at.last.run == header.run
+        return header.run == self.first.run
+
+    def after(self, header: Header, held: Held | None) -> "Order | None":
+        """Returns None if the message is to be dropped."""
+        order = self if self.follows(header) else self._next_run(header, held)
+        at = order.positions.get(header.rank)
+        if at is None:
+            order._check_opens(header)
+        if (position := _after(at, header)) is None:
+            return None
+        other = order.clocks.get(header.step, header)
+        if other.clock != header.clock:
+            raise drifted(header, other)
+        return order._replace(
+            positions={**order.positions, header.rank: position},
+            alone=order.alone and at is not None,
+            clocks={**order.clocks, header.step: other},
+        )
+
+    def completed(self, step: int) -> "Order":
+        return self._replace(clocks={at: x for at, x in self.clocks.items() if at >= step})
+
+    def _next_run(self, header: Header, held: Held | None) -> "Order":
+        if self.first and (header.run in self.retired or header.born < self.first.born):
+            raise _repeated(header, "its Sender was made before the one that the worker follows")
+        streams = {at.last.run for at in self.positions.values()}
+        return Order(header, held, retired=self.retired | streams)
+
+    def _check_opens(self, header: Header) -> None:
+        """A rank begins with a keyframe, or with a delta that builds on what the worker held."""
+        start = self.start
+        if start is None:
+            builds_on_start = header.serial == 0 and not self.retired
+        elif start.run is None and header.step <= start.step and not header.is_keyframe:
+            raise _repeated(header, f"the worker holds step {start.step}")
+        else:
+            builds_on_start = header.previous == start.step
+        if not (header.opens and (header.is_keyframe or builds_on_start)):
+            raise missed(header, "the worker has had no keyframe from this Sender")
+
+
+def drifted(first: Header, second: Header) -> ValueError:
+    early, late = sorted((first, second), key=lambda header: abs(header.clock))
+    return ValueError(
+        f"rank {early.rank} and rank {late.rank} took step {first.step} at different points of "
+        f"training: rank {early.rank} has called step() more often. Call it equally often on all "
+        "ranks, or give them all the same number with step(number), and then send a keyframe"
+    )

@@ -1,76 +1,66 @@
 """The trainer's side.
 
 Note [A chain of deltas]
-Each delta brings one bucket of the copy up to date and takes the next serial number, both or
-neither. So the deltas form one chain, wherever a step is broken off, and the next step simply
-begins at the first bucket again. A delta waits in `unsent` until a `step()` has yielded it.
+`step()` makes the deltas of all buckets before it changes anything, so a step that fails on the way
+has never happened. It then applies them to the copy, and goes on with that later if it is
+interrupted. Each delta takes the next serial number, and waits in `unsent` until it is yielded.
 """
 
 import functools
-import os
-import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, NoReturn
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from .. import _checks, _torch
-from .._state import _local
+from .. import _checks
+from .._jit_trace import refuse_trace
+from .._memory import reports_out_of_memory
 from .._state._commit import commit
-from .._state._entries import check_keys
-from .._state._local import Entry
+from .._state._heads import moved
 from .._state._shards import Ranks
-from .._state._ties import group_tied
-from . import _message
-from ._buckets import filled_buckets
-from ._message import Flag, Header, UnsealedMessage
+from . import _message, _run
+from ._bands import add_fingerprints
+from ._buckets import Bucket, filled_buckets, snapshots
+from ._message import Body, Flag, Header
 from ._records import Record, dtype_name
+from ._trainer import Dtypes, Source, Trainer, Weights
+
+_ops = torch.ops.rle
 
 
-def _version(entry: Entry) -> int:
-    tensors = (x for x in (entry.original, entry.tensor) if isinstance(x, Tensor))
-    return sum(_torch.version_of(x) for x in tensors if not x.is_inference())
-
-
-class _Pass(NamedTuple):
-    """The state of one pass over the buckets."""
-
-    step: int
-    entries: dict[str, Entry]
-    versions: dict[str, int]  # When it began.
-    bucket: int = 0  # The next one.
-    read: tuple[tuple[str, int], ...] = ()  # The keys so far, and their versions then.
-
-    def is_torn(self) -> bool:
-        """Whether it has read neither the weights that it began with nor the present ones."""
-        return any(version != self.versions[key] for key, version in self.read) and any(
-            version != _version(self.entries[key]) for key, version in self.read
-        )
+def step_number(step: object) -> int:
+    if not 0 <= (number := _checks.integer(step, "step")) < 2**63 - 1:
+        raise ValueError(f"step must be from 0 to 2^63 - 2, but got {number}")
+    return number
 
 
 class _Progress(NamedTuple):
     """The sender's state. It is replaced as a whole, so that no interrupt leaves half of it."""
 
-    serial: int = 0
-    step: int = 0  # Of the last delta.
-    is_whole: bool = True  # Whether the copy is that of one step.
-    unsent: tuple[UnsealedMessage, ...] = ()
-    current: _Pass | None = None
+    last: Header  # Describes the last step, and has the serial of the next delta.
+    unsent: tuple[tuple[Header, Body], ...] = ()
+    unapplied: tuple[tuple[Header, Body], ...] = ()  # The deltas that the copy still lacks.
 
 
 class Sender:
     """Turns the changes of a trainer's weights into messages, for any number of `Receiver`s.
 
-    It copies the weights at once, as step 0, and keeps that one copy on their devices. With
-    DTensors each rank makes its own, which holds that rank's shards and never communicates.
+    It keeps one copy of the weights. With DTensors, every rank makes its own at the same point of
+    the program, and sends its own shards. The ranks communicate only here, to agree on a run.
 
     Args:
-        trainer: A module, or a dict of tensors. It is read anew at each step, so its tensors may be
-            replaced by others of the same shape.
-        dtype: What real floating entries are cast to. None keeps their dtypes.
+        trainer: A module, a mapping, or a function that returns an iterable of `(name, tensor)`.
+            It is read anew at each step. What a function or a lazy mapping makes is copied at
+            once, so it can rename, merge or quantize one tensor after another.
+        dtype: What real floating entries are cast to: a dtype, a mapping from names to dtypes, or a
+            function `(name, tensor)` that returns one. None keeps an entry's dtype.
         bucket_bytes: The most bytes of weights, after casting, that a message covers. Larger
             tensors are split.
+        step: The number of the weights that it starts with, as after loading a checkpoint.
+        offload: Keeps the copy in pinned host memory, and not on the GPU.
+        group: The process group of all ranks, if they hold different entries, as the stages of a
+            pipeline do. By default, the ranks are those of the DTensors' mesh.
 
     Raises:
         TypeError: If an entry is no plain tensor or DTensor, or `dtype` is not a real float.
@@ -90,151 +80,201 @@ class Sender:
         8.0
     """
 
+    @reports_out_of_memory
     def __init__(
         self,
-        trainer: nn.Module | Mapping[str, Any],
-        dtype: torch.dtype | None = None,
+        trainer: Weights,
+        dtype: Dtypes = None,
         *,
         bucket_bytes: int = 2**28,
+        step: int = 0,
+        offload: bool = False,
+        group: Any = None,
     ) -> None:
-        _local.check_type(trainer, "trainer")
-        if dtype is not None and dtype not in _checks.REAL_FLOATING_DTYPES:
-            raise TypeError(f"dtype must be a real floating dtype or None, but got {dtype!r}")
+        self._trainer = Trainer(trainer, dtype)
         if (bucket_bytes := _checks.integer(bucket_bytes, "bucket_bytes")) < 1:
             raise ValueError(f"bucket_bytes must be positive, but got {bucket_bytes}")
-        self._trainer, self._dtype = trainer, dtype
-        entries = self._entries()
-        dtensors = (entry.dtensor for entry in entries.values())
-        self._ranks = Ranks(x.device_mesh for x in dtensors if x is not None)
-        ties = group_tied({key: entry.identity() for key, entry in entries.items()})
-        self._records = [self._record(keys, entries[keys[0]]) for keys in ties]
-        with torch.inference_mode(False):  # Later steps write to the copy, in any mode.
-            self._buckets = filled_buckets(self._records, entries, bucket_bytes)
-        self._device = next((x.tensor.device for x in entries.values()), torch.device("cpu"))
-        self._stream = os.urandom(8)  # A seed must not give a restarted Sender the same.
-        self._progress = _Progress()
-        self._steps = 0  # That were begun.
-        self._keyframe_serial = 0
+        if not isinstance(offload, bool):
+            raise TypeError(f"offload must be a bool, but got {type(offload).__name__}")
+        step = step_number(step)
+        records: list[Record] = []
+        placements: list[tuple[Any, Any]] = []
+        devices: list[torch.device] = []
 
-    def step(self) -> Iterator[Tensor]:
-        """Sends what changed since the last messages, as the next step.
+        def noted(source: Source) -> Source:
+            keys, entry, sent_dtype = source
+            records.append(Record(keys, dtype_name(sent_dtype), entry.shape, entry.shard, False))
+            dtensor = entry.dtensor
+            placements.append(
+                (None, ()) if dtensor is None else (dtensor.device_mesh, dtensor.placements)
+            )
+            devices.append(entry.tensor.device)
+            return source
 
-        Each message reads its weights when it is asked for, and waits twice for their device. If a
-        step is broken off, the next one makes up for it.
+        sources = map(noted, self._counting_writes(self._trainer.first_read()))
+        self._buckets = filled_buckets(
+            sources, bucket_bytes, is_lazy=self._trainer.is_lazy, offload=offload
+        ) or [Bucket([], devices[0] if devices else torch.device("cpu"), False)]
+        ranks = Ranks(mesh for mesh, _ in placements if mesh is not None and group is None)
+        run = _run.begin(ranks, group)
+        if group is None:
+            pairs = zip(records, placements, strict=True)
+            records = [record._replace(replica=ranks.is_replica(*each)) for record, each in pairs]
+        else:
+            records = [record for part in _run.share_out(run, records) for record in part]
+        for index, bucket in enumerate(self._buckets):
+            bucket.describe(records, lists_all=index == 0)
+        self._clock = (
+            _run.Clock(self._writes, has_one_mesh=group is None) if run.ranks > 1 else None
+        )
+        fingerprint = self._fingerprint()
+        origin = add_fingerprints(run.gather(fingerprint))
+        place = 0, len(self._buckets), run.rank, run.ranks
+        first = Header(0, run.id, 0, step, *place, step, run.born, 0, origin, fingerprint)
+        self._progress = _Progress(first)
+        self._sending = step  # The last step whose messages have begun to go out.
+        self._keyframe_serial = -1  # That of the last keyframe that has gone out.
 
-        Yields:
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Sender cannot be pickled or copied, because the copy would follow its own copy of "
+            "the model: save the step's number, and make a new Sender with step="
+        )
+
+    @reports_out_of_memory
+    def step(self, step: int | None = None) -> Iterator[Tensor]:
+        """Reads the weights now, and sends what changed since the last step.
+
+        If it raises an error, no step was taken. Messages that are never taken from the result go
+        out before those of the next step.
+
+        Args:
+            step: The number of this step, above the last. By default it is one more.
+
+        Returns:
             A message for each bucket: a 1-D uint8 tensor on the device of its weights. Every
-            worker must apply them all, in this order.
+            worker must get them all, in this order.
 
         Raises:
-            ValueError: If the trainer's keys, shapes, dtypes, shards or ties have changed.
-            RuntimeError: If it is resumed after a later step has begun.
+            ValueError: If the trainer's keys, shapes, dtypes, shards or ties have changed, or
+                `step` is not above the last.
+            RuntimeError: From the result, if a later step has taken over its messages.
         """
-        step = self._steps + 1
-        self._begin(step)
-        self._steps = step
-        while self._steps == step:
-            if not self._progress.unsent:
-                self._advance()
-            is_last = len(self._progress.unsent) == 1 and self._progress.current is None
-            yield self._hand_over()
-            if is_last:
-                return
-        raise RuntimeError(f"step {step} cannot go on, since step {self._steps} has begun")
+        self._catch_up()
+        last, unsent, _ = self._progress
+        number = step_number(last.step + 1 if step is None else step)
+        if number <= last.step:
+            raise ValueError(f"step must be above the last, {last.step}, but got {number}")
+        bodies, shares = {}, []
+        for index, weights in self._snapshots():
+            bucket = self._buckets[index]
+            sums, share = bucket.bands.measure(weights)
+            olds = bucket.copies_on_device()
+            bodies[index] = _message.write(bucket.table, sums, weights, olds, bucket.device)
+            shares.append(share)
+            del weights, olds
+        first = last._replace(
+            step=number, previous=last.step, clock=self._now(), fingerprint=add_fingerprints(shares)
+        )
+        deltas = tuple(
+            (first._replace(serial=last.serial + index, bucket=index), bodies[index])
+            for index in range(len(bodies))
+        )
+        last = first._replace(serial=last.serial + len(deltas), origin=0)
+        self._progress = _Progress(last, unsent + deltas, deltas)
+        self._catch_up()
+        return self._deltas(number, last.serial)
 
+    @reports_out_of_memory
     def keyframe(self) -> Iterator[Tensor]:
         """Sends the whole state as of the last step, for a worker that is new or fell behind.
 
-        Workers that are in step need not get it, and come to no harm if they do. If the last step
-        is unfinished, this first finishes it, and keeps its messages for `step` to yield.
+        Workers that are in step need not get it, and come to no harm if they do. If there has been
+        no step and no message has gone out, it takes the weights as they are now.
 
-        Yields:
-            A message for each bucket, as from `step`.
+        Returns:
+            A message for each bucket, as from `step`. Each is made when it is asked for.
 
         Raises:
-            RuntimeError: If it is resumed after a later step has begun.
+            RuntimeError: From the result, if a step is taken between two of its messages.
         """
-        if not self._progress.is_whole:
-            self._begin(self._steps)
-            while self._progress.current:
-                self._advance()
-        serial, step, is_whole, _, _ = self._progress
-        self._keyframe_serial = serial
-        for index in range(len(self._buckets)):
-            if self._progress.serial != serial:
+        if self._progress.last.serial == 0 and self._keyframe_serial < 0:
+            self._start_anew()
+        return self._keyframe()
+
+    def _counting_writes(self, sources: Iterator[Source]) -> Iterator[Source]:
+        self._writes = 0
+        for source in sources:
+            self._writes += _run.count_writes(source.entry.dtensor)
+            yield source
+
+    def _snapshots(self) -> Iterator[tuple[int, list[Tensor]]]:
+        sources = self._counting_writes(self._trainer.read())
+        return snapshots(self._buckets, sources, is_lazy=self._trainer.is_lazy)
+
+    def _now(self) -> int:
+        return 0 if self._clock is None else self._clock.read(self._writes)
+
+    def _fingerprint(self) -> int:
+        return add_fingerprints([x.bands.measure(x.copies)[1] for x in self._buckets])
+
+    def _start_anew(self) -> None:
+        """Makes the present weights those that the run begins with."""
+        first = self._progress.last
+        # If this is broken off, the copy is a mix, which no worker may take for the origin.
+        self._progress = _Progress(first._replace(origin=0))
+        for index, weights in self._snapshots():
+            self._buckets[index].fill(weights)
+        fingerprint = self._fingerprint()
+        origin = first.origin if fingerprint == first.fingerprint else 0
+        first = first._replace(clock=self._now(), origin=origin, fingerprint=fingerprint)
+        self._progress = _Progress(first)
+
+    def _catch_up(self) -> None:
+        """Applies the last step's deltas to the copy. See Note [A chain of deltas]."""
+        while unapplied := self._progress.unapplied:
+            (header, body), after = unapplied[0], self._progress._replace(unapplied=unapplied[1:])
+            write = functools.partial(_patch, self._buckets[header.bucket].copies, body)
+            commit(write, [functools.partial(setattr, self, "_progress", after)])
+
+    def _deltas(self, step: int, end: int) -> Iterator[Tensor]:
+        serial = -1
+        while serial < end - 1:
+            refuse_trace("deltas or messages")
+            self._catch_up()
+            last, unsent, _ = self._progress
+            if self._sending > step:
                 raise RuntimeError(
-                    f"the keyframe of step {step} cannot go on, since step {self._steps} has begun"
+                    f"step {step} cannot go on, since step {self._sending} has begun"
                 )
-            completes = is_whole and index == len(self._buckets) - 1
-            flags = Flag.KEYFRAME | (Flag.COMPLETES if completes else 0)
-            head, copies = self._head(flags, step, index), self._buckets[index].copies
-            yield _message.seal(_message.keyframe(*head, copies, self._device))
+            self._sending = step
+            header, body = unsent[0]
+            serial = header.serial
+            flags = Flag.COMPLETES if serial == end - 1 else 0
+            flags |= Flag.COVERED if serial < self._keyframe_serial else 0
+            message = _message.seal(header._replace(flags=flags), body)
+            self._progress = _Progress(last, unsent[1:])
+            del unsent, body
+            yield message
 
-    def _entries(self) -> dict[str, Entry]:
-        trainer = self._trainer
-        state = trainer.state_dict(keep_vars=True) if isinstance(trainer, nn.Module) else trainer
-        return _local.entries_of(state, "trainer", written=False)
-
-    def _record(self, keys: tuple[str, ...], entry: Entry) -> Record:
-        dtype = entry.tensor.dtype
-        if self._dtype is not None and dtype in _checks.REAL_FLOATING_DTYPES:
-            dtype = self._dtype
-        replica = self._ranks.is_replica(entry.dtensor)
-        return Record(keys, dtype_name(dtype), entry.shape, entry.shard, replica, ())
-
-    def _begin(self, step: int) -> None:
-        entries = self._entries()
-        keys = {key: None for record in self._records for key in record.keys}
-        check_keys(entries, "trainer", keys, "the Sender")
-        for record in self._records:
-            first, *others = (entries[key] for key in record.keys)
-            if self._record(record.keys, first) != record:
-                raise ValueError(
-                    f"{first.name} has changed its shape, dtype or shard: make a new Sender"
+    def _keyframe(self) -> Iterator[Tensor]:
+        refuse_trace("deltas or messages")
+        self._catch_up()
+        last = self._progress.last
+        for index, bucket in enumerate(self._buckets):
+            if (now := self._progress.last).serial != last.serial:
+                raise RuntimeError(
+                    f"the keyframe of step {last.step} cannot go on, "
+                    f"since step {now.step} has begun"
                 )
-            for other in others:
-                if other.identity() != first.identity():
-                    raise ValueError(
-                        f"{other.name} is no longer tied to {first.name}: make a new Sender"
-                    )
-        versions = {key: _version(entry) for key, entry in entries.items()}
-        self._progress = self._progress._replace(current=_Pass(step, entries, versions))
+            flags = Flag.KEYFRAME | (Flag.COMPLETES if index == len(self._buckets) - 1 else 0)
+            body = _message.write(bucket.table, b"", bucket.copies_on_device(), [], bucket.device)
+            self._keyframe_serial = last.serial
+            yield _message.seal(last._replace(flags=flags, bucket=index, origin=0), body)
+            del body
 
-    def _head(self, flags: int, step: int, index: int) -> tuple[Header, bytes]:
-        bucket, serial = self._buckets[index], self._progress.serial
-        place = index, len(self._buckets), self._ranks.index, self._ranks.count
-        header = Header(flags, self._stream, serial, step, *place)
-        return header, bucket.opening_table if header.opens else bucket.table
 
-    def _advance(self) -> None:
-        """Makes the next delta. See Note [A chain of deltas]."""
-        serial, _, _, unsent, current = self._progress
-        assert current is not None
-        step, entries, _, index, read = current
-        bucket, is_last = self._buckets[index], index == len(self._buckets) - 1
-        read += tuple((key, _version(entries[key])) for key in bucket.keys)
-        current = current._replace(bucket=index + 1, read=read)
-        is_whole = is_last and not current.is_torn()
-        if is_last and not is_whole:
-            warnings.warn(
-                f"the trainer's weights changed while step {step} was being sent, so workers hold "
-                "a mix, and apply_ does not return True until the next step",
-                RuntimeWarning,
-                stacklevel=3,
-            )
-        weights = bucket.current_weights(entries)
-        head = self._head(Flag.COMPLETES if is_whole else 0, step, index)
-        draft = _message.blank(*head, len(weights), weights[0].device if weights else self._device)
-        after = _Progress(
-            serial + 1, step, is_whole, (*unsent, draft), None if is_last else current
-        )
-        write = functools.partial(_message.write_step, draft, weights, bucket.copies)
-        commit(write, [functools.partial(setattr, self, "_progress", after)])
-
-    def _hand_over(self) -> Tensor:
-        draft, *rest = self._progress.unsent
-        if (header := draft.header).serial < self._keyframe_serial:
-            draft = draft._replace(header=header._replace(flags=header.flags | Flag.COVERED))
-        message = _message.seal(draft)
-        self._progress = self._progress._replace(unsent=tuple(rest))
-        return message
+def _patch(copies: list[Tensor], body: Body, applied: Tensor) -> None:
+    if copies:
+        blobs = body._replace(data=moved(body.data, copies[0].device)).blobs()
+        _ops._patch.default(copies, blobs, _ops._blob_heads.default(blobs), False, applied)

@@ -176,7 +176,7 @@ def test_the_operator_reads_every_blob_before_it_writes(device):
     applied = torch.tensor(False)
     blobs = [blob, blob[:-8]]
     with pytest.raises(ValueError, match=r"at item 1: .*cut short"):
-        torch.ops.rle._patch(olds, blobs, torch.ops.rle._blob_heads(blobs), False, False, applied)
+        torch.ops.rle._patch(olds, blobs, torch.ops.rle._blob_heads(blobs), False, applied)
     assert not applied
     assert not olds[0].any()
 
@@ -189,7 +189,7 @@ def test_the_operator_stays_in_bounds_on_an_unchecked_blob(device):
         heads = torch.ops.rle._blob_heads([blob])
         blob[64:] = 0xFE
         with contextlib.suppress(ValueError):
-            torch.ops.rle._patch([old], [blob], heads, False, False, torch.tensor(False))
+            torch.ops.rle._patch([old], [blob], heads, False, torch.tensor(False))
         assert not memory[9000:].any()
 
 
@@ -201,7 +201,7 @@ blobs = torch.ops.rle._diff([torch.rand(old.shape).round() for old in olds], old
 heads, applied = torch.ops.rle._blob_heads(blobs), torch.tensor(False)
 try:
     with within(256 << 10):
-        torch.ops.rle._patch(olds, blobs, heads, False, False, applied)
+        torch.ops.rle._patch(olds, blobs, heads, False, applied)
 except torch.OutOfMemoryError:
     print(bool(applied), bool(olds[0].any()))
 """

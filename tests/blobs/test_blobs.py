@@ -351,9 +351,8 @@ def test_wrong_arguments(call, error, message):
 
 
 def test_the_codes_of_dtypes_are_the_formats():
-    assert [f"torch.{name}" for name in blob_format.DTYPE_NAMES] == [
-        *map(str, rle._blobs._compress._DTYPES)
-    ]
+    for code, name in enumerate(blob_format.DTYPE_NAMES):
+        assert rle.compress(torch.empty(0, dtype=getattr(torch, name)))[17] == code
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.half, torch.float32], ids=str)

@@ -227,9 +227,16 @@ def test_making_masks(device):
 
 def test_messages(device):
     trainer = {"w": with_runs(SHAPE, torch.int32, 3).to(device)}
-    worker = {"w": trainer["w"].clone()}
-    sender, receiver = rle.sync.Sender(trainer), rle.sync.Receiver(worker)
-    trainer["w"][0, ::7] += 1
-    for message in sender.step():
-        receiver.apply_(message)
-    assert torch.equal(worker["w"], trainer["w"])
+    worker, box = trainer["w"][:, :-1].clone(), (slice(None), slice(-1))
+    sender, receiver = rle.sync.Sender(trainer), rle.sync.Receiver(lambda *_: [(worker, box)])
+    for make, spacing in (sender.keyframe, 1), (sender.step, 2), (sender.step, 70):
+        trainer["w"][:, ::spacing] += 1
+        for message in make():
+            receiver.apply_(message)
+        assert torch.equal(worker, trainer["w"][box])
+
+
+def test_samples_of_saved_tensors(device):
+    for dtype in torch.uint8, torch.int16, torch.int32, torch.int64, torch.complex128:
+        zeros = torch.zeros(2**14, dtype=dtype, device=device)
+        assert torch.ops.rle._may_shrink([zeros], 0.5).tolist() == [True]

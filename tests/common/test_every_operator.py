@@ -12,7 +12,7 @@ from rle._op import _fake
 ops = torch.ops.rle
 NAMES = sorted(operator_samples.of_every_operator("cpu"))
 # Their results depend on the bytes of a blob, so they refuse fake tensors.
-NEED_VALUES = {"_read_blob", "_blob_heads", "_open_message"}
+NEED_VALUES = {"_read_blob", "_blob_heads", "_open_message", "_read_changes"}
 
 
 def samples(name, device="cpu"):
@@ -46,8 +46,6 @@ def test_opcheck(device, name):
     op, checks = getattr(ops, name).default, {}
     if name in NEED_VALUES:
         checks = {"test_utils": ("test_schema", "test_autograd_registration")}
-    if name == "_write_step":  # It gives an argument new memory, which no traced program can.
-        checks = {"test_utils": ("test_faketensor", "test_autograd_registration")}
     for arguments in samples(name, device):
         results = torch.library.opcheck(op, with_gradients(op, arguments), **checks)
         assert set(results.values()) == {"SUCCESS"}

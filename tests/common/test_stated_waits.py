@@ -115,15 +115,26 @@ def patch(new, old, level=0, to=None):
     return partial(rle.patch_state_dict_, old, {key: blob.to(to) for key, blob in delta.items()})
 
 
-def changed_sender(g):
+def linked(g):
+    """A sender whose trainer has changed, and a receiver that has had its keyframe."""
     trainer = g.state(1)
-    sender = rle.sync.Sender(trainer)
+    sender, receiver = rle.sync.Sender(trainer), rle.sync.Receiver(g.state(1))
+    receiver.apply_(next(sender.keyframe()))
     trainer.update(g.state(2))
-    return sender
+    return sender, receiver
 
 
-def receive(g, to=None):
-    return partial(rle.sync.Receiver(g.state(1)).apply_, next(changed_sender(g).step()).to(to))
+def send(kind):
+    return lambda g: partial(lambda make: next(make()), getattr(linked(g)[0], kind))
+
+
+def receive(g, method="apply_", to=None):
+    sender, receiver = linked(g)
+    message = next(sender.step()).to(to)
+    if method != "commit":
+        return partial(getattr(receiver, method), message)
+    receiver.stage(message)
+    return receiver.commit
 
 
 def merge(count):
@@ -269,10 +280,12 @@ BLOBS = {
     "patch, level 1": Row(2, lambda g: patch(g.state(2), g.state(1), level=1)),
     "patch from the CPU": Row(1, lambda g: patch(g.state(2), g.state(1), to="cpu"), on_host=1),
     "patch, bundles": Row(3, lambda g: patch(g.bundles(2), g.bundles(1))),
-    "step": Row(2, lambda g: partial(next, changed_sender(g).step())),
-    "keyframe": Row(1, lambda g: partial(next, changed_sender(g).keyframe())),
-    "apply_": Row(2, receive),
-    "apply_ from the CPU": Row(1, partial(receive, to="cpu"), on_host=1),
+    "step": Row(4, send("step")),
+    "keyframe": Row(1, send("keyframe")),
+    "apply_": Row(3, receive),
+    "stage": Row(3, partial(receive, method="stage")),
+    "commit": Row(1, partial(receive, method="commit")),
+    "apply_ from the CPU": Row(2, partial(receive, to="cpu"), on_host=1),
 }
 
 # docs/waits.md.

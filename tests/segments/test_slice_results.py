@@ -153,7 +153,9 @@ def test_parts_that_do_not_belong_together_are_refused(dim, first, second):
 def test_max_bytes_counts_the_decoded_tensor():
     blob = rle.compress(rle.Runs(torch.ones(1, 4), torch.tensor([1000]), (1000, 4), dim=0))
     assert rle.decompress(blob, max_bytes=16_000).shape == (1000, 4)
-    with pytest.raises(ValueError, match=r"16000 bytes.*max_bytes"):
+    with pytest.raises(
+        ValueError, match=r"shape \(1000, 4\), which takes more than max_bytes, 15999"
+    ):
         rle.decompress(blob, max_bytes=15_999)
 
 

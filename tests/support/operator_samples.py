@@ -63,7 +63,7 @@ def _runs(device, dtype):
         ],
         "_may_shrink": [([x, values], 0.875)],
         "_diff": [([x, values], [x, elements(1, 0, 0)], level) for level in (0, 1)],
-        "_write_keyframe": [([x, values], 0)],
+        "_write_message": [([x, values], [], 0), ([x], [x], 8)],
         "zero_copy_split": [(x, 1)],
     }
 
@@ -99,14 +99,19 @@ def _blobs(device):
     blob, deltas = rle.compress(old), ops._diff([old + 1], [old], 0)
     heads, applied = ops._blob_heads(deltas), torch.tensor(False)
     message = torch.zeros(256, dtype=torch.uint8, device=device)
-    table = torch.zeros(1, 2, dtype=torch.int64)
+    request, cell = (
+        torch.tensor([0, 0, len(deltas[0])]),
+        torch.tensor([2, 0, 2, 2, 0, 2, 0, 3, 3, 0, 3]),
+    )
+    changes = deltas[0], [old], heads.view(torch.int64), request, cell
+    *arenas, staged = ops._read_changes(*changes)
+    table = torch.cat([torch.zeros(4, dtype=torch.int64), staged[0, :5]])
     return {
         "_read_blob": [(blob, 99)],
         "_blob_heads": [([blob, *deltas],)],
-        "_patch": [([old], deltas, heads, False, True, flag) for flag in (None, applied)],
-        "_write_step": [
-            ([old + 1], [old.clone()], 0, message.new_empty(0), table, applied.clone())
-        ],
+        "_patch": [([old], deltas, heads, True, flag) for flag in (None, applied)],
+        "_read_changes": [changes],
+        "_update_cells": [([old.clone()], arenas, table, cell, table[:3] * 0, applied.clone())],
         "_seal_message": [(message, torch.zeros(128, dtype=torch.uint8))],
         "_open_message": [(message, 1, 1)],
     }

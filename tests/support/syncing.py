@@ -2,7 +2,10 @@
 
 import json
 import struct
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import oracle
@@ -83,7 +86,51 @@ def in_step(device="cpu", bucket_bytes=BUCKET):
     return trainer, sender, worker, receiver
 
 
-_FIELDS = ("flags", "stream", "serial", "step", "index", "count", "rank", "ranks")
+def state_at(step, device="cpu"):
+    """The weights of a step, of which a few change in each."""
+    state = weights(device)
+    for earlier in range(step):
+        for x in state.values():
+            x.view(-1)[earlier % 5 :: 5] += 1
+    return state
+
+
+class Sharded:
+    """A worker that holds boxes of each entry, in destinations with gaps or transposed."""
+
+    def __init__(self, state, boxes):
+        self.parts = {}
+        for name, x in state.items():
+            views = (x[box] for box in boxes(name, x.shape))
+            copies = (
+                torch.stack([view, view], -1)[..., 1] if at % 2 else view.t().clone().t()
+                for at, view in enumerate(views)
+            )
+            self.parts[name] = list(zip(copies, boxes(name, x.shape), strict=True))
+
+    def __call__(self, name, shape):
+        return self.parts[name]
+
+    def assert_holds(self, state):
+        for name, parts in self.parts.items():
+            for destination, box in parts:
+                oracle.assert_same_bits(destination, state[name][box])
+
+
+def chunk_of(rank, ranks, dim):
+    """The boxes of one rank of a tensor-parallel worker."""
+
+    def boxes(name, shape):
+        at = dim % len(shape)
+        size = -(-shape[at] // ranks)
+        part = slice(rank * size, (rank + 1) * size)
+        return [tuple(part if each == at else slice(None) for each in range(len(shape)))]
+
+    return boxes
+
+
+_FIELDS = ("flags", "run", "serial", "step", "index", "count", "rank", "ranks")
+_MORE_FIELDS = ("previous", "born", "clock", "origin", "fingerprint")
 
 
 def _word_sum(data):
@@ -93,10 +140,14 @@ def _word_sum(data):
 def parse(message):
     data = message if isinstance(message, bytes) else message.cpu().numpy().tobytes()
     magic, version, total, crc, count, words = struct.unpack_from("<4sIQIIQ", data)
-    assert (magic, version) == (b"\x89RLM", 1)
+    assert (magic, version) == (b"\x89RLM", 2)
     assert (total, crc) == (_word_sum(data[16:]), zlib.crc32(data[20 : 8 * words]))
     parts = dict(zip(_FIELDS, struct.unpack_from("<QQQQIIII", data, 32), strict=True))
-    parts["table"] = json.loads(zlib.decompressobj().decompress(data[80 + 8 * count : 8 * words]))
+    *more, sums = struct.unpack_from("<QQqQQQ", data, at := 80 + 8 * count)
+    parts |= dict(zip(_MORE_FIELDS, more, strict=True), version=2)
+    parts["sums"] = list(struct.unpack_from(f"<{sums}I", data, at + 48))
+    table = data[at + 48 + 4 * (sums + sums % 2) : 8 * words]
+    parts["table"] = json.loads(zlib.decompressobj().decompress(table))
     parts["blobs"], at = [], 8 * words
     for size, changed in struct.iter_unpack("<II", data[80 : 80 + 8 * count]):
         parts["blobs"].append((data[at : at + 8 * size], changed))
@@ -107,11 +158,77 @@ def parse(message):
 
 def build(parts):
     """With right checksums, whatever the parts. A table of bytes is taken as it is."""
-    table, blobs = parts["table"], parts["blobs"]
+    table, blobs, version = parts["table"], parts["blobs"], parts["version"]
     table = table if isinstance(table, bytes) else zlib.compress(json.dumps(table).encode(), 0)
     rest = b"".join(struct.pack("<II", len(blob) // 8, changed) for blob, changed in blobs)
-    rest += table + bytes(-len(table) % 8)
+    if version > 1:
+        sums, more = parts["sums"], (parts[name] for name in _MORE_FIELDS)
+        rest += struct.pack(f"<QQqQQQ{len(sums)}I", *more, len(sums), *sums)
+    rest += bytes(-len(rest) % 8) + table + bytes(-len(table) % 8)
     fields = (parts[name] for name in _FIELDS)
     head = struct.pack("<IQQQQQIIII", len(blobs), 10 + len(rest) // 8, *fields) + rest
     body = struct.pack("<I", zlib.crc32(head)) + head + b"".join(blob for blob, _ in blobs)
-    return struct.pack("<4sIQ", b"\x89RLM", 1, _word_sum(body)) + body
+    return struct.pack("<4sIQ", b"\x89RLM", version, _word_sum(body)) + body
+
+
+def in_version_1(message):
+    """The message as a Sender of version 1 wrote it, whose every rank had its own stream."""
+    parts = parse(message)
+    opens = parts["index"] == 0 and (parts["flags"] & 1 or parts["serial"] == 0)
+    table = [record[:6] for record in parts["table"] if opens or record[5]]
+    return build(parts | {"version": 1, "table": table, "run": parts["run"] ^ parts["rank"]})
+
+
+def _scramble(x):
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return x ^ x >> np.uint64(31)
+
+
+def box_sum(tensor, box):
+    """The two halves of the sum of a box of a whole tensor."""
+    data = tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    units = data if tensor.itemsize == 1 else data.view("<i2")
+    places = np.arange(len(units)).reshape(*tensor.shape, -1)[tuple(slice(*x) for x in box)].ravel()
+    x = (places % 1024 + 1).astype(np.uint32) * np.uint32(0x9E3779B9)
+    x = (x ^ x >> 15) * np.uint32(0x85EBCA6B)
+    x ^= x >> 16
+    block = _scramble((places // 1024).astype(np.uint64))
+    return [
+        int((units[places] * (near | 1).astype(np.int16).astype(np.int64) * far).sum()) % 2**32
+        for near, far in (
+            (x, (block | np.uint64(1)).astype(np.uint32)),
+            (x >> 16, (block >> np.uint64(32) | np.uint64(1)).astype(np.uint32)),
+        )
+    ]
+
+
+def lockstep(trainers, **options):
+    """Senders for the stages of a pipeline, made in threads that stand in for their processes."""
+    barrier, slots = threading.Barrier(len(trainers), timeout=60), {}
+    local = threading.local()
+
+    def all_gather_object(parts, value, group):
+        slots[local.rank] = value
+        barrier.wait()
+        parts[:] = [slots[rank] for rank in range(len(trainers))]
+        barrier.wait()
+
+    def make(rank):
+        local.rank = rank
+        return rle.sync.Sender(trainers[rank], group="all", **options)
+
+    stand_ins = {
+        "all_gather_object": all_gather_object,
+        "get_rank": lambda group: local.rank,
+        "get_world_size": lambda group: len(trainers),
+    }
+    patch = mock.patch.multiple(torch.distributed, **stand_ins)
+    with patch, ThreadPoolExecutor(len(trainers)) as pool:
+        return list(pool.map(make, range(len(trainers))))
+
+
+def stages(state, count):
+    """Deals the entries out to the stages of a pipeline."""
+    return [dict(list(state.items())[rank::count]) for rank in range(count)]

@@ -103,7 +103,7 @@ def test_buckets_cover_every_element_once(bucket_bytes):
     for message in Sender(trainer, bucket_bytes=bucket_bytes).keyframe():
         pieces = [
             seen[keys[0]][tuple(slice(*pair) for pair in box)].add_(1).nbytes
-            for keys, *_, boxes in parse(message)["table"]
+            for keys, *_, boxes, _ in parse(message)["table"]
             for box in boxes
         ]
         assert sum(pieces) <= max(bucket_bytes, 4)
@@ -114,8 +114,7 @@ def test_buckets_cover_every_element_once(bucket_bytes):
 
 
 def test_pieces_are_capped_within_a_large_bucket(monkeypatch):
-    for module in rle.sync._buckets, rle.sync._worker:
-        monkeypatch.setattr(module, "MAX_PIECE_ELEMENTS", 8)
+    monkeypatch.setattr(rle.sync._records, "MAX_PIECE_ELEMENTS", 8)
     (message,) = Sender(weights()).keyframe()
     assert max(changed for _, changed in parse(message)["blobs"]) == 8
     assert describe(message)["keys"]["b"]["changed"] == 140
@@ -273,10 +272,9 @@ def test_a_worker_that_gains_an_entry_is_no_longer_in_step():
     _, sender, worker, receiver = in_step()
     feed(receiver, sender.step())
     worker["e"] = torch.zeros(2)
-    with pytest.raises(rle.sync.OutOfStep):
-        receiver.apply_(next(sender.step()))
-    with pytest.raises(ValueError, match="only the worker has 'e'"):
-        feed(receiver, sender.keyframe())
+    for messages in sender.step, sender.keyframe:
+        with pytest.raises(ValueError, match="only the worker has 'e'"):
+            feed(receiver, messages())
     worker.update({str(at): torch.zeros(1) for at in range(9)})
     feed(receiver, Sender(grown := {key: x + 1 for key, x in worker.items()}).keyframe())
     assert_holds(worker, grown)
@@ -301,8 +299,11 @@ def test_a_step_reads_the_whole_worker_once_unless_a_hook_hides_its_keys(prefix)
 
     trainer, worker, reads = {prefix + k: x for k, x in Tiny().state_dict().items()}, Tiny(1), []
     worker.register_state_dict_post_hook(rename)
-    feed(Receiver(worker), messages := list(Sender(trainer, bucket_bytes=64).keyframe()))
-    assert len(reads) == 1 + (len(messages) if prefix else 1)
+    receiver = Receiver(worker)
+    feed(receiver, (sender := Sender(trainer, bucket_bytes=64)).keyframe())
+    reads.clear()
+    feed(receiver, messages := list(sender.step()))
+    assert len(reads) == (len(messages) + 1 if prefix else 1)
     assert_holds(worker, trainer)
 
 
@@ -310,7 +311,7 @@ def test_a_step_reads_the_whole_worker_once_unless_a_hook_hides_its_keys(prefix)
 @pytest.mark.parametrize(
     ("state", "text"),
     [
-        ([torch.zeros(1)], "must be a module or a dict of tensors, but got list"),
+        ([torch.zeros(1)], "must be a module, a dict of tensors or a .*, but got list"),
         ({0: torch.zeros(1)}, "must be strings"),
         ({"n": 3}, r"\['n'\] must be a tensor, but got int"),
         ({"n": b"abc"}, "must be a tensor, but got bytes"),
@@ -334,6 +335,15 @@ def test_bad_arguments():
         Sender({}, bucket_bytes=1e6)
     with pytest.raises(ValueError, match="bucket_bytes must be positive"):
         Sender({}, bucket_bytes=0)
+    for side in Sender, Receiver:
+        with pytest.raises(ValueError, match="step must be from 0"):
+            side({}, step=-1)
+        with pytest.raises(TypeError, match="step must be an integer"):
+            side({}, step=1.0)
+    with pytest.raises(TypeError, match="offload must be a bool"):
+        Sender({}, offload="cpu")
+    with pytest.raises(TypeError, match="strict must be a bool"):
+        Receiver({}, strict="no")
     with pytest.raises(ValueError, match="meta device"):
         Sender(nn.Linear(2, 2, device="meta"))
 

@@ -15,8 +15,8 @@ def zeros(size, device="cpu"):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda on: ops._write_keyframe([zeros(8, on)], 4), "lead must be a multiple of 8"),
-        (lambda on: ops._write_keyframe([zeros(8, on)], -8), "lead must be a multiple of 8"),
+        (lambda on: ops._write_message([zeros(8, on)], [], 4), "lead must be a multiple of 8"),
+        (lambda on: ops._write_message([zeros(8, on)], [], -8), "lead must be a multiple of 8"),
         (lambda on: ops._seal_message(zeros(8, on), zeros(8)), "as long as its fixed fields"),
         (lambda on: ops._seal_message(zeros(128, on), zeros(136)), "fit the message"),
         (lambda on: ops._seal_message(zeros(128, on), zeros(8)), "hold the fixed fields"),
@@ -31,21 +31,38 @@ def test_refusals(device, call, message):
         call(device)
 
 
+def numbers(*values):
+    return torch.tensor(values, dtype=torch.int64)
+
+
 @pytest.mark.parametrize(
-    ("wrong", "message"),
+    ("row", "geometry", "message"),
     [
-        ({"lead": 3}, "lead must be"),
-        ({"table": torch.zeros(2, 2, dtype=torch.int64)}, "table must be"),
-        ({"table": torch.zeros(1, 2)}, "table must be"),
+        ({0: 1}, {}, "has no tensor"),
+        ({4: 1}, {}, "has no arena"),
+        ({5: 64}, {}, "must lie in their arena"),
+        ({6: 8}, {}, "aligned to 16 bytes"),
+        ({7: 101}, {}, "cannot have 101 changes"),
+        ({5: -1}, {}, "cannot have 1 changes"),
+        ({2: 1, 3: 5}, {}, "does not have the expected sum"),
+        *(({}, wrong, "does not fit the shape") for wrong in ({0: 2}, {1: -1}, {1: 1}, {3: 99})),
     ],
 )
-def test_a_refused_step_changes_nothing(device, wrong, message):
-    old, applied = zeros(100, device), torch.zeros(1, dtype=torch.bool)
-    given = {"lead": 8, "joined": zeros(0, device), "table": torch.zeros(1, 2, dtype=torch.int64)}
+def test_a_refused_update_changes_nothing(device, row, geometry, message):
+    tensor, arena, applied = zeros(100, device), zeros(64, device), torch.tensor(False)
+    arena[16] = 7
+    good = [0, 0, 0, 0, 0, 0, 16, 1, 0], [1, 0, 100, 100, 0, 100]
+    sums = torch.zeros(3, dtype=torch.int64)
+    tables = (
+        numbers(*(dict(enumerate(each)) | edit).values())
+        for each, edit in zip(good, (row, geometry), strict=True)
+    )
     with pytest.raises(ValueError, match=message):
-        ops._write_step([old + 1], [old], **given | wrong, applied=applied)
-    assert not old.any()
+        ops._update_cells([tensor], [arena], *tables, sums, applied)
+    assert not tensor.any()
     assert not applied
+    ops._update_cells([tensor], [arena], *(numbers(*each) for each in good), sums, applied)
+    assert (tensor.nonzero().tolist(), tensor[0], applied) == ([[0]], 7, True)
 
 
 def test_sizes_that_lead_past_the_end_read_nothing_there(device):

@@ -2,14 +2,13 @@
 
 import contextlib
 import pickle
-import random
 
 import pytest
 import torch
 from syncing import BUCKET, assert_holds, change, feed, in_step, snapshot, weights
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rle.sync import OutOfStep, Receiver, Sender, describe
+from rle.sync import OutOfStep, Receiver, Sender
 
 
 @contextlib.contextmanager
@@ -116,23 +115,24 @@ def test_a_keyframe_rescues_a_worker_that_is_behind_or_midway(applied):
             receiver.apply_(stale)
 
 
-def test_a_restarted_sender_begins_with_a_keyframe():
+def test_a_restarted_sender_with_other_weights_begins_with_a_keyframe():
     torch.manual_seed(0)
     trainer, old, worker, receiver = in_step()
+    change(trainer)
     torch.manual_seed(0)
     sender = Sender(trainer, bucket_bytes=2 * BUCKET)
-    change(trainer)
-    with out_of_step(worker, "missed.*no keyframe from this Sender"):
+    with out_of_step(worker, "missed.*is not what the Sender began with"):
         receiver.apply_(next(sender.step()))
+    with out_of_step(worker, "missed.*no keyframe from this Sender"):
+        receiver.apply_(list(sender.step())[-1])
     feed(receiver, sender.keyframe())
     assert_holds(worker, trainer)
-    with out_of_step(worker, "missed.*no keyframe from this Sender"):
+    with out_of_step(worker, "repeated.*made before the one that the worker follows"):
         receiver.apply_(next(old.step()))
 
 
 def test_the_next_step_makes_up_for_an_abandoned_one():
     trainer, sender, worker, receiver = in_step()
-    sender.step()  # Never begun, so it does not count.
     change(trainer)
     abandoned = sender.step()
     assert not receiver.apply_(next(abandoned))
@@ -143,6 +143,12 @@ def test_the_next_step_makes_up_for_an_abandoned_one():
         next(abandoned)
     feed(receiver, messages)
     assert receiver.step == 2
+    assert_holds(worker, trainer)
+    for _ in range(2):
+        change(trainer)
+        messages = sender.step()  # The first is never begun.
+    feed(receiver, messages)
+    assert receiver.step == 4
     assert_holds(worker, trainer)
 
 
@@ -172,27 +178,6 @@ def test_a_keyframe_in_the_middle_of_a_step_is_whole(resumes):
     assert [receiver.apply_(message) for message in messages][-1]
     assert_holds(worker, trainer)
     assert_holds(other, trainer)
-
-
-def test_messages_read_their_weights_when_asked_for():
-    trainer, sender, worker, receiver = in_step()
-    messages = sender.step()
-    receiver.apply_(next(messages))
-    trainer["d"] += 1
-    feed(receiver, messages)
-    assert_holds(worker, trainer)
-
-
-def test_a_mix_of_two_states_is_never_called_complete():
-    trainer, sender, worker, receiver = in_step()
-    messages = sender.step()
-    receiver.apply_(next(messages))
-    change(trainer)
-    with pytest.warns(RuntimeWarning, match="changed while step 1 was being sent"):
-        assert not any(receiver.apply_(message) for message in messages)
-    assert receiver.step is None
-    feed(receiver, sender.step())
-    assert_holds(worker, trainer)
 
 
 class CtrlC(TorchDispatchMode):
@@ -255,38 +240,34 @@ def test_an_interrupted_sender_loses_nothing():
         worker = snapshot(trainer, torch.bfloat16)
         sender = Sender(trainer, torch.bfloat16)
         change(trainer)
-        if not is_interrupted(moment, next, sender.step()):
+        if not is_interrupted(moment, lambda each: next(each.step()), sender):
             break
-        change(trainer)
         receiver = Receiver(worker)
+        if moment % 2:
+            feed(receiver, sender.keyframe())
+            assert_holds(worker, trainer, torch.bfloat16)
+        change(trainer)
         lengths.add(len(done := [receiver.apply_(message) for message in sender.step()]))
         assert done[-1]
         assert_holds(worker, trainer, torch.bfloat16)
     assert lengths == {1, 2}  # Before the delta was made, and after.
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_true_always_means_the_weights_of_that_step(seed):
-    """Over a channel that drops, repeats and reorders, from a sender that often breaks off."""
-    rng = random.Random(seed)
-    trainer, sender, worker, receiver = in_step()
-    states, log, completed = [snapshot(trainer)], [], set()
-    for _ in range(60):
-        if rng.random() < 0.6:
-            change(trainer)
-            states.append(snapshot(trainer))
-            messages = sender.step()
-        else:
-            messages = sender.keyframe()
-        for message in messages:
-            log.append(message)
-            for given in rng.choices([[message], [], [message, rng.choice(log)]], [20, 1, 3])[0]:
-                with contextlib.suppress(OutOfStep):
-                    if receiver.apply_(given):
-                        assert receiver.step == describe(given)["step"]
-                        completed.add(receiver.step)
-                if receiver.step is not None:
-                    assert_holds(worker, states[receiver.step])
-            if rng.random() < 0.05:
-                break
-    assert len(completed) > 10
+def test_an_interrupted_commit_has_all_of_its_steps_or_none():
+    trainer = weights()
+    sender = Sender(trainer, bucket_bytes=BUCKET)
+    keyframe, messages = list(sender.keyframe()), []
+    for _ in range(2):
+        change(trainer)
+        messages += sender.step()
+    outcomes = set()
+    for moment in range(1000):
+        feed(receiver := Receiver(worker := weights(seed=1)), keyframe)
+        assert sum(map(receiver.stage, messages)) == 2
+        if not is_interrupted(moment, receiver.commit):
+            break
+        outcomes.add(receiver.step)
+        assert_holds(worker, trainer if receiver.step else weights())
+        assert (receiver.step == 0) == receiver.commit()
+        assert_holds(worker, trainer)
+    assert outcomes == {0, 2}

@@ -2,15 +2,16 @@
 
 import random
 import signal
+import tempfile
 
 import pytest
 import torch
 import torch.distributed as dist
 from ranks import Group, on_every_rank, on_two_ranks
-from syncing import BUCKET, Tiny, assert_holds, feed, parse, snapshot, train
+from syncing import BUCKET, Tiny, assert_holds, feed, parse, snapshot, train, weights
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rle.sync import OutOfStep, Receiver, Sender, describe
+from rle.sync import Folder, Mirror, OutOfStep, Receiver, Sender, broadcast, describe
 
 on_four_ranks = pytest.mark.parametrize("group", [4], indirect=True, ids=["4 on gloo"])
 
@@ -82,7 +83,7 @@ class Signalled(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         result = operator(*args, **(kwargs or {}))
-        if operator is torch.ops.rle._patch.default:
+        if operator is torch.ops.rle._update_cells.default and args[5] is not None:
             signal.raise_signal(signal.SIGINT)
         return result
 
@@ -174,8 +175,13 @@ def test_fsdp_feeds_whole_and_sharded_workers(rank, shape):
         trainer.reshard()
         train(trainer.train(), optimizer, step)
     assert [describe(messages[0])["rank"] for messages in lists] == [0, 1, 2, 3]
-    with pytest.raises(ValueError, match="takes the messages of its own rank"):
-        receivers[0].apply_(lists[rank.index ^ 1][0])
+
+    # Given the messages of all ranks, the sharded worker waits for them all.
+    for make in sender.keyframe, sender.step:
+        done = [receivers[0].apply_(x) for messages in from_all(make()) for x in messages]
+        assert done[-1]
+    dist.broadcast_object_list(first := [snapshot(gathered(trainer))], 0)
+    assert_holds(gathered(alike), first[0])
 
 
 @on_four_ranks
@@ -277,7 +283,7 @@ def test_replicated_on_both_sides(rank):
 @on_every_rank
 def test_what_cannot_be_mapped_is_refused(rank):
     from torch.distributed.device_mesh import DeviceMesh
-    from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+    from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
     from torch.distributed.tensor.placement_types import _StridedShard
 
     line, square = mesh_of(4), mesh_of(2, 2)
@@ -301,11 +307,167 @@ def test_what_cannot_be_mapped_is_refused(rank):
     with pytest.raises(ValueError, match="one mesh of the DTensors must hold"):
         Sender({x: distribute_tensor(torch.zeros(2), square[x]) for x in ("outer", "inner")})
 
-    trainer = state(Shard(0), Shard(0))
-    for sent, worker in (
-        (trainer, state(Shard(0), Shard(1))),
-        (trainer, state(Shard(0), Replicate())),
-        (gathered(trainer), state(Shard(0), Shard(0))),
+
+@on_four_ranks
+@on_every_rank
+def test_any_sharding_feeds_any_other(rank):
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+    line, square = mesh_of(4), mesh_of(2, 2)
+    layouts = [(line, [Shard(0)]), (line, [Shard(-1)]), (square["inner"], [Shard(0)])]
+    layouts += [(square, [Shard(-1), Shard(0)]), (square, [Replicate(), Shard(-1)])]
+
+    def spread(state, mesh, placements):
+        return {key: distribute_tensor(x, mesh, placements) for key, x in state.items()}
+
+    for layout in layouts:
+        trainer = spread(weights(), *layout)
+        workers = [spread(weights(seed=1), *each) for each in layouts if each is not layout]
+        sender = Sender(trainer, bucket_bytes=BUCKET, group=dist.group.WORLD)
+        receivers = [Receiver(worker) for worker in workers]
+        for make in sender.keyframe, sender.step:
+            trainer["b"] *= 2
+            trainer["d"].clamp_(max=1)
+            for message in shuffled(from_all(make()), rank.index):
+                ready = [receiver.stage(message) for receiver in receivers]
+            assert all(ready)
+            for worker, receiver in zip(workers, receivers, strict=True):
+                assert receiver.commit()
+                assert_holds(gathered(worker), gathered(trainer))
+
+
+@on_two_ranks
+@pytest.mark.parametrize("fate", ["sent", "ignored", "lost"])
+@pytest.mark.parametrize("by", ["optimizer", "hand"])
+@on_every_rank
+def test_a_rank_that_steps_once_too_often_is_named(rank, fate, by):
+    trainer, worker = sharded(Tiny(), mesh_of(2)), Tiny(1)
+    optimizer = torch.optim.AdamW(trainer.parameters(), lr=0.01, fused=True)
+    sender, receiver = Sender(trainer, bucket_bytes=BUCKET), Receiver(worker)
+
+    def update():
+        if by == "optimizer":
+            return train(trainer, optimizer, 0)
+        with torch.no_grad():
+            trainer.hidden.weight.add_(1)
+
+    def deliver(messages):
+        return [receiver.apply_(x) for each in from_all(messages) for x in each]
+
+    assert deliver(sender.keyframe())[-1]
+    update()
+    assert deliver(sender.step())[-1]
+    extra = sender.step() if rank.index == 1 else []
+    if fate == "sent":
+        assert not any(deliver(extra))
+    elif fate == "lost":
+        list(extra)
+        assert not any(deliver(sender.keyframe()))
+    update()
+    with pytest.raises(ValueError, match=r"rank 1 and rank 0 .* rank 1 has called step\(\) more"):
+        deliver(sender.step())
+    list(sender.step(10))
+    assert deliver(sender.keyframe())[-1]
+    assert_holds(worker, gathered(trainer))
+
+
+@on_two_ranks
+@on_every_rank
+def test_a_folder_restores_no_step_that_its_ranks_disagree_on(rank):
+    trainer = sharded(Tiny(), mesh_of(2))
+    optimizer, sender = torch.optim.SGD(trainer.parameters(), lr=0.1), Sender(trainer)
+    if rank.index == 0:  # An optimizer that only one rank has must not count.
+        torch.optim.SGD([torch.zeros(1)]).step()
+    with tempfile.TemporaryDirectory() as own:
+        dist.broadcast_object_list(paths := [own], 0)
+        (folder := Folder(paths[0])).write(sender.keyframe())
+        if rank.index == 0:
+            folder.write(sender.step())
+        train(trainer, optimizer, 0)
+        folder.write(sender.step())
+        dist.barrier()
+        assert folder.steps() == [0]
+        with pytest.raises(ValueError, match="rank 0 and rank 1 took step 1 at different points"):
+            folder.update_(Mirror())
+        dist.barrier()
+
+
+@on_two_ranks
+@on_every_rank
+def test_a_sender_must_be_made_after_sharding_but_a_receiver_need_not(rank):
+    trainer, worker, mesh = Tiny(), Tiny(1), mesh_of(2)
+    sender, receiver = Sender(trainer), Receiver(worker)
+    whole = list(sender.keyframe())
+    sharded(trainer, mesh), sharded(worker, mesh)
+    with pytest.raises(ValueError, match="make it after fully_shard"):
+        sender.step()
+    feed(receiver, whole)
+    assert_holds(gathered(worker), Tiny())
+
+
+@on_four_ranks
+@on_every_rank
+def test_broadcast(rank):
+    group = dist.new_group([1, 2, 3])
+    if rank.index == 0:
+        with pytest.raises(ValueError, match="group must include this rank"):
+            broadcast(None, 2, group)
+        return
+    sender = Sender(weights(seed=rank.index), bucket_bytes=BUCKET)
+
+    def carried(messages):
+        return broadcast(messages if rank.index == 2 else None, 2, group)
+
+    def failing():
+        yield next(sender.keyframe())
+        raise KeyError("no more")
+
+    for leaver in 1, 2:  # It holds up no one, and the next broadcast is in step.
+        count = 0
+        for _ in carried(sender.keyframe()):
+            count += 1
+            if rank.index == leaver:
+                break
+        assert (count == 1) == (rank.index == leaver)
+    with pytest.raises(
+        KeyError if rank.index == 2 else RuntimeError, match=r"no more|rank 2 failed"
     ):
-        with pytest.raises(ValueError, match="must be sharded as the trainer is"):
-            feed(Receiver(worker), Sender(sent).keyframe())
+        list(carried(failing()))
+    assert list(carried([])) == []
+    feed(mirror := Mirror(), carried(x.numpy().tobytes() for x in sender.keyframe()))
+    assert_holds(mirror.state_dict(), weights(seed=2))
+    with pytest.raises(ValueError, match="messages must be given on rank 2"):
+        broadcast(None if rank.index == 2 else [], 2, group)
+
+
+@on_two_ranks
+@on_every_rank
+def test_fsdp_feeds_the_tensor_parallelism_of_transformers(rank):
+    from torch.distributed.fsdp import fully_shard
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 64, "num_hidden_layers": 2}
+    config = LlamaConfig(**sizes, num_attention_heads=4, num_key_value_heads=2)
+    torch.manual_seed(0)
+    trainer, mesh, tokens = LlamaForCausalLM(config), mesh_of(2), torch.arange(12).view(1, 12)
+    with tempfile.TemporaryDirectory() as own:
+        dist.broadcast_object_list(paths := [own], 0)
+        trainer.save_pretrained(paths[0], is_main_process=rank.index == 0)
+        dist.barrier()
+        worker = LlamaForCausalLM.from_pretrained(paths[0], tp_plan="auto", dtype=torch.bfloat16)
+        dist.barrier()
+    mlp = worker.model.layers[0].mlp
+    assert [x.weight.to_local().shape for x in (mlp.up_proj, mlp.down_proj)] == [(24, 32), (32, 24)]
+    for module in *trainer.model.layers, trainer:
+        fully_shard(module, mesh=mesh)
+    optimizer = torch.optim.AdamW(trainer.parameters(), lr=1e-4, fused=True)
+    sender, receiver = Sender(trainer, torch.bfloat16, bucket_bytes=4096), Receiver(worker, step=0)
+    for step in 1, 2:
+        trainer(tokens + rank.index, labels=tokens).loss.backward()
+        optimizer.step()
+        messages = sender.step()
+        for src in range(2):
+            for message in broadcast(messages if src == rank.index else None, src):
+                ready = receiver.stage(message)
+        assert (ready, receiver.commit(), receiver.step) == (True, True, step)
+        assert_holds(gathered(worker), gathered(trainer), torch.bfloat16)

@@ -1,12 +1,13 @@
-// What a back end provides for blobs. Pointers are to device memory unless named `host`. Only
-// fetch, count_longs, fetch_message and a pack that tests tiles again wait for the device, and no
-// launch count grows with the number of items.
+// What a back end provides for blobs. Pointers are to device memory unless named `host`. A kernel
+// waits for the device only where its comment says so, as do fetch, count_longs, fetch_message and
+// a pack that tests tiles again. No launch count grows with the number of items.
 #pragma once
 
 #include <functional>
 #include <span>
 
 #include "core/blob/batch.h"
+#include "core/blob/cells.h"
 #include "core/blob/message.h"
 #include "core/blob/payload.h"
 #include "core/blob/steps.h"
@@ -87,10 +88,6 @@ class Kernels {
   virtual void pack(Context&, const Batch&, const Batch* bases, const void* masked,
                     std::span<const Payload>) const = 0;
 
-  // Makes the bases that gather_stats read equal to their tensors. Where few elements differ, few
-  // are written.
-  virtual Job refresh(Context&, const Batch&, const Batch& bases, const void* masked) const = 0;
-
   // Like gather_stats and pack, for the steps of an encoding without padding. Both stay in bounds
   // whatever the steps hold.
   virtual LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const = 0;
@@ -142,6 +139,18 @@ class Kernels {
 
   // Fills `host` with the words that the MessageReader writes.
   virtual void fetch_message(Context&, MessageReader, std::span<uint64_t> host) const = 0;
+
+  // Writes the position of each value of checked deltas. See Note [Cells] in cells.h.
+  virtual void list_places(Context&, std::span<const Payload>, const void* located,
+                           std::span<uint32_t* const> places) const = 0;
+
+  // Runs one pass of SelectChunk over at least one chunk. The pass that counts waits.
+  virtual void select_changes(Context&, std::span<const Selection>, std::span<const Range>,
+                              std::span<uint32_t> host_numbers, bool writes) const = 0;
+
+  // Adds to the sums of cells that do not overlap, and takes their changes through the pass. Both
+  // lists must outlive the job.
+  virtual Job visit_cells(Context&, std::span<const Cell>, std::span<const Axis>, Pass) const = 0;
 
  protected:
   ~Kernels() = default;

@@ -79,9 +79,9 @@ void Reader::decode(Group& group, int width, uint64_t* faults) {
   std::vector<Streams> streams(group.items.size());
   bool any = false;
   for (size_t index = 0; index < streams.size(); ++index) {
-    const auto& [header, at, data, last_word] = blobs_[group.items[index]];
+    const auto& [header, at, data, last_word, values] = blobs_[group.items[index]];
     if (header.body.version == 1) continue;
-    const Staged staged = stage(context_, header, header.body, values_);
+    const Staged staged = stage(context_, header, header.body, values);
     group.payloads[index] = staged.payload;
     link(streams[index] = staged.streams, header, at, data);
     any = true;
@@ -97,7 +97,7 @@ void Reader::decode(Group& group, int width, uint64_t* faults) {
 void Reader::copy_places() {
   for (auto& [dtype, group] : groups_) {
     for (size_t index = 0; index < group.items.size(); ++index) {
-      const auto& [header, at, data, last_word] = blobs_[group.items[index]];
+      const auto& [header, at, data, last_word, values] = blobs_[group.items[index]];
       const bool is_encoding = header.kind == Kind::kRuns || header.kind == Kind::kSparseRuns;
       const int64_t bytes = at.flags - at.positions;
       if (bytes == 0 || !(is_encoding || header.body.has_bitmask())) continue;
@@ -251,6 +251,19 @@ void Reader::read_entries(char* values, char* steps) {
   kernels_.copy(context_, stored, output)();
   kernels_.unpack_steps(context_, payload, group.located,
                         {steps, 1, blobs_[0].header.step_dtype()});
+}
+
+std::vector<char*> Reader::list_changes(std::span<uint32_t* const> places) {
+  std::vector<char*> values(blobs_.size());
+  for (const auto& [dtype, group] : groups_) {
+    std::vector<uint32_t*> group_places;
+    for (const size_t item : group.items) {
+      values[item] = group.payloads[group_places.size()].entries.values.data;
+      group_places.push_back(places[item]);
+    }
+    kernels_.list_places(context_, group.payloads, group.located, group_places);
+  }
+  return values;
 }
 
 }  // namespace rle::blob

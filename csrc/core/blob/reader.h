@@ -26,9 +26,9 @@ class Reader {
   // Checks the header. `data` is device memory that is aligned to 8 bytes.
   const Header& add(const char* data, int64_t size, const Head& head);
 
-  // Makes `check` decode the values of the only blob into this memory, and not into scratch. A raw
-  // blob of version 2 then needs no further reading.
-  void decode_values_into(char* values) { values_ = values; }
+  // Makes `check` decode the values of a blob of version 2 into this memory, and not into scratch.
+  // A raw blob then needs no further reading.
+  void decode_values_into(char* values, size_t item = 0) { blobs_[item].values = values; }
 
   // Checks that the marks fit the shapes and the values, that no blob is damaged, and that each
   // delta was made against its item of `bases`. Waits for the device once.
@@ -45,12 +45,17 @@ class Reader {
   // Gives the values of one checked encoding, and steps of the header's step dtype.
   void read_entries(char* values, char* steps);
 
+  // Writes the positions of the values of each checked delta that is not raw, and returns where
+  // each blob's values lie. Values under Predictor::kBase are still distances.
+  std::vector<char*> list_changes(std::span<uint32_t* const> places);
+
  private:
   struct Blob {
     Header header;
     Sections at;
     char* data;
     uint64_t last_word;
+    char* values = nullptr;
   };
 
   // The blobs of one dtype.
@@ -73,7 +78,6 @@ class Reader {
   std::deque<Blob> blobs_;
   std::map<Dtype, Group> groups_;
   std::deque<Batch> batches_;  // Kept alive for the jobs.
-  char* values_ = nullptr;
   size_t last_checked_ = 0;
   // The results of the checks lie side by side on the device, so that they cost one wait: a Reach
   // for each blob in the order of the groups, a fault for each blob in that order, each blob's

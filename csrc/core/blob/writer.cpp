@@ -161,14 +161,6 @@ class Packer {
     return item_stats_;
   }
 
-  std::vector<Job> refresh_jobs() const {
-    std::vector<Job> jobs;
-    jobs.reserve(groups_.size());
-    for (const auto& [dtype, group] : groups_)
-      jobs.push_back(kernels_.refresh(context_, group.tensors, group.bases, group.masked));
-    return jobs;
-  }
-
   // See Fill. Unless all payloads are raw, gather_stats must have been called.
   void fill(std::span<const Payload> payloads) const {
     for (const auto& [dtype, group] : groups_) pack(group, payloads);
@@ -236,7 +228,6 @@ std::vector<int64_t> write_tensors(const Kernels& kernels, Context& context,
   std::vector<BlobPlan> plans = plans_of(sources, output);
   Packer packer(kernels, context, sources);
   std::vector<int64_t> marked;
-  std::vector<Job> refreshes;
   kernels.together(context, std::ssize(sources), [&] {
     for (const MaskStats& stats :
          packer.gather_stats(output.level > 0 && sources[0].base == nullptr)) {
@@ -246,9 +237,7 @@ std::vector<int64_t> write_tensors(const Kernels& kernels, Context& context,
       marked.push_back(stats.summaries[kAnyBit].count);
     }
     write(kernels, context, plans, sources, output, std::bind_front(&Packer::fill, &packer));
-    if (output.refreshes) refreshes = packer.refresh_jobs();
   });
-  for (const Job& job : refreshes) job();
   return marked;
 }
 

@@ -18,8 +18,6 @@ struct Output {
   int level;
   // Takes the exact size of each blob, and returns device memory for each, aligned to 8 bytes.
   std::function<std::vector<char*>(std::span<const int64_t> bytes)> allocate;
-  // Makes the bases of deltas equal to their tensors, as the last step, and for all bases or none.
-  bool refreshes = false;
 };
 
 // Either every source has a base, or none has. Waits for the device once. Returns how many elements

@@ -18,8 +18,6 @@ class CpuBlobKernels final : public blob::Kernels {
                            blob::MaskStats*) const override;
   void pack(Context&, const blob::Batch&, const blob::Batch* bases, const void* masked,
             std::span<const blob::Payload>) const override;
-  blob::Job refresh(Context&, const blob::Batch&, const blob::Batch& bases,
-                    const void* masked) const override;
   // steps.cpp
   blob::LongCounts count_longs(Context&, const Entries&, const EntryIndex&) const override;
   void pack_steps(Context&, const Entries&, const EntryIndex&, const blob::Payload&) const override;
@@ -43,6 +41,13 @@ class CpuBlobKernels final : public blob::Kernels {
   // message.cpp
   void seal_message(Context&, const blob::Message&, std::span<const char> host_head) const override;
   void fetch_message(Context&, blob::MessageReader, std::span<uint64_t> host) const override;
+  // cells.cpp
+  void list_places(Context&, std::span<const blob::Payload>, const void* located,
+                   std::span<uint32_t* const> places) const override;
+  void select_changes(Context&, std::span<const blob::Selection>, std::span<const blob::Range>,
+                      std::span<uint32_t> host_numbers, bool writes) const override;
+  blob::Job visit_cells(Context&, std::span<const blob::Cell>, std::span<const blob::Axis>,
+                        blob::Pass) const override;
 };
 
 }  // namespace rle::cpu

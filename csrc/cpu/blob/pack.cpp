@@ -172,19 +172,6 @@ void write_codes(const uint16_t* positions, const TileMarks& marks, const TileSt
   }
 }
 
-// Writes the values that a tile has stashed to their places in another tensor.
-void write_stashed(const ItemView& to, int width, const Tile& tile, const TileMarks& marks) {
-  const char* positions = marks.kept + int64_t{marks.count} * width;
-  with_width(width, [&]<class T>() {
-    for (int mark = 0; mark < marks.count; ++mark) {
-      uint16_t position = 0;
-      std::memcpy(&position, positions + mark * sizeof(position), sizeof(position));
-      const int64_t offset = to.layout->locate(to.origin + tile.begin + position).offset;
-      std::memcpy(to.data + offset * width, marks.kept + mark * sizeof(T), sizeof(T));
-    }
-  });
-}
-
 // One thread's share of packing.
 class Packer {
  public:
@@ -310,28 +297,6 @@ void CpuBlobKernels::pack(Context& context, const blob::Batch& tensors, const bl
   auto* reaches = blob::zeroed_scratch<blob::Reach>(*this, context, payloads.size());
   predict_from_bases(context, payloads, locate(context, payloads, reaches), *bases,
                      blob::Direction::kEncode);
-}
-
-blob::Job CpuBlobKernels::refresh(Context& context, const blob::Batch& tensors,
-                                  const blob::Batch& bases, const void* mask_result) const {
-  const TileMarks* all_marks = static_cast<const MaskedTiles*>(mask_result)->marks;
-  const auto table = std::make_shared<std::vector<int64_t>>();
-  const Tiling tiling = make_tiling(tensors.items(), kBlobTileSize, *table);
-  const int width = tensors.width();
-  const int parts = parts_for(context, tiling, width);
-  const StagingBuffers buffers(context, &tensors.operand(), width, kBlobTileSize, parts);
-  return [=, &context, &bases, table = table, task = task_of(tensors, nullptr)] {
-    for_each_tile(context, tiling, parts, [&](int part) {
-      return [&, emitter = Emitter(task, StagedReader(buffers, part))](int64_t index,
-                                                                       const Tile& tile) mutable {
-        const TileMarks& marks = all_marks[index];
-        if (marks.count == 0) return;
-        const ItemView base = bases.operand().view(tiling.items, tile.item);
-        if (!marks.stashed) return spread(base, width, tile.begin, tile.size, emitter.read(tile));
-        write_stashed(base, width, tile, marks);
-      };
-    });
-  };
 }
 
 }  // namespace rle::cpu

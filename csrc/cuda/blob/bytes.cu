@@ -1,6 +1,6 @@
 // Copies and checksums.
 #include "cuda/blob/kernels.h"
-#include "cuda/blob/mask_stats.h"
+#include "cuda/blob/pages.h"
 
 namespace rle::cuda {
 namespace {
@@ -15,24 +15,9 @@ struct CopyKernel {
   Tensors from;
   Tensors to;
   blob::PageSums sums;
-  // The summaries from comparing the two tensors, or null. With them, only the marks of a sparse
-  // tile are written.
-  const TileSummaries* summaries;
-  Records records;
 
   RLE_DEVICE void operator()(Shared& staged, int index) const {
     const WarpTile tile = tiling[index];
-    if (summaries != nullptr) {
-      const int count = summaries[index].of[blob::kAnyBit].count;
-      const Record record = records.of(tiling, tile, count);
-      if (record.sparse || count == 0) {
-        const StridedTile<T> out(to, tile);
-        RLE_NO_UNROLL
-        for (int slot = lane_index(); slot < count; slot += kWarpThreads)
-          out[record.positions()[slot]] = record.values<T>()[slot];
-        return;
-      }
-    }
     for_each_page<T>(tile, [&](const WarpTile& page, int /*start*/) {
       staged.read(from, page);
       staged.write(to, page);
@@ -47,12 +32,6 @@ struct CopyKernel {
     return {sums, place(first), place(last + 1)};
   }
 };
-
-template <class T>
-blob::Job copy_job(Context& context, const CopyKernel<T>& kernel) {
-  return job_of(context, ThenSumPages<CopyKernel<T>>{warp_tasks(kernel.tiling.tiles, kernel),
-                                                     kernel.sums.done != nullptr});
-}
 
 template <class T>
 struct ChecksumKernel {
@@ -83,25 +62,11 @@ blob::Job CudaBlobKernels::copy(Context& context, const blob::Batch& from, const
                                 std::span<const blob::PageSums> sums) const {
   if (from.items().elements == 0) return [] {};
   return with_width(from.width(), [&]<class T>() {
-    return copy_job<T>(context, {page_tiling<T>(context, from.items(), kMostTilePages),
-                                 strided_on_device(context, from),
-                                 strided_on_device(context, to),
-                                 sums.size() == 1 ? sums[0] : blob::PageSums{},
-                                 nullptr,
-                                 {}});
-  });
-}
-
-blob::Job CudaBlobKernels::refresh(Context& context, const blob::Batch& tensors,
-                                   const blob::Batch& /*bases*/, const void* masked) const {
-  const MaskedTiles& masked_tiles = *static_cast<const MaskedTiles*>(masked);
-  return with_width(tensors.width(), [&]<class T>() {
-    return copy_job<T>(context, {masked_tiles.tiling,
-                                 masked_tiles.tensors,
-                                 masked_tiles.bases,
-                                 {},
-                                 masked_tiles.summaries,
-                                 masked_tiles.records});
+    const CopyKernel<T> kernel{page_tiling<T>(context, from.items(), kMostTilePages),
+                               strided_on_device(context, from), strided_on_device(context, to),
+                               sums.size() == 1 ? sums[0] : blob::PageSums{}};
+    return job_of(context, ThenSumPages<CopyKernel<T>>{warp_tasks(kernel.tiling.tiles, kernel),
+                                                       kernel.sums.done != nullptr});
   });
 }
 

@@ -12,8 +12,6 @@ class CudaBlobKernels final : public blob::Kernels {
   void fetch(Context&, std::span<const blob::Snippet>, std::span<char> host) const override;
   void store(Context&, std::span<const blob::Snippet>, std::span<const char> host) const override;
   // bytes.cu
-  blob::Job refresh(Context&, const blob::Batch&, const blob::Batch& bases,
-                    const void* masked) const override;
   blob::Job copy(Context&, const blob::Batch& from, const blob::Batch& to,
                  std::span<const blob::PageSums>) const override;
   void checksum(Context&, const blob::Batch&, std::span<const blob::PageSums>) const override;
@@ -45,6 +43,13 @@ class CudaBlobKernels final : public blob::Kernels {
   // message.cu
   void seal_message(Context&, const blob::Message&, std::span<const char> host_head) const override;
   void fetch_message(Context&, blob::MessageReader, std::span<uint64_t> host) const override;
+  // cells.cu
+  void list_places(Context&, std::span<const blob::Payload>, const void* located,
+                   std::span<uint32_t* const> places) const override;
+  void select_changes(Context&, std::span<const blob::Selection>, std::span<const blob::Range>,
+                      std::span<uint32_t> host_numbers, bool writes) const override;
+  blob::Job visit_cells(Context&, std::span<const blob::Cell>, std::span<const blob::Axis>,
+                        blob::Pass) const override;
 };
 
 }  // namespace rle::cuda

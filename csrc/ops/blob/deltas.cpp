@@ -41,15 +41,13 @@ struct Patch {
   explicit Patch(const Tensor& first)
       : call(first, "the tensor"), reader(call.backend().blobs, call) {}
 
-  // With `takes_whole`, the raw blob of a whole tensor may stand in for a delta.
-  void add(size_t item, Tensor& old, Tensor& bytes, const blob::Head& head, bool takes_whole) {
+  void add(size_t item, Tensor& old, Tensor& bytes, const blob::Head& head) {
     items.push_back(item);
     const Dense& base = tensors.emplace_back(call, std::span(&old, 1), Grouping::kSingle,
                                              "the tensor", Dense::Access::kWrite);
     operands.push_back(&base.operand());
     const blob::Header& header = open_blob(call, reader, bytes, &head);
-    const bool overwrites = takes_whole && header.body.method == blob::Method::kRaw;
-    if (header.kind != blob::Kind::kDelta && !overwrites)
+    if (header.kind != blob::Kind::kDelta)
       refuse("blob must come from rle.diff_state_dict, but comes from rle.compress");
     if (header.dtype != base.dtype() || !std::ranges::equal(header.shape, shape_of(old))) {
       refuse("the delta is for ", name_of(header.dtype), " of shape ", shape_text(header.shape),
@@ -81,7 +79,7 @@ struct Patch {
 class Patches {
  public:
   // `heads` has the rows that _blob_heads gave.
-  Patches(Tensors& olds, Tensors& blobs, Tensor& heads, bool takes_whole) : Patches() {
+  Patches(Tensors& olds, Tensors& blobs, Tensor& heads) : Patches() {
     require_as_many(blobs, "blobs", olds, "olds");
     const Shape shape{std::ssize(blobs), kHeadBytes};
     if (!heads.is_cpu() || dtype_of(heads, "heads") != Dtype::kUInt8 || !heads.is_contiguous() ||
@@ -93,7 +91,7 @@ class Patches {
       blob::Head head{};
       std::memcpy(&head, rows + item * kHeadBytes, kHeadBytes);
       try {
-        on_device_of(olds[item]).add(item, olds[item], blobs[item], head, takes_whole);
+        on_device_of(olds[item]).add(item, olds[item], blobs[item], head);
       } catch (const std::invalid_argument& error) {
         refuse_item(item, error);
       }
@@ -146,10 +144,10 @@ class Patches {
 };
 
 // Writes only if `applied` is given. Checking in the same call decodes each blob only once.
-void patch_deltas(Tensors olds, Tensors blobs, Tensor heads, bool takes_whole, bool check,
+void patch_deltas(Tensors olds, Tensors blobs, Tensor heads, bool check,
                   const OptionalTensor& applied) {
   char* flag = applied ? flag_in(*applied) : nullptr;
-  Patches patches(olds, blobs, heads, takes_whole);
+  Patches patches(olds, blobs, heads);
   if (check) patches.check();
   if (flag != nullptr) patches.apply(flag);
 }
@@ -160,7 +158,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("_diff(Tensor[] tensors, Tensor[] olds, int level) -> Tensor[]");
   library.def("_blob_heads(Tensor[] blobs) -> Tensor");
   library.def(
-      "_patch(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads, bool takes_whole, bool check, "
+      "_patch(Tensor(a!)[] olds, Tensor[] blobs, Tensor heads, bool check, "
       "Tensor(b!)? applied) -> ()");
 }
 

@@ -1,5 +1,4 @@
 // The operators that write and open the messages of rle.sync. See core/blob/message.h.
-#include <array>
 #include <numeric>
 #include <tuple>
 
@@ -8,87 +7,39 @@
 namespace rle::ops {
 namespace {
 
-// Blobs at level 1 in one tensor, after `lead` bytes that are left to the caller. A row of `table`,
-// on the CPU, gets each blob's bytes and the elements that it changes.
-class Joiner {
- public:
-  Joiner(Call& call, int64_t lead, int64_t* table) : call_(call), lead_(lead), table_(table) {
-    if (lead < 0 || lead % 8 != 0) refuse("lead must be a multiple of 8 from 0 on, but got ", lead);
-  }
-
-  std::vector<char*> allocate(std::span<const int64_t> sizes) {
-    joined = call_.empty(std::accumulate(sizes.begin(), sizes.end(), lead_, saturating_add),
-                         Dtype::kUInt8);
-    char* next = data_of<char>(joined) + lead_;
+// Returns blobs at level 1 in one tensor, after `lead` bytes that are left to the caller, and a
+// table on the CPU with each blob's bytes and changed elements. The blobs are deltas, which takes
+// two waits. Without `olds` they are whole tensors, which takes one.
+std::tuple<Tensor, Tensor> write_message(Tensors tensors, Tensors olds, int64_t lead) {
+  if (tensors.empty()) refuse("new must hold a tensor or more");
+  if (!olds.empty()) require_as_many(olds, "old", tensors, "new");
+  if (lead < 0 || lead % 8 != 0) refuse("lead must be a multiple of 8 from 0 on, but got ", lead);
+  Call call(tensors[0], "new");
+  const Sources sources(call, tensors, olds);
+  Tensor joined;
+  const Tensor table =
+      empty_on({DeviceKind::kCpu, -1}, Shape{std::ssize(tensors), 2}, Dtype::kInt64);
+  auto* rows = data_of<int64_t>(table);
+  const auto allocate = [&](std::span<const int64_t> sizes) {
+    joined = call.empty(std::accumulate(sizes.begin(), sizes.end(), lead, saturating_add),
+                        Dtype::kUInt8);
+    char* next = data_of<char>(joined) + lead;
     std::vector<char*> places;
     for (const int64_t size : sizes) {
-      table_[2 * places.size()] = size;
+      rows[2 * places.size()] = size;
       places.push_back(std::exchange(next, next + size));
     }
     return places;
-  }
-
-  void set_changed(size_t item, int64_t count) const { table_[2 * item + 1] = count; }
-
-  Tensor joined;
-
- private:
-  Call& call_;
-  int64_t lead_;
-  int64_t* table_;
-};
-
-// Whole tensors, which _patch takes as it takes deltas. Waits once.
-std::tuple<Tensor, Tensor> write_keyframe(Tensors news, int64_t lead) {
-  if (news.empty()) refuse("new must hold a tensor or more");
-  Call call(news[0], "new");
-  Tensors none;
-  const Sources sources(call, news, none);
-  const Tensor table = empty_on({DeviceKind::kCpu, -1}, Shape{std::ssize(news), 2}, Dtype::kInt64);
-  Joiner joiner(call, lead, data_of<int64_t>(table));
-  blob::write_raw_tensors(call.backend().blobs, call, sources.all,
-                          {true, 1, std::bind_front(&Joiner::allocate, &joiner)});
-  for (size_t item = 0; item < news.size(); ++item) joiner.set_changed(item, news[item].numel());
-  return {joiner.joined, table};
-}
-
-// Makes `tensor` a view of all of `source`.
-void set_to(const Tensor& tensor, const Tensor& source) {
-  std::array<StableIValue, 2> stack{torch::stable::detail::from(tensor),
-                                    torch::stable::detail::from(source)};
-  TORCH_ERROR_CODE_CHECK(
-      torch_call_dispatcher("aten::set_", "source_Tensor", stack.data(), TORCH_ABI_VERSION));
-  torch::stable::detail::to<Tensor>(stack[0]);
-}
-
-// Writes deltas, and then makes `olds` equal to `news`. An interrupt just after the call would lose
-// a result, and with it the only record of the old values. So the results go to the arguments, and
-// `applied` is set at the end. Waits twice.
-void write_step(Tensors news, Tensors olds, int64_t lead, const Tensor& joined, const Tensor& table,
-                const Tensor& applied) {
-  if (news.empty()) refuse("new must hold a tensor or more");
-  require_as_many(olds, "old", news, "new");
-  char* flag = flag_in(applied);
-  const Shape shape{std::ssize(news), 2};
-  if (!table.is_cpu() || dtype_of(table, "table") != Dtype::kInt64 || !table.is_contiguous() ||
-      !std::ranges::equal(shape_of(table), shape)) {
-    refuse("table must be contiguous int64 of shape ", shape_text(shape), " on the CPU");
-  }
-  auto* rows = reinterpret_cast<int64_t*>(Call(table, "table").write(table, "table"));
-  Call call(news[0], "new");
-  call.write(joined, "joined");
-  if (dtype_of(joined, "joined") != Dtype::kUInt8) refuse("joined must be uint8");
-  const Sources sources(call, news, olds, Dense::Access::kWrite);
-  Joiner joiner(call, lead, rows);
-  const auto allocate = [&](std::span<const int64_t> sizes) {
-    std::vector<char*> places = joiner.allocate(sizes);
-    set_to(joined, joiner.joined);
-    return places;
   };
-  const std::vector<int64_t> changed = blob::write_tensors(call.backend().blobs, call, sources.all,
-                                                           {true, 1, allocate, /*refreshes=*/true});
-  for (size_t item = 0; item < changed.size(); ++item) joiner.set_changed(item, changed[item]);
-  *flag = 1;
+  std::vector<int64_t> changed;
+  if (olds.empty()) {
+    blob::write_raw_tensors(call.backend().blobs, call, sources.all, {true, 1, allocate});
+    for (const Tensor& tensor : tensors) changed.push_back(tensor.numel());
+  } else {
+    changed = blob::write_tensors(call.backend().blobs, call, sources.all, {true, 1, allocate});
+  }
+  for (size_t item = 0; item < changed.size(); ++item) rows[2 * item + 1] = changed[item];
+  return {joined, table};
 }
 
 blob::Message message_in(const Call& call, Tensor& data) {
@@ -131,17 +82,14 @@ Tensor open_message(Tensor data, int64_t head_words, int64_t blobs) {
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
-  library.def("_write_keyframe(Tensor[] news, int lead) -> (Tensor joined, Tensor table)");
   library.def(
-      "_write_step(Tensor[] news, Tensor(a!)[] olds, int lead, Tensor(b!) joined, "
-      "Tensor(c!) table, Tensor(d!) applied) -> ()");
+      "_write_message(Tensor[] tensors, Tensor[] olds, int lead) -> (Tensor joined, Tensor table)");
   library.def("_seal_message(Tensor(a!) message, Tensor head) -> ()");
   library.def("_open_message(Tensor message, int head_words, int blobs) -> Tensor");
 }
 
 RLE_REGISTER_KERNELS(library) {
-  library.impl("_write_keyframe", RLE_BOX(&write_keyframe));
-  library.impl("_write_step", RLE_BOX(&write_step));
+  library.impl("_write_message", RLE_BOX(&write_message));
   library.impl("_seal_message", RLE_BOX(&seal_message));
   library.impl("_open_message", RLE_BOX(&open_message));
 }

@@ -22,14 +22,13 @@ inline void require_as_many(const Tensors& items, const char* name, const Tensor
 
 // Tensors of one device, with or without their bases, as a writer takes them.
 struct Sources {
-  Sources(Call& call, Tensors& new_tensors, Tensors& olds,
-          Dense::Access to_olds = Dense::Access::kRead) {
+  Sources(Call& call, Tensors& new_tensors, Tensors& olds) {
     for (size_t item = 0; item < new_tensors.size(); ++item) {
       try {
-        const Dense& changed = add(call, new_tensors[item], "new", Dense::Access::kRead);
+        const Dense& changed = add(call, new_tensors[item], "new");
         all.push_back({shape_of(new_tensors[item]), changed.dtype(), &changed.operand()});
         if (olds.empty()) continue;
-        const Dense& base = add(call, olds[item], "old", to_olds);
+        const Dense& base = add(call, olds[item], "old");
         base.require_shapes_of(changed);
         if (base.dtype() != changed.dtype()) {
           refuse("old must have the dtype of new, ", name_of(changed.dtype()), ", but got ",
@@ -42,8 +41,9 @@ struct Sources {
     }
   }
 
-  const Dense& add(Call& call, Tensor& tensor, const char* name, Dense::Access access) {
-    return tensors.emplace_back(call, std::span(&tensor, 1), Grouping::kSingle, name, access);
+  const Dense& add(Call& call, Tensor& tensor, const char* name) {
+    return tensors.emplace_back(call, std::span(&tensor, 1), Grouping::kSingle, name,
+                                Dense::Access::kRead);
   }
 
   std::deque<Dense> tensors;
