@@ -22,6 +22,7 @@ import transformers
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, init_device_mesh
+from transformers.distributed import DistributedConfig
 
 import rle
 
@@ -29,7 +30,7 @@ RANKS = 2
 
 
 def join(rank: int, meeting: Path) -> None:
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", LOCAL_RANK=str(rank), WORLD_SIZE=str(RANKS))
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", LOCAL_RANK=str(rank))
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     dist.init_process_group("gloo", meeting.as_uri(), rank=rank, world_size=RANKS)
@@ -44,7 +45,7 @@ def train(rank: int, path: Path, options: argparse.Namespace, first: int) -> Non
     optimizer = torch.optim.AdamW(model.parameters(), lr=options.lr)
     if first > 0:
         weights, moments = get_state_dict(model, optimizer)
-        dcp.load({"model": weights, "optimizer": moments}, checkpoint_id=path / "checkpoint")
+        dcp.load({"model": weights, "optimizer": moments}, checkpoint_id=path / f"at-{first}")
         set_state_dict(model, optimizer, model_state_dict=weights, optim_state_dict=moments)
 
     sender = rle.sync.Sender(model, torch.bfloat16, step=first)
@@ -62,7 +63,7 @@ def train(rank: int, path: Path, options: argparse.Namespace, first: int) -> Non
         folder.write(sender.step())
         if step == options.steps // 2 or step == options.steps:
             weights, moments = get_state_dict(model, optimizer)
-            dcp.save({"model": weights, "optimizer": moments}, checkpoint_id=path / "checkpoint")
+            dcp.save({"model": weights, "optimizer": moments}, checkpoint_id=path / f"at-{step}")
         if step == options.steps // 2:
             dist.barrier()
             os.kill(os.getpid(), signal.SIGKILL)
@@ -71,8 +72,9 @@ def train(rank: int, path: Path, options: argparse.Namespace, first: int) -> Non
 
 def serve(rank: int, path: Path, options: argparse.Namespace) -> None:
     join(rank, path / "workers")
+    plan = DistributedConfig(tp_plan="auto", tp_size=RANKS)
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        options.model, dtype=torch.bfloat16, tp_plan="auto"
+        options.model, dtype=torch.bfloat16, distributed_config=plan
     )
     receiver, folder = rle.sync.Receiver(model), rle.sync.Folder(path / "steps")
     for step in range(options.steps + 1):
@@ -89,7 +91,7 @@ def serve(rank: int, path: Path, options: argparse.Namespace) -> None:
         k: x.full_tensor() if isinstance(x, DTensor) else x for k, x in model.state_dict().items()
     }
     trained = {key: torch.empty(x.shape) for key, x in held.items()}
-    dcp.load({"model": trained}, checkpoint_id=path / "checkpoint")
+    dcp.load({"model": trained}, checkpoint_id=path / f"at-{options.steps}")
     for key, x in trained.items():
         if not held[key].view(torch.int16).equal(x.bfloat16().view(torch.int16)):
             raise SystemExit(f"{key} differs from the trainer's")
@@ -127,6 +129,7 @@ def main() -> None:
         if options.model is None:
             sizes = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 4}
             config = transformers.LlamaConfig(**sizes, vocab_size=128, num_attention_heads=4)
+            transformers.logging.disable_progress_bar()
             transformers.LlamaForCausalLM(config).save_pretrained(path / "model")
             options.model = path / "model"
         workers = start(serve, path, options)

@@ -445,6 +445,7 @@ def test_broadcast(rank):
 def test_fsdp_feeds_the_tensor_parallelism_of_transformers(rank):
     from torch.distributed.fsdp import fully_shard
     from transformers import LlamaConfig, LlamaForCausalLM
+    from transformers.distributed import DistributedConfig
 
     sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 64, "num_hidden_layers": 2}
     config = LlamaConfig(**sizes, num_attention_heads=4, num_key_value_heads=2)
@@ -454,7 +455,8 @@ def test_fsdp_feeds_the_tensor_parallelism_of_transformers(rank):
         dist.broadcast_object_list(paths := [own], 0)
         trainer.save_pretrained(paths[0], is_main_process=rank.index == 0)
         dist.barrier()
-        worker = LlamaForCausalLM.from_pretrained(paths[0], tp_plan="auto", dtype=torch.bfloat16)
+        plan = {"distributed_config": DistributedConfig(tp_plan="auto", tp_size=2)}
+        worker = LlamaForCausalLM.from_pretrained(paths[0], dtype=torch.bfloat16, **plan)
         dist.barrier()
     mlp = worker.model.layers[0].mlp
     assert [x.weight.to_local().shape for x in (mlp.up_proj, mlp.down_proj)] == [(24, 32), (32, 24)]

@@ -4,17 +4,16 @@ Each rank builds two of vLLM's models. One takes its weights from a folder throu
 the other loads the trainer's whole tensors. No forward pass runs.
 """
 
-import importlib.metadata
+import importlib
 import os
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 from ranks import Group, on_every_rank
-
-import rle
 
 os.environ.update(
     VLLM_TARGET_DEVICE="cpu",
@@ -56,12 +55,12 @@ def configured(rank, name, path):
         weight_transfer_config=configs.WeightTransferConfig(backend="rle"),
     )
     with configs.set_current_vllm_config(config):
-        if not distributed.model_parallel_is_initialized():
-            store = Path(path, "store").as_uri()
-            distributed.init_distributed_environment(
-                rank.world_size, rank.index, store, rank.index, "gloo"
-            )
-            distributed.initialize_model_parallel(rank.world_size)
+        store = Path(path, "store").as_uri()
+        distributed.init_distributed_environment(
+            rank.world_size, rank.index, store, rank.index, "gloo"
+        )
+        distributed.destroy_model_parallel()  # A mixture of experts needs groups of its own.
+        distributed.initialize_model_parallel(rank.world_size)
     return config
 
 
@@ -69,6 +68,7 @@ def empty_model(config):
     from vllm.model_executor.model_loader.utils import initialize_model
     from vllm.utils.torch_utils import set_default_torch_dtype
 
+    config.compilation_config.static_forward_context.clear()  # It knows the last model's layers.
     with set_default_torch_dtype(torch.bfloat16):
         model = initialize_model(config)
     for x in model.parameters():
@@ -76,13 +76,17 @@ def empty_model(config):
     return model
 
 
-@pytest.mark.parametrize("mode", ["direct", "layerwise"])
+@pytest.mark.parametrize(
+    ("mode", "names"), [("direct", "module"), ("direct", "checkpoint"), ("layerwise", "checkpoint")]
+)
 @pytest.mark.parametrize("name", MODELS)
 @on_every_rank
-def test_the_engine_loads_what_load_weights_does(rank, name, mode):
+def test_the_engine_loads_what_load_weights_does(rank, name, mode, names):
     import transformers
+    from safetensors.torch import load_file
     from vllm.config import set_current_vllm_config
     from vllm.distributed.weight_transfer.factory import WeightTransferEngineFactory
+    from vllm.model_executor.layers.fused_moe import UnquantizedFusedMoEMethod
     from vllm.model_executor.model_loader import reload
     from vllm.model_executor.model_loader.reload.direct import record_checkpoint_layout
 
@@ -96,8 +100,16 @@ def test_the_engine_loads_what_load_weights_does(rank, name, mode):
         trainer.save_pretrained(path := paths[0], is_main_process=rank.index == 0)
         dist.barrier()
         config, folder = configured(rank, name, path), rle.sync.Folder(Path(path, "steps"))
-        sender = rle.sync.Sender(trainer, torch.bfloat16, bucket_bytes=50_000)
-        with set_current_vllm_config(config):
+        # A module of transformers fuses its experts, and its checkpoint has them one by one.
+        state = trainer.state_dict()
+        if names == "checkpoint":
+            state = {
+                key: x.clone() for key, x in load_file(Path(path, "model.safetensors")).items()
+            }
+        sender = rle.sync.Sender(state, torch.bfloat16, bucket_bytes=50_000)
+        # Repacking the experts takes a kernel that only vLLM's build for CPUs has.
+        no_repacking = mock.patch.object(UnquantizedFusedMoEMethod, "process_weights_after_loading")
+        with set_current_vllm_config(config), no_repacking:
             worker, reference = empty_model(config), empty_model(config)
             (
                 record_checkpoint_layout
@@ -111,16 +123,15 @@ def test_the_engine_loads_what_load_weights_does(rank, name, mode):
                 engine.parse_init_info({"folder": str(Path(path, "steps"))})
             )
             for step in range(3):
-                with torch.no_grad():
-                    for x in trainer.parameters():
-                        x += torch.rand_like(x) < 0.02
+                for x in state.values():
+                    x += torch.rand_like(x) < 0.02
                 if rank.index == 0:
                     folder.write(sender.step() if step else sender.keyframe())
                 dist.barrier()
                 engine.start_weight_update()
                 engine.receive_weights(engine.parse_update_info({"step": step}))
                 engine.finish_weight_update()
-                reference.load_weights((k, x.bfloat16()) for k, x in trainer.state_dict().items())
+                reference.load_weights((k, x.bfloat16()) for k, x in state.items())
                 pairs = zip(worker.named_parameters(), reference.parameters(), strict=True)
                 for (key, found), wanted in pairs:
                     assert wanted.any(), key
