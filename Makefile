@@ -5,7 +5,7 @@ VENV ?= .venv
 CLANG ?= clang++
 FUZZ_SECONDS ?= 30
 TORCH ?= torch==2.13.0
-BENCHMARKS ?= runs calls stalls layouts scaling views model_code coco sync compression levels saved_tensors
+BENCHMARKS ?= runs calls stalls layouts scaling views model_code coco compression levels saved_tensors
 BIN := $(abspath $(VENV))/bin
 # Stamps: for the packages that building needs, the demo, the tests, and all other targets.
 BASE := $(VENV)/.base

@@ -24,6 +24,7 @@ nav:
       - rules-runs.md
       - operators.md
       - rules-weights.md
+      - rules-sync.md
       - rules-masks.md
       - rules-training.md
       - rules-arrays.md

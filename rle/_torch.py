@@ -10,7 +10,7 @@ import operator
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -40,6 +40,12 @@ def _find(path: str, fallback: Any = None) -> Any:
         return pkgutil.resolve_name(path)
     except (AttributeError, ImportError):
         return _Missing(path) if fallback is None else fallback
+
+
+def _using(path: str, function: _Function) -> _Function:
+    """The function, if the attribute that it reads is still there."""
+    name = _find(path)
+    return cast(_Function, name) if isinstance(name, _Missing) else function
 
 
 class _NoInstances:
@@ -196,26 +202,26 @@ neg_view = _find("torch:_neg_view")
 unchecked_coo_tensor = _find("torch:ops.aten._sparse_coo_tensor_unsafe")
 _is_functional = _find("torch:_is_functional_tensor")
 _use_count = _find("torch:_C._storage_Use_Count")
-
-
-def version_of(tensor: Tensor) -> int:
-    return tensor._version
-
-
-def base_of(tensor: Tensor) -> Tensor:
-    """The tensor that this is a view of, or itself."""
-    base = tensor._base
-    return tensor if base is None else base
+version_of: Callable[[Tensor], int] = _using("torch:Tensor._version", lambda x: x._version)
+# The tensor that this is a view of, or itself.
+base_of: Callable[[Tensor], Tensor] = _using(
+    "torch:Tensor._base", lambda x: x if x._base is None else x._base
+)
+# These two take a sparse tensor that need not be coalesced.
+coo_indices = _find("torch:Tensor._indices", lambda x: x.coalesce().indices())
+coo_values = _find("torch:Tensor._values", lambda x: x.coalesce().values())
+_is_zeros = _find("torch:Tensor._is_zerotensor")
+_storage_handle = _using("torch:UntypedStorage._cdata", lambda storage: storage._cdata)
 
 
 def count_owners(storage: torch.UntypedStorage) -> int:
     """The number of tensors on the storage. Torch counts its Python object too."""
-    return int(_use_count(storage._cdata)) - 1
+    return int(_use_count(_storage_handle(storage))) - 1
 
 
 def is_virtual(tensor: Tensor) -> bool:
     """Whether it has the plain type, but its values are not in its storage."""
-    return bool(tensor._is_zerotensor() or _is_functional(tensor))
+    return bool(_is_zeros(tensor) or _is_functional(tensor))
 
 
 def ragged_dim(nested: Any) -> Any:

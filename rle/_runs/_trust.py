@@ -38,7 +38,8 @@ class Trust(NamedTuple):
 
 def is_useful(steps: Tensor) -> bool:
     """Whether a check would wait, and a change would show. Inference tensors have no version."""
-    return has_address(steps) and (steps.is_cuda or cpu_calls_wait()) and not steps.is_inference()
+    would_wait = has_address(steps) and (steps.is_cuda or cpu_calls_wait())
+    return would_wait and bool(_torch.version_of) and not steps.is_inference()
 
 
 def in_present(tensors: Sequence[Tensor], sizes: object) -> Trust:

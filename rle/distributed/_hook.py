@@ -15,6 +15,7 @@ from torch.distributed import GradBucket  # type: ignore[attr-defined]
 from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
+from .. import _torch
 from .._bits import without_autocast
 from . import _saved
 from ._residuals import Names, Residuals
@@ -32,7 +33,7 @@ _OWN = frozenset(
 
 
 def _read_model(model: object) -> DistributedDataParallel:
-    model = getattr(model, "_orig_mod", model)  # Looks through torch.compile.
+    model = getattr(model, _torch.COMPILED_CHILD, model)  # Looks through torch.compile.
     if not isinstance(model, DistributedDataParallel):
         raise TypeError(
             f"ddp_model must be a DistributedDataParallel, but got {type(model).__name__}"

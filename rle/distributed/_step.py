@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
+from .._torch import coo_indices, coo_values
 from . import _fading, _payload
 from ._residuals import Names, Residuals
 from ._settings import Settings
@@ -177,7 +178,7 @@ class Step:
             buffer.addcmul_(carried, self._loss_scale(carried))
             left = torch.zeros_like(carried)
         work = dist.all_reduce(buffer.div_(self._world_size), group=self._group, async_op=True)
-        parts = (buffer._indices(), buffer._values()) if buffer.is_sparse else (buffer,)
+        parts = (coo_indices(buffer), coo_values(buffer)) if buffer.is_sparse else (buffer,)
         self._count_bytes(sum(part.nbytes for part in parts))
 
         def finish() -> None:
@@ -196,7 +197,7 @@ class Step:
         finite = torch.ones((), dtype=torch.bool, device=device)
         for (_, buffer, _, _), is_finite in zip(self._exchanges, finite_flags, strict=True):
             if is_finite is None:
-                is_finite = (buffer._values() if buffer.is_sparse else buffer).isfinite().all()
+                is_finite = (coo_values(buffer) if buffer.is_sparse else buffer).isfinite().all()
             finite &= is_finite.to(device)
         for names, _, residual, _ in self._exchanges:
             if residual is not None:

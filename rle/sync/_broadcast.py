@@ -59,7 +59,7 @@ def _to_the_end(messages: Iterator[Tensor]) -> Iterator[Tensor]:
 
 
 def broadcast(
-    messages: Iterable[ArrayLike] | None, src: int, group: Any = None
+    messages: Iterable[ArrayLike] | None, src: int, group: "dist.ProcessGroup | None" = None
 ) -> Iterator[Tensor]:
     """Yields the messages of one rank on every rank of a `torch.distributed` group.
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,14 @@ from ._records import Record
 from ._trainer import Source
 
 _ALIGNMENT = 64
+
+
+def _bytes(size: int, device: torch.device) -> Tensor:
+    if device.type != "cpu":
+        return torch.empty(size, dtype=torch.uint8, device=device)
+    # NumPy asks for huge pages, which spares most of the page faults.
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return torch.from_numpy(memory[-memory.ctypes.data % _ALIGNMENT :][:size])
 
 
 def _copy_all(pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
@@ -52,12 +61,12 @@ class Bucket:
             self.nbytes += piece.nbytes + -piece.nbytes % _ALIGNMENT
         on_host = offload and device.type != "cpu"
         with torch.inference_mode(False):  # Later steps write to the copy, in any mode.
-            self._memory = torch.empty(
-                self.nbytes,
-                dtype=torch.uint8,
-                device="cpu" if on_host else device,
-                pin_memory=on_host,
-            )
+            if on_host:
+                self._memory = torch.empty(
+                    self.nbytes, dtype=torch.uint8, device="cpu", pin_memory=True
+                )
+            else:
+                self._memory = _bytes(self.nbytes, device)
             self.copies = self.views(self._memory)
 
     def views(self, memory: Tensor) -> list[Tensor]:
@@ -127,7 +136,7 @@ def snapshots(
         sizes[bucket.device] = max(sizes.get(bucket.device, 0), bucket.nbytes)
         for place, piece in enumerate(bucket.pieces):
             homes.setdefault(piece.source, []).append((index, place))
-    scratch = {at: torch.empty(size, dtype=torch.uint8, device=at) for at, size in sizes.items()}
+    scratch = {at: _bytes(size, at) for at, size in sizes.items()}
     views: dict[torch.device, list[Tensor]] = {}
     pairs: list[tuple[Tensor, Tensor]] = []
     yield from ((index, []) for index, bucket in enumerate(buckets) if not bucket.pieces)

@@ -113,7 +113,11 @@ class Folder:
                 file.discard()
 
     def steps(self) -> list[int]:
-        """The steps that can be restored from a keyframe, in order. It reads only their heads."""
+        """Lists what the folder can restore, from the heads of its messages alone.
+
+        Returns:
+            The steps that a keyframe and the deltas after it lead to, in order.
+        """
         return self._history().restorable()
 
     def update_(self, receiver: Receiver, step: int | None = None) -> int:
@@ -158,7 +162,11 @@ class Folder:
         raise errors[-1]
 
     def prune(self, before: int) -> None:
-        """Deletes what no step from `before` on needs. The newest step always stays."""
+        """Deletes the files that no step from `before` on needs. The newest step always stays.
+
+        Args:
+            before: The first step to keep. Those back to its keyframe stay too.
+        """
         before, history = step_number(before), self._history()
         if not history.runs:
             return

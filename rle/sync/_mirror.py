@@ -89,7 +89,10 @@ class Mirror(Copier):
         super().__init__(place)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The weights of `step`. They are the copy itself, so later steps change them.
+        """Gives the weights of `step`.
+
+        Returns:
+            A tensor for each of the trainer's names. It is the copy itself, which later steps change.
 
         Raises:
             RuntimeError: If the copy is not that of one whole step.

@@ -33,6 +33,8 @@ class Destination(NamedTuple):
 
 Destinations = dict[str, list[Destination]]
 
+_PLAIN_TYPES = Tensor, torch.nn.Parameter
+
 
 def _entry(array: Any, name: str) -> Entry:
     # rle's operators may write to any tensor, so the weights need not come from the same mode.
@@ -40,23 +42,27 @@ def _entry(array: Any, name: str) -> Entry:
         return entry_of(array, name, written=True)
 
 
-def _glance(part: Part, name: str) -> tuple[Destination, object]:
-    """Returns a signature that stays equal while the part stays where it is."""
-    tensor, box = part
-    if _subclasses.is_dtensor(tensor):
-        box = box, tensor.shape, tensor.placements, tensor.device_mesh
-        tensor = _torch.local_tensor(tensor)
-    if not isinstance(tensor, Tensor) or _subclasses.is_wrapper(tensor) or tensor.is_sparse:
-        tensor = _entry(part.array, f"worker[{name!r}]").tensor
-    return Destination(tensor, part.array), (view_of(tensor), box)
+def _plain(array: Any, name: str) -> Tensor:
+    tensor = _torch.local_tensor(array) if _subclasses.is_dtensor(array) else array
+    if isinstance(tensor, Tensor) and not _subclasses.is_wrapper(tensor) and not tensor.is_sparse:
+        return tensor
+    return _entry(array, f"worker[{name!r}]").tensor
 
 
-def _glance_at_all(parts: Parts) -> tuple[Destinations, dict[str, list[object]]]:
+def _glance(parts: Parts) -> tuple[Destinations, dict[str, list[object]]]:
+    """Also returns a signature of each part, which stays equal while the part stays where it is."""
     destinations: Destinations = {}
-    signatures = {}
+    signatures: dict[str, list[object]] = {}
     for name, each in parts.items():
-        pairs = [_glance(part, name) for part in each]
-        destinations[name], signatures[name] = [x for x, _ in pairs], [x for _, x in pairs]
+        destinations[name], signatures[name] = [], []
+        for array, box in each:
+            tensor = array
+            if type(array) not in _PLAIN_TYPES or array.is_sparse:
+                tensor = _plain(array, name)
+                if _subclasses.is_dtensor(array):
+                    box = box, array.shape, array.placements, array.device_mesh
+            destinations[name].append(Destination(tensor, array))
+            signatures[name].append((view_of(tensor), box))
     return destinations, signatures
 
 
@@ -139,7 +145,7 @@ class Placement(NamedTuple):
     def find(self, names: Collection[str]) -> tuple["Placement", Destinations]:
         """Looks up the destinations of these names, and of all if one has moved."""
         if (parts := self.worker.some_parts(self.catalog, names)) is not None:
-            destinations, signatures = _glance_at_all(parts)
+            destinations, signatures = _glance(parts)
             if all(self.signatures[name] == each for name, each in signatures.items()):
                 return self, destinations
         return place(self.worker, self.strict, self.catalog, self)
@@ -150,7 +156,7 @@ def place(
 ) -> tuple[Placement, Destinations]:
     """Looks up all destinations, and checks them unless they are as `known` has them."""
     parts, skipped = worker.all_parts(catalog, strict)
-    destinations, signatures = _glance_at_all(parts)
+    destinations, signatures = _glance(parts)
     is_alike = known and (known.worker, known.catalog, known.skipped) == (worker, catalog, skipped)
     if known and is_alike and known.signatures == signatures:
         return known, destinations
@@ -158,7 +164,7 @@ def place(
     slots = _slots(target, parts, catalog)
     if target is None or target.storages is None:
         # A copy cannot come again at the same address while the first one is alive.
-        for name, again in _glance_at_all(worker.some_parts(catalog or {}, parts) or {})[1].items():
+        for name, again in _glance(worker.some_parts(catalog or {}, parts) or {})[1].items():
             if again != signatures[name] and any(x.tensor.numel() for x in destinations[name]):
                 raise ValueError(
                     f"worker[{name!r}] is a new copy each time, so writing to it misses the "

@@ -133,8 +133,11 @@ class Receiver:
     def stage(self, message: ArrayLike) -> bool:
         """Checks and decodes a message for `commit`, and writes no weight.
 
-        It reads the weights to check them, so the worker may serve meanwhile. It takes and raises
-        the same as `apply_`, and stages nothing if it raises.
+        It only reads the weights, so the worker may serve meanwhile. It raises what `apply_` does,
+        and then stages nothing.
+
+        Args:
+            message: As for `apply_`.
 
         Returns:
             Whether this completes a step or a keyframe, from every rank of the trainer.

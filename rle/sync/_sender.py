@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from .. import _checks
@@ -89,7 +90,7 @@ class Sender:
         bucket_bytes: int = 2**28,
         step: int = 0,
         offload: bool = False,
-        group: Any = None,
+        group: "dist.ProcessGroup | None" = None,
     ) -> None:
         self._trainer = Trainer(trainer, dtype)
         if (bucket_bytes := _checks.integer(bucket_bytes, "bucket_bytes")) < 1:

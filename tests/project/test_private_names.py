@@ -104,6 +104,10 @@ NEEDED_BY = {
     "_C._autograd._get_sequence_nr": ["saved"],
     "_C._storage_Use_Count": ["saved"],
     "_is_functional_tensor": ["saved"],
+    "Tensor._is_zerotensor": ["saved"],
+    "Tensor._version": ["saved"],
+    "Tensor._base": ["saved"],
+    "UntypedStorage._cdata": ["saved"],
     "_C._has_storage": ["sync"],
     "ops.aten._sparse_coo_tensor_unsafe": ["coo"],
 }
@@ -120,7 +124,7 @@ def test_rle_survives_the_loss_of_each_private_name():
 def test_no_other_file_has_a_private_name():
     imported = r"from torch\S*\._|from torch\S* import .*\b_\w+(?<!_torch_distributed)\b"
     dotted = r"(?<!\w)torch(?!\.ops\.rle)(\.\w+)*\._[A-Za-z]"
-    attribute = r"(?<!from )\._(version|schema|op|base|cdata|local_tensor|ragged_idx)\b"
+    attribute = r"(?<!from )\._(version|schema|op|base|cdata|local_tensor|ragged_idx|(indices|values)(?=\())\b"
     pattern = re.compile(f"{imported}|{dotted}|(?<!\\.){attribute}")
     offenders = [
         f"{path.relative_to(PACKAGE)}: {line.strip()}"

@@ -67,6 +67,23 @@ struct IndexKeys {
 
 inline constexpr IndexKeys kIndexKeys{};
 
+// The terms of neighbouring units on the host, before they are multiplied by their block's key.
+// Compilers turn this loop into the dot products of 16-bit vectors that every processor has.
+template <class UnitAt>
+[[gnu::always_inline]] inline CellSum dot_with_keys(const UnitAt& unit_at, int units,
+                                                    uint32_t index) {
+  const int16_t* low_keys = kIndexKeys.low + index;
+  const int16_t* high_keys = kIndexKeys.high + index;
+  uint32_t low = 0;
+  uint32_t high = 0;
+  for (int unit = 0; unit < units; ++unit) {
+    const int16_t number = unit_at(unit);
+    low += static_cast<uint32_t>(number * low_keys[unit]);
+    high += static_cast<uint32_t>(number * high_keys[unit]);
+  }
+  return {low, high};
+}
+
 // An element of one byte is one unit.
 template <class T>
 inline constexpr int kUnits = (sizeof(T) + 1) / 2;

@@ -6,7 +6,6 @@
 #include "cpu/blob/kernels.h"
 #include "cpu/blob/located.h"
 #include "cpu/blob/tiles.h"
-#include "cpu/prefetch.h"
 #include "cpu/runs/index.h"
 
 namespace rle::cpu {
@@ -15,22 +14,7 @@ namespace {
 using blob::Cell;
 using blob::CellSum;
 using blob::CellSums;
-
-// Compilers turn this loop into the dot products of 16-bit vectors that every processor has.
-template <class UnitAt>
-CellSum dot_with_keys(const UnitAt& unit_at, int units, uint32_t index) {
-  const int16_t* low_keys = blob::kIndexKeys.low + index;
-  const int16_t* high_keys = blob::kIndexKeys.high + index;
-  uint32_t low = 0;
-  uint32_t high = 0;
-#pragma GCC unroll 2
-  for (int unit = 0; unit < units; ++unit) {
-    const int16_t number = unit_at(unit);
-    low += static_cast<uint32_t>(number * low_keys[unit]);
-    high += static_cast<uint32_t>(number * high_keys[unit]);
-  }
-  return {low, high};
-}
+using blob::dot_with_keys;
 
 template <class T>
 CellSum sum_stretch(const T* first, int64_t stride, int count, uint32_t index, bool bools) {
@@ -40,16 +24,14 @@ CellSum sum_stretch(const T* first, int64_t stride, int count, uint32_t index, b
     if (stride == 1) return dot_with_keys([=](int at) { return first[at]; }, count, index);
     return dot_with_keys([=](int at) { return first[at * stride]; }, count, index);
   } else {
-    using Unit [[gnu::may_alias]] = int16_t;
-    const auto* units = reinterpret_cast<const Unit*>(first);
+    const auto* units = reinterpret_cast<const int16_t*>(first);
     if (stride != 1) {
       const auto unit_at = [=](int at) {
         return units[at / kUnits * stride * kUnits + at % kUnits];
       };
       return dot_with_keys(unit_at, count * kUnits, index);
     }
-    for (int line = 0; line < count * kUnits; line += 32) prefetch_ahead(units + line);
-    return dot_with_keys([=](int at) { return units[at]; }, count * kUnits, index);
+    return blob_tile_kernels().sum_units(units, count * kUnits, index);
   }
 }
 

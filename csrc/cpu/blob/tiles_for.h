@@ -5,6 +5,7 @@
 #include "cpu/blob/mask_stats.h"
 #include "cpu/blob/planes.h"
 #include "cpu/blob/unpack.h"
+#include "cpu/prefetch.h"
 #include "cpu/simd/target.h"
 
 RLE_SIMD_BEGIN
@@ -18,6 +19,11 @@ class BlobTileKernelsFor final : public BlobTileKernels {
       return bools ? Simd::template sum_page<true>(page, size)
                    : Simd::template sum_page<false>(page, size);
     });
+  }
+
+  blob::CellSum sum_units(const int16_t* units, int count, uint32_t index) const override {
+    for (int line = 0; line < count; line += 32) prefetch_ahead(units + line);
+    return blob::dot_with_keys([=](int at) { return units[at]; }, count, index);
   }
 
   void mark_all(const char* elements, int width, int size, bool ends_tensor, Bits128 flag_bit,
