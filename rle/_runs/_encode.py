@@ -46,8 +46,9 @@ def _encode(
     if capacity is not None:
         chosen = selectors.values() if kind._SPARSE else _NO_SELECTORS
         options = wide, _checks.whole_number(capacity, "capacity"), check
-        arguments = x, along, kind._SPARSE, *chosen, *options
-        values, steps, count = call_op(_ops._encode_fixed.default, *arguments)
+        values, steps, count = call_op(
+            _ops._encode_fixed.default, x, along, kind._SPARSE, *chosen, *options
+        )
         return kind._unchecked(values, steps, x.shape, count, dim)._made(check)
     if along is not None:
         op = _ops.encode_sparse_slices if kind._SPARSE else _ops.encode_slices

@@ -216,7 +216,8 @@ def _follow(history: History, route: Route, receiver: Receiver, run: Run, step: 
         for message in messages_in(history.path(file), route[file]):
             with blaming_file(history.path(file)):
                 _message.read(message)
-    receiver.commit()
+    if not has_keyframe:
+        receiver.commit()
     for file in files:
         for message in messages_in(path := history.path(file), route[file]):
             try:

@@ -30,6 +30,7 @@ class Flag(enum.IntEnum):
     KEYFRAME = 1
     COMPLETES = 2  # After it, the rank's weights are those of one step.
     COVERED = 4  # A keyframe that holds this delta went out before it.
+    UNEQUAL = 8  # The ranks hold different entries, so no worker can follow one alone.
 
 
 class Header(NamedTuple):

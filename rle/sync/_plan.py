@@ -15,7 +15,7 @@ from torch import Tensor
 from .._state import _boxes
 from . import _cells
 from ._bands import pieces_of
-from ._message import Header, Message
+from ._message import Flag, Header, Message
 from ._placement import Destinations, Placement, SlotId
 from ._records import Record, catalog_of
 
@@ -29,8 +29,10 @@ class Cell(NamedTuple):
     is_whole_piece: bool
 
 
-def is_sharded_alike(placement: Placement, records: Sequence[Record]) -> bool:
+def is_sharded_alike(placement: Placement, header: Header, records: Sequence[Record]) -> bool:
     """Whether a worker of DTensors holds just what the Sender of an opening message does."""
+    if header.flags & Flag.UNEQUAL:
+        return False
     shards = {key: record.shard for record in records for key in record.keys}
     slots = [(shards[name], slot) for name, each in placement.slots.items() for slot in each]
     return any(x.is_dtensor for _, x in slots) and all(shard == x.box for shard, x in slots)

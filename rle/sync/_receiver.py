@@ -203,7 +203,7 @@ class Receiver:
             order, backlog = state.order.after(header, None), state.backlog
             assert order is not None
         if not state.order.follows(header):
-            order = order._replace(alone=is_sharded_alike(placement, records))
+            order = order._replace(alone=is_sharded_alike(placement, header, records))
             state, backlog = state._replace(ties={}), Backlog(backlog.ready, backlog.complete)
         elif state.order.alone and not order.alone and not backlog.ready:
             backlog = backlog._replace(complete=None)  # The other ranks have yet to complete it.

@@ -131,7 +131,8 @@ class Sender:
         fingerprint = self._fingerprint()
         origin = add_fingerprints(run.gather(fingerprint))
         place = 0, len(self._buckets), run.rank, run.ranks
-        first = Header(0, run.id, 0, step, *place, step, run.born, 0, origin, fingerprint)
+        flags = 0 if group is None else Flag.UNEQUAL
+        first = Header(flags, run.id, 0, step, *place, step, run.born, 0, origin, fingerprint)
         self._progress = _Progress(first)
         self._sending = step  # The last step whose messages have begun to go out.
         self._keyframe_serial = -1  # That of the last keyframe that has gone out.
@@ -251,7 +252,7 @@ class Sender:
             self._sending = step
             header, body = unsent[0]
             serial = header.serial
-            flags = Flag.COMPLETES if serial == end - 1 else 0
+            flags = header.flags | (Flag.COMPLETES if serial == end - 1 else 0)
             flags |= Flag.COVERED if serial < self._keyframe_serial else 0
             message = _message.seal(header._replace(flags=flags), body)
             self._progress = _Progress(last, unsent[1:])
@@ -268,7 +269,8 @@ class Sender:
                     f"the keyframe of step {last.step} cannot go on, "
                     f"since step {now.step} has begun"
                 )
-            flags = Flag.KEYFRAME | (Flag.COMPLETES if index == len(self._buckets) - 1 else 0)
+            flags = last.flags | Flag.KEYFRAME
+            flags |= Flag.COMPLETES if index == len(self._buckets) - 1 else 0
             body = _message.write(bucket.table, b"", bucket.copies_on_device(), [], bucket.device)
             self._keyframe_serial = last.serial
             yield _message.seal(last._replace(flags=flags, bucket=index, origin=0), body)

@@ -386,9 +386,13 @@ def check(t, mode, call, wanted, dtypes=ALL):
 def test_every_call(device, dtype, mode):
     t = Maker(dtype, device)
     has_coo = dtype != PAIR or mode is not in_modes
+    # In that mode, torch 2.10 cannot stack float4 either, and its vmap cannot view it as bytes.
+    has_vmap = has_coo or rle._torch.vmap_views_dtypes
     failures = []
     for name, row in (CALLS | COO_CALLS if has_coo else CALLS).items():
         if name.startswith(("gradient", "tangent")) and dtype not in INEXACT:
+            continue
+        if name.startswith("vmap") and not has_vmap:
             continue
         try:
             check(t, mode, *row)

@@ -227,10 +227,10 @@ def test_making_masks(device):
 
 def test_messages(device):
     trainer = {"w": with_runs(SHAPE, torch.int32, 3).to(device)}
-    worker, box = trainer["w"][:, :-1].clone(), (slice(None), slice(-1))
+    worker, box = trainer["w"][..., :-1].clone(), (slice(None), slice(None), slice(-1))
     sender, receiver = rle.sync.Sender(trainer), rle.sync.Receiver(lambda *_: [(worker, box)])
     for make, spacing in (sender.keyframe, 1), (sender.step, 2), (sender.step, 70):
-        trainer["w"][:, ::spacing] += 1
+        trainer["w"][..., ::spacing] += 1
         for message in make():
             receiver.apply_(message)
         assert torch.equal(worker, trainer["w"][box])

@@ -176,7 +176,8 @@ def in_version_1(message):
     parts = parse(message)
     opens = parts["index"] == 0 and (parts["flags"] & 1 or parts["serial"] == 0)
     table = [record[:6] for record in parts["table"] if opens or record[5]]
-    return build(parts | {"version": 1, "table": table, "run": parts["run"] ^ parts["rank"]})
+    older = {"version": 1, "flags": parts["flags"] & 7, "run": parts["run"] ^ parts["rank"]}
+    return build(parts | older | {"table": table})
 
 
 def _scramble(x):

@@ -86,9 +86,13 @@ def test_any_step_from_any_other(tmp_path, device):
 
 
 @pytest.mark.parametrize("step", [2, 3])
-def test_spoilt_weights_are_restored_from_a_keyframe(run, step):
+def test_spoilt_weights_are_restored_from_a_keyframe(run, tmp_path, step):
     run.folder.update_(receiver := Receiver(worker := weights()), 2)
-    worker["c"].data[3] = 0
+    if step == 3:  # What is staged over the old weights must not stand in the way.
+        for path in sorted(tmp_path.glob("*step-00000003*")):
+            for message in rle.sync._files.messages_in(path):
+                receiver.stage(message)
+    worker["c"].data.zero_()
     assert run.folder.update_(receiver, step) == step
     assert_holds(worker, state_at(step))
 

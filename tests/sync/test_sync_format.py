@@ -258,7 +258,7 @@ def record_with(at, value):
 
 
 MALFORMED = [
-    {"flags": 8},
+    {"flags": 16},
     {"index": 1},
     {"ranks": 0},
     {"blobs": []},
