@@ -92,7 +92,7 @@ class Mirror(Copier):
         """Gives the weights of `step`.
 
         Returns:
-            A tensor for each of the trainer's names. It is the copy itself, which later steps change.
+            A tensor for each of the trainer's names. It is no copy, so later steps change it.
 
         Raises:
             RuntimeError: If the copy is not that of one whole step.

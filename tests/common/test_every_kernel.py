@@ -225,15 +225,17 @@ def test_making_masks(device):
     assert rle.coco.Masks.from_dense(numbers, 0.5, size=(40, 50)).equal(masks)
 
 
-def test_messages(device):
-    trainer = {"w": with_runs(SHAPE, torch.int32, 3).to(device)}
-    worker, box = trainer["w"][..., :-1].clone(), (slice(None), slice(None), slice(-1))
-    sender, receiver = rle.sync.Sender(trainer), rle.sync.Receiver(lambda *_: [(worker, box)])
-    for make, spacing in (sender.keyframe, 1), (sender.step, 2), (sender.step, 70):
-        trainer["w"][..., ::spacing] += 1
+@pytest.mark.parametrize("size", [60, 2**14], ids=["bitmask", "codes"])
+def test_messages(device, size):
+    noise = torch.randint(2**31, (size,), generator=torch.Generator().manual_seed(0)).to(device)
+    trainer, worker = {"w": noise.int()}, noise[1:].int()
+    sender = rle.sync.Sender(trainer)
+    receiver = rle.sync.Receiver(lambda *_: [(worker, (slice(1, None),))])
+    for make in sender.keyframe, sender.step:
+        trainer["w"][::2] += noise[::2]
         for message in make():
             receiver.apply_(message)
-        assert torch.equal(worker, trainer["w"][box])
+        assert torch.equal(worker, trainer["w"][1:])
 
 
 def test_samples_of_saved_tensors(device):

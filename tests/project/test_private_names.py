@@ -124,7 +124,8 @@ def test_rle_survives_the_loss_of_each_private_name():
 def test_no_other_file_has_a_private_name():
     imported = r"from torch\S*\._|from torch\S* import .*\b_\w+(?<!_torch_distributed)\b"
     dotted = r"(?<!\w)torch(?!\.ops\.rle)(\.\w+)*\._[A-Za-z]"
-    attribute = r"(?<!from )\._(version|schema|op|base|cdata|local_tensor|ragged_idx|(indices|values)(?=\())\b"
+    names = r"version|schema|op|base|cdata|local_tensor|ragged_idx|(indices|values)(?=\()"
+    attribute = rf"(?<!from )\._({names})\b"
     pattern = re.compile(f"{imported}|{dotted}|(?<!\\.){attribute}")
     offenders = [
         f"{path.relative_to(PACKAGE)}: {line.strip()}"
