@@ -26,8 +26,9 @@ def top_percent(size: int) -> Contest:
     def with_torch() -> Tensor:
         return x[x.abs().topk(k, sorted=False).indices.sort().values]
 
-    def with_numpy() -> Any:
-        return x.numpy()[np.sort(np.argpartition(np.abs(x.numpy()), -k)[-k:])]
+    def with_numpy() -> Tensor:
+        array = x.numpy()
+        return torch.from_numpy(array[np.sort(np.argpartition(np.abs(array), -k)[-k:])])
 
     return {
         "rle": lambda: rle.encode_sparse(x, topk=k).values,
@@ -84,7 +85,7 @@ def ctc_collapse(items: int) -> Contest:
     return {
         "rle": with_rle,
         "torch masks": lambda: masked(*parts),
-        "NumPy masks": functools.partial(masked, *(part.numpy() for part in parts)),
+        "NumPy masks": lambda: tuple(map(torch.from_numpy, masked(*map(Tensor.numpy, parts)))),
     }
 
 

@@ -15,9 +15,10 @@ from ._interop._views import center_crop, zero_copy_split
 from ._runs._batches import RunsBatch, SparseRunsBatch
 from ._runs._compat import RLE
 from ._runs._compute import apply, cat, narrow, take
-from ._runs._decode import decode
+from ._runs._decode import decode, decode_sparse
 from ._runs._encode import encode, encode_sparse
 from ._runs._encode_batch import encode_batch, encode_sparse_batch
+from ._runs._padded import decode_padded
 from ._runs._reduce import reduce
 from ._runs._single import Runs, SparseRuns
 from ._runs._update import add_, patch_
@@ -40,6 +41,8 @@ __all__ = [
     "compress_saved_tensors",
     "copy_from",
     "decode",
+    "decode_padded",
+    "decode_sparse",
     "decompress",
     "diff_state_dict",
     "encode",

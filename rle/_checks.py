@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from . import _torch
 from ._bits import aligned, copy_, has_address, is_misaligned
@@ -31,6 +32,8 @@ DTYPES = (
     | MICROSCALING_DTYPES
     | {torch.bool, torch.complex64, torch.complex128}
 )
+# Most arguments are plain tensors of these dtypes, which pass every check of `source`.
+_ALIGNED, _STRIDED = DTYPES - {torch.complex128}, torch.strided
 
 
 def _supported(tensor: Tensor, name: str) -> Tensor:
@@ -73,6 +76,13 @@ def _is_lazy(tensor: Tensor) -> bool:
 
 def source(obj: object, name: str) -> Tensor:
     """`obj` as a dense input tensor of a supported dtype."""
+    if (
+        type(obj) is Tensor
+        and obj.dtype in _ALIGNED
+        and obj.layout == _STRIDED
+        and not obj.is_nested
+    ):
+        return obj
     tensor = _supported(obj if isinstance(obj, Tensor) else readable(obj, name), name)
     check_operand(tensor, name)
     # Torch itself copies a lazy view before an operator sees it.
@@ -114,6 +124,8 @@ def integer(value: Any, name: str) -> int:
 
 def whole_number(number: Any, name: str) -> int:
     """`number` as an int from 0 to 2**63 - 1. Symbolic ints pass as they are."""
+    if not is_dynamo_compiling() and type(number) is int and 0 <= number < 2**63:
+        return number
     value = integer(number, name)
     if not torch.compiler.is_compiling() and not 0 <= value < 2**63:
         raise ValueError(f"{name} must be from 0 to 2**63 - 1, but got {value}")

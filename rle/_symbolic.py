@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from . import _torch
 
 
 def _is_symbolic(condition: object) -> bool:
-    # Torch 2.10 says that it is not compiling while Dynamo runs a fake kernel.
-    return torch.compiler.is_compiling() or isinstance(condition, torch.SymBool)
+    # Dynamo shows a symbolic condition as a bool.
+    return is_dynamo_compiling() or isinstance(condition, torch.SymBool)
 
 
 def known_true(condition: Any) -> bool:
@@ -55,7 +56,10 @@ def same_sizes(sizes: Sequence[int], wanted: Sequence[int], but: int | None = No
     """Whether two shapes agree, except in the dim `but`."""
     if len(sizes) != len(wanted):
         return False
-    return all(holds(sizes[dim] == wanted[dim]) for dim in range(len(sizes)) if dim != but)
+    for dim, size in enumerate(sizes):
+        if dim != but and not holds(size == wanted[dim]):
+            return False
+    return True
 
 
 def as_size(number: Any) -> int:

@@ -12,7 +12,6 @@
 #include "core/overlap.h"
 #include "cpu/backend.h"
 #include "ops/controls.h"
-#include "ops/runs/direct.h"
 #include "ops/shim.h"
 
 namespace rle {
@@ -74,6 +73,7 @@ Tensor empty_on(Device device, std::span<const int64_t> shape, Dtype dtype) {
   if (__builtin_mul_overflow(checked_numel(shape, "shape"), width_of(dtype), &bytes)) {
     refuse("shape ", shape_text(shape), " of ", name_of(dtype), " needs more than 2^63 bytes");
   }
+  if (bytes > kSmallBytes) DirectCall::note_large_allocation();
   const int64_t one = 1;
   Shape many(shape.size() > 1 ? shape.size() : 0, 1);  // Most outputs are 1-D, and need no vector.
   for (size_t dim = many.size(); dim-- > 1;) {
@@ -101,7 +101,13 @@ Tensor empty_on(Device device, std::span<const int64_t> shape, Dtype dtype) {
 
 Call::Call(const Tensor& leader, std::string_view name)
     : leader_name_(name), device_(device_of(leader, name)), backend_(installed(device_.kind)) {
-  if (device_.kind == DeviceKind::kCpu) return;
+  if (device_.kind == DeviceKind::kCpu) {
+#ifndef __SANITIZE_ADDRESS__  // It checks the bounds of scratch only if each has its own
+                              // allocation.
+    if (!backend_->waits) spare_ = first_scratch_;
+#endif
+    return;
+  }
   if (!cuda_backend_ready()) {
     throw std::runtime_error(concat(
         name, " is a CUDA tensor, but rle has no CUDA kernels loaded. With nvcc on PATH, rebuild ",
@@ -117,12 +123,14 @@ void Call::check_memory(const Tensor& tensor, std::string_view name) const {
     refuse(name, " must be on the device of ", leader_name_, ", ", name_of(device_), ", but is on ",
            name_of(actual));
   }
-  if (tensor.numel() == 0) return;
+  const int64_t elements = tensor.numel();
+  if (elements == 0) return;
   // Sharded training frees the storage under a live tensor with resize_(0).
   int64_t available = 0;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &available));
-  const int64_t needed = (tensor.storage_offset() + extent_of(layout_of(tensor))) *
-                         static_cast<int64_t>(tensor.element_size());
+  const int64_t extent = tensor.is_contiguous() ? elements : extent_of(layout_of(tensor));
+  const int64_t needed =
+      (tensor.storage_offset() + extent) * static_cast<int64_t>(tensor.element_size());
   if (available < needed) {
     refuse(name, " needs ", needed, " bytes of storage, but its storage holds ", available);
   }
@@ -185,12 +193,12 @@ void* Call::allocate(int64_t bytes) {
     return static_cast<char*>(scratch_.emplace_back(empty(size, Dtype::kUInt8)).mutable_data_ptr());
   };
   if (bytes > kSmallBytes) return new_tensor(bytes);
-  if (device_.kind == DeviceKind::kCpu) {
+  const size_t taken = (bytes / kAlignment + 1) * kAlignment;
+  if (device_.kind == DeviceKind::kCpu && spare_.size() < taken) {
     size_t room = bytes + kAlignment;
     void* data = small_scratch_.emplace_back(new char[room]).get();
     return std::align(kAlignment, bytes, data, room);
   }
-  const size_t taken = (bytes / kAlignment + 1) * kAlignment;
   if (spare_.size() < taken) {
     const size_t size = max_of<size_t>(taken, kSmallBytes);
     spare_ = {new_tensor(static_cast<int64_t>(size)), size};

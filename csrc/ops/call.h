@@ -7,8 +7,7 @@
 
 #include "core/context.h"
 #include "core/maps.h"
-#include "ops/failures.h"
-#include "ops/tensors.h"
+#include "ops/registration.h"
 
 namespace rle::ops {
 
@@ -77,31 +76,10 @@ class Call final : public Context {
   mutable std::map<const void*, const void*> big_allocations_;  // On the host: each end and start.
   Tensors scratch_;
   std::vector<std::unique_ptr<char[]>> small_scratch_;
-  std::span<char> spare_;  // On a GPU, small allocations share a tensor. This is its unused end.
+  // Small allocations share a tensor on a GPU, and on the CPU `first_scratch_`. This is what is
+  // left.
+  std::span<char> spare_;
+  alignas(64) char first_scratch_[2048];
 };
 
-// See Note [Out of memory] in ops/failures.h.
-template <auto kBoxed>
-void guarded(StableIValue* stack, uint64_t arguments, uint64_t results) {
-  try {
-    kBoxed(stack, arguments, results);
-  } catch (...) {
-    rethrow_from_operator();
-  }
-}
-
 }  // namespace rle::ops
-
-// Takes the place of TORCH_BOX.
-#define RLE_BOX(function) rle::ops::guarded<&TORCH_BOX(function)>
-
-// Opens a block that registers kernels with `library`, for the CPU and for CUDA alike.
-#define RLE_REGISTER_KERNELS(library) \
-  RLE_REGISTER_KERNELS_IN(C10_CONCATENATE(register_kernels_, __COUNTER__), library)
-
-// The function needs a name of its own, as several files are compiled as one.
-#define RLE_REGISTER_KERNELS_IN(function, library)                     \
-  static void function(torch::stable::detail::StableLibrary&);         \
-  STABLE_TORCH_LIBRARY_IMPL(rle, CPU, for_cpu) { function(for_cpu); }  \
-  STABLE_TORCH_LIBRARY_IMPL(rle, CUDA, for_gpu) { function(for_gpu); } \
-  static void function(torch::stable::detail::StableLibrary&(library))

@@ -17,4 +17,7 @@ RLE_EXPORT void use_threads_eagerly(bool eager);
 // Whether the CUDA library has installed its kernels and torch can give them a stream.
 RLE_EXPORT bool cuda_backend_ready();
 
+// True if CPU tensors go to a back end that waits, as they do in the emulator.
+RLE_EXPORT bool cpu_calls_wait();
+
 }  // namespace rle::ops

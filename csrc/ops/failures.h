@@ -17,7 +17,7 @@ using Thrower = void (*)(const char* message);
 RLE_EXPORT void install_out_of_memory_thrower(Thrower thrower);
 
 // Call this in a catch block. It rethrows, and passes out-of-memory errors through the thrower.
-[[noreturn]] void rethrow_from_operator();
+[[noreturn]] RLE_EXPORT void rethrow_from_operator();
 
 // Torch's C interface catches exceptions, and returns only that it failed. These find out why, and
 // throw OutOfMemory if that is the reason.

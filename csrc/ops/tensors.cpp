@@ -37,6 +37,12 @@ const std::array<int32_t, kDtypeCount>& torch_codes() {
   return codes;
 }
 
+int32_t code_of(const Tensor& tensor) {
+  int32_t code = 0;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
+  return code;
+}
+
 }  // namespace
 
 std::string name_of(Device device) {
@@ -50,16 +56,20 @@ Device device_of(const Tensor& tensor, std::string_view name) {
   return {DeviceKind::kCuda, tensor.get_device_index()};
 }
 
+std::optional<Dtype> supported_dtype_of(const Tensor& tensor) {
+  static const auto dtypes = [] {
+    std::array<std::optional<Dtype>, INT8_MAX + 1> by_code;
+    for (int dtype = 0; dtype < kDtypeCount; ++dtype)
+      by_code.at(torch_codes()[dtype]) = static_cast<Dtype>(dtype);
+    return by_code;
+  }();
+  return dtypes[code_of(tensor) & INT8_MAX];
+}
+
 Dtype dtype_of(const Tensor& tensor, std::string_view name) {
-  int32_t code = 0;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &code));
-  const auto* found = std::ranges::find(torch_codes(), code);
-  if (found == torch_codes().end()) {
-    refuse(name,
-           " must be bool, an integer of 8 to 64 bits, a real float, complex64 or complex128, ",
-           "but got ", torch::headeronly::toString(static_cast<ScalarType>(code)));
-  }
-  return static_cast<Dtype>(found - torch_codes().begin());
+  if (const std::optional<Dtype> dtype = supported_dtype_of(tensor)) return *dtype;
+  refuse(name, " must be bool, an integer of 8 to 64 bits, a real float, complex64 or complex128, ",
+         "but got ", torch::headeronly::toString(static_cast<ScalarType>(code_of(tensor))));
 }
 
 std::span<const int64_t> shape_of(const Tensor& tensor) {

@@ -33,6 +33,7 @@ std::string name_of(Device device);
 // In each of these, `name` is the argument that an error names.
 Device device_of(const Tensor& tensor, std::string_view name);
 Dtype dtype_of(const Tensor& tensor, std::string_view name);
+std::optional<Dtype> supported_dtype_of(const Tensor& tensor);
 
 std::span<const int64_t> shape_of(const Tensor& tensor);
 std::span<const int64_t> strides_of(const Tensor& tensor);

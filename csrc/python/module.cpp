@@ -13,6 +13,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("instruction_set", &rle::ops::instruction_set_name);
   module.def("use_instruction_set", &rle::ops::use_instruction_set);
   module.def("use_threads_eagerly", &rle::ops::use_threads_eagerly);
+  module.def("cpu_calls_wait", &rle::ops::cpu_calls_wait);
   module.def("cuda_backend_ready", &rle::ops::cuda_backend_ready);
   rle::python::bind_arrays(module);
   rle::python::bind_blobs(module);

@@ -1,11 +1,12 @@
 """Declares how an operator takes part in torch's transforms. `csrc/ops` defines the operators."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 
-from .. import _jit_trace
+from .. import _jit_trace, _native, _torch
 from . import _autograd, _cuda_graphs, _fake, _vmap
 from ._autograd import Arguments, Derivative, check_constant
 from ._cuda_graphs import CaptureRule
@@ -56,10 +57,16 @@ def declare(
 
     def register(fake: _Fake) -> _Fake:
         _fake.register(op, fake)
+        attach: object = None
         if isinstance(derivative, str):
             _autograd.register_refusal(op, derivative)
+            attach = False
         elif derivative is not None:
-            _autograd.register(op, derivative)
+            attach = _autograd.register(op, derivative)
+        arguments = _torch.schema_of(op).arguments
+        names = tuple(sys.intern(argument.name) for argument in arguments)
+        defaults = tuple(each.default_value for each in arguments if each.has_default_value())
+        _native.declare_direct_call(op, name, names, defaults, attach)
         _vmap.register(op, vmap)
         _cuda_graphs.register(op, capture)
         _jit_trace.register(op, may_record=jit_trace)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .. import _torch
 from .._dispatch import in_transform
+from .._native import call_directly_detached
 from .._torch import below_autograd, in_torch_func, uncompiled
 
 # The arguments of a call by name. Those that have their default value may be missing.
@@ -153,20 +154,25 @@ def check_constant(tree: object, reason: str) -> None:
         _refuse_transforms(_tensors_in(tree), reason)
 
 
-def register(op: Any, derivative: Callable[[Any, Arguments], Derivative]) -> None:
+def register(op: Any, derivative: Callable[[Any, Arguments], Derivative]) -> Callable[..., Any]:
+    """Returns the function that attaches the derivative to a result, given the arguments."""
     names = [argument.name for argument in _torch.schema_of(op).arguments]
     bare = _torch.bare_op(op)
 
     @uncompiled
-    def kernel(*args: Any, **kwargs: Any) -> Any:
-        with below_autograd():
-            result = bare(*args, **kwargs)
-        inputs = _as_list(args[0])
-        if not (_needs_gradient(inputs) or _has_tangent(inputs)):
-            return result
+    def attach(result: Any, args: Sequence[Any]) -> Any:
         return _attach(result, args[0], derivative(result, dict(zip(names, args, strict=False))))
 
+    @uncompiled
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        if (result := call_directly_detached(op, *args, **kwargs)) is None:
+            with below_autograd():
+                result = bare(*args, **kwargs)
+        inputs = _as_list(args[0])
+        return attach(result, args) if _needs_gradient(inputs) or _has_tangent(inputs) else result
+
     _library.impl(op, kernel, "Autograd")
+    return attach
 
 
 def register_refusal(op: Any, reason: str) -> None:

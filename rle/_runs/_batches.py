@@ -17,6 +17,7 @@ from .._typing import ArrayLike
 from .._uploads import uploaded
 from ._encoding import Encoding, StepArguments, bytes_of, resized
 from ._locate import Located
+from ._padded import to_padded
 from ._single import Runs, SingleEncoding, SparseRuns
 
 Shapes = torch.Size | list[torch.Size]
@@ -342,6 +343,34 @@ class RunsBatch(BatchEncoding[Runs], Located):
         whole = torch.Size([self._items(), *resized(values.shape, self._axis, 0)])
         count = None if capacity is None else count
         return self._unchecked(values, lengths, offsets, whole, count, sizes, self.dim)._made(check)
+
+    def to_padded(
+        self, fill_value: complex = 0, size: int | None = None, *, check: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """Gives each item's runs a row of their own. `decode_padded` takes the result.
+
+        Args:
+            fill_value: The value of the padding.
+            size: The number of runs in a row. By default it is the most that an item has, and the
+                call waits for the device to learn it.
+            check: If False, nothing is validated, and the runs beyond `size` are dropped. With a
+                `size`, the call then never waits for the device.
+
+        Returns:
+            The values, of shape (B, size), or with a `dim` (B, size, ...) for the other dims of a
+            slice. And the lengths, of shape (B, size), which are 0 in the padding.
+
+        Raises:
+            ValueError: If an item has more than `size` runs, the dtype cannot hold `fill_value`, or
+                the batch is malformed or cut off, as in `decode`.
+
+        Examples:
+            >>> batch = rle.encode_batch(torch.tensor([[3, 3, 5], [4, 4, 4]]))
+            >>> values, lengths = batch.to_padded(-1)
+            >>> values.tolist(), lengths.tolist()
+            ([[3, 5], [4, -1]], [[2, 1], [3, 0]])
+        """
+        return to_padded(self, self.offsets, fill_value, size, check)
 
 
 class SparseRunsBatch(BatchEncoding[SparseRuns]):

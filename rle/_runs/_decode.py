@@ -1,6 +1,7 @@
 """From encodings to tensors."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, overload
 
 import torch
@@ -8,8 +9,8 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import _bits, _checks
-from .._direct import decode_directly
 from .._dispatch import call_op
+from .._native import call_directly
 from .._typing import Array, ArrayLike
 from ._batches import BatchEncoding, RunsBatch, SparseRunsBatch
 from ._derivatives import join_shapes
@@ -17,6 +18,7 @@ from ._encoding import Encoding, resized
 from ._single import Runs, SingleEncoding, SparseRuns
 
 _ops = torch.ops.rle
+_DECODE = _ops._decode.default
 
 
 def shaped_destination(obj: object, name: str, values: Tensor, shape: torch.Size) -> Tensor:
@@ -197,7 +199,17 @@ def decode(
         and encoded._count is None
         and encoded.dim is None
     ):
-        dense = decode_directly(encoded.values, encoded._steps, encoded.shape, encoded._SPARSE)
+        checks = check and (encoded._trusted is None or encoded._needs(check))
+        dense: Tensor | None = call_directly(
+            _DECODE,
+            encoded.values,
+            encoded._steps,
+            encoded.shape,
+            None,
+            None,
+            encoded._SPARSE,
+            checks,
+        )
         if dense is not None:
             return dense
     is_encoding = isinstance(encoded, (SingleEncoding, BatchEncoding))
@@ -223,3 +235,27 @@ def decode(
         values = _checks.source(encoded, "values")
         result = _decode_parts(values, _checks.integers(lengths, "lengths"), dim, out, check)
     return result
+
+
+def decode_sparse(
+    values: ArrayLike, gaps: ArrayLike, shape: Sequence[int], *, check: bool = True
+) -> Tensor:
+    """Decodes sparse runs that are given apart, as `decode(SparseRuns(values, gaps, shape))` does.
+
+    Args:
+        values: A 1-D array of the kept elements.
+        gaps: How many elements are skipped before each value, in any integer dtype.
+        shape: The shape of the result.
+        check: As in `decode`.
+
+    Returns:
+        A tensor of that shape, with zeros wherever nothing was kept.
+
+    Raises:
+        ValueError: If a gap is below -1, or the gaps pass the end of the shape.
+
+    Examples:
+        >>> rle.decode_sparse(torch.tensor([7, 5]), torch.tensor([1, 1]), (5,)).tolist()
+        [0, 7, 0, 5, 0]
+    """
+    return decode(SparseRuns(values, gaps, shape), check=check)

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import _checks
-from .._direct import encode_directly
 from .._dispatch import call_op
+from .._native import call_directly
 from .._symbolic import needs_wide
 from .._typing import ArrayLike
 from ._single import Runs, SparseRuns
@@ -17,6 +17,7 @@ from ._single import Runs, SparseRuns
 _Single = TypeVar("_Single", Runs, SparseRuns)
 _ops = torch.ops.rle
 
+_ENCODE, _ENCODE_SPARSE = _ops.encode.default, _ops.encode_sparse.default
 _NO_SELECTORS = None, None, None, False, None  # The mask, threshold, reference, exact and topk.
 
 
@@ -104,8 +105,8 @@ def encode(
         ([[4, 9], [4, 1]], [2, 1])
     """
     simple = capacity is None and dim is None
-    if simple and not is_dynamo_compiling() and (got := encode_directly(x, False, False)):
-        return Runs._unchecked(got[0], got[1], got[2], None)
+    if simple and not is_dynamo_compiling() and (got := call_directly(_ENCODE, x)):
+        return Runs._encoded(*got, x)
     return _encode(Runs, _checks.source(x, "x"), dim, capacity, check)
 
 
@@ -163,8 +164,12 @@ def encode_sparse(
     """
     simple = mask is None and threshold is None and reference is None and capacity is None
     simple = simple and topk is None and dim is None
-    if simple and not is_dynamo_compiling() and (got := encode_directly(x, True, exact)):
-        return SparseRuns._unchecked(got[0], got[1], got[2], None)
+    if (
+        simple
+        and not is_dynamo_compiling()
+        and (got := call_directly(_ENCODE_SPARSE, x, exact=exact))
+    ):
+        return SparseRuns._encoded(*got, x)
     x = _checks.source(x, "x")
     if mask is not None:
         mask = _checks.source(mask, "mask")

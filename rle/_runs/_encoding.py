@@ -146,7 +146,7 @@ class Encoding(Movable):
 
     def _needs(self, check: bool) -> bool:
         """Whether a check that the caller wants has to be made."""
-        if not check or torch.compiler.is_compiling() or self._trusted is None:
+        if not check or self._trusted is None or torch.compiler.is_compiling():
             return check
         return not self._trusted.covers(*self._checked_parts())
 

@@ -27,7 +27,7 @@ def _as_rows(obj: object, name: str, leading: Sequence[int]) -> Tensor:
             f"the shape of {name} must begin with the encoded dims, {tuple(leading)}, "
             f"but is {tuple(y.shape)}"
         )
-    return _bits.flatten(y, rank - 1) if rank > 0 else y.unsqueeze(0)
+    return y if rank == 1 else _bits.flatten(y, rank - 1) if rank > 0 else y.unsqueeze(0)
 
 
 def _listed(ys: Sequence[Any], batch: RunsBatch, check: bool) -> tuple[Tensor, Tensor]:
@@ -117,8 +117,9 @@ def reduce(
         raise TypeError(f"runs must be a Runs or a RunsBatch, but got {type(runs).__name__}")
     if op not in REDUCTIONS:
         raise ValueError(f"op must be 'sum', 'mean', 'amax' or 'amin', but got {op!r}")
+    bounds = None
     if isinstance(runs, Runs):
-        rows, bounds = _as_rows(y, "y", runs._encoded_shape()), runs._bounds(runs._needs(check))
+        rows = _as_rows(y, "y", runs._encoded_shape())
     elif isinstance(y, (list, tuple)):
         rows, bounds = _listed(y, runs, runs._needs(check))
     elif isinstance(y, Tensor) and y.is_nested:
@@ -131,5 +132,12 @@ def reduce(
     _check_dtype(rows.dtype, op)
     if rows.device != runs.device:
         raise ValueError(f"y must be on the device of runs, {runs.device}, but is on {rows.device}")
-    reduced: Tensor = call_op(_ops._reduce.default, rows, bounds, 0, REDUCTIONS.index(op))
+    code, steps, count = REDUCTIONS.index(op), runs._steps, runs._count
+    reduced: Tensor = (
+        call_op(
+            _ops._reduce_entries.default, rows, steps, count, 0, code, False, runs._needs(check)
+        )
+        if bounds is None
+        else call_op(_ops._reduce.default, rows, bounds, 0, code)
+    )
     return reduced

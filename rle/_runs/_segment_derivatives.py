@@ -68,14 +68,19 @@ def _pooling(
 
 
 def _spreading(
-    values: Tensor, dim: int, size: int, bounds_of: Callable[..., Tensor], *to_save: Any
+    values: Tensor,
+    dim: int,
+    size: int,
+    bounds_of: Callable[..., Tensor],
+    sums_of: Callable[..., Tensor],
+    *to_save: Any,
 ) -> Derivative:
     carries = just_averaged(values)
 
     def vjp(grad: Tensor, *saved: Any) -> Tensor:
-        if not carries:
-            return _reduce(grad, bounds_of(*saved), dim, _SUM)
-        return rounded(_reduce(widened(grad), bounds_of(*saved), dim, _SUM), grad.dtype, True)
+        if carries or grad.itemsize == 1:
+            return rounded(sums_of(widened(grad), *saved), grad.dtype, carries)
+        return sums_of(grad, *saved)
 
     return Derivative(lambda t, *saved: _spread(t, bounds_of(*saved), dim, size), vjp, to_save)
 
@@ -167,14 +172,20 @@ def of_decode(result: Tensor, arguments: Arguments) -> Derivative:
     values, dim = arguments["values"], arguments["dim"]
     size, sparse = result.shape[dim], "gaps" in arguments
     saved = arguments["gaps" if sparse else "lengths"], arguments.get("count")
-    return _spreading(values, dim, size, _by_steps(size, sparse), *saved)
+
+    def sums_of(grad: Tensor, steps: Tensor, count: Tensor | None) -> Any:
+        return call_op(_ops._reduce_entries.default, grad, steps, count, dim, _SUM, sparse, False)
+
+    return _spreading(values, dim, size, _by_steps(size, sparse), sums_of, *saved)
 
 
 def of_spread(result: Tensor, arguments: Arguments) -> Derivative:
-    values = arguments["values"]
-    return _spreading(
-        values, arguments["dim"], arguments["size"], lambda saved: saved, arguments["bounds"]
-    )
+    values, dim, size = arguments["values"], arguments["dim"], arguments["size"]
+
+    def sums_of(grad: Tensor, bounds: Tensor) -> Tensor:
+        return _reduce(grad, bounds, dim, _SUM)
+
+    return _spreading(values, dim, size, lambda saved: saved, sums_of, arguments["bounds"])
 
 
 def of_reduce(result: Tensor, arguments: Arguments) -> Derivative:
@@ -182,3 +193,14 @@ def of_reduce(result: Tensor, arguments: Arguments) -> Derivative:
     if op in (_SUM, _MEAN):
         return _pooling(y.dtype, dim, y.shape[dim], op, lambda saved: saved, bounds)
     return _extreme(y, result, bounds, dim)
+
+
+def of_reduce_entries(result: Tensor, arguments: Arguments) -> Derivative:
+    y, dim, op = arguments["y"], arguments["dim"], arguments["op"]
+    saved, bounds_of = (
+        (arguments["steps"], arguments["count"]),
+        _by_steps(y.shape[dim], arguments["sparse"]),
+    )
+    if op in (_SUM, _MEAN):
+        return _pooling(y.dtype, dim, y.shape[dim], op, bounds_of, *saved)
+    return _extreme(y, result, bounds_of(*saved), dim)

@@ -63,6 +63,15 @@ def _reduce(y: Tensor, bounds: Tensor, dim: int, op: int) -> Tensor:
     return y.new_empty(shape, dtype=torch.int64 if promotes else y.dtype)
 
 
+@declare(
+    "_reduce_entries", derivative=sliced.of_reduce_entries, capture=is_unchecked, jit_trace=True
+)
+def _reduce_entries(
+    y: Tensor, steps: Tensor, count: Tensor | None, dim: int, op: int, *_: Any
+) -> Tensor:
+    return _reduce(y, steps[None], dim, op)
+
+
 @declare("_bounds", derivative=None, capture=_needs_no_table, jit_trace=True)
 def _bounds(steps: Tensor, *_: Any) -> Tensor:
     return new_numbers(steps, 2, steps.shape[0])

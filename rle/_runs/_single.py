@@ -10,6 +10,7 @@ from typing_extensions import Self
 
 from .. import _checks
 from .._jit_trace import refuse_trace
+from .._native import cpu_calls_wait
 from .._symbolic import as_size
 from .._typing import ArrayLike, ChunkedArray, RunEndEncodedArray
 from . import _arrow, _coo
@@ -48,6 +49,17 @@ class SingleEncoding(Encoding):
         self._count = count
         self.dim = dim
         return self
+
+    @classmethod
+    def _encoded(cls, values: Tensor, steps: Tensor, x: Any) -> Self:
+        """The result of a direct call that has encoded all elements of the tensor `x`."""
+        self = object.__new__(cls)
+        self.values, self._steps, self.shape = values, steps, x.shape
+        return self._made() if x.is_cuda or cpu_calls_wait() else self
+
+    def _checked_parts(self) -> tuple[list[Tensor], object]:
+        tensors = [self._steps] if self._count is None else [self._steps, self._count]
+        return tensors, (self.shape, self.dim)
 
     def _encoded_shape(self) -> Sequence[int]:
         return self.shape if self.dim is None else (self.shape[self.dim],)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .. import _torch
 from .._bits import has_address
@@ -38,8 +39,9 @@ class Trust(NamedTuple):
 
 def is_useful(steps: Tensor) -> bool:
     """Whether a check would wait, and a change would show. Inference tensors have no version."""
-    would_wait = has_address(steps) and (steps.is_cuda or cpu_calls_wait())
-    return would_wait and bool(_torch.version_of) and not steps.is_inference()
+    if is_dynamo_compiling() or not (steps.is_cuda or cpu_calls_wait()):
+        return False
+    return has_address(steps) and bool(_torch.version_of) and not steps.is_inference()
 
 
 def in_present(tensors: Sequence[Tensor], sizes: object) -> Trust:

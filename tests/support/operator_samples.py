@@ -82,6 +82,7 @@ def _numbers(device):
         "_update": [(x.flatten() + 1, x[1, :3], steps, None, False, True, half)],
         "_collect": [([x], steps, None, offsets, sparse, True) for sparse in (False, True)],
         "_reduce": [(x, bounds, 1, reduction) for reduction in range(3)],
+        "_reduce_entries": [(x, lengths, None, 1, op, False, op == 1) for op in range(3)],
         "_bounds": [(steps, None, offsets, [2], False, False, offsets, False)],
         "_borders": [
             (steps, count, None, [2], False, 0),

@@ -215,9 +215,20 @@ class BlockReducer {
   int64_t ahead_;  // How far to prefetch, in bytes: whole slices.
 };
 
+// Sums of lengths are common enough for an instance whose loads the compiler can vectorize.
+struct Int32Sum : IntegerReducer<true> {
+  static Number load(const char* data, int64_t index) {
+    return static_cast<Number>(int64_t{reinterpret_cast<const int32_t*>(data)[index]});
+  }
+};
+
 class BlockKernelsFor final : public BlockKernels {
  public:
   void reduce(const ReducePass& pass, void* partials, const Block& block) const override {
+    if (pass.reduction.op == ReduceOp::kSum && pass.reduction.dtype == Dtype::kInt32) {
+      const Int32Sum reducer{IntegerReducer<true>::of(ReduceOp::kSum, Dtype::kInt32)};
+      return BlockReducer(pass, reducer, static_cast<uint64_t*>(partials), block).run();
+    }
     with_reducer(pass.reduction, [&]<class Reducer>(Reducer reducer) {
       BlockReducer(pass, reducer, static_cast<typename Reducer::Wide*>(partials), block).run();
     });

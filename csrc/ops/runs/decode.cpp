@@ -1,6 +1,5 @@
 // The operators that write every element of a tensor.
 #include "core/errors.h"
-#include "ops/runs/direct.h"
 #include "ops/runs/encoding.h"
 
 namespace rle::ops {
@@ -99,15 +98,6 @@ void decode_into(Tensor out, const Tensor& values, Tensor steps, OptionalTensor 
 }
 
 }  // namespace
-
-TensorHandle decode_directly(TensorHandle values, TensorHandle steps,
-                             std::span<const int64_t> shape, bool sparse) {
-  const Tensor owned_values(static_cast<AtenTensorHandle>(values));
-  Tensor owned_steps(static_cast<AtenTensorHandle>(steps));
-  return new_handle(decode_shaped(owned_values, std::move(owned_steps),
-                                  {shape.begin(), shape.end()}, std::nullopt, std::nullopt, sparse,
-                                  true));
-}
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("decode(Tensor values, Tensor lengths, SymInt[] shape) -> Tensor");

@@ -1,6 +1,5 @@
 // The operators that encode elements.
 #include "core/errors.h"
-#include "ops/runs/direct.h"
 #include "ops/runs/encoder.h"
 #include "ops/runs/encoding.h"
 #include "ops/runs/ragged.h"
@@ -71,14 +70,6 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> encode_ragged(
 }
 
 }  // namespace
-
-std::pair<TensorHandle, TensorHandle> encode_directly(TensorHandle x, bool sparse, bool exact) {
-  Tensor owned(static_cast<AtenTensorHandle>(x));
-  const Encoded encoded = encode_elements(
-      {.coding = Coding{sparse}, .grouping = Grouping::kSingle, .xs = {&owned, 1}, .exact = exact},
-      {owned.numel() > INT32_MAX});
-  return {new_handle(encoded.values), new_handle(encoded.steps)};
-}
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("encode(Tensor x, *, bool wide=False) -> (Tensor values, Tensor lengths)");

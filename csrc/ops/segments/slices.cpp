@@ -53,7 +53,7 @@ Tensor decode_sparse_slices(const Tensor& values, Tensor gaps, int64_t dim, int6
                       {Coding::kSparse, std::move(gaps), std::move(count), {}, {size}});
 }
 
-// The remaining operators never wait.
+// The operators that take bounds or numbers never wait.
 
 Tensor spread_slices(const Tensor& values, Tensor bounds, int64_t dim, int64_t size) {
   Call call(values, "values");
@@ -89,10 +89,7 @@ Tensor gather_slices(const Tensor& values, Tensor numbers, int64_t dim) {
                 read_numbers(call, numbers, "numbers", 1), numbers.numel());
 }
 
-Tensor reduce_slices(const Tensor& y, Tensor bounds, int64_t dim, int64_t code) {
-  Call call(y, "y");
-  const Sliced from(call, y, dim, "y");
-  const Bounds listed = read_bounds(call, bounds);
+Tensor reduce_within(Call& call, const Sliced& from, const Bounds& listed, int64_t code) {
   if (code < 0 || code > static_cast<int64_t>(ReduceOp::kMin)) refuse("op is unknown: ", code);
   const auto op = static_cast<ReduceOp>(code);
   const Dtype dtype = from.dtype();
@@ -110,6 +107,21 @@ Tensor reduce_slices(const Tensor& y, Tensor bounds, int64_t dim, int64_t code) 
   return to.tensor();
 }
 
+Tensor reduce_slices(const Tensor& y, Tensor bounds, int64_t dim, int64_t code) {
+  Call call(y, "y");
+  return reduce_within(call, Sliced(call, y, dim, "y"), read_bounds(call, bounds), code);
+}
+
+// For the entries of one item, whose bounds then need no tensor. With `check`, it waits.
+Tensor reduce_entries(const Tensor& y, Tensor steps, OptionalTensor count, int64_t dim,
+                      int64_t code, bool sparse, bool check) {
+  Call call(y, "y");
+  const Sliced from(call, y, dim, "y");
+  const IndexedSteps indexed(
+      call, {Coding{sparse}, std::move(steps), std::move(count), {}, {from.count()}}, check);
+  return reduce_within(call, from, indexed.bounds(), code);
+}
+
 }  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
@@ -121,6 +133,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def("_spread_into(Tensor(a!) out, Tensor values, Tensor bounds, int dim) -> ()");
   library.def("_gather(Tensor values, Tensor numbers, int dim) -> Tensor");
   library.def("_reduce(Tensor y, Tensor bounds, int dim, int op) -> Tensor");
+  library.def(
+      "_reduce_entries(Tensor y, Tensor steps, Tensor? count, int dim, int op, bool sparse, "
+      "bool check) -> Tensor");
 }
 
 RLE_REGISTER_KERNELS(library) {
@@ -130,6 +145,7 @@ RLE_REGISTER_KERNELS(library) {
   library.impl("_spread_into", RLE_BOX(&spread_into));
   library.impl("_gather", RLE_BOX(&gather_slices));
   library.impl("_reduce", RLE_BOX(&reduce_slices));
+  library.impl("_reduce_entries", RLE_BOX(&reduce_entries));
 }
 
 }  // namespace rle::ops
