@@ -149,21 +149,25 @@ class Formats(Morphology):
         texts: str | Iterable[str | float | None],
         size: Sizes,
         order: Literal["F", "C"] = "F",
+        *,
+        relative: bool = False,
     ) -> Self:
         """Reads Kaggle's text: the start of each run, counted from 1, and its length.
 
         Args:
             texts: One text for each mask, or a single one. Any whitespace may part the numbers, and
-                the pairs may come in any order. `""`, None, NaN and `pandas.NA` are empty.
+                the pairs may come in any order. `""`, `"-1"`, None, NaN and `pandas.NA` are empty.
             size: The height and width, or one such pair for each mask.
             order: Pixels count down the columns with `"F"`, and along the rows with `"C"`.
+            relative: Each start counts from the end of the run before, and the first from pixel 0.
 
         Returns:
             The masks, on the CPU.
 
         Raises:
-            ValueError: If a text holds anything but pairs of whole numbers, a pair starts at 0,
-                overlaps another or passes the end, or `size` or `order` is invalid.
+            ValueError: If a text holds anything but pairs of whole numbers, a pair overlaps another
+                or passes the end, a start that is not relative is 0, or `size` or `order` is
+                invalid.
 
         Examples:
             >>> rle.coco.Masks.from_pairs(["5 2 8 2"], (3, 4)).to_dicts()
@@ -173,39 +177,53 @@ class Formats(Morphology):
         single = isinstance(texts, (str, bytes)) or not isinstance(texts, Iterable)
         items = (texts,) if single else _items_of(texts, "texts")
         sizes = _arguments.sizes(size, len(items))
-        made = _native.read_coco_pairs(items, sizes)
+        made = _native.read_coco_pairs(items, sizes, bool(relative))
         if by_rows and len(items) > 0:
             return cls._from_host(made, sizes[:, ::-1].copy(), size).transpose()
         return cls._from_host(made, sizes, size)
 
     @reports_out_of_memory
-    def to_pairs(self, order: Literal["F", "C"] = "F") -> list[str]:
+    def to_pairs(self, order: Literal["F", "C"] = "F", *, relative: bool = False) -> list[str]:
         """Writes Kaggle's text, on the host.
 
         Args:
             order: As in `from_pairs`.
+            relative: As in `from_pairs`.
 
         Returns:
             A text for each mask. That of an empty mask is `""`.
         """
         masks = self._map(Tensor.cpu).transpose() if _is_by_rows(order) else self
-        return _native.write_coco_pairs(*masks._on_host())
+        return _native.write_coco_pairs(*masks._on_host(), bool(relative))
 
     @reports_out_of_memory
-    def to_polygons(self) -> list[list[list[int]]]:
+    def to_polygons(self, tolerance: float = 0, join: bool = False) -> list[list[list[int]]]:
         """Traces the masks along pixel borders, on the host.
 
-        `from_coco` and pycocotools draw the rings back to exactly these masks. They join rings by
-        union, so a hole hangs on the outline around it by a cut without width.
+        Without a tolerance, `from_coco` and pycocotools draw the rings back to exactly these masks.
+        They join rings by union, so a hole hangs on the outline around it by a cut without width.
+
+        Args:
+            tolerance: Leaves out points as long as no outline moves by more than this many pixels.
+                Every part keeps a ring of at least three points.
+            join: Links the parts of a mask into one ring, by lines without width. YOLO's labels
+                need that.
 
         Returns:
-            For each mask a ring for each part whose pixels share sides, with x and y in turn.
+            For each mask a ring for each part whose pixels share sides, with x and y in turn. With
+            `join` that is a single ring. An empty mask has none.
+
+        Raises:
+            ValueError: If `tolerance` is negative or NaN.
 
         Examples:
             >>> rle.coco.Masks.from_dense(torch.tensor([[0, 1, 1]])).to_polygons()
             [[[3, 0, 3, 1, 1, 1, 1, 0]]]
         """
-        return _native.write_coco_polygons(*self._on_host(), self._sizes())
+        distance = float(_arguments.number(tolerance, "tolerance"))
+        if not distance >= 0:
+            raise ValueError(f"tolerance must be 0 or more, but got {distance}")
+        return _native.write_coco_polygons(*self._on_host(), self._sizes(), distance, bool(join))
 
     @classmethod
     @reports_out_of_memory

@@ -17,13 +17,28 @@ _ops = torch.ops.rle
 
 
 # By their numbers in `_coco_morph`.
-_STEPS = ("transpose", "dilate", "erode", "remove_small", "fill_holes", "remove_small_regions")
+_STEPS = (
+    "transpose",
+    "dilate",
+    "erode",
+    "remove_small",
+    "fill_holes",
+    "remove_small_regions",
+    "dilate_by_disk",
+    "erode_by_disk",
+)
 
 
 def _is_diagonal(connectivity: object) -> bool:
     if connectivity not in (4, 8):
         raise ValueError(f"connectivity must be 4 or 8, but got {connectivity!r}")
     return bool(connectivity == 8)
+
+
+def _step_by(shape: object, step: str) -> str:
+    if shape not in ("square", "disk"):
+        raise ValueError(f"shape must be 'square' or 'disk', but got {shape!r}")
+    return step if shape == "square" else f"{step}_by_disk"
 
 
 class Morphology(Store):
@@ -51,11 +66,13 @@ class Morphology(Store):
         size = None if self._size is None else torch.Size([self._size[1], self._size[0]])
         return self._of_one_size(edges, offsets, size)
 
-    def dilate(self, radius: int) -> Self:
-        """Grows each mask by a square of side `2 * radius + 1`.
+    def dilate(self, radius: int, shape: Literal["square", "disk"] = "square") -> Self:
+        """Grows each mask by a square or a disk.
 
         Args:
             radius: At least 0.
+            shape: A square has the side `2 * radius + 1`. A disk has the offsets with
+                `dx² + dy² <= radius²`, and its time grows in step with the radius.
 
         Returns:
             The grown masks.
@@ -65,18 +82,19 @@ class Morphology(Store):
             >>> masks.dilate(2).to_dense().int().tolist()
             [[[0, 1, 1, 1]]]
         """
-        return self._morphed("dilate", _checks.whole_number(radius, "radius"))
+        return self._morphed(_step_by(shape, "dilate"), _checks.whole_number(radius, "radius"))
 
-    def erode(self, radius: int) -> Self:
-        """Shrinks each mask by a square of side `2 * radius + 1`. Outside is background.
+    def erode(self, radius: int, shape: Literal["square", "disk"] = "square") -> Self:
+        """Shrinks each mask by a square or a disk. Outside is background.
 
         Args:
             radius: At least 0.
+            shape: As in `dilate`.
 
         Returns:
             The shrunken masks.
         """
-        return self._morphed("erode", _checks.whole_number(radius, "radius"))
+        return self._morphed(_step_by(shape, "erode"), _checks.whole_number(radius, "radius"))
 
     @reports_out_of_memory
     def components(self, connectivity: Literal[4, 8] = 8) -> tuple[Self, Tensor]:

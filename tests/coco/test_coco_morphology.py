@@ -35,6 +35,16 @@ def check_square(dense, radius, device):
     )
 
 
+def check_disk(dense, radius, device):
+    masks, offsets = Masks.from_dense(dense.to(device)), np.arange(-radius, radius + 1)
+    disk = offsets[:, None] ** 2 + offsets**2 <= radius**2
+    for found, step in (
+        (masks.dilate(radius, "disk"), ndimage.binary_dilation),
+        (masks.erode(radius, shape="disk"), ndimage.binary_erosion),
+    ):
+        assert_masks(found, each(lambda m, step=step: step(m, disk), dense))
+
+
 def check_parts(dense, connectivity, area, device):
     masks = Masks.from_dense(dense.to(device))
     parts, owners = masks.components(connectivity)
@@ -71,6 +81,17 @@ def check_parts(dense, connectivity, area, device):
 @given(small_masks(), st.integers(0, 11))
 def test_any_square(device, dense, radius):
     check_square(dense, radius, device)
+
+
+@given(small_masks(), st.integers(0, 11))
+def test_any_disk(device, dense, radius):
+    check_disk(dense, radius, device)
+
+
+@pytest.mark.parametrize("radius", [1, 2, 5, 13])
+def test_disks_on_larger_masks(device, radius):
+    dense = assorted(45, 60)
+    check_disk(torch.cat([dense, ~dense]), radius, device)
 
 
 @given(small_masks(most=14), CONNECTIVITY, st.integers(0, 6))
@@ -112,6 +133,7 @@ def test_no_pixels():
         masks = Masks.from_dense(torch.ones(shape))
         assert masks.transpose().to_dense().shape == (shape[0], shape[2], shape[1])
         assert masks.dilate(1).erode(1).fill_holes().remove_small(1).to_dense().shape == shape
+        assert masks.dilate(1, "disk").erode(0, "disk").to_dense().shape == shape
         assert masks.remove_small_regions(5).to_dense().shape == shape
         assert len(masks.components()[0]) == 0
 
@@ -127,6 +149,10 @@ def test_time_follows_the_outline():
     assert len(corners.components()[0]) == 2
     assert coco.area(corners.dilate(2**62)).tolist() == [2**32 - 2]
     assert coco.area(corners.erode(2**63 - 1)).tolist() == [0]
+    for masks in (corners, corners.transpose()):
+        assert coco.area(masks.dilate(2**62, "disk")).tolist() == [2**32 - 2]
+        assert coco.area(masks.dilate(2**29, "disk")).tolist() == [2**31 + 2]
+        assert coco.area(masks.erode(2**63 - 1, "disk")).tolist() == [0]
 
 
 @pytest.mark.parametrize(
@@ -134,6 +160,7 @@ def test_time_follows_the_outline():
     [
         (lambda m: m.dilate(-1), ValueError, "radius must be from 0"),
         (lambda m: m.erode(1.5), TypeError, "radius must be an integer"),
+        (lambda m: m.erode(1, "cross"), ValueError, "shape must be 'square' or 'disk'"),
         (lambda m: m.components(2), ValueError, "connectivity must be 4 or 8"),
         (lambda m: m.remove_small(-1), ValueError, "min_area must be from 0"),
         (lambda m: m.remove_small_regions(np.nan), ValueError, "min_area must be 0 or more"),

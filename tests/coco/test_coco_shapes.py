@@ -161,6 +161,32 @@ def test_text_as_people_save_it(text):
     assert Masks.from_pairs(text, (3, 4)).to_pairs() == ["5 2 8 2"]
 
 
+@given(small_masks(), st.sampled_from("FC"))
+def test_relative_pairs(device, dense, order):
+    # The counts are the gaps and the lengths in turn, but for a last gap.
+    counts = [counts_of(mask if order == "F" else mask.T) for mask in dense]
+    texts = [" ".join(map(str, each[: len(each) // 2 * 2])) for each in counts]
+    assert Masks.from_dense(dense.to(device)).to_pairs(order, relative=True) == texts
+    assert_masks(Masks.from_pairs(texts, dense.shape[1:], order, relative=True), dense)
+
+
+def test_relative_pairs_that_touch_or_pass_the_end():
+    assert Masks.from_pairs("0 2 0 1 2 0 1 6", (3, 4), relative=True).to_pairs() == ["1 3 7 6"]
+    with pytest.raises(ValueError, match="the pair '5 2' passes the end of the 12 pixels"):
+        Masks.from_pairs("4 2 5 2", (3, 4), relative=True)
+    with pytest.raises(ValueError, match=r"overlap.*pass relative=True"):
+        Masks.from_pairs("2 3 1 3", (3, 4))
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_minus_one_is_an_empty_mask(relative):
+    cells = ["-1", " -1\r\n", b"-1", -1, np.int64(-1), -1.0]
+    assert Masks.from_pairs(cells, (3, 4), relative=relative).to_pairs() == [""] * 6
+    for text in ("-1 2", "-12", "1 2 -1"):
+        with pytest.raises(ValueError, match="must hold whole numbers"):
+            Masks.from_pairs(text, (3, 4), relative=relative)
+
+
 def test_tables():
     pd = pytest.importorskip("pandas")
     text = "cell,width,height,x\n5 2,4,3,1\n,2,5,0\n"

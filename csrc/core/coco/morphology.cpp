@@ -1,6 +1,7 @@
 #include "core/coco/morphology.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/coco/generators.h"
 
@@ -23,29 +24,34 @@ struct Appender {
   void add(int64_t begin, int64_t end) const { append(runs, {begin, end}); }
 };
 
-void unite_shifted(const std::vector<Range>& runs, int64_t shift, std::vector<Range>& out) {
-  out.resize(2 * runs.size());
+// This and the next combine `runs` with `others`, which they shift by `shift` pixels. For a union,
+// neither list may be empty.
+void unite_shifted(const std::vector<Range>& runs, const std::vector<Range>& others, int64_t shift,
+                   std::vector<Range>& out) {
+  out.resize(runs.size() + others.size());
   Range* next = out.data();
-  Range open = runs[0];
+  Range open = runs[0].begin <= others[0].begin + shift ? runs[0] : others[0].shifted(shift);
   const auto take = [&](Range run) {
     if (run.begin > open.end) *next++ = std::exchange(open, run);
     open.end = max_of(open.end, run.end);
   };
   auto pending = runs.begin();
-  for (const Range& unshifted : runs) {
-    const Range run = unshifted.shifted(shift);
+  for (const Range& other : others) {
+    const Range run = other.shifted(shift);
     for (; pending != runs.end() && pending->begin <= run.begin; ++pending) take(*pending);
     take(run);
   }
+  for (; pending != runs.end(); ++pending) take(*pending);
   *next++ = open;
   out.resize(next - out.data());
 }
 
-void intersect_shifted(const std::vector<Range>& runs, int64_t shift, std::vector<Range>& out) {
-  out.resize(2 * runs.size());
+void intersect_shifted(const std::vector<Range>& runs, const std::vector<Range>& others,
+                       int64_t shift, std::vector<Range>& out) {
+  out.resize(runs.size() + others.size());
   Range* next = out.data();
-  for (auto unshifted = runs.begin(), shifting = unshifted;
-       unshifted != runs.end() && shifting != runs.end();) {
+  for (auto unshifted = runs.begin(), shifting = others.begin();
+       unshifted != runs.end() && shifting != others.end();) {
     const Range run = shifting->shifted(shift);
     const Range both = unshifted->within(run);
     *next = both;
@@ -53,6 +59,14 @@ void intersect_shifted(const std::vector<Range>& runs, int64_t shift, std::vecto
     ++(unshifted->end <= run.end ? unshifted : shifting);
   }
   out.resize(next - out.data());
+}
+
+// How far a disk reaches along one axis, at `offset` from its centre along the other.
+int64_t reach_of_disk(uint64_t radius, uint64_t offset) {
+  const uint64_t square = radius * radius - offset * offset;
+  auto root = min_of(static_cast<uint64_t>(std::sqrt(static_cast<double>(square))) + 1, radius);
+  while (root * root > square) --root;
+  return static_cast<int64_t>(root);
 }
 
 // Shifts runs back by `by` pixels, and drops what then lies outside the mask.
@@ -172,34 +186,68 @@ template <class Join>
 void Morphology::sweep(int64_t height, int64_t columns, const Join& join) {
   for (int64_t covered = 0; covered < columns && !runs_.empty();) {
     const int64_t step = min_of(covered + 1, columns - covered);
-    join(runs_, step * height, next_runs_);
+    join(runs_, runs_, step * height, next_runs_);
     runs_.swap(next_runs_);
     covered += step;
   }
 }
 
-void Morphology::dilate(MaskRuns runs, Size size, int64_t radius, EdgeList& edges) {
-  const int64_t down = min_of(radius, size.height);
-  const int64_t across = min_of(radius, size.width);
+void Morphology::stretch(MaskRuns runs, Size size, int64_t rows) {
   runs_.clear();
   const Appender appender{runs_};
-  for_each_piece(runs, size, {0, size.width}, [&](Range columns, Range rows) {
-    const Range grown = Range{rows.begin - down, rows.end + down}.within({0, size.height});
-    add_rectangle(appender, size.height, columns, grown);
+  for_each_piece(runs, size, {0, size.width}, [&](Range columns, Range piece) {
+    const Range stretched = Range{piece.begin - rows, piece.end + rows}.within({0, size.height});
+    add_rectangle(appender, size.height, columns, stretched);
   });
+}
+
+void Morphology::dilate(MaskRuns runs, Size size, int64_t radius, EdgeList& edges) {
+  const int64_t across = min_of(radius, size.width);
+  stretch(runs, size, min_of(radius, size.height));
   sweep(size.height, 2 * across, unite_shifted);
   add_shifted(runs_, across * size.height, size, edges);
 }
 
 void Morphology::erode(MaskRuns runs, Size size, int64_t radius, EdgeList& edges) {
   if (radius >= min_of(size.height, size.width)) return;
-  runs_.clear();
-  const Appender appender{runs_};
-  for_each_piece(runs, size, {0, size.width}, [&](Range columns, Range rows) {
-    add_rectangle(appender, size.height, columns, {rows.begin + radius, rows.end - radius});
-  });
+  stretch(runs, size, -radius);
   sweep(size.height, 2 * radius, intersect_shifted);
   add_shifted(runs_, radius * size.height, size, edges);
+}
+
+// A disk is a row of upright bands, in each of which all columns have one height. A band is a
+// rectangle, and so acts as a square does. Each band but the middle one has a mirror image.
+template <class Join>
+void Morphology::apply_disk(MaskRuns runs, Size size, int64_t radius, int sign, const Join& join,
+                            EdgeList& edges) {
+  const int64_t across = min_of(radius, size.width);
+  int64_t middle = 0;  // `joined_` lies this many columns to the right of the result.
+  for (int64_t first = 0; first <= across;) {
+    const int64_t rows = min_of(reach_of_disk(radius, first), size.height);
+    const int64_t last = min_of(reach_of_disk(radius, rows), across);
+    stretch(runs, size, sign * rows);
+    sweep(size.height, first == 0 ? 2 * last : last - first, join);
+    if (runs_.empty()) return;
+    if (first == 0) {
+      middle = last;
+      joined_.swap(runs_);
+    } else {
+      join(joined_, runs_, (middle + first) * size.height, next_runs_);
+      join(next_runs_, runs_, (middle - last) * size.height, joined_);
+    }
+    first = last + 1;
+  }
+  add_shifted(joined_, middle * size.height, size, edges);
+}
+
+void Morphology::dilate_by_disk(MaskRuns runs, Size size, int64_t radius, EdgeList& edges) {
+  // No two pixels are further apart than this, and its square fits in 64 bits.
+  apply_disk(runs, size, min_of(radius, kMaxPixels), 1, unite_shifted, edges);
+}
+
+void Morphology::erode_by_disk(MaskRuns runs, Size size, int64_t radius, EdgeList& edges) {
+  if (radius >= min_of(size.height, size.width)) return;
+  apply_disk(runs, size, radius, -1, intersect_shifted, edges);
 }
 
 }  // namespace rle::coco

@@ -17,6 +17,10 @@ class Morphology {
   void dilate(MaskRuns runs, Size size, int64_t radius, EdgeList& edges);
   void erode(MaskRuns runs, Size size, int64_t radius, EdgeList& edges);
 
+  // Both use the offsets with dx * dx + dy * dy <= radius * radius.
+  void dilate_by_disk(MaskRuns runs, Size size, int64_t radius, EdgeList& edges);
+  void erode_by_disk(MaskRuns runs, Size size, int64_t radius, EdgeList& edges);
+
  private:
   struct Change {
     int64_t column;
@@ -26,14 +30,24 @@ class Morphology {
   void list_changes(MaskRuns runs, int64_t height);
   void wrap_changes(int64_t width);
 
+  // Sets `runs_` to the mask with `rows` more pixels at both ends of each run of a column. A
+  // negative number takes pixels away.
+  void stretch(MaskRuns runs, Size size, int64_t rows);
+
   // Combines `runs_` with itself, shifted by 1 to `columns` columns.
   template <class Join>
   void sweep(int64_t height, int64_t columns, const Join& join);
+
+  // `sign` is 1 to dilate and -1 to erode.
+  template <class Join>
+  void apply_disk(MaskRuns runs, Size size, int64_t radius, int sign, const Join& join,
+                  EdgeList& edges);
 
   std::vector<Change> changes_;
   std::vector<int64_t> starts_;
   std::vector<Range> runs_;
   std::vector<Range> next_runs_;
+  std::vector<Range> joined_;
 };
 
 }  // namespace rle::coco

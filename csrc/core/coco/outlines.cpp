@@ -39,9 +39,14 @@ class Tracer {
         const Range columns = pieces_[side / 2].columns;
         const int64_t x = is_top(side) ? columns.end : columns.begin;
         const int64_t next_side = next_[side];
+        const int64_t first_point = std::ssize(outlines.numbers) / 2;
         if (row_of(next_side) != row_of(side) || is_top(next_side) != is_top(side))
           add(x, row_of(side));
         if (row_of(next_side) != row_of(side)) add(x, row_of(next_side));
+        if (!cut_follows_[side]) continue;
+        for (int64_t point = first_point; point < std::ssize(outlines.numbers) / 2; ++point) {
+          outlines.cut_ends.push_back(point);
+        }
       }
       outlines.ends.push_back(std::ssize(outlines.numbers));
     }
@@ -76,6 +81,7 @@ class Tracer {
   void hang_holes() {
     const int64_t sides = std::ssize(next_);
     std::vector<int64_t> previous(sides);
+    cut_follows_.resize(sides);
     DisjointSets cycles;
     for (int64_t side = 0; side < sides; ++side) cycles.add();
     for (int64_t side = 0; side < sides; ++side) {
@@ -88,11 +94,13 @@ class Tracer {
       const int64_t after = std::exchange(next_[top + 1], top);
       next_[before] = after;
       previous[after] = before;
+      cut_follows_[before] = cut_follows_[top + 1] = true;
     }
   }
 
   std::vector<Piece> pieces_;
   std::vector<int64_t> next_;
+  std::vector<bool> cut_follows_;  // True if the step after a side runs along a cut.
 };
 
 }  // namespace

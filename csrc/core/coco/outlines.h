@@ -14,6 +14,7 @@ namespace rle::coco {
 struct Outlines {
   std::vector<uint32_t> numbers;  // x and y in turn.
   std::vector<int64_t> ends;      // Where each ring ends in `numbers`.
+  std::vector<int64_t> cut_ends;  // The points at which a cut to a hole begins or ends.
 };
 
 Outlines trace_outlines(MaskRuns runs, Size size);

@@ -76,6 +76,8 @@ enum class HostStep : int64_t {
   kRemoveSmall,
   kFillHoles,
   kRemoveSmallRegions,
+  kDilateByDisk,
+  kErodeByDisk,
 };
 
 // `amount` is a radius or an area. With `diagonal`, pixels that share a corner touch.
@@ -83,15 +85,17 @@ EdgesAndOffsets morph_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, 
                             int64_t code, int64_t amount, bool diagonal) {
   using enum HostStep;
   const auto step = static_cast<HostStep>(code);
-  if (step < kTranspose || step > kRemoveSmallRegions) refuse("step is unknown: ", code);
+  if (step < kTranspose || step > kErodeByDisk) refuse("step is unknown: ", code);
   if (amount < 0) refuse("amount must be at least 0, but got ", amount);
   const HostMasks masks(edges, offsets, sizes, size);
-  if (step <= kErode) {
+  if (step <= kErode || step >= kDilateByDisk) {
     return masks.each<coco::Morphology>(
         [=](auto& worker, coco::MaskRuns runs, coco::Size mask_size, coco::EdgeList& out) {
           if (step == kTranspose) return worker.transpose(runs, mask_size, out);
           if (step == kDilate) return worker.dilate(runs, mask_size, amount, out);
-          worker.erode(runs, mask_size, amount, out);
+          if (step == kErode) return worker.erode(runs, mask_size, amount, out);
+          if (step == kDilateByDisk) return worker.dilate_by_disk(runs, mask_size, amount, out);
+          worker.erode_by_disk(runs, mask_size, amount, out);
         });
   }
   return masks.each<coco::Components>(

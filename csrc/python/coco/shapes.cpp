@@ -3,6 +3,7 @@
 #include "core/coco/outlines.h"
 #include "core/coco/pairs.h"
 #include "core/coco/polygons.h"
+#include "core/coco/rings.h"
 #include "python/coco/bindings.h"
 #include "python/coco/objects.h"
 
@@ -121,35 +122,38 @@ py::tuple read_boxes(const Array<double>& boxes, const Array<int64_t>& sizes) {
 std::string read_text(py::handle object) {
   if (PyBytes_Check(object.ptr())) return object.cast<std::string>();
   if (PyUnicode_Check(object.ptr())) return read_text(object.attr("encode")("utf-8", "replace"));
-  if (is_empty_cell(object)) return {};
+  // A column that holds nothing but "-1" is read from a table as numbers.
+  if (is_empty_cell(object) || whole_number(object) == -1) return {};
   throw py::type_error(concat("expected text, None or NaN, but got ", short_text(object)));
 }
 
-py::tuple read_texts(const py::tuple& objects, const Array<int64_t>& sizes) {
+py::tuple read_texts(const py::tuple& objects, const Array<int64_t>& sizes, bool relative) {
   const int64_t count = std::ssize(objects);
   const coco::Size* each = size_list(sizes, count);
   std::vector<std::string> texts;
   for_each_mask(count, "texts", [&](int64_t mask) { texts.push_back(read_text(objects[mask])); });
   return make_masks(count, "texts", [&](int64_t mask, coco::EdgeList& edges) {
-    coco::read_pairs(texts[mask], each[mask].height * each[mask].width, edges);
+    coco::read_pairs(texts[mask], each[mask].height * each[mask].width, edges, relative);
   });
 }
 
-py::list write_texts(const Array<int32_t>& edges, const Array<int64_t>& offsets) {
+py::list write_texts(const Array<int32_t>& edges, const Array<int64_t>& offsets, bool relative) {
   const coco::MaskList masks = mask_list(edges, offsets);
   py::list texts(masks.count);
   for (int64_t mask = 0; mask < masks.count; ++mask)
-    texts[mask] = py::str(coco::write_pairs(masks[mask]));
+    texts[mask] = py::str(coco::write_pairs(masks[mask], relative));
   return texts;
 }
 
 py::list write_polygons(const Array<int32_t>& edges, const Array<int64_t>& offsets,
-                        const Array<int64_t>& sizes) {
+                        const Array<int64_t>& sizes, double tolerance, bool join) {
   const coco::MaskList masks = mask_list(edges, offsets);
   const coco::Size* each = size_list(sizes, masks.count);
   py::list polygons;
   for (int64_t mask = 0; mask < masks.count; ++mask) {
-    const coco::Outlines outlines = coco::trace_outlines(masks[mask], each[mask]);
+    coco::Outlines outlines = coco::trace_outlines(masks[mask], each[mask]);
+    if (tolerance > 0) outlines = coco::simplify_rings(outlines, tolerance);
+    if (join) outlines = coco::join_rings(outlines);
     py::list rings;
     int64_t next = 0;
     for (const int64_t end : outlines.ends) {
