@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -7,6 +8,9 @@ from torch import Size, Tensor
 from .coco._typing import RleDict
 
 _Runs: TypeAlias = tuple[NDArray[np.int32], NDArray[np.int64]]
+_Instances: TypeAlias = tuple[
+    NDArray[np.int32], NDArray[np.int64], NDArray[np.int64], NDArray[np.float64] | None
+]
 _Dict: TypeAlias = dict[str, Any]
 
 class ForeignArray:
@@ -55,11 +59,36 @@ def write_coco_dicts(
 ) -> list[Any]: ...
 def read_coco_segmentations(items: tuple[object, ...], sizes: NDArray[np.int64], /) -> _Runs: ...
 def read_coco_boxes(boxes: NDArray[np.float64], sizes: NDArray[np.int64], /) -> _Runs: ...
-def read_coco_pairs(texts: tuple[object, ...], sizes: NDArray[np.int64], /) -> _Runs: ...
-def write_coco_pairs(edges: NDArray[np.int32], offsets: NDArray[np.int64], /) -> list[str]: ...
+def read_coco_pairs(
+    texts: tuple[object, ...], sizes: NDArray[np.int64], relative: bool, /
+) -> _Runs: ...
+def write_coco_pairs(
+    edges: NDArray[np.int32], offsets: NDArray[np.int64], relative: bool, /
+) -> list[str]: ...
 def write_coco_polygons(
-    edges: NDArray[np.int32], offsets: NDArray[np.int64], sizes: NDArray[np.int64], /
+    edges: NDArray[np.int32],
+    offsets: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+    tolerance: float,
+    join: bool,
+    /,
 ) -> list[list[list[int]]]: ...
+def match_coco_masks(
+    height: int,
+    width: int,
+    predictions: _Instances,
+    scores: NDArray[np.float64],
+    objects: _Instances,
+    optional: NDArray[np.bool_] | None,
+    absent: Sequence[int],
+    incomplete: Sequence[int],
+    lvis: bool,
+    boundary: bool,
+    /,
+) -> tuple[bytes, bytes]: ...
+def score_coco_matches(
+    images: Sequence[tuple[bytes, bytes]], labels: Sequence[int], /
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]: ...
 def mask_encode(bimask: NDArray[Any], /) -> _Dict | list[_Dict] | None: ...
 def mask_decode(rles: object, /) -> NDArray[np.uint8]: ...
 def mask_area(rles: object, name: str, /) -> NDArray[np.uint32] | np.uint32: ...

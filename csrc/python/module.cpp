@@ -15,6 +15,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("cuda_backend_ready", &rle::ops::cuda_backend_ready);
   rle::python::bind_arrays(module);
   rle::python::bind_coco_dicts(module);
+  rle::python::bind_coco_scores(module);
   rle::python::bind_coco_shapes(module);
   rle::python::bind_coco_stand_in(module);
   rle::python::bind_direct_calls(module);
