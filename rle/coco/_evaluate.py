@@ -140,7 +140,7 @@ def _score(dataset: Any, results: Sequence[Any], rules: Rules) -> dict[str, Tens
     image_ids, category_ids = _Ids(listed, "image_id"), _Ids(labels, "category_id")
     wanted = _by_image(annotations, image_ids, "annotation")
     found = _by_image(results, image_ids, "result")
-    # If the first result has a box, pycocotools and lvis sort all results into sizes by their boxes.
+    # If the first result has a box, pycocotools and lvis take the areas of all from their boxes.
     sized_by_boxes = len(results) > 0 and _box_area(results[0]) is not None
 
     matches: dict[ImageKey, Matches] = {}

@@ -15,9 +15,8 @@ from .. import _native
 from . import _arguments
 from ._masks import Masks
 
-# An image's outcomes and its counts of objects. See Note [Match records] in
-# csrc/core/coco/matching.h.
-Matches: TypeAlias = tuple[bytes, bytes]
+# All that is kept of an image. See Note [Match records] in csrc/core/coco/matches.h.
+Matches: TypeAlias = bytes
 
 
 class Rules(NamedTuple):
@@ -91,8 +90,8 @@ def reals(obj: object, name: str, count: int | None = None) -> NDArray[np.float6
 def integers(obj: object, name: str, count: int | None = None) -> NDArray[np.int64]:
     """Floats pass if they are whole, since many detectors keep classes beside their boxes."""
     numbers = _numbers(obj, name, count)
-    if numbers.dtype == torch.int64:
-        return numbers.contiguous().numpy()
+    if not numbers.is_floating_point() and numbers.dtype != torch.uint64:
+        return numbers.long().contiguous().numpy()
     rounded = numbers.double()
     wrong = (rounded != rounded.trunc()) | (rounded.abs() >= 2**53)
     if wrong.any():

@@ -13,7 +13,7 @@ from . import _matching
 from ._matching import Matches, Rules, naming
 from ._summary import ImageKey, summarize
 
-# Of the pickled state. See Note [Match records] in csrc/core/coco/matching.h.
+# Of the pickled state. See Note [Match records] in csrc/core/coco/matches.h.
 _VERSION = 1
 
 
@@ -56,7 +56,7 @@ class MaskAP:
     """Average precision and recall of instance masks, gathered batch by batch.
 
     It gives the numbers of pycocotools, or of the `lvis` package. It matches each image as it comes
-    and keeps no masks, only 32 bytes for each prediction. It can be pickled.
+    and keeps no masks, only about ten bytes for each prediction. It can be pickled.
 
     Args:
         protocol: `"coco"` scores up to 100 predictions for each image and class. `"lvis"` scores up
@@ -199,7 +199,7 @@ class MaskAP:
 
     # `torch.load(weights_only=True)` takes an empty bytearray, but no empty bytes.
     def __getstate__(self) -> dict[str, Any]:
-        images = [(key, *map(bytearray, matches)) for key, matches in self._images.items()]
+        images = [(key, bytearray(matches)) for key, matches in self._images.items()]
         return {"version": _VERSION, **self._rules._asdict(), "images": images}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -209,9 +209,7 @@ class MaskAP:
                 f"{state.get('version')!r}. Upgrade rle"
             )
         self._rules = Rules.checked(state["protocol"], state["iou_type"])
-        self._images = {
-            key: (bytes(outcomes), bytes(counts)) for key, outcomes, counts in state["images"]
-        }
+        self._images = {key: bytes(matches) for key, matches in state["images"]}
 
     def __repr__(self) -> str:
         protocol, iou_type = self._rules

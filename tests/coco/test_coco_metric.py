@@ -175,6 +175,16 @@ def test_narrow_dtypes_and_infinite_scores():
     assert (scored["map"].item(), scored["classes"].tolist()) == (pytest.approx(0.5), [200])
 
 
+def test_scores_and_labels_keep_all_their_bits():
+    for label in (-(2**63), -1, 127, 2**63 - 1):
+        for miss, hit in ((0.5, 0.5 + 1e-15), (1e300, 2e300), (1e-300, 2e-300)):
+            found = {"masks": strips((8, 12), (0, 4)), "scores": [miss, hit], "labels": [label] * 2}
+            target = {"masks": strips((0, 4)), "labels": [label]}
+            stray = found | {"scores": [miss, miss]}
+            scored = scores_of([stray, found], [EMPTY, target])
+            assert (scored["map"].item(), scored["classes"].tolist()) == (pytest.approx(1), [label])
+
+
 def test_optional_keys():
     predictions, targets = batches(*scenes(4))
     stated = [
@@ -232,7 +242,7 @@ def test_it_keeps_no_masks():
     del masks
     gc.collect()
     assert alive() is None
-    assert len(pickle.dumps(metric)) < 50 * 32 + 400
+    assert len(pickle.dumps(metric)) < 50 * 21 + 400
 
 
 @pytest.mark.parametrize("iou_type", ["segm", "boundary"])

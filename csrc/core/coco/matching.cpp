@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/coco/geometry.h"
+#include "core/coco/matches.h"
 #include "core/coco/merge.h"
 #include "core/coco/morphology.h"
 #include "core/errors.h"
@@ -88,15 +89,15 @@ bool must_be_found(const Instance& object, int range) {
   return !object.optional && in_area_range(object.area, range);
 }
 
-std::vector<ObjectCount> count_objects(const std::vector<Instance>& objects) {
-  std::vector<ObjectCount> counts;
-  for (const Instance& object : objects) {
-    if (counts.empty() || counts.back().label != object.label) counts.push_back({object.label, {}});
-    for (int range = 0; range < kAreaRanges; ++range) {
-      counts.back().objects[range] += must_be_found(object, range) ? 1 : 0;
-    }
-  }
-  return counts;
+// Takes the instances of `label` off the front of a list that is sorted by label.
+std::span<const Instance> take_class(std::span<const Instance>& rest, int64_t label) {
+  size_t count = 0;
+  while (count < rest.size() && rest[count].label == label) ++count;
+  return std::exchange(rest, rest.subspan(count)).first(count);
+}
+
+int64_t first_label(std::span<const Instance> instances) {
+  return instances.empty() ? kInt64Max : instances[0].label;
 }
 
 // Matches one class at a time, and keeps its memory from one to the next.
@@ -104,14 +105,20 @@ class ClassMatcher {
  public:
   ClassMatcher(Size size, MatchRules rules) : size_(size), rules_(rules) {}
 
-  // Adds an outcome for each prediction. Unless the class is `complete`, none of them is a miss.
-  void match(std::span<const Instance> predictions, std::span<const Instance> objects,
-             bool complete, std::vector<Outcome>& outcomes) {
+  // Unless the class is `complete`, no prediction is a miss. The result lasts until the next call.
+  const ClassMatches& match(std::span<const Instance> predictions,
+                            std::span<const Instance> objects, bool complete) {
+    matches_.clear();
     objects_.clear();
-    for (const Instance& object : objects) objects_.push_back(measured(object));
+    for (const Instance& object : objects) {
+      objects_.push_back(measured(object));
+      for (int range = 0; range < kAreaRanges; ++range) {
+        matches_.objects[range] += must_be_found(object, range) ? 1 : 0;
+      }
+    }
     for (const Instance& prediction : predictions) {
       list_candidates(prediction);
-      Outcome& outcome = outcomes.emplace_back(Outcome{prediction.score, prediction.label, {}, {}});
+      Outcome& outcome = matches_.outcomes.emplace_back(Outcome{prediction.score, {}, {}});
       for (int range = 0; range < kAreaRanges; ++range) {
         Thresholds unmatched = kAllThresholds;
         outcome.hits[range] = take_objects(range, true, unmatched);
@@ -119,6 +126,7 @@ class ClassMatcher {
         if (complete && in_area_range(prediction.area, range)) outcome.misses[range] = unmatched;
       }
     }
+    return matches_;
   }
 
  private:
@@ -208,6 +216,7 @@ class ClassMatcher {
 
   Size size_;
   MatchRules rules_;
+  ClassMatches matches_;
   std::vector<Measured> objects_;
   std::vector<Candidate> candidates_;
   Morphology morphology_;
@@ -216,31 +225,28 @@ class ClassMatcher {
 
 }  // namespace
 
-Matches match_image(const ScoredImage& image, MatchRules rules) {
+std::string match_image(const ScoredImage& image, MatchRules rules) {
   const std::vector<Instance> predictions = list_predictions(image, rules.lvis);
   const std::vector<Instance> objects = list_objects(image, rules.lvis);
-  Matches matches{{}, count_objects(objects)};
-  matches.outcomes.reserve(predictions.size());
+  std::span<const Instance> predictions_left = predictions;
+  std::span<const Instance> objects_left = objects;
   ClassMatcher matcher(image.size, rules);
-  for (std::span<const Instance> rest = predictions; !rest.empty();) {
-    const int64_t label = rest[0].label;
-    const auto of_label = [label](std::span<const Instance> instances) {
-      return std::span(std::ranges::equal_range(instances, label, {}, &Instance::label));
-    };
+  std::string bytes;
+  while (!predictions_left.empty() || !objects_left.empty()) {
+    const int64_t label = min_of(first_label(predictions_left), first_label(objects_left));
+    const std::span<const Instance> ranked = take_class(predictions_left, label);
+    const std::span<const Instance> present = take_class(objects_left, label);
     const auto is_among = [label](std::span<const int64_t> labels) {
       return std::ranges::find(labels, label) != labels.end();
     };
-    const std::span<const Instance> ranked = of_label(rest);
-    const std::span<const Instance> present = of_label(objects);
-    rest = rest.subspan(ranked.size());
     if (!rules.lvis) {
       const int64_t kept = min_of<int64_t>(std::ssize(ranked), kCocoPredictionsPerClass);
-      matcher.match(ranked.first(kept), present, true, matches.outcomes);
+      write_matches(label, matcher.match(ranked.first(kept), present, true), bytes);
     } else if (!present.empty() || is_among(image.absent)) {
-      matcher.match(ranked, present, !is_among(image.incomplete), matches.outcomes);
+      write_matches(label, matcher.match(ranked, present, !is_among(image.incomplete)), bytes);
     }
   }
-  return matches;
+  return bytes;
 }
 
 }  // namespace rle::coco

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <limits>
-#include <unordered_map>
+#include <queue>
+
+#include "core/integers.h"
 
 namespace rle::coco {
 namespace {
@@ -11,18 +13,24 @@ constexpr auto kRecallLevels = evenly_spaced<101>(0, 1);
 
 // What all images say about one class.
 struct ClassTally {
-  std::vector<const Outcome*> outcomes;
-  std::array<int64_t, kAreaRanges> objects{};
+  ClassMatches matches;
   std::array<std::array<int64_t, kIouThresholds>, kRecallLimits.size()> limited_hits{};
 
-  // `rank` counts the better predictions of this class in the same image.
-  void add(const Outcome& outcome, int64_t rank) {
-    outcomes.push_back(&outcome);
-    if (outcome.hits[0] == 0) return;
+  void clear() {
+    matches.clear();
+    limited_hits = {};
+  }
+
+  void add_image(MatchReader& image) {
+    const int64_t first = std::ssize(matches.outcomes);
+    image.read_class(matches);
     for (size_t limit = 0; limit < kRecallLimits.size(); ++limit) {
-      if (rank >= kRecallLimits[limit]) continue;
-      for (int threshold = 0; threshold < kIouThresholds; ++threshold) {
-        limited_hits[limit][threshold] += outcome.hits[0] >> threshold & 1;
+      const int64_t end = min_of(first + kRecallLimits[limit], std::ssize(matches.outcomes));
+      for (int64_t index = first; index < end; ++index) {
+        const Thresholds hits = matches.outcomes[index].hits[0];
+        for (int threshold = 0; hits != 0 && threshold < kIouThresholds; ++threshold) {
+          limited_hits[limit][threshold] += hits >> threshold & 1;
+        }
       }
     }
   }
@@ -72,17 +80,13 @@ double average_precision(std::span<const double> curve, int64_t objects) {
   return sum / kRecallLevels.size();
 }
 
-ClassScores score_class(const ClassTally& tally) {
-  std::vector<Outcome> ranked;
-  if (tally.objects[0] > 0) {
-    ranked.reserve(tally.outcomes.size());
-    for (const Outcome* outcome : tally.outcomes) ranked.push_back(*outcome);
-    std::ranges::stable_sort(ranked, std::greater{}, &Outcome::score);
-  }
+ClassScores score_class(ClassTally& tally) {
+  std::vector<Outcome>& ranked = tally.matches.outcomes;
+  std::ranges::stable_sort(ranked, std::greater{}, &Outcome::score);
   ClassScores scores{};
   Curves curves;
   for (int range = 0; range < kAreaRanges; ++range) {
-    const int64_t objects = tally.objects[range];
+    const int64_t objects = tally.matches.objects[range];
     trace_curves(ranked, range, curves);
     for (int threshold = 0; threshold < kIouThresholds; ++threshold) {
       scores.precision[range][threshold] = average_precision(curves[threshold], objects);
@@ -91,35 +95,39 @@ ClassScores score_class(const ClassTally& tally) {
   }
   for (size_t limit = 0; limit < kRecallLimits.size(); ++limit) {
     std::ranges::transform(tally.limited_hits[limit], scores.limited_recall[limit].begin(),
-                           [&](int64_t hits) { return recall_of(hits, tally.objects[0]); });
+                           [&](int64_t hits) { return recall_of(hits, tally.matches.objects[0]); });
   }
   return scores;
 }
 
 }  // namespace
 
-Scores score_classes(std::span<const MatchesView> images, std::span<const int64_t> labels) {
-  std::unordered_map<int64_t, ClassTally> tallies;
-  for (const int64_t label : labels) tallies.try_emplace(label);
-  for (const auto& [outcomes, counts] : images) {
-    for (const ObjectCount& count : counts) {
-      ClassTally& tally = tallies[count.label];
-      for (int range = 0; range < kAreaRanges; ++range) {
-        tally.objects[range] += count.objects[range];
-      }
-    }
-    for (auto next = outcomes.begin(); next != outcomes.end();) {
-      const int64_t label = next->label;
-      ClassTally& tally = tallies[label];
-      for (int64_t rank = 0; next != outcomes.end() && next->label == label; ++next, ++rank) {
-        tally.add(*next, rank);
-      }
-    }
-  }
+// Each image lists its classes in ascending order. So a merge of those lists meets one class at a
+// time, and only that one is ever unpacked.
+Scores score_classes(std::span<const std::string_view> images, std::span<const int64_t> labels) {
+  constexpr int64_t kNoImage = -1;
+  using LabelAndImage = std::pair<int64_t, int64_t>;
+  std::priority_queue<LabelAndImage, std::vector<LabelAndImage>, std::greater<>> waiting;
+  std::vector<MatchReader> readers(images.begin(), images.end());
+  const auto queue_next_class = [&](int64_t image) {
+    if (!readers[image].done()) waiting.emplace(readers[image].read_label(), image);
+  };
+  for (const int64_t label : labels) waiting.emplace(label, kNoImage);
+  for (int64_t image = 0; image < std::ssize(images); ++image) queue_next_class(image);
+
   Scores scores;
-  for (const auto& entry : tallies) scores.labels.push_back(entry.first);
-  std::ranges::sort(scores.labels);
-  for (const int64_t label : scores.labels) scores.classes.push_back(score_class(tallies[label]));
+  for (ClassTally tally; !waiting.empty(); tally.clear()) {
+    const int64_t label = waiting.top().first;
+    while (!waiting.empty() && waiting.top().first == label) {
+      const int64_t image = waiting.top().second;
+      waiting.pop();
+      if (image == kNoImage) continue;
+      tally.add_image(readers[image]);
+      queue_next_class(image);
+    }
+    scores.labels.push_back(label);
+    scores.classes.push_back(score_class(tally));
+  }
   return scores;
 }
 

@@ -1,15 +1,11 @@
 // Average precision and recall for each class, from the matches of many images.
 #pragma once
 
-#include "core/coco/matching.h"
+#include <span>
+
+#include "core/coco/matches.h"
 
 namespace rle::coco {
-
-// The two lists of `Matches`, in memory that the caller owns.
-struct MatchesView {
-  std::span<const Outcome> outcomes;
-  std::span<const ObjectCount> counts;
-};
 
 // Recall is also given for this many of the best predictions of each image and class.
 inline constexpr std::array<int64_t, 2> kRecallLimits = {1, 10};
@@ -30,6 +26,6 @@ struct Scores {
 
 // Scores `labels`, and every other label that the images have. Of predictions with equal scores,
 // that of the earlier image ranks higher.
-Scores score_classes(std::span<const MatchesView> images, std::span<const int64_t> labels);
+Scores score_classes(std::span<const std::string_view> images, std::span<const int64_t> labels);
 
 }  // namespace rle::coco

@@ -1,6 +1,7 @@
 // The two steps of rle.coco.MaskAP. Python holds the matches between them, as bytes.
 #include <pybind11/stl.h>
 
+#include "core/coco/matching.h"
 #include "core/coco/precision.h"
 #include "python/coco/bindings.h"
 #include "python/coco/objects.h"
@@ -25,21 +26,7 @@ coco::Instances read_instances(const InstanceArrays& arrays) {
           areas ? one_per_mask(*areas, masks, "areas") : nullptr};
 }
 
-template <class Record>
-py::bytes bytes_of_records(const std::vector<Record>& records) {
-  if (records.empty()) return {};
-  return {reinterpret_cast<const char*>(records.data()), records.size() * sizeof(Record)};
-}
-
-// Python aligns the contents of bytes as it does a pointer.
-template <class Record>
-std::span<const Record> records_in(const py::bytes& bytes) {
-  const std::string_view view = bytes;
-  if (view.size() % sizeof(Record) != 0) refuse("the stored matches are damaged");
-  return {reinterpret_cast<const Record*>(view.data()), view.size() / sizeof(Record)};
-}
-
-py::tuple match_masks(int64_t height, int64_t width, const InstanceArrays& predictions,
+py::bytes match_masks(int64_t height, int64_t width, const InstanceArrays& predictions,
                       const Array<double>& scores, const InstanceArrays& objects,
                       const std::optional<Array<bool>>& optional,
                       const std::vector<int64_t>& absent, const std::vector<int64_t>& incomplete,
@@ -55,19 +42,12 @@ py::tuple match_masks(int64_t height, int64_t width, const InstanceArrays& predi
       .optional = optional ? one_per_mask(*optional, wanted.masks, "flags") : nullptr,
       .absent = absent,
       .incomplete = incomplete};
-  const coco::Matches matches =
-      without_gil([&] { return coco::match_image(image, {lvis, boundary}); });
-  return py::make_tuple(bytes_of_records(matches.outcomes), bytes_of_records(matches.counts));
+  return without_gil([&] { return coco::match_image(image, {lvis, boundary}); });
 }
 
 // Returns the labels, and for each the rows of its ClassScores.
-py::tuple score_matches(const std::vector<std::pair<py::bytes, py::bytes>>& images,
-                        const std::vector<int64_t>& labels) {
-  std::vector<coco::MatchesView> views;
-  views.reserve(images.size());
-  for (const auto& [outcomes, counts] : images) {
-    views.push_back({records_in<coco::Outcome>(outcomes), records_in<coco::ObjectCount>(counts)});
-  }
+py::tuple score_matches(const std::vector<py::bytes>& images, const std::vector<int64_t>& labels) {
+  const std::vector<std::string_view> views(images.begin(), images.end());
   const coco::Scores scores = without_gil([&] { return coco::score_classes(views, labels); });
   const int64_t classes = std::ssize(scores.labels);
   constexpr int64_t kRows = sizeof(coco::ClassScores) / sizeof(coco::ClassScores::Row);
