@@ -64,9 +64,6 @@ class MaskAP:
         iou_type: `"segm"` compares masks. `"boundary"` gives Boundary AP, which takes the lesser of
             the masks' IoU and that of their outermost pixels.
 
-    Returns:
-        A metric that has seen no images.
-
     Raises:
         ValueError: If `protocol` or `iou_type` is unknown.
 
