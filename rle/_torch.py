@@ -154,6 +154,17 @@ def never_inlined(function: _Function, reason: str) -> _Function:
     return uncompiled(function)
 
 
+def run_while_tracing(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, without importing Dynamo."""
+    vars(function).update(_dynamo_marked_constant=True)
+    return function
+
+
+def traced_stack() -> Any:
+    """The frames that Dynamo is tracing, as a `traceback.StackSummary`."""
+    return _find("torch._guards:TracingContext.extract_stack")()
+
+
 def inductor_uses_cuda_graphs() -> bool:
     """Only for use while compiling, as Inductor is slow to import."""
     return bool(_find("torch._inductor:config.triton.cudagraphs"))

@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "core/blob/sample.h"
-#include "core/coco/paint.h"
+#include "core/coco/sampling.h"
 #include "core/context.h"
 #include "core/segments/maps.h"
 #include "core/selector.h"
@@ -36,7 +36,7 @@ struct ReadThreshold {
 
 using Any = std::variant<Fill, ReadThreshold, KeepEntries, StepsBetween, ListBoundaries, FlagWindow,
                          MergeEnds, NumberPieces, FindElements, MagnitudeKeys, EntriesAt,
-                         FlagSlicesAt, PaintLabels, SamplePairs>;
+                         FlagSlicesAt, AlignRois, SamplePoints, SamplePairs>;
 
 }  // namespace maps
 

@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import _checks
-from .._symbolic import holds, require
+from .._symbolic import holds, known_true, require
+
+# As for polygons. With it, an affine map of any mask stays within int64.
+MAX_COORDINATE = 4e8
 
 
 def real(obj: object, name: str) -> Tensor:
@@ -116,6 +119,60 @@ def require_corners(boxes: Tensor) -> None:
         f"{rule}. {cause}",
         lambda box: ValueError(f"{rule}, but box {box} is {boxes[box].tolist()}. {cause}"),
     )
+
+
+def require_bounded_corners(boxes: Tensor) -> None:
+    """As `require_corners`, and refuses NaN and huge corners too. This waits for their device."""
+    if not torch.compiler.is_compiling():
+        boxes = boxes.cpu()
+    rule = "boxes must be finite and within ±4e8"
+    require(
+        (boxes.abs() <= MAX_COORDINATE).all(1),
+        rule,
+        lambda box: ValueError(f"{rule}, but box {box} is {boxes[box].tolist()}"),
+    )
+    require_corners(boxes)
+
+
+def has_corners(format: object) -> bool:
+    """Reads the name of a format of boxes."""
+    if format not in ("xywh", "xyxy"):
+        raise ValueError(f"format must be 'xywh' or 'xyxy', but got {format!r}")
+    return format == "xyxy"
+
+
+def matrices(obj: object, count: int) -> Tensor:
+    """Reads affine maps as a float64 copy of shape (count, 2, 3) or (1, 2, 3)."""
+    try:
+        tensor = numbers_of(obj, "matrix")
+    except ValueError:  # NumPy refuses rows of different lengths.
+        raise ValueError("matrix must have two rows of three numbers") from None
+    if tensor.shape[-2:] != (2, 3) or not (
+        tensor.dim() == 2
+        or (
+            tensor.dim() == 3
+            and (known_true(tensor.shape[0] == 1) or holds(tensor.shape[0] == count))
+        )
+    ):
+        raise ValueError(
+            f"matrix must have shape (2, 3) or ({count}, 2, 3), but got {tuple(tensor.shape)}"
+        )
+    each = tensor.to(torch.float64, copy=True, memory_format=torch.contiguous_format).view(-1, 2, 3)
+    seen = each if torch.compiler.is_compiling() else each.cpu()
+
+    def require_of_each(flags: Tensor, rule: str) -> None:
+        def error(mask: int) -> ValueError:
+            which = "it" if tensor.dim() == 2 else f"that of mask {mask}"
+            return ValueError(f"{rule}, but {which} is {seen[mask].tolist()}")
+
+        require(flags, rule, error)
+
+    require_of_each(
+        seen.abs().amax((1, 2)) <= MAX_COORDINATE, "matrix must be finite and within ±4e8"
+    )
+    falling, rising = seen[:, 0, 0] * seen[:, 1, 1], seen[:, 0, 1] * seen[:, 1, 0]
+    require_of_each((falling - rising).abs() > 1e-14 * falling.abs(), "matrix must not be singular")
+    return each
 
 
 def _plain(obj: Any) -> Any:

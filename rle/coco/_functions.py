@@ -1,6 +1,7 @@
 """The functions of `pycocotools.mask`, for tensors."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ def encode(
     threshold: float | Tensor | None = None,
     size: Sequence[int] | None = None,
     boxes: Boxes | None = None,
+    window: Sequence[float] | ArrayLike | None = None,
 ) -> list[RleDict] | RleDict:
     """Encodes dense masks as COCO's dicts.
 
@@ -44,7 +46,9 @@ def encode(
             It needs a `threshold`, which is then compared in float32.
         boxes: x1, y1, x2 and y2 for each mask, in pixels of the result. Only pixels with
             `x1 <= column < x2` and `y1 <= row < y2` are kept. These are corners, and not the widths
-            and heights that `bbox` gives.
+            and heights that `bbox` gives. They only cut: `Masks.from_rois` pastes masks into boxes.
+        window: The top, left, height and width of the part of the logits that is resized to `size`,
+            in pixels of the logits. They may be fractional. This removes padding and letterboxes.
 
     Returns:
         A list with a dict for each mask, or one dict for (H, W).
@@ -53,15 +57,15 @@ def encode(
     Raises:
         ValueError: If `masks` or `boxes` has another shape, a mask has 2³² pixels or more,
             a pixel is negative, fractional or NaN in a float mask without a `threshold`,
-            `threshold` is NaN, `size` has no `threshold` or no pixels to take from, or a box has
-            `x2 < x1` or `y2 < y1`.
+            `threshold` is NaN, `size` has no `threshold` or no pixels to take from, a box has
+            `x2 < x1` or `y2 < y1`, or `window` has no `size`, is empty or leaves the logits.
 
     Examples:
         >>> rle.coco.encode(torch.tensor([[-1.5, 0.2], [0.7, 3.0]]), threshold=0.5)
         {'size': [2, 2], 'counts': '1110'}
     """
     dense = _checks.source(masks, "masks")
-    rles = Masks.from_dense(dense, threshold, size=size, boxes=boxes).to_dicts()
+    rles = Masks.from_dense(dense, threshold, size=size, boxes=boxes, window=window).to_dicts()
     return rles[0] if dense.dim() == 2 else rles
 
 
@@ -109,20 +113,20 @@ def area(m: Encoded) -> Tensor:
     batch = Masks._masks_or_dicts(m, "m")
     if not isinstance(batch, Masks):
         return _like_input(torch.from_numpy(np.asarray(_native.mask_area(batch, "m"), np.int64)), m)
-    areas: Tensor = call_detached(_ops._coco_measure.default, *batch._runs(), None, None)
-    return areas
+    return batch.area()
 
 
 @reports_out_of_memory
-def bbox(m: Encoded) -> Tensor:
+def bbox(m: Encoded, format: Literal["xywh", "xyxy"] = "xywh") -> Tensor:
     """Finds the bounding box of each mask.
 
     Args:
         m: The masks, which may differ in size.
+        format: `"xywh"` for x, y, width and height, or `"xyxy"` for the corners x1, y1, x2 and y2.
+            The second corner lies just outside the mask.
 
     Returns:
-        x, y, width and height, as a float64 tensor of shape (N, 4), or (4,) for one dict. An empty
-        mask has zeros.
+        A float64 tensor of shape (N, 4), or (4,) for one dict. An empty mask has zeros.
 
     Examples:
         >>> rle.coco.bbox([{"size": [2, 3], "counts": [3, 1, 1, 1]}]).tolist()
@@ -130,10 +134,11 @@ def bbox(m: Encoded) -> Tensor:
     """
     batch = Masks._masks_or_dicts(m, "m")
     if isinstance(batch, Masks):
-        boxes = batch._extents()[:, 1:].double()
-        boxes[:, 2:] -= boxes[:, :2]
-        return boxes
-    return _like_input(torch.from_numpy(_native.mask_bbox(batch, "m")), m)
+        return batch.bbox(format)
+    boxes = _native.mask_bbox(batch, "m")
+    if _arguments.has_corners(format):
+        boxes[:, 2:] += boxes[:, :2]
+    return _like_input(torch.from_numpy(boxes), m)
 
 
 @reports_out_of_memory
@@ -254,7 +259,12 @@ def merge(m: Encoded, intersect: bool = False) -> RleDict:
 
 @reports_out_of_memory
 def nms(
-    m: Encoded, scores: Numbers, iou_threshold: float | Tensor, *, groups: Numbers | None = None
+    m: Encoded,
+    scores: Numbers,
+    iou_threshold: float | Tensor,
+    *,
+    groups: Numbers | None = None,
+    metric: Literal["iou", "ios"] = "iou",
 ) -> Tensor:
     """Does non-maximum suppression on masks.
 
@@ -265,19 +275,23 @@ def nms(
             is kept is above this.
         groups: An integer for each mask, such as its class. Only masks of one group suppress each
             other.
+        metric: With `"ios"`, the intersection over the smaller area takes the place of the IoU.
+            That also drops the parts of an object that the borders of tiles have cut off.
 
     Returns:
         The int64 indices of the masks that are kept, best first.
 
     Raises:
         ValueError: If a dict is malformed, the masks differ in size, there is not one score or
-            group for each, or a score or `iou_threshold` is NaN.
+            group for each, a score or `iou_threshold` is NaN, or `metric` is unknown.
 
     Examples:
         >>> rles = rle.coco.encode(torch.tensor([[[1, 1, 0, 0]], [[1, 1, 1, 0]], [[0, 0, 0, 1]]]))
         >>> rle.coco.nms(rles, [0.8, 0.9, 0.1], 0.5).tolist()
         [1, 2]
     """
+    if metric not in ("iou", "ios"):
+        raise ValueError(f"metric must be 'iou' or 'ios', but got {metric!r}")
     masks = Masks._read(m, "m")
     masks._common_size("m")
     if not isinstance(iou_threshold, float):
@@ -294,4 +308,5 @@ def nms(
     if groups is not None:
         ids = _arguments.integers_per_mask(groups, "groups", masks._count(), bools=True)
         ids = uploaded(ids.long(), masks.device).contiguous()
-    return order[_ops._coco_suppress.default(*masks._measured(), order, iou_threshold, ids)]
+    parts = *masks._measured(), order, iou_threshold, ids, metric == "ios"
+    return order[_ops._coco_suppress.default(*parts)]

@@ -12,9 +12,9 @@ from .. import _checks
 from .._dispatch import call_detached
 from .._memory import reports_out_of_memory
 from .._uploads import uploaded
-from . import _arguments
+from . import _arguments, _groups
 from ._store import Store
-from ._typing import Numbers
+from ._typing import Matrices, Numbers
 
 _ops = torch.ops.rle
 
@@ -94,22 +94,58 @@ class Geometry(Store):
     def __hash__(self) -> int:
         return hash(tuple(part.tobytes() for part in self._on_host()))
 
-    def merge(self, intersect: bool = False) -> Self:
-        """Merges all masks into one.
+    @reports_out_of_memory
+    def merge(self, intersect: bool = False, *, groups: Numbers | None = None) -> Self:
+        """Merges all masks into one, or those of each group.
 
         Args:
             intersect: Gives their intersection in place of their union.
+            groups: An integer from 0 on for each mask, such as its class.
 
         Returns:
-            A batch of one. The union of no masks is empty, and their intersection is full.
+            A batch of one, or with `groups` a mask for each id from 0 to the greatest. The union
+            of no masks is empty, and their intersection is full.
 
         Raises:
             ValueError: If the masks differ in size, or there are none and their size is unknown.
+                With `groups`, if there is not one id for each mask, or an id is negative or huge.
+
+        Examples:
+            >>> masks = rle.coco.Masks.from_dense(torch.eye(3)[:, None])
+            >>> masks.merge(groups=[2, 0, 2]).to_dense().int().tolist()
+            [[[0, 1, 0]], [[0, 0, 0]], [[1, 0, 1]]]
         """
+        if groups is not None:
+            return self._merge_groups(groups, bool(intersect))
         if self._size is None and self._mixed is None:
             raise ValueError("there must be at least one mask to merge, or a size, but got neither")
         parts = self._edges, self._offsets, self._common_size("masks"), bool(intersect)
         return self._like(*call_detached(_ops._coco_merge.default, *parts))
+
+    def _merge_groups(self, groups: Numbers, intersect: bool) -> Self:
+        size = self._common_size("masks")
+        given = _arguments.integers_per_mask(groups, "groups", len(self), bools=True)
+        ids = given.long().cpu().numpy().copy()
+        for mask in np.flatnonzero((ids < 0) | (ids >= 2**31 - 1))[:1]:
+            raise ValueError(
+                f"groups must be from 0 to 2^31 - 2, but that of mask {mask} is {given[mask]}"
+            )
+        if len(ids) == 0:
+            return self
+        # Each id that no mask has gets the merge of no masks.
+        absent = np.flatnonzero(np.bincount(ids) == 0)
+        edges, offsets = self._runs()
+        if len(absent) > 0:
+            full = [0, size[0] * size[1]] if intersect and min(size) > 0 else []
+            added = torch.from_numpy(np.tile(np.array(full, np.uint32).view(np.int32), len(absent)))
+            ends = len(edges) + len(full) * torch.arange(1, len(absent) + 1, device=self.device)
+            edges = torch.cat([edges, uploaded(added, self.device)])
+            offsets = torch.cat([offsets, ends])
+        for pairs in _groups.rounds_of(np.concatenate([ids, absent])):
+            table = uploaded(torch.from_numpy(pairs), self.device)
+            parts = edges, offsets, edges, offsets, None, size, _AND if intersect else _OR, table
+            edges, offsets = call_detached(_ops._coco_combine.default, *parts)
+        return self._like(edges, offsets)
 
     def _shifted(self, corners: Tensor | None, top: int, left: int, model: Self) -> Self:
         parts = *self._parts(), corners, top, left, *model._size_parts()
@@ -229,3 +265,32 @@ class Geometry(Store):
                 raise ValueError(f"mask {first} has no pixels, so it cannot be resized")
         made = call_detached(_ops._coco_resize.default, *self._parts(), new, mode != "nearest")
         return self._of_one_size(made[0], made[1], new)
+
+    @reports_out_of_memory
+    def affine(self, matrix: Matrices, size: Sequence[int]) -> Self:
+        """Rotates, scales, shears and shifts each mask. Outside is background.
+
+        The pixel in row `i` and column `j` has its centre at x = j + 0.5 and y = i + 0.5. Each
+        pixel of the result takes the source pixel in which its centre lies.
+
+        Args:
+            matrix: Takes a source point (x, y, 1) to the result. It has shape (2, 3), or (N, 2, 3)
+                for one for each mask.
+            size: The height and width of the results.
+
+        Returns:
+            The warped masks.
+
+        Raises:
+            ValueError: If `matrix` has another shape, is singular, or has a number that is NaN or
+                beyond ±4e8, or if `size` is negative or has 2³² pixels or more.
+
+        Examples:
+            >>> masks = rle.coco.Masks.from_dense(torch.tensor([[1, 1, 0]]))
+            >>> masks.affine([[0, -1, 1], [1, 0, 0]], (3, 1)).to_dense().int().tolist()
+            [[[1], [1], [0]]]
+        """
+        new = _arguments.size(size)
+        each = uploaded(_arguments.matrices(matrix, self._count()), self.device)
+        edges, offsets = call_detached(_ops._coco_affine.default, *self._parts(), each, new)
+        return self._of_one_size(edges, offsets, new)

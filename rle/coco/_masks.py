@@ -6,18 +6,20 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from .. import _checks, _native
 from .._dispatch import call_detached
 from .._memory import reports_out_of_memory
-from .._symbolic import holds
+from .._symbolic import holds, require
 from .._typing import ArrayLike, Device
 from .._uploads import uploaded
-from . import _arguments, _indexing
+from . import _arguments, _indexing, _placing
 from ._formats import Formats
 from ._geometry import Geometry
+from ._sampling import Sampling
 from ._store import MAX_BYTES
-from ._typing import Boxes, CountsDict, Rle, RleDict
+from ._typing import Boxes, CountsDict, Rle, RleDict, Sizes
 
 _ops = torch.ops.rle
 
@@ -29,7 +31,7 @@ def _is_dense(obj: Any) -> bool:
     return getattr(obj, "ndim", 0) >= 2 and len(obj) > 0 and getattr(obj, "dtype", None) != "object"
 
 
-class Masks(Formats, Geometry):
+class Masks(Formats, Geometry, Sampling):
     """A batch of binary masks as runs on a device, which the functions take in place of dicts.
 
     The `from_` methods make one. It takes 8 bytes for each mask and each foreground run. No method
@@ -61,6 +63,7 @@ class Masks(Formats, Geometry):
         *,
         size: Sequence[int] | None = None,
         boxes: Boxes | None = None,
+        window: Sequence[float] | ArrayLike | None = None,
     ) -> "Masks":
         """Encodes dense masks on their device.
 
@@ -68,7 +71,8 @@ class Masks(Formats, Geometry):
             masks: As in `encode`. A mask of shape (H, W) gives a batch of one.
             threshold: As in `encode`.
             size: As in `encode`.
-            boxes: As in `encode`.
+            boxes: As in `encode`. To paste a small mask into each box, use `from_rois`.
+            window: As in `encode`.
 
         Returns:
             The masks as runs.
@@ -85,7 +89,12 @@ class Masks(Formats, Geometry):
             )
         limit = None if threshold is None else _arguments.number(threshold, "threshold")
         new = None if size is None else _arguments.size(size)
-        corners = on_host = None
+        corners = on_host = places = None
+        if window is not None:
+            if new is None:
+                raise ValueError("window is the part of the logits to resize, and so needs a size")
+            dense, places = _placing.window_of(dense, window, new)
+            places = None if places is None else uploaded(places, dense.device)
         if boxes is not None:
             # The kernels read the corners twice, so they get a copy that nobody else can write.
             corners = _arguments.boxes(boxes, dense.shape[0]).clone()
@@ -96,10 +105,104 @@ class Masks(Formats, Geometry):
             else:
                 _arguments.require_corners(corners.cpu())
             corners = uploaded(corners, dense.device)
-        edges, offsets = call_detached(_ops._coco_encode.default, dense, limit, new, corners)
+        parts = dense, limit, new, corners, places
+        edges, offsets = call_detached(_ops._coco_encode.default, *parts)
         if on_host is not None:
             _arguments.require_corners(on_host)
         return cls._of_one_size(edges, offsets, dense.shape[1:] if new is None else new)
+
+    @classmethod
+    @reports_out_of_memory
+    def from_rois(
+        cls,
+        probabilities: ArrayLike,
+        boxes: Boxes,
+        size: Sequence[int],
+        threshold: float | Tensor = 0.5,
+        *,
+        method: Literal["bilinear", "torchvision"] = "bilinear",
+    ) -> "Masks":
+        """Pastes a small mask into each box of an image, as Mask R-CNN does, on their device.
+
+        Args:
+            probabilities: An array of shape (N, h, w) or (N, 1, h, w). It is resized in float32.
+            boxes: x1, y1, x2 and y2 for each mask, in pixels of the image. They may reach outside.
+            size: The height and width of the image.
+            threshold: Foreground is `> threshold`. It must not be negative.
+            method: `"bilinear"` samples at pixel centres, with zeros around the probabilities, as
+                Detectron2 does. `"torchvision"` gives the pixels of its `paste_masks_in_image`,
+                which rounds the boxes to whole pixels.
+
+        Returns:
+            The masks as runs.
+
+        Raises:
+            ValueError: If `probabilities` or `boxes` has another shape, `threshold` is negative or
+                NaN, `method` is unknown, or a box has `x2 < x1`, `y2 < y1`, or a corner that is NaN
+                or beyond ±4e8.
+
+        Examples:
+            >>> small = torch.tensor([[[1.0, 0.0]]])
+            >>> masks = rle.coco.Masks.from_rois(small, [[1, 0, 5, 1]], (1, 6))
+            >>> masks.to_dense().int().tolist()
+            [[[0, 1, 1, 0, 0, 0]]]
+        """
+        if method not in ("bilinear", "torchvision"):
+            raise ValueError(f"method must be 'bilinear' or 'torchvision', but got {method!r}")
+        small = _arguments.real(probabilities, "probabilities")
+        if small.dim() == 4 and small.shape[1] == 1:
+            small = small[:, 0]
+        if small.dim() != 3 or 0 in small.shape[1:]:
+            raise ValueError(
+                "probabilities must have shape (N, h, w) or (N, 1, h, w) with h and w above 0, but "
+                f"got {tuple(small.shape)}. Of masks for each class, pick that of each box's label"
+            )
+        new, limit = _arguments.size(size), _arguments.number(threshold, "threshold")
+        require(
+            ~(limit.double() < 0),
+            "threshold must not be negative, since all outside the boxes would be foreground",
+        )
+        corners = _arguments.boxes(boxes, small.shape[0])
+        _arguments.require_bounded_corners(corners)
+        if method == "bilinear":
+            places = _placing.places_of_rois(corners, *small.shape[1:])
+        else:
+            given = _arguments.numbers_of(boxes, "boxes").dtype
+            has_dtype = given.is_floating_point and not isinstance(boxes, (list, tuple))
+            rounded = corners.to(given if has_dtype else torch.float32)
+            places = _placing.places_as_in_torchvision(rounded, small.shape[2])
+        framed = torch.nn.functional.pad(small.float(), (1, 1, 1, 1))
+        parts = framed, limit, new, None, uploaded(places, small.device)
+        edges, offsets = call_detached(_ops._coco_encode.default, *parts)
+        return cls._of_one_size(edges, offsets, new)
+
+    @classmethod
+    def from_boxes(
+        cls, boxes: Boxes, size: Sizes, *, format: Literal["xywh", "xyxy"] = "xywh"
+    ) -> Self:
+        """Draws boxes as pycocotools does.
+
+        Args:
+            boxes: Four numbers for each mask, as an array or a list of shape (N, 4).
+            size: The height and width, or one such pair for each mask.
+            format: `"xywh"` for x, y, width and height, or `"xyxy"` for x1, y1, x2 and y2.
+
+        Returns:
+            The masks, on the device of `boxes`.
+
+        Raises:
+            ValueError: If it has another shape, a corner is NaN or beyond ±4e8, `size` or `format`
+                is invalid, or a box of corners has `x2 < x1` or `y2 < y1`.
+
+        Examples:
+            >>> rle.coco.Masks.from_boxes([[1, 0, 2, 1]], (2, 4)).to_dense().int().tolist()
+            [[[0, 1, 1, 0], [0, 0, 0, 0]]]
+        """
+        if _arguments.has_corners(format):
+            corners = _arguments.boxes(boxes)
+            _arguments.require_corners(corners.cpu())
+            boxes = torch.cat([corners[:, :2], corners[:, 2:] - corners[:, :2]], 1)
+        return super().from_boxes(boxes, size)
 
     @classmethod
     @reports_out_of_memory
@@ -228,6 +331,31 @@ class Masks(Formats, Geometry):
                 f"{max_bytes}: shape {(len(self), height, width)} needs {needed} bytes"
             )
         return height, width
+
+    @reports_out_of_memory
+    def area(self) -> Tensor:
+        """Counts the foreground pixels of each mask.
+
+        Returns:
+            An int64 tensor of shape (N,).
+        """
+        areas: Tensor = call_detached(_ops._coco_measure.default, *self._runs(), None, None)
+        return areas
+
+    @reports_out_of_memory
+    def bbox(self, format: Literal["xywh", "xyxy"] = "xywh") -> Tensor:
+        """Finds the bounding box of each mask.
+
+        Args:
+            format: As in `rle.coco.bbox`.
+
+        Returns:
+            A float64 tensor of shape (N, 4). An empty mask has zeros.
+        """
+        boxes = self._extents()[:, 1:].double()
+        if not _arguments.has_corners(format):
+            boxes[:, 2:] -= boxes[:, :2]
+        return boxes
 
     def _extents(self) -> Tensor:
         """The area, left, top, right and bottom of each mask."""

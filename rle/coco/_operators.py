@@ -32,13 +32,25 @@ def _encode(masks: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 @_declare("_coco_crop")
 @_declare("_coco_flip")
 @_declare("_coco_resize")
+@_declare("_coco_affine")
 @_declare("_coco_morph")
 def _transform(edges: Tensor, offsets: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return _new_masks(edges, offsets.shape[0] - 1)
 
 
 @_declare("_coco_combine")
-def _combine(edges: Tensor, a: Tensor, b_edges: Tensor, b: Tensor, *_: Any) -> tuple[Tensor, ...]:
+def _combine(
+    edges: Tensor,
+    a: Tensor,
+    b_edges: Tensor,
+    b: Tensor,
+    sizes: Any,
+    size: Any,
+    logic: int,
+    pairs: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    if pairs is not None:
+        return _new_masks(edges, pairs.shape[0])
     return _new_masks(edges, _paired_count(a.shape[0] - 1, b.shape[0] - 1))
 
 
@@ -59,6 +71,17 @@ def _split(edges: Tensor, offsets: Tensor, *_: Any) -> tuple[Tensor, ...]:
 @_declare("_coco_paint", capture=True)
 def _paint(edges: Tensor, offsets: Tensor, size: Sequence[int], ids: Tensor) -> Tensor:
     return ids.new_empty(size)
+
+
+@_declare("_coco_roi_align", capture=True)
+def _roi_align(*parts: Any) -> Tensor:
+    boxes: Tensor = parts[4]
+    return boxes.new_empty((boxes.shape[0], *parts[6]))
+
+
+@_declare("_coco_sample", capture=True)
+def _sample(edges: Tensor, offsets: Tensor, sizes: Any, size: Any, points: Tensor) -> Tensor:
+    return points.new_empty((offsets.shape[0] - 1, points.shape[1]))
 
 
 @_declare("_coco_compare", capture=True)

@@ -7,11 +7,21 @@ import numpy as np
 
 from .. import _torch
 from .._runs._pytree import leaf_to_shape, register, shape_to_leaf
+from . import _leaves
 from ._masks import Masks
+from ._v2_caller import calling_transform
+
+# The context of the one leaf that torchvision gets. See Note [Masks in torchvision].
+_IN_TRANSFORM = "torchvision"
 
 
 # A size that all masks share is a leaf, as a shape is. Mixed sizes go in the context, as a string.
 def _flatten(masks: Masks) -> tuple[list[Any], str | None]:
+    if (transform := calling_transform()) is not None:
+        from ._v2_leaf import to_leaf
+
+        return [to_leaf(masks, transform)], _IN_TRANSFORM
+    _leaves.remember(masks)
     leaves = [masks._edges, masks._offsets]
     if masks._size is not None:
         return [*leaves, shape_to_leaf(masks._size, masks._edges)], None
@@ -19,11 +29,18 @@ def _flatten(masks: Masks) -> tuple[list[Any], str | None]:
     return leaves, " ".join(map(str, sides))
 
 
-def _unflatten(kind: type[Masks], leaves: Iterable[Any], sides: str | None) -> Masks:
+def _unflatten(kind: type[Masks], leaves: Iterable[Any], sides: str | None) -> Any:
+    if sides == _IN_TRANSFORM:
+        from ._v2_leaf import from_leaf
+
+        return from_leaf(*leaves)
     edges, offsets, *carrier = leaves
     if sides is None:
-        return kind._of_one_size(edges, offsets, leaf_to_shape(carrier[0]))
-    return kind._of_sizes(edges, offsets, np.array(sides.split(), np.int64).reshape(-1, 2))
+        masks = kind._of_one_size(edges, offsets, leaf_to_shape(carrier[0]))
+    else:
+        masks = kind._of_sizes(edges, offsets, np.array(sides.split(), np.int64).reshape(-1, 2))
+    _leaves.require_valid(masks)
+    return masks
 
 
 def _collate(samples: Sequence[Masks], **_: Any) -> Masks | list[Masks]:

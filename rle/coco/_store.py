@@ -12,9 +12,14 @@ from .._jit_trace import refuse_trace
 from .._movable import Movable
 from .._runs._encoding import bytes_of
 from .._symbolic import known_true
+from .._typing import Device
 from .._uploads import uploaded
 
 MAX_BYTES = 2**34
+
+
+class _NoShapeError(ValueError, AttributeError):
+    """It is an AttributeError too, so that `hasattr(masks, "shape")` answers."""
 
 
 class Store(Movable):
@@ -52,9 +57,37 @@ class Store(Movable):
         return [(height, width) for height, width in self._sizes().tolist()]
 
     @property
+    def shape(self) -> torch.Size:
+        """(N, H, W), the shape of `to_dense()`. Masks that differ in size raise `ValueError`."""
+        try:
+            return torch.Size((self._count(), *self._common_size("masks")))
+        except ValueError as error:
+            raise _NoShapeError(f"{error}, so they have sizes and no shape") from None
+
+    @property
     def nbytes(self) -> int:
         """The bytes held on the device."""
         return bytes_of(self._edges, self._offsets)
+
+    def cpu(self) -> Self:
+        """Moves the masks to the CPU.
+
+        Returns:
+            What `to("cpu")` gives.
+        """
+        return self.to("cpu")
+
+    def cuda(self, device: Device | None = None, non_blocking: bool = False) -> Self:
+        """Moves the masks to a GPU.
+
+        Args:
+            device: As in `Tensor.cuda`.
+            non_blocking: As in `Tensor.cuda`.
+
+        Returns:
+            The masks on that GPU.
+        """
+        return self._transfer(lambda tensor: tensor.cuda(device, non_blocking))
 
     def _map(self, convert: Callable[[Tensor], Tensor]) -> Self:
         return self._like(convert(self._edges), convert(self._offsets))

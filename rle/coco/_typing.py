@@ -38,5 +38,8 @@ Segmentation: TypeAlias = (
 Boxes: TypeAlias = ArrayLike | Sequence[Sequence[float]]
 """Four numbers for each mask, as an array or a list of shape (N, 4)."""
 
+Matrices: TypeAlias = ArrayLike | Sequence[Sequence[float]] | Sequence[Sequence[Sequence[float]]]
+"""Two rows of three numbers, or such a matrix for each mask, as an array or as lists."""
+
 Sizes: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | ArrayLike
 """A height and a width, or one such pair for each mask. It may be a DataFrame or a Series."""

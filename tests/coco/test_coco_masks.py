@@ -96,6 +96,69 @@ def test_pytrees(rles):
     assert repr(counts) == "Masks(...)"
 
 
+SPOILERS = {
+    "flip": lambda leaf: leaf.flip(-1),
+    "flipped edges": lambda leaf: leaf.flip(0) if leaf.dtype == torch.int32 else leaf,
+    "edges past the end": lambda leaf: leaf + 1000 if leaf.dtype == torch.int32 else leaf,
+    "in place": lambda leaf: leaf.neg_() if leaf.dtype == torch.int32 else leaf,
+    "odd offsets": lambda leaf: (
+        leaf.index_fill(0, leaf[:1] + 1, 1) if leaf.dtype == torch.int64 else leaf
+    ),
+    "zeros": torch.zeros_like,
+    "float": torch.Tensor.float,
+    "stacked": lambda leaf: leaf[None],
+    "cut": lambda leaf: leaf[:2],
+    "emptied": lambda leaf: leaf[:0],
+}
+
+
+@pytest.mark.parametrize("rles", [RLES, [*RLES, OTHER]], ids=len)
+@pytest.mark.parametrize("name", SPOILERS)
+def test_invalid_leaves_are_refused(device, rles, name):
+    packed = coco.Masks.from_dicts(rles, device)
+    assert pytree.tree_map(torch.clone, packed) == packed
+    with pytest.raises(ValueError, match="Masks cannot be rebuilt from these leaves"):
+        pytree.tree_map(SPOILERS[name], packed)
+
+
+def test_a_smaller_size_is_refused():
+    packed = coco.Masks.from_dense(torch.ones(1, 4, 5))
+    with pytest.raises(ValueError, match="within each mask's pixels"):
+        pytree.tree_map(lambda leaf: leaf[:, 1:] if leaf.dim() == 3 else leaf, packed)
+
+
+def test_members_that_tensors_have(device):
+    dense = noise((3, 4, 5)).to(device)
+    packed = coco.Masks.from_dense(dense)
+    assert (packed.shape, packed[:0].shape) == (dense.shape, (0, 4, 5))
+    assert torch.equal(packed.area(), dense.sum((1, 2)))
+    assert (packed.cpu().device.type, packed.cpu()) == ("cpu", packed)
+    mixed = coco.Masks.from_dicts([*RLES, OTHER])
+    assert not hasattr(mixed, "shape")
+    with pytest.raises(ValueError, match="sizes and no shape"):
+        _ = mixed.shape
+
+
+@pytest.mark.gpu_only
+def test_cuda():
+    packed = coco.Masks.from_dicts(RLES)
+    assert (packed.cuda().device.type, packed.cuda(0, True).cpu()) == ("cuda", packed)
+
+
+def test_boxes_as_corners(device):
+    corners = torch.tensor([[1, 0, 4, 3], [0, 0, 0, 0], [4, 2, 5, 4]], device=device).double()
+    packed = coco.Masks.from_boxes(corners, (4, 5), format="xyxy")
+    assert packed.area().tolist() == [9, 0, 2]
+    assert packed.bbox().tolist() == [[1, 0, 3, 3], [0, 0, 0, 0], [4, 2, 1, 2]]
+    assert torch.equal(packed.bbox("xyxy"), corners)
+    for encoded in packed, packed.to_dicts():
+        assert coco.bbox(encoded, format="xyxy").tolist() == corners.tolist()
+        with pytest.raises(ValueError, match="format must be 'xywh' or 'xyxy', but got 'cxcywh'"):
+            coco.bbox(encoded, format="cxcywh")
+    with pytest.raises(ValueError, match=r"but box 0 is \[3.0, 0.0, 2.0, 1.0\]"):
+        coco.Masks.from_boxes([[3, 0, 2, 1]], (4, 5), format="xyxy")
+
+
 def test_collation_keeps_the_samples_apart():
     packed = coco.Masks.from_dicts([*RLES, OTHER])
     single = default_collate([{"masks": one} for one in packed])["masks"]

@@ -16,7 +16,15 @@ def measured(device):
 
 def transforms(edges, offsets, sizes, size):
     masks = edges, offsets, sizes, size
+    boxes = offsets.new_tensor([[-1, 2, 11, 8]] * len(offsets)).float()
+    turns = [
+        offsets.new_tensor([[[x, y, 5], [1, 2, 0]]]).double() for x in (1, -1) for y in (3, -3)
+    ]
     return [
+        *((ops._coco_affine, (*masks, turn, [20, 17])) for turn in turns),
+        (ops._coco_roi_align, (*masks, boxes, offsets, [3, 5])),
+        (ops._coco_sample, (*masks, boxes.view(1, -1, 2) / 12)),
+        (ops._coco_combine, (edges, offsets, *masks, 14, offsets[1:].view(-1, 2))),
         (ops._coco_combine, (edges, offsets[-2:], *masks, 6)),
         (ops._coco_merge, (edges, offsets, size, False)),
         (ops._coco_crop, (*masks, None, 1, -2, None, [5, 30])),
@@ -64,6 +72,23 @@ def test_host_steps_refuse_wrong_edges(edges):
     for operator, arguments in host_steps(*parts, None, [9, 16]):
         with pytest.raises(RuntimeError, match="the input changed"):
             operator(*arguments)
+
+
+@pytest.mark.parametrize("number", [torch.nan, torch.inf, -torch.inf, 1e300, -1e30, 1e-300])
+def test_wild_coordinates_stay_in_bounds(device, number):
+    dense = rings((6, 9, 16)).to(device)
+    masks = *ops._coco_encode(dense, None), None, [9, 16]
+    wild = torch.eye(6, dtype=torch.bool, device=device)
+    matrices = torch.tensor([1, 0.5, 0, 0.2, 1, 0], device=device).double().where(~wild, number)
+    boxes = torch.tensor([0, 0, 9, 9], device=device).double().where(~wild[:, :4], number)
+    for edges, offsets in (
+        ops._coco_affine(*masks, matrices.view(6, 2, 3), [9, 16]),
+        ops._coco_encode(dense, torch.tensor(0.5), [9, 16], None, boxes),
+    ):
+        assert ((edges >= 0) & (edges <= 9 * 16)).all()
+        assert all((own.diff() > 0).all() for own in edges.split(offsets.diff().tolist()))
+    targets = ops._coco_roi_align(*masks, boxes.float(), None, [3, 3])
+    assert ((targets >= 0) & (targets <= 1)).all()
 
 
 def test_wrong_shapes_are_refused(device):

@@ -223,6 +223,11 @@ def test_making_masks(device):
         wanted = torch.nn.functional.interpolate(numbers.cpu(), size, mode=mode)[:, 0] > 0
         assert torch.equal(masks.resize(size, mode).to_dense().cpu(), wanted)
     assert rle.coco.Masks.from_dense(numbers, 0.5, size=(40, 50)).equal(masks)
+    whole = [[0, 0, 50, 40]] * 3
+    assert rle.coco.Masks.from_rois(numbers, whole, (40, 50)).equal(masks)
+    assert masks.affine([[0, 1, 0], [1, 0, 0]], (50, 40)).equal(masks.transpose())
+    assert torch.equal(masks.roi_align(whole, (40, 50)), numbers[:, 0])
+    assert torch.equal(masks.sample([[[0.01, 0.0125]]]).round(), numbers[:, 0, 0, :1])
 
 
 def test_messages(device):

@@ -277,6 +277,7 @@ BLOBS = {
 
 # docs/waits.md.
 BOXES = [[0, 0, 3, 3]] * 3
+SHEAR = [[1, 0.5, 0], [0, 1, 0]]
 MASKS = {
     "to_dense": Row(0, lambda g: g.masks().to_dense),
     "to_labels": Row(0, lambda g: g.masks().to_labels),
@@ -302,6 +303,23 @@ MASKS = {
     "upsample, boxes": Row(
         2, lambda g: partial(Masks.from_dense, g.x, 0.5, size=(9, 9), boxes=BOXES[:1])
     ),
+    "upsample, window": Row(
+        2, lambda g: partial(Masks.from_dense, g.x, 0.5, size=(9, 9), window=(0, 0.5, 3, 4))
+    ),
+    "from_rois": Row(2, lambda g: partial(Masks.from_rois, g.pixels, BOXES, (9, 9))),
+    "from_rois, boxes on the device": Row(
+        3, lambda g: partial(Masks.from_rois, g.pixels, g.on(BOXES), (9, 9)), by_torch=1
+    ),
+    "roi_align": Row(0, lambda g: partial(g.masks().roi_align, BOXES, 2, [2, 0, 0])),
+    "roi_align, on the device": Row(
+        2, lambda g: partial(g.masks().roi_align, g.on(BOXES), 2, g.on([2, 0, 0])), by_torch=2
+    ),
+    "sample": Row(0, lambda g: partial(g.mixed().sample, g.on([[[0.5, 0.5]]]))),
+    "affine": Row(1, lambda g: partial(g.mixed().affine, SHEAR, (9, 9))),
+    "affine, on the device": Row(
+        2, lambda g: partial(g.masks().affine, g.on(SHEAR), (9, 9)), by_torch=1
+    ),
+    "merge, groups": Row(1, lambda g: partial(g.masks().merge, groups=[2, 0, 2])),
     "&": Row(1, lambda g: partial(g.masks().__and__, g.masks())),
     "|": Row(1, lambda g: partial(g.masks().__or__, g.masks()[0])),
     "^": Row(1, lambda g: partial(g.mixed().__xor__, g.mixed())),

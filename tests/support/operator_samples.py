@@ -118,21 +118,36 @@ def _masks(device):
     measured = edges, offsets, ops._coco_measure(edges, offsets, None, 9)
     masks, half = (edges, offsets, None, [9, 16]), torch.tensor(0.5)
     order = torch.arange(3, device=device)
+    boxes = torch.tensor([[1.5, 0, 12, 7]] * 3, device=device)
+    shear = torch.tensor([[[1, 0.5, 0], [0, 2, 1]]], dtype=torch.float64, device=device)
     on_host = edges.cpu(), offsets.cpu(), torch.tensor([[9, 16]] * 3), [9, 16]
     return {
-        "_coco_encode": [(dense, half), (dense, half, [20, 20])],
+        "_coco_encode": [
+            (dense, half),
+            (dense, half, [20, 20]),
+            (dense, half, [20, 20], None, boxes.double()),
+        ],
         "_coco_decode": [(edges, offsets, 9, 16)],
         "_coco_measure": [(edges, offsets, x, None) for x in (None, offsets.new_full((3,), 9))],
         "_coco_compare": [
             (*measured, *measured, order == 1, False, 0.0),
             (edges, offsets[:2], measured[2][:1], *measured, None, True, None),
         ],
-        "_coco_suppress": [(*measured, order, 0.5, groups) for groups in (None, order // 2)],
-        "_coco_combine": [(edges, offsets[-2:], *masks, 6)],
+        "_coco_suppress": [
+            (*measured, order, 0.5, None),
+            (*measured, order, 0.5, order // 2, True),
+        ],
+        "_coco_combine": [
+            (edges, offsets[-2:], *masks, 6),
+            (edges, offsets, *masks, 14, order[1:].view(1, 2)),
+        ],
         "_coco_merge": [(edges, offsets, [9, 16], False)],
         "_coco_crop": [(*masks, None, 1, -2, None, [5, 30])],
         "_coco_flip": [(*masks, horizontal) for horizontal in (False, True)],
         "_coco_resize": [(*masks, [20, 7], True)],
+        "_coco_affine": [(*masks, shear, [20, 17])],
+        "_coco_roi_align": [(*masks, boxes, None, [3, 5]), (*masks, boxes[:2], order[1:], [2, 2])],
+        "_coco_sample": [(*masks, boxes.view(count, -1, 2) / 13) for count in (1, 3)],
         "_coco_paint": [(edges, offsets, [9, 16], offsets)],
         "_coco_morph": [(*on_host, step, 2, True) for step in range(6)],
         "_coco_split": [(*on_host, False)],

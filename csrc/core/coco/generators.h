@@ -102,9 +102,11 @@ struct Picked {
   MaskList masks;
   int64_t first;
   int64_t step;
+  const int64_t* table = nullptr;  // If given, `first` and `step` pick one of its entries.
 
   RLE_HOST_DEVICE MaskRuns operator[](int64_t mask) const {
-    return masks.count > 0 ? masks[min_of(first + mask * step, masks.count - 1)] : MaskRuns{};
+    const int64_t index = table != nullptr ? table[first + mask * step] : first + mask * step;
+    return masks.count > 0 ? masks[clamped<int64_t>(index, 0, masks.count - 1)] : MaskRuns{};
   }
 };
 

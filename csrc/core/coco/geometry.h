@@ -140,9 +140,4 @@ RLE_HOST_DEVICE double iou_of(int64_t overlap, const Extent& a, const Extent& b,
   return shared / (static_cast<double>(a.area) + only_b);
 }
 
-// False where boxes and areas alone show that the IoU is at most `threshold`.
-RLE_HOST_DEVICE bool may_exceed(const Extent& a, const Extent& b, double threshold) {
-  return iou_of(a.meets(b) ? min_of(a.area, b.area) : 0, a, b, false) > threshold;
-}
-
 }  // namespace rle::coco

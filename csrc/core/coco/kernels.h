@@ -4,7 +4,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <variant>
 
+#include "core/coco/affine.h"
 #include "core/coco/foreground.h"
 #include "core/coco/geometry.h"
 #include "core/coco/paint.h"
@@ -34,6 +36,7 @@ struct RankedMasks {
   const int64_t* order;
   // The group of each mask, or null. Only masks of one group suppress each other.
   const int64_t* groups;
+  bool by_smaller;  // Whether shared pixels are divided by the smaller area, and not by the union.
 
   RLE_HOST_DEVICE int64_t count() const { return masks.runs.count; }
   RLE_HOST_DEVICE int64_t mask_at(int64_t rank) const {
@@ -45,10 +48,17 @@ struct RankedMasks {
     return groups != nullptr ? groups[mask_at(rank)] : 0;
   }
 
+  // What is compared with the threshold, for two masks that share `overlap` pixels.
+  RLE_HOST_DEVICE double ratio(int64_t overlap, const Extent& a, const Extent& b) const {
+    return a.area <= b.area ? iou_of(overlap, a, b, by_smaller) : iou_of(overlap, b, a, by_smaller);
+  }
+
   // False where groups, boxes and areas alone show that neither suppresses the other.
   RLE_HOST_DEVICE bool may_suppress(int64_t rank, int64_t other, double threshold) const {
-    return (groups == nullptr || groups[mask_at(rank)] == groups[mask_at(other)]) &&
-           may_exceed(extent(rank), extent(other), threshold);
+    if (groups != nullptr && groups[mask_at(rank)] != groups[mask_at(other)]) return false;
+    const Extent& a = extent(rank);
+    const Extent& b = extent(other);
+    return ratio(a.meets(b) ? min_of(a.area, b.area) : 0, a, b) > threshold;
   }
 };
 
@@ -85,6 +95,10 @@ struct Comparison {
 // An edge takes as long as moving this many bytes.
 inline constexpr int64_t kBytesPerEdge = 16;
 
+using Generator =
+    std::variant<Combine, Crop, Flip, Resize<Sampling::kNearest>, Resize<Sampling::kNearestExact>,
+                 Resize<Sampling::kNearestExactLarge>, Upsample<false>, Upsample<true>, Affine>;
+
 struct Generation {
   Generator generator;
   int64_t count;
@@ -116,14 +130,10 @@ class Kernels {
   virtual void generate(Context&, const Generation&, int64_t* offsets,
                         const AllocateEdges&) const = 0;
 
-  // The rectangle for each task of a PaintLabels. It is empty if the tasks would visit so many
-  // masks, or paint over so many pixels, that paint_tree is faster.
-  virtual Size tile_to_paint(Context&, const MaskList&, Size) const = 0;
+  // There must be at least one pixel.
+  virtual void paint(Context&, const LabelMap&) const = 0;
 
-  // Paints the whole map through a MaskTree, and ignores the tile.
-  virtual void paint_tree(Context&, const maps::PaintLabels&) const = 0;
-
-  // Greedy NMS: keeps each rank whose IoU with every kept rank before it is at most `threshold`.
+  // Greedy NMS: keeps each rank whose ratio with every kept rank before it is at most `threshold`.
   virtual void suppress(Context&, const RankedMasks&, double threshold, uint8_t* kept) const = 0;
 
  protected:

@@ -58,7 +58,7 @@ struct PaintFromTree {
   static constexpr int64_t kRows = 2 * MaskTree::kFanOut;
 
   MaskTree tree;
-  maps::PaintLabels map;
+  LabelMap map;
 
   int64_t tasks() const { return map.size.width * ceil_div(map.size.height, kRows); }
 
@@ -75,7 +75,7 @@ struct PaintFromTree {
 
   template <class T>
   RLE_HOST_DEVICE void paint(int64_t x, Range rows) const {
-    T* column = reinterpret_cast<T*>(map.labels) + x * map.column_stride;
+    T* column = reinterpret_cast<T*>(map.labels) + x;
     auto pixel = static_cast<uint32_t>(x * map.size.height + rows.begin);
     uint32_t above = 0;
     RLE_ROLLED
@@ -83,7 +83,7 @@ struct PaintFromTree {
       if (y == rows.begin || pixel % MaskTree::kFanOut == 0) {
         above = tree.inherited(pixel / MaskTree::kFanOut);
       }
-      column[y * map.row_stride] = map.ids.at<T>(max_of(above, tree.nodes[pixel]));
+      column[y * map.size.width] = map.ids.at<T>(max_of(above, tree.nodes[pixel]));
     }
   }
 };

@@ -60,7 +60,7 @@ void CpuCocoKernels::suppress(Context& context, const coco::RankedMasks& ranked,
   const auto suppresses = [&](int64_t survivor, int64_t rank) {
     if (!ranked.may_suppress(rank, survivor, threshold)) return false;
     const int64_t overlap = coco::overlap_of(ranked.runs(rank), ranked.runs(survivor));
-    return coco::iou_of(overlap, ranked.extent(rank), ranked.extent(survivor), false) > threshold;
+    return ranked.ratio(overlap, ranked.extent(rank), ranked.extent(survivor)) > threshold;
   };
   Survivors survivors(ranked, threshold < 0);
 

@@ -110,7 +110,7 @@ struct FillMatrixKernel {
     for (uint32_t left = bits; left != 0; left &= left - 1) {
       const int64_t other = first + lowest_bit(left);
       const int64_t overlap = overlap_by_warp(ranked.runs(rank), ranked.runs(other));
-      if (coco::iou_of(overlap, extent, ranked.extent(other), false) <= threshold) {
+      if (ranked.ratio(overlap, extent, ranked.extent(other)) <= threshold) {
         bits &= ~(1U << lowest_bit(left));
       }
     }

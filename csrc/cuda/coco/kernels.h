@@ -22,8 +22,7 @@ class CudaCocoKernels final : public coco::Kernels {
   void generate(Context&, const coco::Generation&, int64_t* offsets,
                 const coco::AllocateEdges&) const override;
   // paint.cu
-  coco::Size tile_to_paint(Context&, const coco::MaskList&, coco::Size) const override;
-  void paint_tree(Context&, const maps::PaintLabels&) const override;
+  void paint(Context&, const coco::LabelMap&) const override;
 };
 
 }  // namespace rle::cuda

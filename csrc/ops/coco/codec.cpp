@@ -67,7 +67,9 @@ EdgesAndOffsets encode_at_size(Tensor masks, OptionalTensor threshold, OptionalT
                          whole.edge_count});
 }
 
-EdgesAndOffsets upsample(Tensor masks, Tensor threshold, const Shape& size, OptionalTensor boxes) {
+// `places` has the rectangle of the output that each mask's logits cover, by default all of it.
+EdgesAndOffsets upsample(Tensor masks, Tensor threshold, const Shape& size, OptionalTensor boxes,
+                         OptionalTensor places) {
   Call call(masks, "masks");
   coco::Pixels pixels = read_pixels(call, masks);
   const Dtype dtype = dtype_of(masks, "masks");
@@ -78,6 +80,8 @@ EdgesAndOffsets upsample(Tensor masks, Tensor threshold, const Shape& size, Opti
   }
   const coco::Boxes limits{
       read_table<double>(call, boxes, "boxes", Dtype::kFloat64, {pixels.count, 4})};
+  const auto* corners =
+      read_table<double>(call, places, "places", Dtype::kFloat64, {pixels.count, 4});
   const auto limit = static_cast<float>(read_threshold(threshold));
   if (call.backend().waits) {
     // A device counts the edges, waits, and then interpolates again to write them. Both passes must
@@ -92,17 +96,21 @@ EdgesAndOffsets upsample(Tensor masks, Tensor threshold, const Shape& size, Opti
   const coco::MaskList above = read_masks(call, edges, offsets);
   const int64_t growth = ceil_div(size[1], max_of<int64_t>(pixels.width, 1));
   const int64_t expected = above.edge_count * min_of<int64_t>(4 * growth, 1024);
-  return generate(call, {coco::Upsample{pixels, dtype, limit, above, infinite, limits},
-                         pixels.count, sizes, expected});
+  const coco::Generator generator =
+      places ? coco::Generator(
+                   coco::Upsample<true>{pixels, dtype, limit, above, infinite, limits, corners})
+             : coco::Upsample<false>{pixels, dtype, limit, above, infinite, limits, nullptr};
+  return generate(call, {generator, pixels.count, sizes, expected});
 }
 
 EdgesAndOffsets encode(Tensor masks, OptionalTensor threshold, const std::optional<Shape>& size,
-                       OptionalTensor boxes) {
+                       OptionalTensor boxes, OptionalTensor places) {
+  if (places && !size) refuse("places lie in the resized masks, and so need a size");
   if (!size) return encode_at_size(std::move(masks), std::move(threshold), std::move(boxes));
   if (!threshold) {
     refuse("size interpolates logits, and so needs a threshold. Masks.resize takes masks");
   }
-  return upsample(std::move(masks), *threshold, *size, std::move(boxes));
+  return upsample(std::move(masks), *threshold, *size, std::move(boxes), std::move(places));
 }
 
 Tensor decode(Tensor edges, Tensor offsets, int64_t height, int64_t width) {
@@ -120,7 +128,8 @@ Tensor decode(Tensor edges, Tensor offsets, int64_t height, int64_t width) {
 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def(
-      "_coco_encode(Tensor masks, Tensor? threshold, SymInt[]? size=None, Tensor? boxes=None) "
+      "_coco_encode(Tensor masks, Tensor? threshold, SymInt[]? size=None, Tensor? boxes=None, "
+      "Tensor? places=None) "
       "-> (Tensor edges, Tensor offsets)");
   library.def("_coco_decode(Tensor edges, Tensor offsets, SymInt height, SymInt width) -> Tensor");
 }

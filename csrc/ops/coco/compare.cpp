@@ -48,13 +48,13 @@ Tensor compare(Tensor a_edges, Tensor a_offsets, Tensor a_extents, Tensor b_edge
 }
 
 Tensor suppress(Tensor edges, Tensor offsets, Tensor extents, Tensor order, double threshold,
-                OptionalTensor groups) {
+                OptionalTensor groups, bool by_smaller) {
   if (std::isnan(threshold)) refuse("iou_threshold must be a number, but got NaN");
   Call call(edges, "edges");
   const coco::MeasuredMasks masks = read_measured(call, edges, offsets, extents);
   const coco::RankedMasks ranked{
       masks, read_table<int64_t>(call, order, "order", Dtype::kInt64, {masks.runs.count}),
-      read_table<int64_t>(call, groups, "groups", Dtype::kInt64, {masks.runs.count})};
+      read_table<int64_t>(call, groups, "groups", Dtype::kInt64, {masks.runs.count}), by_smaller};
   Tensor kept = call.empty(ranked.count(), Dtype::kBool);
   call.backend().coco.suppress(call, ranked, threshold, data_of<uint8_t>(kept));
   return kept;
@@ -70,7 +70,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
       "Tensor b_offsets, Tensor b_extents, Tensor? iscrowd, bool paired, float? empty) -> Tensor");
   library.def(
       "_coco_suppress(Tensor edges, Tensor offsets, Tensor extents, Tensor order, "
-      "float threshold, Tensor? groups) -> Tensor");
+      "float threshold, Tensor? groups, bool by_smaller=False) -> Tensor");
 }
 
 RLE_REGISTER_KERNELS(library) {

@@ -1,5 +1,4 @@
 // The operators that make masks from masks, on their device. See Note [Generators].
-#include "cpu/staging.h"
 #include "ops/coco/masks.h"
 
 namespace rle::ops {
@@ -13,17 +12,24 @@ coco::Logic read_logic(int64_t table) {
   refuse("logic is unknown: ", table);
 }
 
+// Each row of `pairs` names a mask of `a` and one of `b`. Without it, they go pair by pair.
 EdgesAndOffsets combine_masks(Tensor a_edges, Tensor a_offsets, Tensor b_edges, Tensor b_offsets,
-                              OptionalTensor sizes, const Shape& size, int64_t logic) {
+                              OptionalTensor sizes, const Shape& size, int64_t logic,
+                              OptionalTensor pairs) {
   Call call(a_edges, "a");
   const coco::MaskList a = read_masks(call, a_edges, a_offsets);
   const coco::MaskList b = read_masks(call, b_edges, b_offsets);
-  const int64_t count = paired_count(a, b);
+  const auto* table = read_table<int64_t>(call, pairs, "pairs", Dtype::kInt64, {kAny, 2});
+  const int64_t count = pairs ? pairs->numel() / 2 : paired_count(a, b);
+  check_item_count(count, "masks");
+  const coco::Combine combine =
+      pairs ? coco::Combine{{a, 0, 2, table}, {b, 1, 2, table}, read_logic(logic)}
+            : coco::Combine{{a, 0, 1}, {b, 0, 1}, read_logic(logic)};
   const auto all_edges = [&](const coco::MaskList& side) {
     return side.edge_count * (side.count == 1 ? count : 1);
   };
-  return generate(call, {coco::Combine{{a, 0, 1}, {b, 0, 1}, read_logic(logic)}, count,
-                         read_sizes(call, sizes, size, count), (all_edges(a) + all_edges(b)) / 2});
+  return generate(call, {combine, count, read_sizes(call, sizes, size, count),
+                         (all_edges(a) + all_edges(b)) / 2});
 }
 
 // Halves the number of masks in each round.
@@ -85,6 +91,21 @@ EdgesAndOffsets resize_masks(Tensor edges, Tensor offsets, OptionalTensor sizes,
   return generate(call, {resize, masks.count, to, 2 * masks.edge_count});
 }
 
+// There is one matrix for all masks, or one for each.
+EdgesAndOffsets warp_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, const Shape& size,
+                           Tensor matrices, const Shape& new_size) {
+  Call call(edges, "masks");
+  const coco::MaskList masks = read_masks(call, edges, offsets);
+  const bool shared = matrices.numel() == 6;
+  const coco::Affine affine{masks, read_sizes(call, sizes, size, masks.count),
+                            read_table<double>(call, matrices, "matrices", Dtype::kFloat64,
+                                               {shared ? 1 : masks.count, 2, 3}),
+                            shared ? 0 : 6};
+  OptionalTensor none;
+  return generate(call, {affine, masks.count, read_sizes(call, none, new_size, masks.count),
+                         16 * masks.edge_count});
+}
+
 Tensor paint_masks(Tensor edges, Tensor offsets, const Shape& size, Tensor ids) {
   Call call(edges, "masks");
   const coco::MaskList masks = read_masks(call, edges, offsets);
@@ -94,29 +115,10 @@ Tensor paint_masks(Tensor edges, Tensor offsets, const Shape& size, Tensor ids) 
   if (width_of(dtype) > 8) refuse("ids must have at most 8 bytes each, but got ", name_of(dtype));
   const char* id_data = read_table<char>(call, ids, "ids", dtype, {masks.count + 1});
   Tensor labels = call.empty(Shape{height, width}, dtype);
-  if (labels.numel() == 0) return labels;
-  const coco::Kernels& kernels = call.backend().coco;
-  const coco::Size tile = kernels.tile_to_paint(call, masks, {height, width});
-  // Runs lie along columns, so the CPU paints a large map faster if it then has to transpose it.
-  const bool by_columns =
-      call.device().kind == DeviceKind::kCpu && tile.width > 0 && labels.numel() >= 1 << 14;
-  const Tensor canvas = by_columns ? call.empty(Shape{width, height}, dtype) : labels;
-  char* painted = data_of<char>(canvas);
-  const maps::PaintLabels paint{masks,
-                                {height, width},
-                                tile,
-                                {const_cast<char*>(id_data), 1, dtype},
-                                painted,
-                                by_columns ? 1 : width,
-                                by_columns ? height : 1};
-  if (tile.width > 0) {
-    call.map(paint.tasks(), paint);
-  } else {
-    kernels.paint_tree(call, paint);
+  if (labels.numel() > 0) {
+    const Column palette{const_cast<char*>(id_data), 1, dtype};
+    call.backend().coco.paint(call, {masks, {height, width}, palette, data_of<char>(labels)});
   }
-  if (!by_columns) return labels;
-  const Layout layout = collapse(Shape{height, width}, Shape{1, height});
-  cpu::gather({painted, &layout, 0}, width_of(dtype), 0, labels.numel(), data_of<char>(labels));
   return labels;
 }
 
@@ -125,7 +127,7 @@ Tensor paint_masks(Tensor edges, Tensor offsets, const Shape& size, Tensor ids) 
 STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
   library.def(
       "_coco_combine(Tensor a_edges, Tensor a_offsets, Tensor b_edges, Tensor b_offsets, "
-      "Tensor? sizes, SymInt[] size, int logic) -> (Tensor, Tensor)");
+      "Tensor? sizes, SymInt[] size, int logic, Tensor? pairs=None) -> (Tensor, Tensor)");
   library.def(
       "_coco_merge(Tensor edges, Tensor offsets, SymInt[] size, bool intersect) -> (Tensor, "
       "Tensor)");
@@ -140,6 +142,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
       "_coco_resize(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, SymInt[] new_size, "
       "bool exact) -> (Tensor, Tensor)");
   library.def(
+      "_coco_affine(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, Tensor matrices, "
+      "SymInt[] new_size) -> (Tensor, Tensor)");
+  library.def(
       "_coco_paint(Tensor edges, Tensor offsets, SymInt[] size, Tensor ids) "
       "-> Tensor");
 }
@@ -150,6 +155,7 @@ RLE_REGISTER_KERNELS(library) {
   library.impl("_coco_crop", RLE_BOX(&crop_masks));
   library.impl("_coco_flip", RLE_BOX(&flip_masks));
   library.impl("_coco_resize", RLE_BOX(&resize_masks));
+  library.impl("_coco_affine", RLE_BOX(&warp_masks));
   library.impl("_coco_paint", RLE_BOX(&paint_masks));
 }
 
