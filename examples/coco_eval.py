@@ -1,113 +1,130 @@
-"""Goes from COCO ground truth and a model's small logits to a scored results file.
+"""Loads COCO ground truth, augments it, makes training targets, pastes predictions and scores them.
 
-No dense mask of the image's size is made. The scenes and the model are computed here, so nothing
-is downloaded. Needs pycocotools, for COCOeval.
+No dense mask of the image's size is made. Without an annotation file it writes a small one itself,
+so nothing is downloaded. Needs torchvision and tqdm.
 """
 
 import argparse
 import json
-import math
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import pycocotools.coco
-import pycocotools.cocoeval
 import torch
+from PIL import Image
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from torchvision.transforms import v2
+from torchvision.utils import save_image
+from tqdm import tqdm
 
-import rle
-from rle.coco import Masks
+from rle.coco import MaskAP, Masks
 
-SIZE = HEIGHT, WIDTH = 240, 320
-STRIDE = 4  # The model's logits are this many times smaller than the image.
-IMAGES, OBJECTS, GUESSES = 8, 4, 3
-CATEGORY = 1
-SMALL_AREA = 100
+Record = dict[str, Any]
 
-
-def random_ring() -> list[float]:
-    """A disc inside the image, as a polygon."""
-    radius = 15 + 40 * torch.rand(())
-    center = radius + torch.rand(2) * (torch.tensor([WIDTH, HEIGHT]) - 2 * radius)
-    angles = torch.arange(32) * 2 * math.pi / 32
-    return (center + radius * torch.stack([angles.cos(), angles.sin()], 1)).flatten().tolist()
+AUGMENT = v2.Compose(
+    [
+        v2.RandomHorizontalFlip(),
+        v2.RandomRotation(15),
+        v2.RandomResizedCrop((320, 320), scale=(0.5, 1)),
+        v2.ToImage(),
+    ]
+)
 
 
-def make_dataset() -> dict[str, Any]:
-    polygons = [[random_ring()] for _ in range(IMAGES * OBJECTS)]
-    masks = Masks.from_coco(polygons, SIZE)
-    areas, boxes = rle.coco.area(masks).tolist(), rle.coco.bbox(masks).tolist()
-    return {
-        "info": {"description": "Computed discs"},
-        "images": [{"id": index, "height": HEIGHT, "width": WIDTH} for index in range(IMAGES)],
-        "categories": [{"id": CATEGORY, "name": "disc"}],
-        "annotations": [
-            {
-                "id": index + 1,
-                "image_id": index // OBJECTS,
-                "category_id": CATEGORY,
-                "segmentation": polygon,
-                "area": areas[index],
-                "bbox": boxes[index],
-                "iscrowd": 0,
-            }
-            for index, polygon in enumerate(polygons)
-        ],
+def write_flowers(path: Path, images: int = 64) -> Path:
+    """A COCO file of flowers, whose category is their number of petals."""
+    angles, annotations = torch.arange(60) * torch.pi / 30, []
+    for index in range(4 * images):
+        petals = 3 + index % 3
+        radii = (15 + 80 * torch.rand(()) ** 2) * (1 + 0.3 * torch.sin(petals * angles))
+        ring = torch.tensor([640, 480]) * torch.rand(2) + torch.view_as_real(
+            torch.polar(radii, angles)
+        )
+        where = {"id": index + 1, "image_id": index // 4, "category_id": petals}
+        annotations.append({**where, "segmentation": [ring.flatten().tolist()]})
+    dataset = {
+        "images": [{"id": index, "height": 480, "width": 640} for index in range(images)],
+        "categories": [{"id": petals, "name": f"{petals} petals"} for petals in (3, 4, 5)],
+        "annotations": annotations,
     }
+    path.write_text(json.dumps(dataset))
+    return path
 
 
-def predict(objects: Masks) -> tuple[Tensor, Tensor]:
-    """Stands in for a model: several rough guesses at each disc, as logits and scores."""
-    left, top, width, height = rle.coco.bbox(objects).cpu().repeat(GUESSES, 1).T
-    errors = 2 * torch.randn(3, len(left))
-    discs = torch.stack([left + width / 2, top + height / 2, width / 2]) + errors
-    x, y, radius = discs[:, :, None, None]
-    rows, columns = (torch.arange(STRIDE / 2, end, STRIDE) for end in SIZE)
-    logits = (radius - torch.hypot(columns - x, rows[:, None] - y)).clamp(-4, 4) * 2
-    logits[torch.rand_like(logits) < 0.002] *= -1  # Specks, which become holes and islands.
-    scores = 1 / (1 + errors.norm(dim=0))
-    return logits.to(objects.device), scores.to(objects.device)
+class Coco(Dataset[tuple[Tensor, Record]]):
+    def __init__(self, path: Path, folder: Path | None) -> None:
+        dataset = json.loads(path.read_bytes())
+        self.folder, self.images, self.objects = folder, dataset["images"], defaultdict(list)
+        for annotation in dataset["annotations"]:
+            self.objects[annotation["image_id"]].append(annotation)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Record]:
+        about = self.images[index]
+        objects, size = self.objects[about["id"]], (about["height"], about["width"])
+        if self.folder is None:
+            image = Image.new("RGB", size[::-1], "gray")
+        else:
+            image = Image.open(self.folder / about["file_name"]).convert("RGB")
+        masks = Masks.from_coco([each["segmentation"] for each in objects], size)
+        image, masks = AUGMENT(image, masks)
+        target = {
+            "masks": masks,
+            "labels": torch.tensor([each["category_id"] for each in objects]),
+            "iscrowd": torch.tensor([each.get("iscrowd", 0) for each in objects]),
+        }
+        visible = masks.area() > 0
+        return image, {key: value[visible] for key, value in target.items()}
 
 
-def post_process(logits: Tensor, scores: Tensor) -> tuple[Masks, Tensor]:
-    """Keeps stable masks, cleans them up as SAM does, and suppresses duplicates."""
-    tight, masks, loose = (Masks.from_dense(logits, limit, size=SIZE) for limit in (1, 0, -1))
-    stable = rle.coco.area(tight) > 0.8 * rle.coco.area(loose)
-    masks = masks[stable].remove_small_regions(SMALL_AREA)
-    kept = rle.coco.nms(masks, scores[stable], iou_threshold=0.5)
-    return masks[kept], scores[stable][kept]
+def predict(target: Record) -> Record:
+    """Stands in for Mask R-CNN, with a mask head that gives back its training targets and noise."""
+    truth = target["masks"]
+    boxes = truth.bbox("xyxy").float()
+    errors = 0.08 * torch.randn_like(boxes).clamp(-3, 3)
+    proposals = boxes + errors * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
+    mask_targets = truth.roi_align(proposals, 28)
+    probabilities = (8 * mask_targets - 4 + 2 * torch.randn_like(mask_targets)).sigmoid()
+    masks = Masks.from_rois(probabilities, proposals, truth.shape[1:])
+    return {"masks": masks, "scores": 1 - errors.norm(dim=1), "labels": target["labels"]}
+
+
+def painted(image: Tensor, masks: Masks) -> Tensor:
+    colors = torch.rand(3, len(masks) + 1, generator=torch.Generator().manual_seed(1))
+    owners = masks.to_labels().cpu()
+    return torch.where(owners > 0, 0.7 * colors[:, owners] + 0.3 * image / 255, image / 255)
 
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("annotations", nargs="?", type=Path, help="a COCO file of instances")
+    options.add_argument("--images", type=Path, help="the folder of its images; grey by default")
     options.add_argument("--out", type=Path, default=Path("results"), help="folder for the files")
+    options.add_argument("--workers", type=int, default=2)
     options.add_argument("--device", default="cpu")
     chosen = options.parse_args()
-    pycocotools.coco.maskUtils = pycocotools.cocoeval.maskUtils = rle.coco.mask
-
     torch.manual_seed(0)
     chosen.out.mkdir(parents=True, exist_ok=True)
-    truth_path, results_path = chosen.out / "discs_truth.json", chosen.out / "discs_results.json"
-    truth_path.write_text(json.dumps(make_dataset()))
-    truth = pycocotools.coco.COCO(str(truth_path))
+    dataset = Coco(chosen.annotations or write_flowers(chosen.out / "flowers.json"), chosen.images)
 
-    results = []
-    for image_id, annotations in truth.imgToAnns.items():
-        segmentations = [annotation["segmentation"] for annotation in annotations]
-        objects = Masks.from_coco(segmentations, SIZE, chosen.device)
-        # The model sees the mirrored scene, so its masks are mirrored back.
-        masks, scores = post_process(*predict(objects.hflip()))
-        results += [
-            {"image_id": image_id, "category_id": CATEGORY, "segmentation": mask, "score": score}
-            for mask, score in zip(masks.hflip().to_dicts(), scores.tolist(), strict=True)
-        ]
-    results_path.write_text(json.dumps(results))
+    metric, picture = MaskAP(), chosen.out / "masks.png"
+    loader = DataLoader(dataset, batch_size=4, num_workers=chosen.workers, collate_fn=list)
+    for step, batch in enumerate(tqdm(loader, "Scoring", unit="batch")):
+        targets = [{k: v.to(chosen.device) for k, v in target.items()} for _, target in batch]
+        predictions = [predict(target) for target in targets]
+        metric.update(predictions, targets)
+        if step == 0:
+            shown = zip(batch * 2, targets + predictions, strict=True)
+            tiles = [painted(image, record["masks"]) for (image, _), record in shown]
+            save_image(tiles, picture, nrow=len(batch))
 
-    evaluation = pycocotools.cocoeval.COCOeval(truth, truth.loadRes(str(results_path)), "segm")
-    evaluation.evaluate()
-    evaluation.accumulate()
-    evaluation.summarize()
-    print(f"Wrote {len(results)} masks to {results_path}. Mask AP: {evaluation.stats[0]:.3f}")
+    for name, score in metric.compute().items():
+        if score.dim() == 0:
+            print(f"{name:<11} {score:.3f}")
+    print(f"{picture} shows the ground truth above the predictions.")
 
 
 if __name__ == "__main__":
