@@ -1,7 +1,6 @@
 #include "core/coco/matches.h"
 
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 #include "core/errors.h"
@@ -65,7 +64,7 @@ template <class T>
 T MatchReader::read() {
   if (rest_.size() < sizeof(T)) refuse_damaged_matches();
   T value;
-  std::memcpy(&value, rest_.data(), sizeof(T));
+  rest_.copy(reinterpret_cast<char*>(&value), sizeof(T));
   rest_.remove_prefix(sizeof(T));
   return value;
 }

@@ -69,7 +69,7 @@ class HostMasks {
 };
 
 // In the order of _STEPS in rle/coco/_morphology.py.
-enum class HostStep : int64_t {
+enum class HostStep : uint8_t {
   kTranspose,
   kDilate,
   kErode,
@@ -84,8 +84,8 @@ enum class HostStep : int64_t {
 EdgesAndOffsets morph_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, const Shape& size,
                             int64_t code, int64_t amount, bool diagonal) {
   using enum HostStep;
+  if (code < 0 || code > static_cast<int64_t>(kErodeByDisk)) refuse("step is unknown: ", code);
   const auto step = static_cast<HostStep>(code);
-  if (step < kTranspose || step > kErodeByDisk) refuse("step is unknown: ", code);
   if (amount < 0) refuse("amount must be at least 0, but got ", amount);
   const HostMasks masks(edges, offsets, sizes, size);
   if (step <= kErode || step >= kDilateByDisk) {
