@@ -105,8 +105,9 @@ def test_recalls_that_equal_a_level():
     records = [{"segmentation": mask, **shared} for mask in masks.to_dicts()]
     truth["images"] = [image]
     truth["annotations"] = [each | {"id": at + 1} for at, each in enumerate(records[:100])]
-    rng = np.random.default_rng(0)
-    results = [each | {"score": rng.random()} for each in records[20:120]]
+    # After 30 hits, misses and hits take turns. So each level has a precision of its own.
+    ranked = [*range(30), *(at + wrong for at in range(30, 65) for wrong in (100, 0))]
+    results = [records[at] | {"score": -rank} for rank, at in enumerate(ranked)]
     assert_scores(scores_of(*batches(truth, results)), by_pycocotools(truth, results))
 
 
