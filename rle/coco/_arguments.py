@@ -141,6 +141,15 @@ def has_corners(format: object) -> bool:
     return format == "xyxy"
 
 
+def _require_matrices(flags: Any, rule: str, each: Any) -> None:
+    if isinstance(flags, Tensor):
+        require(flags, rule)
+    elif not flags.all():
+        mask = flags.argmin()
+        which = "it" if len(each) == 1 else f"that of mask {mask}"
+        raise ValueError(f"{rule}, but {which} is {each[mask].tolist()}")
+
+
 def matrices(obj: object, count: int) -> Tensor:
     """Reads affine maps as a float64 copy of shape (count, 2, 3) or (1, 2, 3)."""
     try:
@@ -158,20 +167,13 @@ def matrices(obj: object, count: int) -> Tensor:
             f"matrix must have shape (2, 3) or ({count}, 2, 3), but got {tuple(tensor.shape)}"
         )
     each = tensor.to(torch.float64, copy=True, memory_format=torch.contiguous_format).view(-1, 2, 3)
-    seen = each if torch.compiler.is_compiling() else each.cpu()
-
-    def require_of_each(flags: Tensor, rule: str) -> None:
-        def error(mask: int) -> ValueError:
-            which = "it" if tensor.dim() == 2 else f"that of mask {mask}"
-            return ValueError(f"{rule}, but {which} is {seen[mask].tolist()}")
-
-        require(flags, rule, error)
-
-    require_of_each(
-        seen.abs().amax((1, 2)) <= MAX_COORDINATE, "matrix must be finite and within ±4e8"
-    )
+    # NumPy checks these few numbers several times faster than torch does.
+    seen: Any = each if torch.compiler.is_compiling() else each.cpu().numpy()
+    bounded = (abs(seen) <= MAX_COORDINATE).reshape(-1, 6).all(1)
+    _require_matrices(bounded, "matrix must be finite and within ±4e8", seen)
     falling, rising = seen[:, 0, 0] * seen[:, 1, 1], seen[:, 0, 1] * seen[:, 1, 0]
-    require_of_each((falling - rising).abs() > 1e-14 * falling.abs(), "matrix must not be singular")
+    regular = abs(falling - rising) > 1e-14 * abs(falling)
+    _require_matrices(regular, "matrix must not be singular", seen)
     return each
 
 

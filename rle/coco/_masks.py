@@ -167,9 +167,7 @@ class Masks(Formats, Geometry, Sampling):
         if method == "bilinear":
             places = _placing.places_of_rois(corners, *small.shape[1:])
         else:
-            given = _arguments.numbers_of(boxes, "boxes").dtype
-            has_dtype = given.is_floating_point and not isinstance(boxes, (list, tuple))
-            rounded = corners.to(given if has_dtype else torch.float32)
+            rounded = corners.to(_placing.arithmetic_of(boxes))
             places = _placing.places_as_in_torchvision(rounded, small.shape[2])
         framed = torch.nn.functional.pad(small.float(), (1, 1, 1, 1))
         parts = framed, limit, new, None, uploaded(places, small.device)
@@ -356,18 +354,6 @@ class Masks(Formats, Geometry, Sampling):
         if not _arguments.has_corners(format):
             boxes[:, 2:] -= boxes[:, :2]
         return boxes
-
-    def _extents(self) -> Tensor:
-        """The area, left, top, right and bottom of each mask."""
-        if self._mixed is None:
-            heights, height = None, self._common_size("masks")[0]
-        else:
-            heights, height = uploaded(torch.from_numpy(self._mixed[:, 0].copy()), self.device), 0
-        extents: Tensor = call_detached(_ops._coco_measure.default, *self._runs(), heights, height)
-        return extents
-
-    def _measured(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self._edges, self._offsets, self._extents()
 
     def __iter__(self) -> Iterator["Masks"]:
         """Yields each mask as a batch of one."""

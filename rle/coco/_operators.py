@@ -80,8 +80,9 @@ def _roi_align(*parts: Any) -> Tensor:
 
 
 @_declare("_coco_sample", capture=True)
-def _sample(edges: Tensor, offsets: Tensor, sizes: Any, size: Any, points: Tensor) -> Tensor:
-    return points.new_empty((offsets.shape[0] - 1, points.shape[1]))
+def _sample(*parts: Any) -> Tensor:
+    points: Tensor = parts[5]
+    return points.new_empty((parts[2].shape[0], points.shape[1]))
 
 
 @_declare("_coco_compare", capture=True)

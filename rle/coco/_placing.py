@@ -51,6 +51,16 @@ def places_of_rois(boxes: Tensor, height: int, width: int) -> Tensor:
     return torch.cat([low - cell, high + cell], 1)
 
 
+def arithmetic_of(boxes: Any) -> torch.dtype:
+    """The dtype in which torch would halve these boxes."""
+    dtype = (
+        None if isinstance(boxes, (list, tuple)) else _arguments.numbers_of(boxes, "boxes").dtype
+    )
+    if dtype is None or not dtype.is_floating_point or dtype.itemsize == 1:
+        return torch.float32
+    return dtype
+
+
 def places_as_in_torchvision(boxes: Tensor, width: int) -> Tensor:
     """The same for `paste_masks_in_image`.
 

@@ -108,5 +108,6 @@ class Sampling(Store):
         if places.stride(0) == 0:  # An expanded tensor need not be copied for each mask.
             places = places[:1]
         places = uploaded(places.float(), self.device).contiguous()
-        values: Tensor = call_detached(_ops._coco_sample.default, *self._parts(), places)
+        parts = *self._measured(), *self._size_parts(), places
+        values: Tensor = call_detached(_ops._coco_sample.default, *parts)
         return values

@@ -8,12 +8,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import Self
 
+from .._dispatch import call_detached
 from .._jit_trace import refuse_trace
 from .._movable import Movable
 from .._runs._encoding import bytes_of
 from .._symbolic import known_true
 from .._typing import Device
 from .._uploads import uploaded
+
+_ops = torch.ops.rle
 
 MAX_BYTES = 2**34
 
@@ -133,6 +136,18 @@ class Store(Movable):
 
     def _parts(self) -> tuple[Tensor, Tensor, Tensor | None, tuple[int, int]]:
         return self._edges, self._offsets, *self._size_parts()
+
+    def _extents(self) -> Tensor:
+        """The area, left, top, right and bottom of each mask."""
+        if self._mixed is None:
+            heights, height = None, self._common_size("masks")[0]
+        else:
+            heights, height = uploaded(torch.from_numpy(self._mixed[:, 0].copy()), self.device), 0
+        extents: Tensor = call_detached(_ops._coco_measure.default, *self._runs(), heights, height)
+        return extents
+
+    def _measured(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self._edges, self._offsets, self._extents()
 
     def _require_device_of(self, other: "Store") -> None:
         if other.device != self.device:

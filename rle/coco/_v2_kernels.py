@@ -63,17 +63,24 @@ def _resize_mode(interpolation: Any, cropped: bool) -> Literal["nearest", "neare
     return "nearest-exact" if kept.item() else "nearest"
 
 
+def _new_size(old: Size, size: Any, max_size: int | None = None) -> Size:
+    if isinstance(size, (list, tuple)) and len(size) == 2 and max_size is None:
+        return size
+    new: Size = functional.resize(torch.empty(0, *old), size, max_size=max_size).shape[1:]
+    return new
+
+
 def _resize(
     masks: Masks, size: Any, interpolation: Any, max_size: int | None = None, **_: Any
 ) -> Masks:
-    new = functional.resize(torch.empty(0, *masks.shape[1:]), size, max_size=max_size).shape[1:]
+    new = _new_size(masks.shape[1:], size, max_size)
     return masks.resize(new, _resize_mode(interpolation, False))
 
 
 def _resized_crop(
     masks: Masks, top: int, left: int, height: int, width: int, size: Any, **options: Any
 ) -> Masks:
-    new = functional.resize(torch.empty(0, height, width), size).shape[1:]
+    new = _new_size((height, width), size)
     mode = _resize_mode(options["interpolation"], True)
     return masks.crop(top, left, height, width).resize(new, mode)
 
@@ -135,7 +142,7 @@ def _warp(
     middle = np.array(masks.shape[:0:-1]) / 2
     pivot = middle if center is None else np.array(center, np.float64)
     offset = pivot - linear @ pivot + shift + np.array(size[::-1]) / 2 - middle
-    matrix = np.column_stack([linear, offset])
+    matrix = torch.from_numpy(np.concatenate([linear, offset[:, None]], 1))
     return _filled(masks, fill, lambda source: source.affine(matrix, size))
 
 

@@ -52,7 +52,7 @@ def test_any_matrix(device, dense, size, seed):
 def test_a_centre_on_a_border_takes_the_pixel_after_it(device, dense, numbers):
     matrix = np.add(np.reshape(numbers, (2, 3)), [0, 0, 6])
     if np.linalg.det(matrix[:, :2]) == 0:
-        matrix[:, :2] = [[0, -1], [0.5, 0]]
+        matrix = np.array([[0, -1, 6], [0.5, 0, 6]])
     found = Masks.from_dense(dense.to(device)).affine(matrix, (14, 15))
     assert_masks(found, warped(dense, matrix, (14, 15), (1e-6, 1e-6)))
 

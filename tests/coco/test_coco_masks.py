@@ -107,7 +107,7 @@ SPOILERS = {
     "zeros": torch.zeros_like,
     "float": torch.Tensor.float,
     "stacked": lambda leaf: leaf[None],
-    "cut": lambda leaf: leaf[:2],
+    "cut": lambda leaf: leaf[:3],
     "emptied": lambda leaf: leaf[:0],
 }
 

@@ -17,13 +17,14 @@ def measured(device):
 def transforms(edges, offsets, sizes, size):
     masks = edges, offsets, sizes, size
     boxes = offsets.new_tensor([[-1, 2, 11, 8]] * len(offsets)).float()
+    extents = offsets.new_tensor([[9, -(2**62), -5, 2**63 - 1, 2**62]] * (len(offsets) - 1))
     turns = [
         offsets.new_tensor([[[x, y, 5], [1, 2, 0]]]).double() for x in (1, -1) for y in (3, -3)
     ]
     return [
         *((ops._coco_affine, (*masks, turn, [20, 17])) for turn in turns),
         (ops._coco_roi_align, (*masks, boxes, offsets, [3, 5])),
-        (ops._coco_sample, (*masks, boxes.view(1, -1, 2) / 12)),
+        (ops._coco_sample, (edges, offsets, extents, sizes, size, boxes.view(1, -1, 2) / 12)),
         (ops._coco_combine, (edges, offsets, *masks, 14, offsets[1:].view(-1, 2))),
         (ops._coco_combine, (edges, offsets[-2:], *masks, 6)),
         (ops._coco_merge, (edges, offsets, size, False)),

@@ -89,6 +89,8 @@ STEPS = {
     "vflip": Masks.vflip,
     "resize": lambda m: m.resize((40, 120)),
     "transpose": Masks.transpose,
+    "affine": lambda m: m.affine([[0.8, -0.6, 30], [0.6, 0.8, 0]], (70, 90)),
+    "merge by group": lambda m: m.merge(groups=[1, 1]),
     "dilate": lambda m: m.dilate(1),
     "components": lambda m: m.components()[0][:9],
     "remove_small_regions": lambda m: m.remove_small_regions(3),

@@ -159,6 +159,5 @@ def average_precision(scenes, predictions):
 def test_the_ap_of_the_dense_route(model):
     scenes = [Scene(size, seed) for seed, size in enumerate(SIZES)]
     ours, dense = (average_precision(scenes, way) for way in zip(*map(model, scenes), strict=True))
-    print(model.__name__, ours, dense)
     assert 0.3 < dense < 0.9  # Only then would a small shift of the masks show.
     assert abs(ours - dense) <= 0.002

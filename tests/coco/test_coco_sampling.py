@@ -157,6 +157,20 @@ def test_bad_points():
         masks.sample(torch.zeros(2, 5, 2, dtype=torch.int64))
 
 
+@pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.int16, torch.uint64, torch.float8_e4m3fn, torch.bfloat16], ids=str
+)
+def test_coordinates_of_any_dtype(device, dtype):
+    masks, small = Masks.from_dense(rings((1, 9, 9)).to(device)), torch.ones(1, 2, 2, device=device)
+    box, matrix = [[1, 2, 7, 8]], [[1, 1, 0], [0, 2, 1]]
+    boxes, matrices = (torch.tensor(numbers).to(device, dtype) for numbers in (box, matrix))
+    assert torch.equal(masks.roi_align(boxes, 3), masks.roi_align(box, 3))
+    assert masks.affine(matrices, (9, 9)) == masks.affine(matrix, (9, 9))
+    for method in "bilinear", "torchvision":
+        wanted = Masks.from_rois(small, box, (9, 9), method=method)
+        assert Masks.from_rois(small.to(dtype), boxes, (9, 9), method=method) == wanted
+
+
 def targets(logits, boxes, points):
     masks = Masks.from_rois(logits, boxes, (12, 14), method="torchvision")
     masks = masks | Masks.from_dense(logits, 0.5, size=(12, 14), window=(0.5, 0, 3, 3.5))

@@ -75,7 +75,6 @@ SAME_PIXELS = {
     "CenterCrop, odd": v2.CenterCrop((34, 47)),
     "CenterCrop, larger": v2.CenterCrop((44, 49)),
     "RandomCrop": v2.RandomCrop((45, 40), padding=2, pad_if_needed=True, fill=FILLS),
-    "RandomCrop, reflected": v2.RandomCrop(40, padding=(3, 9), padding_mode="reflect"),
     "RandomIoUCrop": v2.Compose([v2.RandomIoUCrop(), v2.SanitizeBoundingBoxes()]),
     "Sanitize": v2.SanitizeBoundingBoxes(min_size=3),
     "Pad": v2.Pad([1, 2, -3, 4]),
@@ -107,7 +106,7 @@ def test_the_pixels_of_a_dense_mask(device, name):
 @pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric"])
 @given(st.lists(st.integers(-2, 6), min_size=4, max_size=4))
 def test_padding_modes(mode, padding):
-    dense, pad = assorted(7, 9), v2.Pad(padding, padding_mode=mode)
+    dense, pad = assorted(9, 11), v2.Pad(padding, padding_mode=mode)
     assert_masks(pad(Masks.from_dense(dense)), pad(tv_tensors.Mask(dense)).data)
 
 
@@ -141,6 +140,8 @@ def test_right_angles_are_exact(degrees, size, expand):
 def test_only_perspective_and_elastic_decode(monkeypatch):
     monkeypatch.setattr(Masks, "to_dense", None)
     masks = Masks.from_dense(DENSE)
+    for mode in "edge", "reflect", "symmetric":
+        assert v2.RandomCrop(40, padding=(3, 9), padding_mode=mode)(masks).shape == (11, 40, 40)
     for name, transform in (SAME_PIXELS | WARPS).items():
         if not name.startswith(("perspective", "elastic")):
             assert isinstance(transform(*sample_with(masks, masks.bbox("xyxy")))[1]["masks"], Masks)
@@ -180,7 +181,7 @@ def test_a_function_in_compose_gets_masks_and_their_usual_leaves():
         (v2.RandAugment(), TypeError, "not supported by RandAugment"),
         (Custom(lambda x: x.flip(-1)), TypeError, r"as a dense tensor \(flip\)"),
         (Custom(lambda x: x[..., 1:]), TypeError, "as a dense tensor"),
-        (Custom(lambda x: x.as_subclass(torch.Tensor) * 2), TypeError, "as a dense tensor"),
+        (Custom(lambda x: x.as_subclass(torch.Tensor).float()), TypeError, "as a dense tensor"),
         (Custom(lambda x: torch.Tensor.as_subclass(x, torch.Tensor)), TypeError, "dense tensor"),
         (v2.Lambda(Masks.hflip, Masks), TypeError, "put the function itself into Compose"),
     ],

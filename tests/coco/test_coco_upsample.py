@@ -39,6 +39,18 @@ def test_any_sizes(device, old, new, bias, seed):
     check(noise(2, *old, seed=seed).to(device) + bias, new)
 
 
+@pytest.mark.parametrize("size", [(101, 9), (300, 40), (1000, 5)])
+@pytest.mark.parametrize("bias", [0, 1.5, -2])
+def test_long_columns_of_noise(device, size, bias):
+    check(noise(2, 100, 7).to(device) + bias, size)
+
+
+def test_a_tie_with_the_threshold_is_background(device):
+    logits = torch.tensor([[-1.0], [1], [-1], [1], [0], [1]], device=device)
+    wanted = interpolated(logits[None], (12, 1)) > 0.5
+    assert_masks(Masks.from_dense(logits, 0.5, size=(12, 1)), wanted)
+
+
 @pytest.mark.parametrize("size", [(64, 48), (333, 517), (17, 500), (300, 9)])
 def test_blobs(device, size):
     logits = interpolated(noise(4, 5, 4), (64, 48)) - torch.tensor([-9, -1, 1, 9])[:, None, None]

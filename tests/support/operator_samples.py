@@ -147,7 +147,9 @@ def _masks(device):
         "_coco_resize": [(*masks, [20, 7], True)],
         "_coco_affine": [(*masks, shear, [20, 17])],
         "_coco_roi_align": [(*masks, boxes, None, [3, 5]), (*masks, boxes[:2], order[1:], [2, 2])],
-        "_coco_sample": [(*masks, boxes.view(count, -1, 2) / 13) for count in (1, 3)],
+        "_coco_sample": [
+            (*measured, None, [9, 16], boxes.view(count, -1, 2) / 13) for count in (1, 3)
+        ],
         "_coco_paint": [(edges, offsets, [9, 16], offsets)],
         "_coco_morph": [(*on_host, step, 2, True) for step in range(6)],
         "_coco_split": [(*on_host, False)],

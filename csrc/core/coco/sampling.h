@@ -5,6 +5,7 @@
 
 #include "core/bits.h"
 #include "core/coco/columns.h"
+#include "core/coco/geometry.h"
 
 namespace rle::coco {
 
@@ -170,6 +171,7 @@ struct AlignRois {
 // A task samples some points of one mask.
 struct SamplePoints {
   coco::MaskList masks;
+  const coco::Extent* extents;
   coco::Sizes sizes;
   const float* points;  // x and y in turn, as fractions of the width and height.
   int64_t count;        // Of points for each mask.
@@ -178,29 +180,37 @@ struct SamplePoints {
   float* results;
 
   RLE_HOST_DEVICE int64_t tasks_per_mask() const { return ceil_div(count, per_task); }
-  int64_t bytes_per_task() const { return 128 * min_of(per_task, count); }
+  int64_t bytes_per_task() const { return 32 * min_of(per_task, count); }
 
   RLE_HOST_DEVICE void operator()(int64_t task) const {
     const int64_t mask = task / tasks_per_mask();
     const int64_t first = task % tasks_per_mask() * per_task;
     const coco::MaskRuns runs = masks[mask];
     const coco::Size size = sizes[mask];
-    // Points outside these bounds touch no foreground. They count from one pixel before the image.
-    const bool any = runs.count > 0 && size.height > 0;
-    const auto height = static_cast<uint32_t>(size.height);
-    const int64_t first_column = any ? runs.begin(0) / height : 0;
-    const int64_t end_column = any ? (runs.end(runs.count - 1) - 1) / height + int64_t{2} : 0;
-    const auto left = static_cast<double>(first_column);
-    const auto right = static_cast<double>(end_column);
-    const auto bottom = static_cast<double>(size.height + 1);
+    // Most points lie outside the mask's box. These bounds count from a pixel before the image.
+    const coco::Extent box = extents[mask];
+    const auto bound = [](int64_t pixel, int64_t limit) {
+      return static_cast<double>(clamped<int64_t>(pixel, 0, limit));
+    };
+    const double left = bound(box.left, size.width);
+    const double right = runs.count > 0 ? bound(box.right, size.width) + 1 : 0;
+    const double top = bound(box.top, size.height);
+    const double bottom = bound(box.bottom, size.height) + 1;
+    const float* own = points + mask * stride;
+    const int64_t end = min_of(first + per_task, count);
     RLE_ROLLED
-    for (int64_t index = first; index < min_of(first + per_task, count); ++index) {
-      const float* point = points + mask * stride + 2 * index;
-      const double x = point[0] * static_cast<double>(size.width) + 0.5;
-      const double y = point[1] * static_cast<double>(size.height) + 0.5;
-      const bool near = x > left && x < right && y > 0 && y < bottom;
-      const float far = std::isnan(x) || std::isnan(y) ? same_bits<float>(0x7FC00000U) : 0;
-      results[mask * count + index] = near ? mix(runs, size.height, x, y) : far;
+    for (int64_t index = first; index < end; ++index) {
+      const double x = own[2 * index] * static_cast<double>(size.width) + 0.5;
+      const double y = own[2 * index + 1] * static_cast<double>(size.height) + 0.5;
+      // This takes one branch, where four comparisons would each be mispredicted.
+      const double depth = min_of(min_of(x - left, right - x), min_of(y - top, bottom - y));
+      float value = 0;
+      if (std::isnan(x) || std::isnan(y)) [[unlikely]] {
+        value = same_bits<float>(0x7FC00000U);
+      } else if (depth > 0) {
+        value = mix(runs, size.height, x, y);
+      }
+      results[mask * count + index] = value;
     }
   }
 

@@ -119,13 +119,16 @@ struct Upsample {
     }
   }
 
-  RLE_HOST_DEVICE static int lowest_set_bit(uint32_t word) {
 #ifdef __CUDA_ARCH__
+  // An array of logits would not stay in registers, so CUDA computes a logit again to use it again.
+  static constexpr bool kKeepsLogits = false;
+  RLE_HOST_DEVICE static int lowest_set_bit(uint32_t word) {
     return __ffs(static_cast<int>(word)) - 1;
-#else
-    return std::countr_zero(word);
-#endif
   }
+#else
+  static constexpr bool kKeepsLogits = true;
+  RLE_HOST_DEVICE static int lowest_set_bit(uint32_t word) { return std::countr_zero(word); }
+#endif
 
   RLE_HOST_DEVICE float load(int64_t index) const {
     if (dtype == Dtype::kFloat32) return reinterpret_cast<const float*>(logits.data)[index];
@@ -186,18 +189,29 @@ struct Upsample {
           left.is_noisy_before(row + kBlock) ? kBlock : clamped<int64_t>(until - row, 1, kBlock);
       const int64_t cells = min_of(wanted, last - row);
       // A block of cells is tested without branches, which noise would mispredict.
+      [[maybe_unused]] float kept[kBlock + 1];
+      if constexpr (kKeepsLogits) kept[0] = logit_in(row);
+      const auto again = [&](int64_t cell) {
+        if constexpr (kKeepsLogits) {
+          return kept[cell];
+        } else {
+          return logit_in(row + cell);
+        }
+      };
       uint64_t sides = 0;
       RLE_ROLLED
       for (int64_t cell = cells; cell > 0; --cell) {
-        sides = 2 * sides + (logit_in(row + cell) > threshold ? 1 : 0);
+        const float logit = logit_in(row + cell);
+        if constexpr (kKeepsLogits) kept[cell] = logit;
+        sides = 2 * sides + (logit > threshold ? 1 : 0);
       }
       const uint64_t changes = sides ^ (2 * sides + (inside ? 1 : 0));
       RLE_ROLLED
       for (auto bits = static_cast<uint32_t>(changes & ((uint64_t{1} << cells) - 1)); bits != 0;
            bits &= bits - 1) {
-        const int64_t cell = row + lowest_set_bit(bits);
+        const int64_t cell = lowest_set_bit(bits);
         const int64_t turn =
-            max_of(y, find_turn(logit_in(cell), logit_in(cell + 1), cell, inside, down));
+            max_of(y, find_turn(again(cell), again(cell + 1), row + cell, inside, down));
         if (inside) add(Range{y, turn});
         y = turn;
         inside = !inside;

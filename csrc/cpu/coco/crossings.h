@@ -1,7 +1,6 @@
 // Warps a whole mask with one walk along its outline. See core/coco/affine.h.
 #pragma once
 
-#include <algorithm>
 #include <numeric>
 #include <vector>
 
@@ -36,24 +35,28 @@ class Crossings {
     uint32_t row;
   };
 
-  // The sort is stable, since the crossings of each column are in order already.
+  // A radix sort, which keeps the order within each column. Most masks need only one digit.
   void sort_by_column() {
+    constexpr int kDigitBits = 11;
+    constexpr uint32_t kDigitMask = (1U << kDigitBits) - 1;
     uint32_t first = UINT32_MAX;
     uint32_t last = 0;
     for (const Crossing crossing : found_) {
       first = min_of(first, crossing.column);
       last = max_of(last, crossing.column);
     }
-    if ((last - first) / 16 > found_.size()) {  // A count for each column would outweigh them.
-      std::ranges::stable_sort(found_, {}, &Crossing::column);
-      return;
-    }
-    next_.assign(size_t{last} - first + 1, 0);
-    for (const Crossing crossing : found_) ++next_[crossing.column - first];
-    std::exclusive_scan(next_.begin(), next_.end(), next_.begin(), size_t{0});
     sorted_.resize(found_.size());
-    for (const Crossing crossing : found_) sorted_[next_[crossing.column - first]++] = crossing;
-    found_.swap(sorted_);
+    const uint64_t span = last - first;
+    for (int shift = 0; span >> shift != 0; shift += kDigitBits) {
+      const auto digit = [&](Crossing crossing) {
+        return (crossing.column - first) >> shift & kDigitMask;
+      };
+      next_.assign(min_of<uint64_t>(span >> shift, kDigitMask) + 1, 0);
+      for (const Crossing crossing : found_) ++next_[digit(crossing)];
+      std::exclusive_scan(next_.begin(), next_.end(), next_.begin(), size_t{0});
+      for (const Crossing crossing : found_) sorted_[next_[digit(crossing)]++] = crossing;
+      found_.swap(sorted_);
+    }
   }
 
   std::vector<Crossing> found_;

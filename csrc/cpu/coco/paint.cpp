@@ -1,7 +1,6 @@
 // How masks are painted into a map of labels.
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "core/coco/mask_tree.h"
 #include "cpu/coco/kernels.h"
@@ -17,29 +16,17 @@ bool is_worth_a_tree(const coco::LabelMap& map) {
   // about kNodesPerEdge nodes.
   constexpr int64_t kPixelsPerNode = 32;
   constexpr int64_t kNodesPerEdge = 8;
-  const coco::MaskList& masks = map.masks;
-  int64_t painted = 0;
-  for (int64_t mask = 0; masks.count > kPixelsPerNode && mask < masks.count; ++mask) {
-    painted += coco::area_of(masks[mask]);
-  }
-  return painted / kPixelsPerNode >
-         map.size.height * map.size.width + kNodesPerEdge * masks.edge_count;
-}
-
-// A fill writes whole blocks of this size, and so needs room for one past its end.
-constexpr int64_t kFillBytes = 32;
-
-// Most runs are short and their lengths vary, so a branch on the length would be mispredicted. The
-// last block of a run is therefore written whole, and what followed the run is then put back.
-template <class T>
-void fill_run(T* begin, T* end, T id) {
-  constexpr int64_t kBlock = kFillBytes / sizeof(T);
-  T after[kBlock];
-  std::memcpy(after, end, kFillBytes);
-  for (; begin < end; begin += kBlock) {
-    for (int64_t index = 0; index < kBlock; ++index) begin[index] = id;
-  }
-  std::memcpy(end, after, kFillBytes);
+  const int64_t nodes = map.size.height * map.size.width + kNodesPerEdge * map.masks.edge_count;
+  const auto outweighs_nodes = [&](const auto& pixels_of) {
+    int64_t painted = 0;
+    for (int64_t mask = 0; mask < map.masks.count; ++mask) painted += pixels_of(map.masks[mask]);
+    return painted / kPixelsPerNode > nodes;
+  };
+  // A bound from each mask's first and last edge usually spares reading all the others.
+  return outweighs_nodes([](coco::MaskRuns runs) {
+           return runs.count > 0 ? runs.end(runs.count - 1) - runs.begin(0) : 0;
+         }) &&
+         outweighs_nodes([](coco::MaskRuns runs) { return coco::area_of(runs); });
 }
 
 // Runs lie along columns, so a strip is painted column-major, and transposed while in the cache.
@@ -47,14 +34,14 @@ template <class T>
 void paint_strip(const coco::LabelMap& map, coco::Range columns, T* canvas) {
   const coco::Range pixels{columns.begin * map.size.height, columns.end * map.size.height};
   const int64_t count = pixels.end - pixels.begin;
-  std::fill_n(canvas, count + kFillBytes / sizeof(T), map.ids.at<T>(0));
+  std::fill_n(canvas, count, map.ids.at<T>(0));
   for (int64_t mask = 0; mask < map.masks.count; ++mask) {
     const coco::MaskRuns runs = map.masks[mask].from(pixels.begin);
     const T id = map.ids.at<T>(mask + 1);
     for (int64_t run = 0; run < runs.count && runs.begin(run) < pixels.end; ++run) {
       const coco::Range part =
           coco::Range{runs.begin(run), runs.end(run)}.within(pixels).shifted(-pixels.begin);
-      if (!part.empty()) fill_run(canvas + part.begin, canvas + part.end, id);
+      if (!part.empty()) std::fill(canvas + part.begin, canvas + part.end, id);
     }
   }
   const Layout layout = collapse(std::array{columns.end - columns.begin, map.size.height},
@@ -65,17 +52,20 @@ void paint_strip(const coco::LabelMap& map, coco::Range columns, T* canvas) {
 
 template <class T>
 void paint_strips(Context& context, const coco::LabelMap& map) {
-  // Narrow strips stay in the cache, but each one visits every mask.
-  constexpr int64_t kPixelsPerVisit = 32;
-  constexpr int64_t kStripBytes = 16 << 10;
+  // Narrow strips stay in the cache and share out evenly, but each one searches every mask.
+  constexpr int64_t kPixelsPerSearch = 32;
+  constexpr int64_t kStripBytes = 256 << 10;
+  constexpr int64_t kBlockColumns = 16;  // Fewer columns cannot be transposed in vectors.
   const auto [height, width] = map.size;
-  const int64_t wanted =
-      max_of<int64_t>(kPixelsPerVisit * map.masks.count, kStripBytes / sizeof(T));
-  const int64_t columns = min_of(ceil_div(wanted, 32 * height) * 32, width);
+  const int64_t bytes = height * width * int64_t{sizeof(T)};
+  const int64_t blocks = ceil_div(width, kBlockColumns);
+  const int parts = parts_for(context, blocks, (2 * bytes + 16 * map.masks.edge_count) / blocks);
+  const int64_t wanted = max_of<int64_t>(ceil_div(bytes, kStripBytes), parts > 1 ? 2 * parts : 1);
+  const int64_t most =
+      max_of<int64_t>(height * width / kPixelsPerSearch / (map.masks.count + 1), parts);
+  const int64_t columns = min_of(ceil_div(blocks, min_of(wanted, most)) * kBlockColumns, width);
   const int64_t strips = ceil_div(width, columns);
-  const int64_t bytes = 2 * height * width * int64_t{sizeof(T)} + 32 * map.masks.edge_count;
-  const int parts = parts_for(context, strips, bytes / strips);
-  const int64_t canvas = ceil_div(columns * height + kFillBytes, 64) * 64;
+  const int64_t canvas = ceil_div(columns * height, 64) * 64;
   T* canvases = scratch<T>(context, parts * canvas);
   parallel_for(context, strips, parts, [&](int part, int64_t begin, int64_t end) {
     for (int64_t strip = begin; strip < end; ++strip) {

@@ -6,13 +6,6 @@
 namespace rle::ops {
 namespace {
 
-coco::MeasuredMasks read_measured(const Call& call, Tensor& edges, Tensor& offsets,
-                                  Tensor& extents) {
-  const coco::MaskList runs = read_masks(call, edges, offsets);
-  return {runs, read_table<coco::Extent>(call, extents, "extents", Dtype::kInt64,
-                                         {runs.count, coco::kExtentColumns})};
-}
-
 // The extents of masks that have these `heights`, or else all that `height`. Without either, only
 // the areas.
 Tensor measure(Tensor edges, Tensor offsets, OptionalTensor heights,

@@ -43,6 +43,13 @@ inline coco::MaskList read_masks(const Call& call, Tensor& edges, Tensor& offset
   return {edge_data, edges.numel(), offset_data, offsets.numel() - 1};
 }
 
+inline coco::MeasuredMasks read_measured(const Call& call, Tensor& edges, Tensor& offsets,
+                                         Tensor& extents) {
+  const coco::MaskList runs = read_masks(call, edges, offsets);
+  return {runs, read_table<coco::Extent>(call, extents, "extents", Dtype::kInt64,
+                                         {runs.count, coco::kExtentColumns})};
+}
+
 // A height and a width for each of `count` masks, or else the `size` of all.
 inline coco::Sizes read_sizes(const Call& call, OptionalTensor& each, const Shape& size,
                               int64_t count) {

@@ -30,10 +30,10 @@ Tensor align_rois(Tensor edges, Tensor offsets, OptionalTensor sizes, const Shap
 }
 
 // There is one list of points for all masks, or one for each.
-Tensor sample_points(Tensor edges, Tensor offsets, OptionalTensor sizes, const Shape& size,
-                     Tensor points) {
+Tensor sample_points(Tensor edges, Tensor offsets, Tensor extents, OptionalTensor sizes,
+                     const Shape& size, Tensor points) {
   Call call(edges, "masks");
-  const coco::MaskList masks = read_masks(call, edges, offsets);
+  const auto [masks, boxes] = read_measured(call, edges, offsets, extents);
   const coco::Sizes from = read_sizes(call, sizes, size, masks.count);
   const bool shared = points.dim() == 3 && shape_of(points)[0] == 1;
   const auto* data = read_table<float>(call, points, "points", Dtype::kFloat32,
@@ -41,13 +41,9 @@ Tensor sample_points(Tensor edges, Tensor offsets, OptionalTensor sizes, const S
   const int64_t count = shape_of(points)[1];
   Tensor results = call.empty(Shape{masks.count, count}, Dtype::kFloat32);
   if (results.numel() == 0) return results;
-  const maps::SamplePoints sample{masks,
-                                  from,
-                                  data,
-                                  count,
-                                  shared ? 0 : 2 * count,
-                                  task_size(call, 1024, 1),
-                                  data_of<float>(results)};
+  const int64_t stride = shared ? 0 : 2 * count;
+  const maps::SamplePoints sample{
+      masks, boxes, from, data, count, stride, task_size(call, 1024, 1), data_of<float>(results)};
   call.map(masks.count * sample.tasks_per_mask(), sample);
   return results;
 }
@@ -59,8 +55,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(rle, library) {
       "_coco_roi_align(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, Tensor boxes, "
       "Tensor? index, SymInt[] output_size) -> Tensor");
   library.def(
-      "_coco_sample(Tensor edges, Tensor offsets, Tensor? sizes, SymInt[] size, Tensor points) "
-      "-> Tensor");
+      "_coco_sample(Tensor edges, Tensor offsets, Tensor extents, Tensor? sizes, SymInt[] size, "
+      "Tensor points) -> Tensor");
 }
 
 RLE_REGISTER_KERNELS(library) {
