@@ -18,6 +18,7 @@ PYBIND11_MODULE(_native, module) {
   rle::python::bind_arrays(module);
   rle::python::bind_blobs(module);
   rle::python::bind_coco_dicts(module);
+  rle::python::bind_coco_scores(module);
   rle::python::bind_coco_shapes(module);
   rle::python::bind_coco_stand_in(module);
   rle::python::bind_direct_calls(module);

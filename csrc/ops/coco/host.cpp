@@ -69,29 +69,33 @@ class HostMasks {
 };
 
 // In the order of _STEPS in rle/coco/_morphology.py.
-enum class HostStep : int64_t {
+enum class HostStep : uint8_t {
   kTranspose,
   kDilate,
   kErode,
   kRemoveSmall,
   kFillHoles,
   kRemoveSmallRegions,
+  kDilateByDisk,
+  kErodeByDisk,
 };
 
 // `amount` is a radius or an area. With `diagonal`, pixels that share a corner touch.
 EdgesAndOffsets morph_masks(Tensor edges, Tensor offsets, OptionalTensor sizes, const Shape& size,
                             int64_t code, int64_t amount, bool diagonal) {
   using enum HostStep;
+  if (code < 0 || code > static_cast<int64_t>(kErodeByDisk)) refuse("step is unknown: ", code);
   const auto step = static_cast<HostStep>(code);
-  if (step < kTranspose || step > kRemoveSmallRegions) refuse("step is unknown: ", code);
   if (amount < 0) refuse("amount must be at least 0, but got ", amount);
   const HostMasks masks(edges, offsets, sizes, size);
-  if (step <= kErode) {
+  if (step <= kErode || step >= kDilateByDisk) {
     return masks.each<coco::Morphology>(
         [=](auto& worker, coco::MaskRuns runs, coco::Size mask_size, coco::EdgeList& out) {
           if (step == kTranspose) return worker.transpose(runs, mask_size, out);
           if (step == kDilate) return worker.dilate(runs, mask_size, amount, out);
-          worker.erode(runs, mask_size, amount, out);
+          if (step == kErode) return worker.erode(runs, mask_size, amount, out);
+          if (step == kDilateByDisk) return worker.dilate_by_disk(runs, mask_size, amount, out);
+          worker.erode_by_disk(runs, mask_size, amount, out);
         });
   }
   return masks.each<coco::Components>(
