@@ -125,6 +125,9 @@ def require_bounded_corners(boxes: Tensor) -> None:
     """As `require_corners`, and refuses NaN and huge corners too. This waits for their device."""
     if not torch.compiler.is_compiling():
         boxes = boxes.cpu()
+        seen = boxes.numpy()  # NumPy clears good boxes several times faster than torch does.
+        if (abs(seen) <= MAX_COORDINATE).all() and (seen[:, :2] <= seen[:, 2:]).all():
+            return
     rule = "boxes must be finite and within ±4e8"
     require(
         (boxes.abs() <= MAX_COORDINATE).all(1),

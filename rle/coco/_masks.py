@@ -158,10 +158,11 @@ class Masks(Formats, Geometry, Sampling):
                 f"got {tuple(small.shape)}. Of masks for each class, pick that of each box's label"
             )
         new, limit = _arguments.size(size), _arguments.number(threshold, "threshold")
-        require(
-            ~(limit.double() < 0),
-            "threshold must not be negative, since all outside the boxes would be foreground",
-        )
+        rule = "threshold must not be negative, since all outside the boxes would be foreground"
+        if isinstance(threshold, Tensor):
+            require(~(limit.double() < 0), rule)
+        elif threshold < 0:
+            raise ValueError(rule)
         corners = _arguments.boxes(boxes, small.shape[0])
         _arguments.require_bounded_corners(corners)
         if method == "bilinear":

@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional
 
@@ -129,20 +128,21 @@ def _pad(masks: Masks, padding: Any, fill: Any = None, padding_mode: str = "cons
     return _extend(wider, top, bottom, padding_mode, vertical=True)
 
 
-def _rotation(degrees: float) -> NDArray[np.float64]:
+def _rotation(degrees: float) -> list[list[float]]:
     """Turns clockwise in an image, whose y points down."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    return np.array([[cos, -sin], [sin, cos]])
+    return [[cos, -sin], [sin, cos]]
 
 
 def _warp(
-    masks: Masks, linear: NDArray[np.float64], center: Any, shift: Any, size: Size, fill: Any
+    masks: Masks, linear: list[list[float]], center: Any, shift: Any, size: Size, fill: Any
 ) -> Masks:
     """Applies `linear` about the centre and shifts. The two canvases have one middle."""
-    middle = np.array(masks.shape[:0:-1]) / 2
-    pivot = middle if center is None else np.array(center, np.float64)
-    offset = pivot - linear @ pivot + shift + np.array(size[::-1]) / 2 - middle
-    matrix = torch.from_numpy(np.concatenate([linear, offset[:, None]], 1))
+    _, height, width = masks.shape
+    x, y = (width / 2, height / 2) if center is None else center
+    moved = x + shift[0] + (size[1] - width) / 2, y + shift[1] + (size[0] - height) / 2
+    rows = [[a, b, to - a * x - b * y] for (a, b), to in zip(linear, moved, strict=True)]
+    matrix = torch.from_numpy(np.array(rows, np.float64))
     return _filled(masks, fill, lambda source: source.affine(matrix, size))
 
 
@@ -153,7 +153,7 @@ def _rotate(
     if expand:
         nothing = torch.empty(0, *size, device="meta")
         size = functional.rotate(nothing, angle, expand=True, center=center).shape[1:]
-    return _warp(masks, _rotation(-(angle % 360)), center, 0, size, fill)
+    return _warp(masks, _rotation(-(angle % 360)), center, (0, 0), size, fill)
 
 
 def _affine(
@@ -161,10 +161,11 @@ def _affine(
 ) -> Masks:
     if not scale > 0:
         raise ValueError(f"scale must be positive, but got {scale}")
+    center, fill = options["center"], options["fill"]
     shears = [shear, 0] if np.ndim(shear) == 0 else shear
     across, down = np.tan(np.radians(np.broadcast_to(shears, 2)))
-    linear = scale * _rotation(angle) @ [[1, 0], [-down, 1]] @ [[1, -across], [0, 1]]
-    return _warp(masks, linear, options["center"], translate, masks.shape[1:], options["fill"])
+    linear = scale * np.array(_rotation(angle)) @ [[1, 0], [-down, 1]] @ [[1, -across], [0, 1]]
+    return _warp(masks, linear.tolist(), center, translate, masks.shape[1:], fill)
 
 
 def _on_pixels(transform: Any, masks: Masks, *args: Any, fill: Any = None, **options: Any) -> Masks:

@@ -84,6 +84,7 @@ def test_a_huge_image_takes_only_the_outline(device):
         ({"boxes": [[0, 0, math.nan, 1]]}, "must be finite and within ±4e8, but box 0"),
         ({"boxes": [[0, 0, math.inf, 1]]}, "must be finite"),
         ({"threshold": -1}, "threshold must not be negative"),
+        ({"threshold": torch.tensor(-0.1)}, "threshold must not be negative"),
         ({"threshold": math.nan}, "threshold must be a number"),
         ({"method": "nearest"}, "method must be"),
     ],
