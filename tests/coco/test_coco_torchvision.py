@@ -85,7 +85,7 @@ SAME_PIXELS = {
     "perspective": v2.RandomPerspective(p=1, fill=FILLS),
     "perspective, foreground": v2.RandomPerspective(p=1, fill=1),
     "elastic": v2.ElasticTransform(30.0, 3.0),
-    "colours": v2.Compose([v2.RandomPhotometricDistort(p=1), v2.GaussianBlur(3), v2.Grayscale()]),
+    "colours": v2.Compose([v2.RandomPhotometricDistort(p=1), v2.RandomInvert(1), v2.Grayscale()]),
     "dtypes": v2.Compose(
         [v2.ToImage(), v2.ToDtype(torch.float32, True), v2.Normalize([0.5], [2]), v2.ToPureTensor()]
     ),
