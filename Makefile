@@ -5,7 +5,7 @@ VENV ?= .venv
 CLANG ?= clang++
 FUZZ_SECONDS ?= 30
 TORCH ?= torch==2.13.0
-BENCHMARKS ?= runs calls stalls layouts scaling views model_code coco compression levels saved_tensors
+BENCHMARKS ?= runs calls stalls layouts scaling views small_jobs model_code coco coco_ap compression levels saved_tensors
 BIN := $(abspath $(VENV))/bin
 # Stamps: for the packages that building needs, the demo, the tests, and all other targets.
 BASE := $(VENV)/.base
@@ -163,8 +163,12 @@ $(DEMO): $(BASE)
 	$(INSTALL) --no-build-isolation --only-deps '.[demo]'
 	touch $@
 
+# Two oracles come without their dependencies: lvis wants OpenCV only to draw, and torchvision would
+# replace torch. tests/support/vision.py says why that one has a folder of its own.
 $(READY): $(BASE)
 	$(INSTALL) --no-build-isolation --only-deps '.[test,interop-test]'
+	$(INSTALL) --no-deps lvis==0.5.3
+	$(INSTALL) --no-deps --upgrade --target $(VENV)/torchvision torchvision==0.29.1
 	$(COMPILE_BYTECODE)
 	touch $@
 

@@ -17,6 +17,7 @@ nav:
       - deltas.md
       - sync.md
       - masks.md
+      - evaluation.md
       - ddp.md
       - activations.md
   - Rules:

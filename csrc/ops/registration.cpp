@@ -43,7 +43,8 @@ TensorConverters tensor_converters() {
       }};
 }
 
-// Tensors of 2^31 elements or more are left to callers that know of the argument `wide`.
+// Tensors of 2^31 elements or more are left to callers that know of the argument `wide`. Autograd's
+// lazy zeros have no address until the dispatcher gives them one.
 bool DirectCall::read(Object object, OptionalTensor& to) {
   if (caller_.is_none(object)) return true;
   const TensorHandle handle = caller_.tensor(object);
@@ -56,7 +57,8 @@ bool DirectCall::read(Object object, OptionalTensor& to) {
   aoti_torch_get_layout(tensor.get(), &layout);
   is_long_ |= !on_cpu || elements > kLongCallElements;
   return dtype && layout == aoti_torch_layout_strided() && (on_cpu || tensor.is_cuda()) &&
-         elements <= INT32_MAX && !(is_complex(*dtype) && caller_.is_conjugated(object));
+         elements <= INT32_MAX && (elements == 0 || tensor.const_data_ptr() != nullptr) &&
+         !(is_complex(*dtype) && caller_.is_conjugated(object));
 }
 
 bool DirectCall::read(Object object, Tensors& to) {

@@ -106,7 +106,7 @@ def encode(
     """
     simple = capacity is None and dim is None
     if simple and not is_dynamo_compiling() and (got := call_directly(_ENCODE, x)):
-        return Runs._encoded(*got, x)
+        return Runs._encoded(got, x)
     return _encode(Runs, _checks.source(x, "x"), dim, capacity, check)
 
 
@@ -169,7 +169,7 @@ def encode_sparse(
         and not is_dynamo_compiling()
         and (got := call_directly(_ENCODE_SPARSE, x, exact=exact))
     ):
-        return SparseRuns._encoded(*got, x)
+        return SparseRuns._encoded(got, x)
     x = _checks.source(x, "x")
     if mask is not None:
         mask = _checks.source(mask, "mask")

@@ -60,6 +60,8 @@ def decode_padded(
         )
     items, runs = lengths.shape
     size = _longest(lengths.long().sum(1)) if size is None else _checks.whole_number(size, "size")
+    if not check and lengths.itemsize == 8:  # A sum that overflows would spoil the later items.
+        lengths = lengths.long().clamp(max=size)
     offsets = torch.arange(items + 1, device=values.device) * runs
     parts = _bits.flatten(lengths), None, offsets, [size], True, False, None, check
     bounds = call_detached(_ops._bounds.default, *parts)

@@ -51,10 +51,10 @@ class SingleEncoding(Encoding):
         return self
 
     @classmethod
-    def _encoded(cls, values: Tensor, steps: Tensor, x: Any) -> Self:
+    def _encoded(cls, parts: tuple[Tensor, Tensor], x: Any) -> Self:
         """The result of a direct call that has encoded all elements of the tensor `x`."""
         self = object.__new__(cls)
-        self.values, self._steps, self.shape = values, steps, x.shape
+        (self.values, self._steps), self.shape = parts, x.shape
         return self._made() if x.is_cuda or cpu_calls_wait() else self
 
     def _checked_parts(self) -> tuple[list[Tensor], object]:

@@ -119,28 +119,35 @@ class Formats(Morphology):
 
     @classmethod
     @reports_out_of_memory
-    def from_boxes(cls, boxes: Boxes, size: Sizes) -> Self:
+    def from_boxes(
+        cls, boxes: Boxes, size: Sizes, *, format: Literal["xywh", "xyxy"] = "xywh"
+    ) -> Self:
         """Draws boxes as pycocotools does.
 
         Args:
-            boxes: x, y, width and height for each mask, as an array or a list of shape (N, 4).
+            boxes: Four numbers for each mask, as an array or a list of shape (N, 4).
             size: The height and width, or one such pair for each mask.
+            format: `"xywh"` for x, y, width and height, or `"xyxy"` for x1, y1, x2 and y2.
 
         Returns:
             The masks, on the device of `boxes`.
 
         Raises:
-            ValueError: If it has another shape, a corner is NaN or beyond ±4e8, or `size` is
-                invalid.
+            ValueError: If it has another shape, a corner is NaN or beyond ±4e8, `size` or `format`
+                is invalid, or a box of corners has `x2 < x1` or `y2 < y1`.
 
         Examples:
             >>> rle.coco.Masks.from_boxes([[1, 0, 2, 1]], (2, 4)).to_dense().int().tolist()
             [[[0, 1, 1, 0], [0, 0, 0, 0]]]
         """
-        corners = _arguments.boxes(boxes)
-        sizes = _arguments.sizes(size, len(corners))
-        made = _native.read_coco_boxes(corners.cpu().numpy(), sizes)
-        return cls._from_host(made, sizes, size, None if corners.is_cpu else corners.device)
+        given = _arguments.boxes(boxes)
+        host = given.cpu()
+        if _arguments.has_corners(format):
+            _arguments.require_corners(host)
+            host = torch.cat([host[:, :2], host[:, 2:] - host[:, :2]], 1)
+        sizes = _arguments.sizes(size, len(host))
+        made = _native.read_coco_boxes(host.numpy(), sizes)
+        return cls._from_host(made, sizes, size, None if given.is_cpu else given.device)
 
     @classmethod
     @reports_out_of_memory

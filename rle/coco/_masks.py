@@ -6,7 +6,6 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 import torch
 from torch import Tensor
-from typing_extensions import Self
 
 from .. import _checks, _native
 from .._dispatch import call_detached
@@ -19,7 +18,7 @@ from ._formats import Formats
 from ._geometry import Geometry
 from ._sampling import Sampling
 from ._store import MAX_BYTES
-from ._typing import Boxes, CountsDict, Rle, RleDict, Sizes
+from ._typing import Boxes, CountsDict, Rle, RleDict
 
 _ops = torch.ops.rle
 
@@ -174,34 +173,6 @@ class Masks(Formats, Geometry, Sampling):
         parts = framed, limit, new, None, uploaded(places, small.device)
         edges, offsets = call_detached(_ops._coco_encode.default, *parts)
         return cls._of_one_size(edges, offsets, new)
-
-    @classmethod
-    def from_boxes(
-        cls, boxes: Boxes, size: Sizes, *, format: Literal["xywh", "xyxy"] = "xywh"
-    ) -> Self:
-        """Draws boxes as pycocotools does.
-
-        Args:
-            boxes: Four numbers for each mask, as an array or a list of shape (N, 4).
-            size: The height and width, or one such pair for each mask.
-            format: `"xywh"` for x, y, width and height, or `"xyxy"` for x1, y1, x2 and y2.
-
-        Returns:
-            The masks, on the device of `boxes`.
-
-        Raises:
-            ValueError: If it has another shape, a corner is NaN or beyond ±4e8, `size` or `format`
-                is invalid, or a box of corners has `x2 < x1` or `y2 < y1`.
-
-        Examples:
-            >>> rle.coco.Masks.from_boxes([[1, 0, 2, 1]], (2, 4)).to_dense().int().tolist()
-            [[[0, 1, 1, 0], [0, 0, 0, 0]]]
-        """
-        if _arguments.has_corners(format):
-            corners = _arguments.boxes(boxes)
-            _arguments.require_corners(corners.cpu())
-            boxes = torch.cat([corners[:, :2], corners[:, 2:] - corners[:, :2]], 1)
-        return super().from_boxes(boxes, size)
 
     @classmethod
     @reports_out_of_memory

@@ -128,8 +128,9 @@ class Update:
         if len(table):
             arrays = table, np.concatenate(self._geometries), self.sums.view(np.int64)
             tables = map(torch.from_numpy, arrays)
-            with torch.no_grad():
-                _ops._update_cells.default(self._tensors, self._arenas, *tables, applied)
+            # A Ctrl-C that arrives as torch.no_grad() ends would leave grad mode off.
+            tensors = [x.detach() if x.requires_grad else x for x in self._tensors]
+            _ops._update_cells.default(tensors, self._arenas, *tables, applied)
         elif applied is not None:
             applied.fill_(True)
         return self.sums

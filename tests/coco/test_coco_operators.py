@@ -37,7 +37,7 @@ def transforms(edges, offsets, sizes, size):
 
 def host_steps(*masks):
     return [
-        *((ops._coco_morph, (*masks, step, 2, True)) for step in range(6)),
+        *((ops._coco_morph, (*masks, step, 2, True)) for step in range(8)),
         (ops._coco_split, (*masks, False)),
     ]
 

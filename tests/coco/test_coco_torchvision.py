@@ -203,11 +203,20 @@ def test_sizes_that_do_not_fit_raise():
         F.horizontal_flip(masks)
 
 
+class FlipsByItself(v2.Transform):
+    def forward(self, *inputs):
+        leaves, structure = pytree.tree_flatten(inputs)
+        return pytree.tree_unflatten([F.horizontal_flip(leaf) for leaf in leaves], structure)
+
+
 @pytest.mark.compiles
+@pytest.mark.parametrize(
+    "transform", [v2.Resize(9), v2.SanitizeBoundingBoxes(labels_getter=None), FlipsByItself()]
+)
 @pytest.mark.parametrize("wrap", [lambda t: t, lambda t: v2.Compose([t]), lambda t: t.forward])
-def test_a_compiled_transform_raises(wrap):
+def test_a_compiled_transform_raises(transform, wrap):
     torch.compiler.reset()
-    compiled = torch.compile(wrap(v2.Resize(9)), backend="eager")
+    compiled = torch.compile(wrap(transform), backend="eager")
     with pytest.raises(RuntimeError, match="cannot be compiled or exported with Masks"):
         compiled(tv_tensors.Image(torch.zeros(3, *SIZE)), Masks.from_dense(DENSE))
 

@@ -209,6 +209,13 @@ CALLS = {
     "topk, dim": (lambda t: rle.decode(sparse(t, topk=KEPT, dim=1)), X, ALL - {PAIR}),
     "batch": (lambda t: rle.decode(rle.encode_batch(t(X), **FIXED)), X),
     "batch, list": (lambda t: rle.decode(rle.encode_sparse_batch([t(X[:0]), t(Y)]))[1], Y),
+    "decode_padded": (lambda t: rle.decode_padded(*rle.encode_batch(t(X)).to_padded(0, 4)), X),
+    "to_padded, fill": (
+        lambda t: rle.decode_padded(*rle.encode_batch(t(X)).to_padded(1)),
+        X,
+        ALL - {PAIR},
+    ),
+    "decode_sparse": (lambda t: rle.decode_sparse(*sparse(t), X.shape), X),
     "batch, padded": (
         lambda t: rle.decode(rle.encode_batch(t(Y), lengths=t.plain([4, 4, 0, 4])), out=t(X)),
         Y * torch.tensor([[1], [1], [0], [1]], dtype=torch.uint8),

@@ -79,6 +79,9 @@ RECORDED = {
         rle.RunsBatch(*tree_leaves(rle.encode_batch(x))[:3], x.shape)
     ),
     "batch, lengths": lambda x: rle.decode(ragged(x), out=torch.empty_like(x)),
+    "to_padded": lambda x: ragged(x).to_padded(-1, 7),
+    "decode_padded": lambda x: rle.decode_padded(x, (x > 0).int() * 2, 20),
+    "decode_sparse": lambda x: rle.decode_sparse(*rle.encode_sparse(x), x.shape),
     "located": lambda x: (located(rle.encode(x, 99)), located(by_rows(x))),
     "located, batch": lambda x: (located(rle.encode_batch(x)), located(rle.encode_batch([x, x]))),
     "reduce": lambda x: rle.reduce(x.cumsum(1), rle.encode(x), "amax"),
@@ -122,6 +125,8 @@ REFUSED = {
     "select": lambda x: (runs := rle.encode(x)).select(runs.values > 0),
     "item": lambda x: rle.encode_batch(x)[0],
     "shapes": lambda x: rle.decode(ragged(x)),
+    "to_padded without a size": lambda x: ragged(x).to_padded(),
+    "decode_padded without a size": lambda x: rle.decode_padded(x, x.int()),
     "to_sparse_coo": lambda x: rle.encode_sparse(x).to_sparse_coo(),
     "from_sparse_coo": lambda x: rle.SparseRuns.from_sparse_coo(x.to_sparse()),
     "to_arrow": lambda x: rle.encode(x).to_arrow(),

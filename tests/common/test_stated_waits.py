@@ -175,6 +175,10 @@ RUNS = {
         2, lambda g: partial(rle.decode, g.listed(**FIXED)), by_torch=1
     ),
     "decode batch, padded": Row(1, lambda g: partial(rle.decode, g.padded(), out=g.out)),
+    "decode_padded": Row(2, lambda g: partial(rle.decode_padded, g.x, g.x.int()), by_torch=1),
+    "decode_padded, size": Row(1, lambda g: partial(rle.decode_padded, g.x, g.x.int(), 9)),
+    "to_padded": Row(1, lambda g: g.padded().to_padded, by_torch=1),
+    "to_padded, size": Row(1, lambda g: partial(g.padded().to_padded, size=9), by_torch=1),
     "shapes": Row(1, lambda g: partial(shapes, g.padded()), by_torch=1),
     "shapes again": Row(0, lambda g: again(shapes, g.padded())),
     "shapes again, capacity": Row(1, lambda g: again(shapes, g.padded(**FIXED)), by_torch=1),
@@ -210,6 +214,8 @@ NEVER = {
         rle.RunsBatch(g.x, g.on([2, 1, 3, 0]), g.on([0, 2, 4]), (2, 3, 6), dim=0),
         **UNCHECKED,
     ),
+    "decode_padded": lambda g: partial(rle.decode_padded, g.x, g.x.int(), 9, **UNCHECKED),
+    "to_padded": lambda g: partial(g.padded(**FIXED).to_padded, -1, 2, **UNCHECKED),
     "add_": lambda g: partial(rle.add_, g.out, g.sparse(), -0.1, **UNCHECKED),
     "add_, alpha on the device": lambda g: partial(
         rle.add_, g.out, g.sparse(), g.on(-0.1), **UNCHECKED

@@ -82,11 +82,14 @@ print(json.dumps({name.rpartition(":")[2]: forked(name) for name in forked(None)
 """
 
 # All other names may be missing without harm to any of the features above.
-EVERY_OPERATOR = ["calls", "masks", "coo", "gradient", "forward"]
 NEEDED_BY = {
-    "_C._AutoDispatchBelowAutograd": [*EVERY_OPERATOR, "saved", "func", "vmap"],
+    "_C._AutoDispatchBelowAutograd": ["forward", "func"],
     "_C._are_functorch_transforms_active": [
-        *EVERY_OPERATOR,
+        "calls",
+        "masks",
+        "coo",
+        "gradient",
+        "forward",
         "delta",
         "sync",
         "saved",
@@ -105,7 +108,7 @@ NEEDED_BY = {
     "_C._storage_Use_Count": ["saved"],
     "_is_functional_tensor": ["saved"],
     "Tensor._is_zerotensor": ["saved"],
-    "Tensor._version": ["saved"],
+    "Tensor._version": ["gradient", "saved", "func"],
     "Tensor._base": ["saved"],
     "UntypedStorage._cdata": ["saved"],
     "_C._has_storage": ["sync"],

@@ -1,4 +1,4 @@
-"""Small calls skip torch's dispatcher, but only where it would have done nothing."""
+"""Calls skip torch's dispatcher, but only where it would have done nothing."""
 
 import weakref
 
@@ -12,7 +12,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import rle
-from rle._direct import decode_directly, encode_directly
+from rle._native import call_directly
+
+ops = torch.ops.rle
 
 
 def round_trip(x):
@@ -23,20 +25,47 @@ def round_trip(x):
 @pytest.mark.parametrize("sparse", [False, True])
 def test_they_give_what_the_operators_give(dtype, sparse):
     x = laid_out(with_runs((3, 5, 70), dtype, 3), "transposed")
-    values, steps, shape = encode_directly(x, sparse, sparse)
-    wanted = torch.ops.rle.encode_sparse(x, exact=True) if sparse else torch.ops.rle.encode(x)
+    encode, decode = (ops.encode_sparse, ops.decode_sparse) if sparse else (ops.encode, ops.decode)
+    options = {"exact": True} if sparse else {}
+    values, steps = call_directly(encode.default, x, **options)
+    wanted = encode(x, **options)
     oracle.assert_same_bits(values, wanted[0])
     oracle.assert_same_bits(steps, wanted[1])
-    oracle.assert_same_bits(decode_directly(values, steps, shape, sparse), x)
+    oracle.assert_same_bits(call_directly(decode.default, values, steps, x.shape), x)
 
 
-def test_parameters_and_inference_tensors_go_directly():
-    weight = torch.nn.Parameter(torch.ones(3))
-    assert encode_directly(weight, False, False) is None
+def test_parameters_and_inference_tensors_go_directly(device):
+    weight = torch.nn.Parameter(torch.ones(4, device=device))
+    call_directly(ops.encode.default, weight)[0].sum().backward()
+    assert weight.grad.tolist() == [0.25] * 4
     with torch.no_grad():
-        assert encode_directly(weight, False, False)[1].tolist() == [3]
+        values, lengths = call_directly(ops.encode.default, weight)
+    assert (values.requires_grad, lengths.tolist()) == (False, [4])
     with torch.inference_mode():
-        assert encode_directly(torch.ones(3), False, False)[0].is_inference()
+        assert call_directly(ops.encode.default, weight.clone())[0].is_inference()
+
+
+@pytest.mark.parametrize(
+    ("args", "options"),
+    [
+        ((), {}),
+        ((torch.ones(3), 1, False, 4), {}),
+        ((torch.ones(3), 1), {"k": 1}),
+        ((torch.ones(3), 1), {"unknown": 1}),
+        ((torch.ones(3), 1.0), {}),
+        ((torch.ones(3), 2**63), {}),
+        ((None, 1), {}),
+        ((torch.ones(3, device="meta"), 1), {}),
+    ],
+)
+def test_arguments_of_another_kind_are_left_to_the_dispatcher(args, options):
+    assert call_directly(ops.encode_topk.default, *args, **options) is None
+
+
+def test_grad_mode_is_back_after_an_error():
+    with pytest.raises(ValueError, match="must sum to"):
+        call_directly(ops.decode.default, torch.ones(1), torch.tensor([2]), (3,))
+    assert torch.is_grad_enabled()
 
 
 @pytest.mark.parametrize("size", [10, 100_000])

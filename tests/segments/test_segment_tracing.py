@@ -57,6 +57,8 @@ def model(x, ids, durations):
         ),
         rle.encode_sparse(x, topk=x.shape[0]).values,
         rle.encode_batch(ids).positions(),
+        rle.decode_padded(x, ids),
+        *batch.to_padded(-1),
     )
 
 

@@ -5,6 +5,7 @@ import inspect
 import sys
 
 import pytest
+import torch
 
 
 class _Interrupter:
@@ -45,4 +46,5 @@ def interrupt_every_function(prepare):
     """
     interrupter = _Interrupter()
     while interrupter.is_interrupted(call := prepare()):
+        assert torch.is_grad_enabled()
         yield call

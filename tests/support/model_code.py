@@ -64,6 +64,8 @@ UNCHECKED = {
         x, rle.encode_batch(labels(x), **FIXED), "amin", check=False
     ),
     "fixed positions": lambda x: x * rle.encode_batch(labels(x), **FIXED).positions(check=False),
+    "decode_padded": lambda x: rle.decode_padded(x, labels(x), 9, check=False),
+    "to_padded": lambda x: ctc(x, **FIXED).to_padded(-1, 3, check=False)[0],
     "unchecked take": lambda x: rle.take(columns_of(x), numbers(x, 31, 0, 1, 99), check=False),
 }
 
@@ -75,6 +77,10 @@ FUNCTIONS = {
     "padded topk": lambda x: rle.encode_sparse(x, topk=3, capacity=5).values,
     "repeat": lambda x: rle.decode(x, numbers(x, 2, 0, 1, 3), dim=0),
     "padded": lambda x: torch.cat(rle.decode(ctc(x))),
+    "padded rows": lambda x: rle.decode_padded(x.view(4, 3, 2), labels(x)[:, ::2]),
+    "padded round trip": lambda x: rle.decode_padded(*ctc(x).to_padded()),
+    "checked padding": lambda x: rle.decode_padded(*ctc(x).to_padded(size=5), size=6),
+    "sparse parts": lambda x: rle.decode_sparse(x[0], labels(x)[0], (2, 7)),
     "item": lambda x: rle.decode(ctc(x)[2]),
     "padded pooling": lambda x: rle.reduce(
         x, rle.encode_batch(labels(x), lengths=[5, 0, 6, 2]), "mean"

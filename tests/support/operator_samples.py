@@ -82,7 +82,9 @@ def _numbers(device):
         "_update": [(x.flatten() + 1, x[1, :3], steps, None, False, True, half)],
         "_collect": [([x], steps, None, offsets, sparse, True) for sparse in (False, True)],
         "_reduce": [(x, bounds, 1, reduction) for reduction in range(3)],
-        "_reduce_entries": [(x, lengths, None, 1, op, False, op == 1) for op in range(3)],
+        "_reduce_entries": [
+            (x, steps + 1 - steps // 2, None, 1, op, False, op == 1) for op in range(3)
+        ],
         "_bounds": [(steps, None, offsets, [2], False, False, offsets, False)],
         "_borders": [
             (steps, count, None, [2], False, 0),
@@ -157,7 +159,7 @@ def _masks(device):
             (*measured, None, [9, 16], boxes.view(count, -1, 2) / 13) for count in (1, 3)
         ],
         "_coco_paint": [(edges, offsets, [9, 16], offsets)],
-        "_coco_morph": [(*on_host, step, 2, True) for step in range(6)],
+        "_coco_morph": [(*on_host, step, 2, True) for step in range(8)],
         "_coco_split": [(*on_host, False)],
         "_coco_group": [(on_host[1] % 3, on_host[1], 0)],
     }

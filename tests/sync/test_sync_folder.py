@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -24,7 +25,6 @@ from syncing import (
 )
 
 import rle
-import rle.__main__
 from rle.sync import Folder, Mirror, Receiver, Sender
 
 
@@ -306,7 +306,7 @@ def inspect(monkeypatch, capsys):
     def call(path):
         monkeypatch.setattr(sys, "argv", ["rle", "inspect", str(path)])
         try:
-            rle.__main__.main()
+            runpy.run_module("rle", run_name="__main__")
         except SystemExit as stop:
             return f"exit {stop.code}: {capsys.readouterr().err}"
         return capsys.readouterr().out

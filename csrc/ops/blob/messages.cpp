@@ -7,7 +7,7 @@
 namespace rle::ops {
 namespace {
 
-// Returns blobs at level 1 in one tensor, after `lead` bytes that are left to the caller, and a
+// Returns blobs at level 1 in one tensor, after `lead` bytes of zeros for the caller, and a
 // table on the CPU with each blob's bytes and changed elements. The blobs are deltas, which takes
 // two waits. Without `olds` they are whole tensors, which takes one.
 std::tuple<Tensor, Tensor> write_message(Tensors tensors, Tensors olds, int64_t lead) {
@@ -23,6 +23,7 @@ std::tuple<Tensor, Tensor> write_message(Tensors tensors, Tensors olds, int64_t 
   const auto allocate = [&](std::span<const int64_t> sizes) {
     joined = call.empty(std::accumulate(sizes.begin(), sizes.end(), lead, saturating_add),
                         Dtype::kUInt8);
+    call.backend().maps.fill(call, data_of<char>(joined), 0, lead);
     char* next = data_of<char>(joined) + lead;
     std::vector<char*> places;
     for (const int64_t size : sizes) {
