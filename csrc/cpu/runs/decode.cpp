@@ -14,6 +14,10 @@ namespace {
 // A block is zeroed, and then written while it is still in the first-level cache.
 constexpr int64_t kBlockBytes = 16 << 10;
 
+// With this many bytes for each kept element, fetching a line again to write the element costs less
+// than zeroing in blocks. A single long memset need not read the memory that it fills.
+constexpr int64_t kLoneElementBytes = 256;
+
 // Shorter rows are cheaper to copy from a buffer than to expand into one by one.
 constexpr int64_t kDirectRowBytes = 2048;
 
@@ -49,13 +53,14 @@ class DestinationPages {
 class Expander {
  public:
   Expander(const Entries& entries, const EntryIndex& index, const Items& items,
-           const Operand& dense, const DestinationPages& pages, const StagingBuffers& buffers,
-           int part)
+           const Operand& dense, const DestinationPages& pages, bool is_zeroed,
+           const StagingBuffers& buffers, int part)
       : entries_(entries),
         index_(index),
         items_(items),
         dense_(dense),
         pages_(pages),
+        is_zeroed_(is_zeroed),
         reader_(entries, index),
         buffer_(buffers.of(part)),
         buffer_elements_(buffers.elements()) {}
@@ -91,7 +96,7 @@ class Expander {
   // Writes the next `size` elements of the item.
   void write(char* out, int64_t size, const FreshPages& fresh) {
     const char* const end = out + size * width_;
-    char* zeroed = out;
+    const char* zeroed = is_zeroed_ ? end : out;
     while (out < end && cursor_.entry < cursor_.end) {
       const EntrySpan span = reader_.steps_and_values(cursor_.entry, cursor_.end);
       const EntryTile* tile = &reader_.tile_of(cursor_.entry);
@@ -118,7 +123,7 @@ class Expander {
       cursor_.spent = progress.spent;
       out += progress.elements * width_;
     }
-    fresh.zero(out, end - out);
+    if (!is_zeroed_) fresh.zero(out, end - out);
   }
 
   const TileKernels& kernels_ = tile_kernels();
@@ -127,12 +132,30 @@ class Expander {
   const Items& items_;
   const Operand& dense_;
   const DestinationPages& pages_;
+  const bool is_zeroed_;
   const int width_ = width_of(entries_.values.dtype);
   EntryReader reader_;
   EntryReader::Cursor cursor_{};
   char* buffer_;
   int64_t buffer_elements_;
 };
+
+// Zeroes a very sparse destination as a whole, and returns whether it did.
+bool zero_ahead(const Context& context, const Entries& entries, const Items& items,
+                const Operand& dense, const DestinationPages& pages) {
+  const int64_t bytes = items.elements * width_of(entries.values.dtype);
+  if (entries.coding != Coding::kSparse || bytes < FreshPages::kLeastBytes ||
+      entries.live() > bytes / kLoneElementBytes || dense.list != nullptr || items.count != 1 ||
+      pages.of(0).any())
+    return false;
+  const ItemView view = dense.view(items, 0);
+  if (!view.layout->contiguous() || view.origin != 0) return false;
+  for_each_share(context, bytes, parts_for(context, bytes, 1),
+                 [&](int /*part*/, int64_t begin, int64_t end) {
+                   std::memset(view.data + begin, 0, end - begin);
+                 });
+  return true;
+}
 
 }  // namespace
 
@@ -142,11 +165,13 @@ void CpuRunKernels::expand(Context& context, const Entries& entries, const Entry
   const DestinationPages pages(context, entries, items, dense);
   const bool one_table = items.elements < FreshPages::kTableBytes / width;
   const int64_t shared = items.elements - (one_table ? pages.of(0).bytes() / width : 0);
-  // An entry takes about as long as eight bytes do.
-  const int parts = parts_for(context, shared + entries.live() * 8 / width, width);
+  const bool is_zeroed = zero_ahead(context, entries, items, dense, pages);
+  // An entry takes about as long as eight bytes do, and a lone one as long as a few lines.
+  const int parts = is_zeroed ? parts_for(context, entries.live(), kLoneElementBytes)
+                              : parts_for(context, shared + entries.live() * 8 / width, width);
   const StagingBuffers buffers(context, &dense, width, kBlockBytes / width, parts);
   for_each_stretch(context, items, parts, [&](int part) {
-    return Expander(entries, index, items, dense, pages, buffers, part);
+    return Expander(entries, index, items, dense, pages, is_zeroed, buffers, part);
   });
 }
 
