@@ -1,6 +1,7 @@
 """Jobs of hundreds to thousands of elements, where the call itself is most of the cost.
 
-Every contender starts and ends with tensors, so NumPy pays for its conversions.
+Every contender starts and ends with tensors, so NumPy pays for its conversions. Pages are reused, as
+they are in a loop over small tensors.
 """
 
 import functools
@@ -15,7 +16,7 @@ from torch.nn import functional
 import rle
 
 from . import data
-from .measure import Report, geometric_mean, parser, race
+from .measure import Report, geometric_mean, parser, race, with_pages
 from .model_code import Contest, ctc_collapse, length_regulation, segment_mean, top_percent
 
 
@@ -117,7 +118,8 @@ BATCHES: dict[str, tuple[Callable[[int], Contest], tuple[int, ...]]] = {
 }
 
 
-def _rows(jobs: dict[str, Any], rounds: int) -> list[dict[str, Any]]:
+def _rows(jobs: dict[str, Any], threads: int, rounds: int) -> list[dict[str, Any]]:
+    torch.set_num_threads(threads)
     rows = []
     for job, (make, sizes) in jobs.items():
         for size in sizes:
@@ -135,10 +137,11 @@ def _rows(jobs: dict[str, Any], rounds: int) -> list[dict[str, Any]]:
 def main() -> None:
     options = parser(__doc__).parse_args()
     report = Report("small_jobs", options)
-    rows = _rows(JOBS, 5 * options.rounds)
+    settings = options.threads, 5 * options.rounds
+    rows = with_pages("reused", _rows, JOBS, *settings)
     mean = geometric_mean(row["speed-up"] for row in rows)
     report.table(f"small jobs, whose geometric mean is {mean:.2f}", rows)
-    report.table("batches", _rows(BATCHES, 5 * options.rounds))
+    report.table("batches", with_pages("reused", _rows, BATCHES, *settings))
 
 
 if __name__ == "__main__":
