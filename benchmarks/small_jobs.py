@@ -1,7 +1,7 @@
 """Jobs of hundreds to thousands of elements, where the call itself is most of the cost.
 
-Every contender starts and ends with tensors, so NumPy pays for its conversions. Pages are reused, as
-they are in a loop over small tensors.
+Every contender starts and ends with tensors, so NumPy pays for its conversions. Pages are reused,
+as they are in a loop over small tensors.
 """
 
 import functools
