@@ -49,7 +49,7 @@ tests-native:
 	$(PYTEST) --numprocesses=logical --maxprocesses=4 --dist=worksteal $(TESTS)
 
 tests-emulated:
-	$(PYTEST) --emulated $(TESTS)
+	$(PYTEST) --emulated $(or $(EMULATED_TESTS),$(TESTS))
 
 tests-launches:
 	$(PYTEST) --emulated --require-kernels tests/common/test_every_kernel.py
@@ -200,7 +200,7 @@ tidy: build $(TOOLS)
 
 # .ci/run, for every chip and with clang-tidy on every file.
 check-all:
-	PATH='$(CALLER_PATH)' TORCH_CUDA_ARCH_LIST=All TIDY_BASE= .ci/run
+	PATH='$(CALLER_PATH)' TORCH_CUDA_ARCH_LIST=All TIDY_BASE= EMULATED_TESTS=tests .ci/run
 
 libtorch-example: build
 	cmake -G Ninja -S examples/libtorch -B build/libtorch \

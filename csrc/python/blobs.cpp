@@ -18,10 +18,10 @@ pybind11::dict describe_blob(std::string_view bytes) {
   const blob::Header header = blob::parse_header(bytes, std::ssize(bytes));
   if (header.has_checksum) {
     const int64_t at = blob::sections_of(header, header.body).checksum;
-    const uint64_t sum = blob::sum_pages(bytes.data(), at, 0, [](const char* page, int size) {
-      return blob::sum_words(page, 0, size);
-    });
-    if (std::memcmp(&sum, bytes.data() + at, sizeof(sum)) != 0)
+    const char* const data = bytes.data();
+    const uint64_t sum = blob::sum_pages(
+        data, at, 0, [](const char* page, int size) { return blob::sum_words(page, 0, size); });
+    if (std::memcmp(&sum, data + at, sizeof(sum)) != 0)
       refuse("blob is damaged: its bytes do not match its checksum");
   }
   constexpr std::array kKinds{"tensor", "Runs", "SparseRuns", "delta"};

@@ -7,6 +7,7 @@
 namespace rle::ops {
 namespace {
 
+// NOLINTNEXTLINE(performance-enum-size): It is a column of an int64 table.
 enum class CellCheck : int64_t { kNone, kAll, kChanged };
 
 struct UpdateRow {

@@ -31,7 +31,7 @@ Tensor list_bounds(const Tensor& steps, OptionalTensor count, OptionalTensor off
 }
 
 // In the order of BORDERS in rle/_runs/_encoding.py.
-enum class Border : int64_t { kStarts, kEnds, kBoundaries };
+enum class Border : uint8_t { kStarts, kEnds, kBoundaries };
 
 // The start or the end of each of the first `live` entries, within its item.
 Tensor list_borders(Call& call, const IndexedSteps& indexed, bool ends, int64_t live) {
@@ -65,8 +65,9 @@ Tensor list_boundaries(Call& call, const IndexedSteps& indexed) {
 // their kept elements. Waits once, unless it must drop empty gaps.
 Tensor borders(Tensor steps, const OptionalTensor& count, const OptionalTensor& offsets,
                const Shape& sizes, bool sparse, int64_t code) {
+  if (code < 0 || code > static_cast<int64_t>(Border::kBoundaries))
+    refuse("border is unknown: ", code);
   const auto border = static_cast<Border>(code);
-  if (border < Border::kStarts || border > Border::kBoundaries) refuse("border is unknown: ", code);
   if (sparse && (border != Border::kStarts || offsets || sizes.size() != 1)) {
     refuse("sparse runs have only starts, and only for one item");
   }
