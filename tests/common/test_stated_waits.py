@@ -268,6 +268,9 @@ TRUSTED = {
 BLOBS = {
     "compress": Row(1, lambda g: partial(rle.compress, g.state(1)["a"])),
     "compress, level 1": Row(2, lambda g: partial(rle.compress, g.state(1)["a"], level=1)),
+    "sampling saved tensors": Row(
+        1, lambda g: partial(torch.ops.rle._may_shrink, [*g.state(1).values()], 0.9)
+    ),
     "compress runs": Row(2, lambda g: partial(rle.compress, g.runs())),
     "compress runs, level 1": Row(
         3, lambda g: partial(rle.compress, rle.encode(g.state(1)["a"]), level=1)

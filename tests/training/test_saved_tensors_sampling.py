@@ -216,7 +216,7 @@ def test_sampling_leaves_no_trace(device):
 
 
 @pytest.mark.gpu_only
-def test_a_dense_step_waits_once_on_a_gpu(device):
+def test_a_dense_step_waits_once_on_a_gpu(device, waits):
     def run():
         hidden = torch.ones(8192, device=device, requires_grad=True) + start
         with rle.compress_saved_tensors():
@@ -226,9 +226,10 @@ def test_a_dense_step_waits_once_on_a_gpu(device):
 
     start = torch.randn(8192, device=device)
     run()
+    waits.clear()
     with attempts() as tried:
-        assert torch_waits(run) == 1
-    assert not tried
+        assert torch_waits(run) == 0  # The wait is rle's own, in sampling.
+    assert (len(waits), tried) == (1, [])
 
 
 @pytest.mark.gpu_only

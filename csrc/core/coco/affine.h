@@ -118,7 +118,7 @@ class Warp {
     RLE_ROLLED
     for (int64_t column = max_of(first, columns.begin); column < end; ++column) {
       const double row = y + 1 + static_cast<double>((column << shift_) - x) * slope;
-      visit(column, static_cast<int64_t>(min_of(max_of(0.0, row), height_)));
+      visit(column, row >= 1 ? static_cast<int64_t>(min_of(row, height_)) : 0);
     }
   }
 
