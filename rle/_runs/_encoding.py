@@ -172,7 +172,7 @@ class Encoding(Movable):
         """Raises unless the entries fit the sizes, which `_bounds` takes too."""
         bounds = self._bounds(True, sizes, padded)
         if torch.compiler.is_compiling():  # A compiler drops an operator whose result is unused.
-            require(bounds[:, :1] >= 0, "the encoding is malformed")
+            require(bounds[0] >= 0, "the encoding is malformed")
 
     def _borders(self, name: str) -> Tensor:
         """One of `BORDERS`, checked and without the padding. Waits."""

@@ -81,7 +81,7 @@ def _bounds(steps: Tensor, *_: Any) -> Tensor:
 def _borders(steps: Tensor, count: Tensor | None, *rest: Any) -> Tensor:
     *_, sparse, border = rest
     is_boundaries = BORDERS[border] == "boundaries"
-    size = unknown_size() if sparse or count is not None else steps.shape[0] + is_boundaries
+    size = unknown_size() if sparse or count is not None else steps.shape[0] + int(is_boundaries)
     return steps.new_empty(size) if is_boundaries else new_numbers(steps, size)
 
 
