@@ -1,7 +1,10 @@
-"""What the operators behind rle.sync refuse."""
+"""What the operators behind rle.sync sum and refuse."""
+
+from random import Random
 
 import pytest
 import torch
+from syncing import box_sum
 
 import rle  # noqa: F401
 
@@ -69,3 +72,21 @@ def test_sizes_that_lead_past_the_end_read_nothing_there(device):
     # The emulator and the sanitizers find any read outside the message.
     found = ops._open_message(zeros(256, device) + 255, 32, 32)
     assert found[1:33].tolist() == [-1] * 32
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.complex128])
+@pytest.mark.parametrize("columns", [136, 600, 1031])
+def test_boxes_of_any_width_and_alignment_have_their_sums(device, dtype, columns):
+    random = Random(columns)
+    noise = torch.randint(256, (70, columns * dtype.itemsize), dtype=torch.uint8)
+    whole = noise.to(device).view(dtype)
+    widths = [x for x in (1, 2, 7, 8, 24, 71, 135, 256, 257, 599, columns) if x <= columns]
+    boxes, geometry = [], []
+    for width in 2 * widths:
+        top, left = random.randint(0, 5), random.randint(0, columns - width)
+        boxes.append([(top, 70), (left, left + width)])
+        geometry += 2, top, 70 - top, 70, top, 70, left, width, columns, left, columns
+    table = numbers(*[[0, 0, 1, 0, 0, 0, 0, 0, 0]] * len(boxes))
+    sums = torch.zeros(len(boxes), 3, dtype=torch.int64)
+    ops._update_cells([whole], [], table, numbers(*geometry), sums, None)
+    assert sums.view(torch.uint32)[:, :2].tolist() == [box_sum(whole, box) for box in boxes]

@@ -77,30 +77,39 @@ RLE_DEVICE blob::CellSum unit_terms(const Vector& vector, uint32_t index) {
   return sum;
 }
 
-// This lane's share of a stretch. See Cell::sum.
+// This lane's share of a stretch that `team` neighbouring lanes sum together. See Cell::sum.
 template <class T>
-RLE_DEVICE blob::CellSum sum_share(const blob::Cell& cell, const T* first, int64_t stride,
+RLE_DEVICE blob::CellSum sum_share(const blob::Cell& cell, int team, const T* first, int64_t stride,
                                    int count, uint32_t index) {
   using Unit = std::conditional_t<sizeof(T) == 1, uint8_t, int16_t>;
-  constexpr int kLoads = blob::kBlockUnits / kLanes<Unit> / kWarpThreads;
-  const bool has_vectors =
-      stride == 1 && !cell.bools && is_vector_aligned(first) && index % kLanes<int16_t> == 0;
-  const int vectors = has_vectors ? count / kLanes<T> : 0;
-  Vector loaded[kLoads];
-  RLE_UNROLL
-  for (int load = 0; load < kLoads; ++load) {
-    const int at = load * kWarpThreads + lane_index();
-    loaded[load] = at < vectors ? load_vector(first + at * kLanes<T>) : Vector{};
-  }
+  constexpr int kLoads = ceil_div(blob::kBlockUnits / kLanes<Unit>, kWarpThreads);
+  const int lane = lane_index() & (team - 1);
+  // The elements before the first whole vector.
+  const auto head = static_cast<int>(-reinterpret_cast<uintptr_t>(first) / sizeof(T) % kLanes<T>);
+  const uint32_t head_index = index + head * blob::kUnits<T>;
+  const bool has_vectors = stride == 1 && !cell.bools && head < count &&
+                           is_vector_aligned(first + head) && head_index % kLanes<int16_t> == 0;
+  const int vectors = has_vectors ? (count - head) / kLanes<T> : 0;
   blob::CellSum sum;
-  RLE_UNROLL
-  for (int load = 0; load < kLoads; ++load) {
-    const int at = load * kWarpThreads + lane_index();
-    if (at < vectors) sum += unit_terms<Unit>(loaded[load], index + at * kLanes<Unit>);
+  RLE_NO_UNROLL
+  for (int next = lane; next < vectors; next += kLoads * team) {
+    Vector loaded[kLoads];
+    RLE_UNROLL
+    for (int load = 0; load < kLoads; ++load) {
+      const int at = next + load * team;
+      loaded[load] = at < vectors ? load_vector(first + head + at * kLanes<T>) : Vector{};
+    }
+    RLE_UNROLL
+    for (int load = 0; load < kLoads; ++load) {
+      const int at = next + load * team;
+      if (at < vectors) sum += unit_terms<Unit>(loaded[load], head_index + at * kLanes<Unit>);
+    }
   }
   RLE_NO_UNROLL
-  for (int at = vectors * kLanes<T> + lane_index(); at < count; at += kWarpThreads)
+  for (int single = lane; single < count - vectors * kLanes<T>; single += team) {
+    const int at = single < head ? single : single + vectors * kLanes<T>;
     sum += blob::term_in_block(cell.as_summed(first[at * stride]), index + at * blob::kUnits<T>);
+  }
   return sum;
 }
 
@@ -109,6 +118,7 @@ struct SumCellsKernel {
   using Shared = NoShared;
   static constexpr int kResidentThreads = tuning::resident_threads(false, 80);
   static constexpr int kTileSize = 4096;
+  static constexpr uint32_t kLaneBytes = 128;  // The most of a short row that one lane takes.
   WarpTiling tiling;
   const blob::Cell* cells;
   const blob::Axis* axes;
@@ -118,9 +128,28 @@ struct SumCellsKernel {
     const blob::Cell cell = cells[tile.item];
     const auto begin = static_cast<uint32_t>(tile.begin);
     add_lanes(cell.sums->all, with_width(cell.width, [&]<class T>() {
-                return cell.sum<T>(axes, begin, begin + tile.size,
-                                   [&](auto... stretch) { return sum_share<T>(cell, stretch...); });
+                return sum<T>(cell, begin, begin + tile.size);
               }));
+  }
+
+  // A short row would leave most of a warp idle, so the warp splits into teams that take one each.
+  template <class T>
+  RLE_DEVICE blob::CellSum sum(const blob::Cell& cell, uint32_t begin, uint32_t end) const {
+    const uint32_t row = axes[cell.first_axis].size;
+    int shift = 0;
+    RLE_NO_UNROLL
+    while ((1 << shift) < kWarpThreads && (cell.rank == 1 || row > kLaneBytes / sizeof(T) << shift))
+      ++shift;
+    const uint32_t span = (1 << shift) == kWarpThreads ? kTileSize : row;
+    blob::CellSum total;
+    RLE_NO_UNROLL
+    for (uint32_t start = (begin / span + (lane_index() >> shift)) * span; start < end;
+         start += span * (kWarpThreads >> shift)) {
+      total +=
+          cell.sum<T>(axes, max_of(start, begin), min_of(start + span, end),
+                      [&](auto... stretch) { return sum_share(cell, 1 << shift, stretch...); });
+    }
+    return total;
   }
 };
 
