@@ -6,6 +6,7 @@
 #include "cpu/blob/kernels.h"
 #include "cpu/blob/located.h"
 #include "cpu/blob/tiles.h"
+#include "cpu/prefetch.h"
 #include "cpu/runs/index.h"
 
 namespace rle::cpu {
@@ -17,7 +18,8 @@ using blob::CellSums;
 using blob::dot_with_keys;
 
 template <class T>
-CellSum sum_stretch(const T* first, int64_t stride, int count, uint32_t index, bool bools) {
+CellSum sum_stretch(const T* first, int64_t stride, int count, uint32_t index, bool bools,
+                    int64_t distance) {
   constexpr int kUnits = blob::kUnits<T>;
   if constexpr (sizeof(T) == 1) {
     if (bools) return dot_with_keys([=](int at) { return first[at * stride] != 0; }, count, index);
@@ -31,7 +33,7 @@ CellSum sum_stretch(const T* first, int64_t stride, int count, uint32_t index, b
       };
       return dot_with_keys(unit_at, count * kUnits, index);
     }
-    return blob_tile_kernels().sum_units(units, count * kUnits, index);
+    return blob_tile_kernels().sum_units(units, count * kUnits, index, distance);
   }
 }
 
@@ -71,8 +73,14 @@ CellSums visit_tile(const Cell cell, const blob::Axis* axes, int64_t tile, blob:
     constexpr int64_t kSize = kCellTileBytes / sizeof(T);
     const auto first = static_cast<uint32_t>(tile * kSize);
     const auto last = static_cast<uint32_t>(min_of<int64_t>(first + kSize, cell.size));
-    sums.all = cell.sum<T>(axes, first, last,
-                           [&](auto... stretch) { return sum_stretch<T>(stretch..., cell.bools); });
+    const blob::Axis* inner = axes + cell.first_axis;
+    const Layout rows = cell.rank == 1
+                            ? Layout{1, {cell.size}, {1}}
+                            : Layout{2, {inner[0].size, inner[1].size}, {1, inner[1].stride}};
+    const int64_t distance = prefetch_distance(64, rows, sizeof(T));
+    sums.all = cell.sum<T>(axes, first, last, [&](auto... stretch) {
+      return sum_stretch<T>(stretch..., cell.bools, distance);
+    });
     const std::span places(cell.places, cell.count);
     begin = std::ranges::lower_bound(places, first) - places.begin();
     end = std::ranges::lower_bound(places, last) - places.begin();

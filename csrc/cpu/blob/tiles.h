@@ -57,8 +57,10 @@ class BlobTileKernels {
   virtual uint64_t checksum(const char* data, int64_t bytes, int64_t first_page,
                             bool bools) const = 0;
 
-  // The units must lie in one block. See Note [Cell sums] in core/blob/cells.h.
-  virtual blob::CellSum sum_units(const int16_t* units, int count, uint32_t index) const = 0;
+  // The units must lie in one block. See Note [Cell sums] in core/blob/cells.h. It prefetches
+  // `distance` bytes ahead.
+  virtual blob::CellSum sum_units(const int16_t* units, int count, uint32_t index,
+                                  int64_t distance) const = 0;
 
   // Writes the bits of every marking, up to the end of the last word. Unless the tile ends the
   // tensor, the element after it is read too.

@@ -21,8 +21,10 @@ class BlobTileKernelsFor final : public BlobTileKernels {
     });
   }
 
-  blob::CellSum sum_units(const int16_t* units, int count, uint32_t index) const override {
-    for (int line = 0; line < count; line += 32) prefetch_ahead(units + line);
+  blob::CellSum sum_units(const int16_t* units, int count, uint32_t index,
+                          int64_t distance) const override {
+    for (int line = 0; line < count; line += 32) prefetch_ahead(units + line, distance);
+    prefetch_ahead(units + count - 1, distance);
     return blob::dot_with_keys([=](int at) { return units[at]; }, count, index);
   }
 
