@@ -53,29 +53,15 @@ struct MaskTree {
   RLE_HOST_DEVICE static uint32_t parents_of(uint32_t size) { return (size - 1) / kFanOut + 1; }
 };
 
-// A task gives a few rows of one column their ids. The next task takes the next column.
+// A painter for ColumnTasks, which reads the top mask of each pixel from the tree.
 struct PaintFromTree {
   static constexpr int64_t kRows = 2 * MaskTree::kFanOut;
 
   MaskTree tree;
   LabelMap map;
 
-  int64_t tasks() const { return map.size.width * ceil_div(map.size.height, kRows); }
-
-  RLE_HOST_DEVICE void operator()(int64_t task) const {
-    const int64_t band = task / map.size.width;
-    const int64_t x = task - band * map.size.width;
-    const Range rows{band * kRows, min_of((band + 1) * kRows, map.size.height)};
-    const int width = width_of(map.ids.dtype);
-    if (width == 1) paint<uint8_t>(x, rows);
-    if (width == 2) paint<uint16_t>(x, rows);
-    if (width == 4) paint<uint32_t>(x, rows);
-    if (width == 8) paint<uint64_t>(x, rows);
-  }
-
   template <class T>
-  RLE_HOST_DEVICE void paint(int64_t x, Range rows) const {
-    T* column = reinterpret_cast<T*>(map.labels) + x;
+  RLE_HOST_DEVICE void paint(T* column, int64_t x, Range rows) const {
     auto pixel = static_cast<uint32_t>(x * map.size.height + rows.begin);
     uint32_t above = 0;
     RLE_ROLLED

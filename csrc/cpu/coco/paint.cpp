@@ -87,10 +87,11 @@ void paint_through_tree(Context& context, const coco::LabelMap& map) {
       tree.cover(runs.begin(run), runs.end(run), [number](uint32_t* node) { *node = number; });
     }
   }
-  const coco::PaintFromTree shared{tree, map};
-  parallel_for(context, shared.tasks(), parts_for(context, shared.tasks(), 32 * shared.kRows),
+  const coco::ColumnTasks<coco::PaintFromTree> shared{{tree, map}};
+  parallel_for(context, shared.count(),
+               parts_for(context, shared.count(), 32 * coco::PaintFromTree::kRows),
                [&](int /*part*/, int64_t begin, int64_t end) {
-                 const coco::PaintFromTree local = shared;  // No store can alias a local copy.
+                 const auto local = shared;  // No store can alias a local copy.
                  for (int64_t task = begin; task < end; ++task) local(task);
                });
 }

@@ -20,33 +20,19 @@ struct CoverRunsKernel {
   }
 };
 
-// A thread paints all masks, in order, within a few rows of one column.
-struct PaintRowsKernel {
+// A painter for coco::ColumnTasks, which paints all masks in order.
+struct PaintInOrder {
   static constexpr int64_t kRows = 64;
 
   coco::LabelMap map;
 
-  int64_t tasks() const { return map.size.width * ceil_div(map.size.height, kRows); }
-
-  RLE_DEVICE void operator()(int64_t task) const {
-    const int64_t x = task % map.size.width;
-    const int64_t y = task / map.size.width * kRows;
-    const coco::Range rows{y, min_of(y + kRows, map.size.height)};
-    const int width = width_of(map.ids.dtype);
-    if (width == 1) paint<uint8_t>(x, rows);
-    if (width == 2) paint<uint16_t>(x, rows);
-    if (width == 4) paint<uint32_t>(x, rows);
-    if (width == 8) paint<uint64_t>(x, rows);
-  }
-
   template <class T>
-  RLE_DEVICE void paint(int64_t x, coco::Range rows) const {
-    T* column = reinterpret_cast<T*>(map.labels) + x;
+  RLE_HOST_DEVICE void paint(T* column, int64_t x, coco::Range rows) const {
     const auto fill = [&](T id, coco::Range part) {
       for (int64_t y = part.begin; y < part.end; ++y) column[y * map.size.width] = id;
     };
     fill(map.ids.at<T>(0), rows);
-    RLE_NO_UNROLL
+    RLE_ROLLED
     for (int64_t mask = 0; mask < map.masks.count; ++mask) {
       coco::for_each_piece(map.masks[mask], map.size, {x, x + 1},
                            [&](coco::Range /*columns*/, coco::Range down) {
@@ -59,10 +45,10 @@ struct PaintRowsKernel {
 }  // namespace
 
 void CudaCocoKernels::paint(Context& context, const coco::LabelMap& map) const {
-  // Each thread of a PaintRowsKernel searches every mask, and walks all the runs in its column.
+  // With PaintInOrder, each thread searches every mask, and walks all the runs in its column.
   if (map.masks.count == 0 || (map.masks.count <= 32 && map.size.height <= 4096)) {
-    const PaintRowsKernel kernel{map};
-    for_each_index(context, kernel.tasks(), kernel);
+    const coco::ColumnTasks<PaintInOrder> tasks{{map}};
+    for_each_index(context, tasks.count(), tasks);
     return;
   }
   const auto pixels = static_cast<uint32_t>(map.size.height * map.size.width);
@@ -70,8 +56,8 @@ void CudaCocoKernels::paint(Context& context, const coco::LabelMap& map) const {
   const coco::MaskTree tree{scratch<uint32_t>(context, nodes), pixels};
   fill_bytes(context, tree.nodes, 0, nodes * int64_t{sizeof(uint32_t)});
   for_each_index(context, map.masks.edge_count / 2, CoverRunsKernel{map.masks, tree});
-  const coco::PaintFromTree from_tree{tree, map};
-  for_each_index(context, from_tree.tasks(), from_tree);
+  const coco::ColumnTasks<coco::PaintFromTree> tasks{{tree, map}};
+  for_each_index(context, tasks.count(), tasks);
 }
 
 }  // namespace rle::cuda
