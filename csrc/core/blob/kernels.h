@@ -50,6 +50,9 @@ struct Snippet {
   int64_t size;
   int64_t host_offset = 0;
   int64_t stride = 1;
+
+  // Whether kernels can read it in whole words.
+  bool is_word_aligned() const { return stride == 1 && reinterpret_cast<uintptr_t>(data) % 8 == 0; }
 };
 
 // Writes that are carried out later. Their memory is already allocated, so a job cannot run out of

@@ -45,8 +45,7 @@ std::tuple<Tensor, Tensor> write_message(Tensors tensors, Tensors olds, int64_t 
 
 blob::Message message_in(const Call& call, Tensor& data) {
   const blob::Snippet bytes = bytes_of_blob(call, data);
-  if (bytes.stride != 1 || reinterpret_cast<uintptr_t>(bytes.data) % 8 != 0 ||
-      bytes.size < 8 * int64_t{blob::Message::kSizesAt}) {
+  if (!bytes.is_word_aligned() || bytes.size < 8 * int64_t{blob::Message::kSizesAt}) {
     refuse("message must be contiguous, aligned to 8 bytes, and as long as its fixed fields");
   }
   return {reinterpret_cast<uint64_t*>(bytes.data), bytes.size / 8};

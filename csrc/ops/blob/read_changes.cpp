@@ -207,8 +207,7 @@ std::tuple<Tensor, Tensor, Tensor> read_changes(Tensor data, Tensors tensors, Te
                                                 Tensor table, Tensor geometry) {
   Call call(data, "message");
   const blob::Snippet message = bytes_of_blob(call, data);
-  if (message.stride != 1 || reinterpret_cast<uintptr_t>(message.data) % 8 != 0)
-    refuse("message must be contiguous and aligned to 8 bytes");
+  if (!message.is_word_aligned()) refuse("message must be contiguous and aligned to 8 bytes");
   const auto all_heads = host_rows<const blob::Head>(heads, "heads");
   const auto requests = host_rows<const ChangeReader::Request>(table, "table");
   std::span<const int64_t> numbers = host_rows<const int64_t>(geometry, "geometry");

@@ -27,7 +27,7 @@ const blob::Header& open_blob(Call& call, blob::Reader& reader, Tensor& blob,
   const blob::Head fetched =
       head != nullptr ? *head : blob::fetch_heads(kernels, call, {&bytes, 1})[0];
   // Kernels read whole words, so a blob at an odd place in a larger buffer is copied.
-  if (bytes.stride != 1 || reinterpret_cast<uintptr_t>(bytes.data) % 8 != 0) {
+  if (!bytes.is_word_aligned()) {
     blob::Batch strided(Dtype::kUInt8);
     blob::Batch aligned(Dtype::kUInt8);
     strided.add({bytes.data, bytes.stride}, bytes.size);
