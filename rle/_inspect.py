@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -57,14 +58,12 @@ def _folder(path: Path) -> Iterator[str]:
     history = History(path, {})
     restorable = history.restorable()
     yield f"folder of {len(history.files)} files, which restores {len(restorable)} steps"
-    for run, step, is_keyframe in sorted({file[:3] for file in history.files}):
-        files = [file for file in sorted(history.files) if file[:3] == (run, step, is_keyframe)]
+    for (run, step, is_keyframe), group in groupby(sorted(history.files), lambda file: file[:3]):
+        files = list(group)
         size, note = sum(history.path(file).stat().st_size for file in files), ""
         try:
             for file in files:
-                for message in _files.messages_in(history.path(file)):
-                    with _files.blaming_file(history.path(file)):
-                        _message.read(message)
+                _files.check_messages(history.path(file))
             if step in history.runs and history.runs[step] > run:
                 note = "; replaced by a later run"
             elif step not in restorable or len(files) < run.ranks:

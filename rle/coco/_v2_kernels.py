@@ -38,10 +38,6 @@ def _unchanged(masks: Masks, *_: Any, **__: Any) -> Masks:
     return masks
 
 
-def _crop(masks: Masks, top: int, left: int, height: int, width: int) -> Masks:
-    return masks.crop(top, left, height, width)
-
-
 def _center_crop(masks: Masks, output_size: Any) -> Masks:
     size = functional.center_crop(torch.empty(0, 1, 1), output_size).shape[1:]
     top, left = (
@@ -187,7 +183,7 @@ _elastic = functools.partial(_on_pixels, functional.elastic)
 KERNELS: dict[str, Callable[..., Masks]] = {
     "horizontal_flip": Masks.hflip,
     "vertical_flip": Masks.vflip,
-    "crop": _crop,
+    "crop": Masks.crop,
     "center_crop": _center_crop,
     "resize": _resize,
     "resized_crop": _resized_crop,

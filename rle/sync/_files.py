@@ -56,3 +56,10 @@ def messages_in(path: Path, after: int = -1) -> Iterator[Tensor]:
                 file.seek(offset)
                 file.readinto(message.numpy().data)
                 yield message
+
+
+def check_messages(path: Path, after: int = -1) -> None:
+    """Refuses a file in which a message after that step is damaged."""
+    for message in messages_in(path, after):
+        with blaming_file(path):
+            _message.read(message)

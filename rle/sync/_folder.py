@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from .._typing import ArrayLike
 from . import _message
-from ._files import blaming_file, messages_in
+from ._files import blaming_file, check_messages, messages_in
 from ._history import File, History, Route, Run
 from ._message import Header
 from ._order import Held, OutOfStep
@@ -211,12 +211,11 @@ def _follow(history: History, route: Route, receiver: Receiver, run: Run, step: 
     if not files:
         return _check(history, receiver, run, step)
     restarts = has_keyframe = any(file.is_keyframe for file in files)
-    # A keyframe is written as it is read, so damage must be found before it begins.
-    for file in files if restarts else ():
-        for message in messages_in(history.path(file), route[file]):
-            with blaming_file(history.path(file)):
-                _message.read(message)
-    if not has_keyframe:
+    if has_keyframe:
+        # A keyframe is written as it is read, so damage must be found before it begins.
+        for file in files:
+            check_messages(history.path(file), route[file])
+    else:
         receiver.commit()
     for file in files:
         for message in messages_in(path := history.path(file), route[file]):
